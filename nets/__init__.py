@@ -1,0 +1,1 @@
+"""Layers, the graph that joins them, and metrics."""

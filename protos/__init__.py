@@ -1,0 +1,1 @@
+"""The job schema, and reading and checking a job file."""
