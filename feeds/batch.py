@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,3 +52,54 @@ class Batch:
             None if self.values is None else self.values[first:last],
             None if self.labels is None else self.labels[start:stop],
         )
+
+    def take(self, order: NDArray[np.int64]) -> Batch:
+        """A copy that holds the rows numbered in `order`."""
+        values, offsets = self.values, None
+        if self.offsets is None:
+            shape = len(self), self.slots
+            keys = self.keys.reshape(shape).take(order, axis=0).ravel()
+            values = None if values is None else values.reshape(shape).take(order, axis=0).ravel()
+        else:
+            offsets = offsets_of(np.diff(self.offsets).reshape(len(self), self.slots).take(order, axis=0))
+            starts = offsets[np.arange(len(order) + 1) * self.slots]
+            places = np.repeat(self.offsets[order * self.slots] - starts[:-1], np.diff(starts))
+            places += np.arange(len(places))
+            keys = self.keys.take(places)
+            values = None if values is None else values.take(places)
+        labels = None if self.labels is None else self.labels.take(order)
+        return Batch(self.dense.take(order, axis=0), keys, self.slots, offsets, values, labels)
+
+    def counts(self) -> NDArray[np.int64]:
+        """How many keys each slot holds: [rows, slots]."""
+        shape = len(self), self.slots
+        return np.ones(shape, np.int64) if self.offsets is None else np.diff(self.offsets).reshape(shape)
+
+    @staticmethod
+    def join(batches: Sequence[Batch]) -> Batch:
+        """The rows of one or more batches of the same schema, in order."""
+        if len(batches) == 1:
+            return batches[0]
+        offsets = values = None
+        if any(batch.offsets is not None for batch in batches):
+            offsets = offsets_of(np.concatenate([batch.counts() for batch in batches]))
+        if any(batch.values is not None for batch in batches):
+            values = np.concatenate(
+                [np.ones(len(b.keys), np.float32) if b.values is None else b.values for b in batches]
+            )
+        labels = [batch.labels for batch in batches if batch.labels is not None]
+        return Batch(
+            np.concatenate([batch.dense for batch in batches]),
+            np.concatenate([batch.keys for batch in batches]),
+            batches[0].slots,
+            offsets,
+            values,
+            np.concatenate(labels) if len(labels) == len(batches) else None,
+        )
+
+
+def offsets_of(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where each of a run of slots starts, and where the last ends."""
+    offsets = np.zeros(counts.size + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets

@@ -35,7 +35,7 @@ class InputProto(_message.Message):
     def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "role")
+    __slots__ = ("name", "role", "floats", "separator", "width", "scaling", "unit", "center", "spread", "edge")
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ignored: _ClassVar[Column.Role]
@@ -46,8 +46,34 @@ class Column(_message.Message):
     label: Column.Role
     category: Column.Role
     number: Column.Role
+    class Scaling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        none: _ClassVar[Column.Scaling]
+        log_count: _ClassVar[Column.Scaling]
+        standard: _ClassVar[Column.Scaling]
+        log_standard: _ClassVar[Column.Scaling]
+    none: Column.Scaling
+    log_count: Column.Scaling
+    standard: Column.Scaling
+    log_standard: Column.Scaling
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    FLOATS_FIELD_NUMBER: _ClassVar[int]
+    SEPARATOR_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    SCALING_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    CENTER_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_FIELD_NUMBER: _ClassVar[int]
+    EDGE_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: Column.Role
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ...) -> None: ...
+    floats: bool
+    separator: str
+    width: int
+    scaling: Column.Scaling
+    unit: float
+    center: float
+    spread: float
+    edge: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., floats: bool = ..., separator: _Optional[str] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ...) -> None: ...

@@ -1,0 +1,38 @@
+"""Bad rows, as a parser hands them to the reader, which skips them or names the first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+BAD_LABEL = "{column}: {found} is not a label; use 0 and 1, -1 and +1, or true and false"
+
+
+@dataclass(frozen=True)
+class BadRows:
+    count: int
+    place: int  # of the first, within its split: a byte of text, or a row of a table
+    reason: str
+
+    @classmethod
+    def reported(
+        cls, report: NDArray[np.int64], text: NDArray[np.uint8], reasons: Sequence[str], columns: Sequence[str]
+    ) -> BadRows | None:
+        """Put into words what a kernel noted: the count, and the first's fault, column, start and stop."""
+        count, fault, column, start, stop = report.tolist()
+        if not count:
+            return None
+        found = quoted(text[start:stop].tobytes().decode(errors="replace"))
+        return cls(count, start, reasons[fault].format(column=columns[column], found=found))
+
+
+def new_report() -> NDArray[np.int64]:
+    return np.zeros(5, np.int64)
+
+
+def quoted(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:40] + "...")

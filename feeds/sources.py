@@ -1,0 +1,105 @@
+"""Finding the user's files and frames, and opening them."""
+
+from __future__ import annotations
+
+import glob
+import gzip
+import os
+import signal
+import subprocess
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING, Any, cast
+
+from ..protos.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def expand(paths: Sequence[str]) -> list[str]:
+    """Files, folders and globs as absolute file paths: in the order given, and by name within each.
+
+    A folder's hidden files and markers such as `_SUCCESS` are left out.
+    """
+    files = []
+    for given in paths:
+        path = os.path.expanduser(given)
+        matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
+        if not matches:
+            raise InputError(f"{given}: no such file or folder")
+        found = dict.fromkeys(file for match in matches for file in _files_under(os.path.abspath(match)))
+        if not found:
+            raise InputError(f"{given}: there are no data files in this folder")
+        files += found
+    return files
+
+
+def _files_under(path: str) -> Iterator[str]:
+    if os.path.isfile(path):
+        yield path
+    elif os.path.isdir(path):
+        for name in sorted(os.listdir(path)):
+            if not name.startswith((".", "_")):
+                yield from _files_under(os.path.join(path, name))
+    else:
+        raise InputError(
+            f"{path} is a pipe, a device or a broken link; rayps reads its input twice, so save it to a file"
+        )
+
+
+def as_table(frame: Any) -> pa.Table:
+    """A pandas, Polars or Arrow table as an Arrow table. A pandas index is left out."""
+    import pyarrow as pa
+
+    try:
+        if type(frame).__module__.partition(".")[0] == "pandas":
+            return pa.Table.from_pandas(frame, preserve_index=False)
+        return pa.table(frame)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(f"cannot read this {type(frame).__name__} as a table: {error}") from None
+
+
+def is_piped(pipe_command: str) -> bool:
+    return pipe_command.strip() not in ("", "cat")
+
+
+@contextmanager
+def open_bytes(path: str, pipe_command: str = "") -> Iterator[IO[bytes]]:
+    """A file's bytes, gunzipped if need be, or what the shell command makes of them."""
+    try:
+        with open(path, "rb") as file:
+            zipped = os.pread(file.fileno(), 2, 0) == b"\x1f\x8b"
+            if is_piped(pipe_command):
+                with _piped(file, pipe_command) as output:
+                    yield output
+            else:
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: the gzip data is cut short or corrupt ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _piped(file: IO[bytes], command: str) -> Iterator[IO[bytes]]:
+    with (
+        tempfile.TemporaryFile() as complaints,
+        subprocess.Popen(
+            command, shell=True, stdin=file, stdout=subprocess.PIPE, stderr=complaints, process_group=0
+        ) as shell,
+    ):
+        assert shell.stdout is not None
+        try:
+            yield shell.stdout
+            # A reader that wanted only a sample leaves output unread, and the command's fate is then of no account.
+            if not shell.stdout.read(1) and shell.wait():
+                complaints.seek(max(complaints.seek(0, os.SEEK_END) - 500, 0))
+                said = complaints.read().decode(errors="replace").strip()
+                raise InputError(f"{file.name}: pipe_command {command!r} ended with status {shell.returncode}: {said}")
+        finally:
+            if shell.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(shell.pid, signal.SIGKILL)

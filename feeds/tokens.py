@@ -1,0 +1,208 @@
+"""What every text kernel needs: finding bytes, and turning a run of them into a number, a label or a key.
+
+Text is a uint8 array that ends in a line feed and then PADDING spare bytes, so that wide loads stay inside it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from ..tables.hashing import mix
+from ..tables.kernel import inline, kernel
+
+Text = NDArray[np.uint8]
+PADDING = 64
+TAB, LINE_FEED, RETURN, SPACE, QUOTE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b'\t\n\r "#+-.0:'
+_TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"true", b"false"))
+_LOWER_CASE = np.uint64(0x2020202020202020)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_POWERS = 10.0 ** np.arange(309)
+_DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+
+
+def text_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose cached build is dropped when this file, which it inlines, changes."""
+    return kernel(function, variant=_DIGEST)
+
+
+def padded(data: bytes) -> Text:
+    text = blank_text(len(data))
+    text[: len(data)] = np.frombuffer(data, np.uint8)
+    return text
+
+
+def blank_text(size: int) -> Text:
+    """Room for `size` bytes, with the ending that kernels rely on."""
+    text = np.empty(size + 1 + PADDING, np.uint8)
+    text[size], text[size + 1 :] = LINE_FEED, 0
+    return text
+
+
+def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:
+    text, at = context.make_array(signature.args[0])(context, builder, arguments[0]), arguments[1]
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(context, builder, builder.add(at, at.type(size - 1)), text.nitems)
+    return builder.load(builder.bitcast(builder.gep(text.data, [at]), kind.as_pointer()), align=1)
+
+
+@intrinsic
+def _eight_bytes(_: Any, text: Any, at: Any) -> Any:
+    return types.uint64(text, types.int64), lambda *given: _load(*given, ir.IntType(64), 8)  # type: ignore[call-arg]
+
+
+@intrinsic
+def find_all(_: Any, text: Any, at: Any, byte: Any) -> Any:
+    """Bit i is set where text[at + i] is `byte`, for 64 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, index = ir.VectorType(ir.IntType(8), 64), ir.IntType(32)
+        wanted = builder.insert_element(kind(None), arguments[2], index(0))
+        wanted = builder.shuffle_vector(wanted, wanted, ir.VectorType(index, 64)(None))
+        block = _load(context, builder, signature, arguments, kind, 64)
+        return builder.bitcast(builder.icmp_unsigned("==", block, wanted), ir.IntType(64))
+
+    return types.int64(text, types.int64, types.uint8), generate
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@inline
+def count_byte(text: Any, byte: Any) -> Any:
+    count = 0
+    for at in range(0, len(text) - PADDING, 64):
+        count += count_bits(find_all(text, at, byte))
+    return count
+
+
+@inline
+def word_at(text: Any, at: Any, size: Any) -> Any:
+    """0 to 8 bytes as a little-endian number."""
+    half = np.uint64(4 * size)  # a single shift by 64 would be undefined
+    return _eight_bytes(text, at) & ~(~np.uint64(0) << half << half)
+
+
+@inline
+def word_key(salt: Any, word: Any, size: Any) -> Any:
+    """The key of a text of `size` bytes, if `word` holds them all."""
+    return mix((salt + np.uint64(size) * _GOLDEN) ^ word)
+
+
+@inline
+def bucket_key(salt: Any, bucket: Any) -> Any:
+    return word_key(salt, np.uint64(np.int64(bucket)), 8)
+
+
+@inline
+def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
+    """The key of a category. Saved models depend on it, so it never changes; docs/data.md spells it out."""
+    start, stop = trimmed(text, start, stop)
+    stop = _without_zero_fraction(text, start, stop)
+    key = word_key(salt, word_at(text, start, min(stop - start, 8)), stop - start)
+    for at in range(start + 8, stop, 8):
+        key = mix(key ^ word_at(text, at, min(stop - at, 8)))
+    return key
+
+
+@inline
+def is_blank(byte: Any) -> Any:
+    return (byte == SPACE) | (byte == TAB) | (byte == RETURN)
+
+
+@inline
+def is_digit(byte: Any) -> Any:
+    return np.uint8(byte - ZERO) < 10
+
+
+@inline
+def trimmed(text: Any, start: Any, stop: Any) -> Any:
+    while start < stop and is_blank(text[start]):
+        start += 1
+    while start < stop and is_blank(text[stop - 1]):
+        stop -= 1
+    return start, stop
+
+
+@inline
+def _without_zero_fraction(text: Any, start: Any, stop: Any) -> Any:
+    point = stop - 1
+    while point > start and text[point] == ZERO:
+        point -= 1
+    if point <= start or point == stop - 1 or text[point] != POINT:
+        return stop
+    at = start + (text[start] == MINUS)
+    while at < point and is_digit(text[at]):
+        at += 1
+    return point if at == point and is_digit(text[point - 1]) else stop
+
+
+@inline
+def whole_number(text: Any, start: Any, stop: Any) -> Any:
+    """The uint64 that these digits spell, and whether they do spell one."""
+    value, good = np.uint64(0), start < stop
+    for at in range(start, stop):
+        digit = np.uint64(np.uint8(text[at] - ZERO))
+        overflows = value > np.uint64(1844674407370955161) - np.uint64(digit > np.uint64(5))
+        good &= (digit < np.uint64(10)) & (not overflows)
+        value = value * np.uint64(10) + digit
+    return value, good
+
+
+@inline
+def number(text: Any, start: Any, stop: Any) -> Any:
+    """The decimal number written here, or NaN."""
+    at = start + ((text[start] == MINUS) | (text[start] == PLUS))
+    digits, exponent, seen, in_fraction = 0, 0, False, False
+    while at < stop:
+        if is_digit(text[at]):
+            seen = True
+            if digits < 10**17:
+                digits, exponent = digits * 10 + np.int64(text[at]) - ZERO, exponent - in_fraction
+            else:
+                exponent += not in_fraction
+        elif text[at] == POINT and not in_fraction:
+            in_fraction = True
+        else:
+            break
+        at += 1
+    if at < stop:
+        sign = text[at + 1]
+        power, good = whole_number(text, at + 1 + ((sign == MINUS) | (sign == PLUS)), stop)
+        seen &= good & (text[at] | 0x20 == ord("e"))
+        exponent += np.int64(min(power, np.uint64(10**9))) * (-1 if sign == MINUS else 1)
+    if not seen:
+        return np.nan
+    scale = _POWERS[min(abs(exponent), 308)]
+    size = digits / scale if exponent < 0 else digits * scale
+    return -size if text[start] == MINUS else size
+
+
+@inline
+def label(text: Any, start: Any, stop: Any) -> Any:
+    """1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
+    size = min(stop - start, 8)
+    value = number(text, start, stop)
+    lower = (word_at(text, start, size) | _LOWER_CASE) & np.uint64((1 << 8 * min(size, 7)) - 1)
+    if value == 1 or lower == _TRUE:
+        return 1.0
+    return 0.0 if value == 0 or value == -1 or lower == _FALSE else np.nan
+
+
+@inline
+def note_fault(report: Any, fault: Any, column: Any, start: Any, stop: Any) -> None:
+    """Count a bad row, and keep the particulars of the first: see `faults.BadRows.reported`."""
+    if report[0] == 0:
+        report[1], report[2], report[3], report[4] = fault, column, start, stop
+    report[0] += 1
