@@ -1,0 +1,130 @@
+"""A job to and from what people write: a job file, and `--set` assignments."""
+
+import re
+from typing import Any
+
+from google.protobuf import text_encoding, text_format
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from .errors import InputError
+from .fields import Field, fill, find_field, is_repeated, missing_fields, scalar, suggest
+from .files import AnyPath, load, merge_binary
+from .job_pb2 import JobProto
+from .singa import modernise
+from .text import MAX_DEPTH, Entry, Quoted, parse_entries
+
+_PATH = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[[^\[\]]+\])*")
+_STEP = re.compile(r"(?<=\[)[^\]]+|[^.\[\]]+")
+
+
+def read_job(path: AnyPath) -> JobProto:
+    """Read a job file in protobuf's text or binary form, of at most 16 MiB and nested at most 32 deep."""
+    job, content = JobProto(), load(path)
+    if isinstance(content, bytes):
+        merge_binary(content, str(path), job)
+    else:
+        fill(job, modernise(content))
+    _complete_cluster(job)
+    return job
+
+
+def job_text(job: JobProto) -> str:
+    """The job as the text of a job file."""
+    return text_format.MessageToString(job, as_utf8=True)
+
+
+def set_field(job: JobProto, assignment: str) -> None:
+    """Apply one `field.path=value` to `job`, replacing what was there. On an error the job is unchanged.
+
+    An element of a list is picked by index or by name: `layer.2`, `layer[2]`, `layer.fc1`, and `layer["2"]` for a
+    name that is a number. The index after the last appends. A list's value is `a,b,c`, and a message's `{ ... }`.
+    """
+    path, equals, text = (part.strip() for part in assignment.partition("="))
+    place = f"--set {path[:200]}"
+    if not equals or not _PATH.fullmatch(path):
+        raise InputError(f"{place}: write it as field.path=value, such as updater.learning_rate.base_lr=0.1")
+    steps = _STEP.findall(path)
+    if len(steps) > MAX_DEPTH:
+        raise InputError(f"{place}: the path has more than {MAX_DEPTH} steps, which is the limit")
+    changed = JobProto()
+    changed.CopyFrom(job)
+    _assign(changed, steps, text, place, "")
+    _complete_cluster(changed)
+    job.CopyFrom(changed)
+
+
+def check_required(job: JobProto) -> None:
+    """Refuse a job that lacks a required field. Call it after the last `set_field`, since each sets only one."""
+    if missing := missing_fields(job):
+        raise InputError(f"the job needs {' and '.join(missing)}; add --set {missing[0]}=VALUE")
+
+
+def _complete_cluster(job: JobProto) -> None:
+    # Files from SINGA 0.2 on may leave the workspace out, but protobuf cannot serialise the job without it.
+    if job.HasField("cluster") and not job.cluster.HasField("workspace"):
+        job.cluster.workspace = ""
+
+
+def _assign(message: Message, steps: list[str], text: str, place: str, path: str) -> None:
+    name, *rest = steps
+    field = find_field(message.DESCRIPTOR, name, place, path)
+    target, here = getattr(message, name), path + name
+    if not rest:
+        message.ClearField(name)
+        fill(message, _entries(field, text, place, many=is_repeated(field)), path)
+        return
+    if is_repeated(field):
+        index = _index(target, field, rest.pop(0), f"{place}: {here}")
+        if not rest:
+            _assign_element(message, field, index, text, place, path)
+            return
+        if field.message_type is not None:
+            target, here = target.add() if index == len(target) else target[index], f"{here}[{index}]"
+    if field.message_type is None:
+        raise InputError(f'{place}: {here} holds plain values, so it has no field "{rest[0]}"')
+    _assign(target, rest, text, place, f"{here}.")
+
+
+def _assign_element(message: Message, field: Field, index: int, text: str, place: str, path: str) -> None:
+    elements, entries = getattr(message, field.name), _entries(field, text, place, many=False)
+    if field.message_type is None:
+        elements[index : index + 1] = [scalar(field, entries[0], path + field.name)]
+        return
+    later = list(elements[index + 1 :])
+    del elements[index:]
+    fill(message, entries, path)
+    elements.extend(later)
+
+
+def _index(elements: Any, field: Field, step: str, subject: str) -> int:
+    if re.fullmatch(r"-?[0-9]{1,18}", step):
+        index = int(step)
+        if not -len(elements) <= index <= len(elements):
+            raise InputError(f"{subject} has {len(elements)} elements, counted from 0, so there is no {index}")
+        return index if index >= 0 else index + len(elements)
+    if field.message_type is None or "name" not in field.message_type.fields_by_name:
+        raise InputError(f'{subject} is a list; pick an element by its index, as in {field.name}.0, not "{step}"')
+    name, names = step.strip("\"'"), [element.name for element in elements]
+    matches = [index for index, other in enumerate(names) if other == name]
+    if not matches:
+        raise InputError(f'{subject} has no element named "{name}"; {suggest(name, names)}')
+    if len(matches) > 1:
+        raise InputError(f'{subject} has several elements named "{name}"; pick one by its index, from {matches}')
+    return matches[0]
+
+
+def _entries(field: Field, text: str, place: str, *, many: bool) -> list[Entry]:
+    """The value of an assignment. It is in text format if it opens like that, and else taken as typed."""
+    is_string = field.cpp_type == FieldDescriptor.CPPTYPE_STRING
+    if many and text.startswith("[") and text.endswith("]"):
+        text = text[1:-1].strip()
+    if text.startswith(('"', "'")) or (text.startswith("{") and not is_string):
+        entries = parse_entries(f"{field.name}: [{text}\n]", place, numbered=False)
+        if any(entry.name != field.name for entry in entries) or (len(entries) > 1 and not many):
+            raise InputError(f"{place}: give one value")
+        return entries
+    values = [value.strip() for value in text.split(",") if text] if many else [text]
+    if is_string:
+        values = [Quoted(text_encoding.CEscape(value.encode(errors="surrogateescape"), False)) for value in values]
+    return [Entry(field.name, value, place) for value in values]
