@@ -1,0 +1,80 @@
+# Every target installs what it needs, so each works in a fresh clone.
+
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip
+
+# Ray looks for cloud metadata servers whenever it starts. Where this wrapper exists and works, it keeps Ray on loopback.
+LOOPBACK_ONLY ?= ../shared/tools/loopback-only
+ISOLATED = $(shell $(LOOPBACK_ONLY) true 2>/dev/null && echo $(LOOPBACK_ONLY))
+
+# The peers' scripts, and the folder with their environments: v-paddle, v-torch and intel.so.
+PEERS ?= ../shared/peers
+PEER_ENVS ?= ../peers
+
+.PHONY: demo test lint protos check-protos check-installs bench peers dev
+
+demo: .venv/has-rayps
+	$(ISOLATED) $(BIN)/rayps demo $(ARGS)
+
+test: .venv/has-test
+	$(ISOLATED) $(BIN)/pytest $(ARGS)
+
+bench: .venv/has-rayps
+	$(ISOLATED) $(BIN)/python -m benchmarks.criteo_dnn --peers $(PEERS) --peer-envs $(PEER_ENVS) $(ARGS)
+
+lint: .venv/has-lint .build/rayps
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd .build && $(BIN)/mypy --config-file ../pyproject.toml -p rayps
+	$(BIN)/lint-imports --cache-dir .build/import-linter
+
+# Code from an old protoc runs on every later protobuf, but not the other way round. This one needs Python 3.11 or 3.12.
+protoc = .venv-protoc/bin/python -m grpc_tools.protoc -I.build --python_out=$1 --pyi_out=$1 .build/rayps/protos/*.proto
+
+protos: .venv-protoc/has-protoc .build/rayps
+	$(call protoc,.build)
+
+# The generated code is current, and works on the oldest protobuf that pyproject.toml admits.
+check-protos: .venv-protoc/has-protoc .build/rayps .venv/has-test .build/oldest-protobuf
+	rm -rf .build/generated && mkdir .build/generated
+	$(call protoc,.build/generated)
+	for name in $$(ls protos .build/generated/rayps/protos | grep '_pb2\.' | sort -u); do \
+	    cmp protos/$$name .build/generated/rayps/protos/$$name || { echo "Run: make protos"; exit 1; }; \
+	done
+	PYTHONPATH=.build/oldest-protobuf $(BIN)/pytest -q tests/protos
+
+check-installs: .venv/has-test
+	.ci/check-installs
+
+peers:
+	PYTHON=$(PYTHON) benchmarks/install-peers $(PEER_ENVS)
+
+dev: .venv/has-lint .venv-protoc/has-protoc .build/oldest-protobuf
+
+.venv/pyvenv.cfg .venv-protoc/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/has-rayps: pyproject.toml | .venv/pyvenv.cfg
+	$(PIP) install --quiet --editable .
+	@touch $@
+
+.venv/has-test: pyproject.toml | .venv/pyvenv.cfg
+	$(PIP) install --quiet --editable '.[test]'
+	@touch .venv/has-rayps $@
+
+.venv/has-lint: pyproject.toml | .venv/pyvenv.cfg
+	$(PIP) install --quiet --editable '.[test,lint]'
+	@touch .venv/has-rayps .venv/has-test $@
+
+.venv-protoc/has-protoc: | .venv-protoc/pyvenv.cfg
+	.venv-protoc/bin/python -m pip install --quiet grpcio-tools==1.62.3
+	@touch $@
+
+.build/oldest-protobuf: pyproject.toml | .venv/pyvenv.cfg
+	rm -rf $@
+	$(PIP) install --quiet --no-warn-conflicts --target $@ $$(sed -n 's/.*"protobuf>=\([0-9.]*\)".*/protobuf==\1/p' $<)
+
+# protoc and mypy want the package in a folder of its own name.
+.build/rayps:
+	mkdir -p .build && ln -s .. $@
