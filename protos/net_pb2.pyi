@@ -8,6 +8,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class UnrollConnType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    kUnrollOneToOne: _ClassVar[UnrollConnType]
+    kUnrollOneToAll: _ClassVar[UnrollConnType]
+    kUnrollFirstToLast: _ClassVar[UnrollConnType]
+    kUnrollCustomized: _ClassVar[UnrollConnType]
+
 class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     kCSVInput: _ClassVar[LayerType]
@@ -19,6 +26,9 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kMnist: _ClassVar[LayerType]
     kRGBImage: _ClassVar[LayerType]
     kShardData: _ClassVar[LayerType]
+    kCharRNN: _ClassVar[LayerType]
+    kRNNLabel: _ClassVar[LayerType]
+    kOneHot: _ClassVar[LayerType]
     kConvolution: _ClassVar[LayerType]
     kCConvolution: _ClassVar[LayerType]
     kDropout: _ClassVar[LayerType]
@@ -33,11 +43,16 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kSTanh: _ClassVar[LayerType]
     kSigmoid: _ClassVar[LayerType]
     kSoftmax: _ClassVar[LayerType]
+    kGRU: _ClassVar[LayerType]
+    kEmbedding: _ClassVar[LayerType]
+    kActivation: _ClassVar[LayerType]
+    kBM: _ClassVar[LayerType]
     kCudnnConv: _ClassVar[LayerType]
     kCudnnPool: _ClassVar[LayerType]
     kCudnnLRN: _ClassVar[LayerType]
     kCudnnSoftmax: _ClassVar[LayerType]
     kCudnnActivation: _ClassVar[LayerType]
+    kCudnnBM: _ClassVar[LayerType]
     kEuclideanLoss: _ClassVar[LayerType]
     kSoftmaxLoss: _ClassVar[LayerType]
     kCudnnSoftmaxLoss: _ClassVar[LayerType]
@@ -45,12 +60,22 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kArgSort: _ClassVar[LayerType]
     kCSVOutput: _ClassVar[LayerType]
     kRecordOutput: _ClassVar[LayerType]
+    kCharRNNOutput: _ClassVar[LayerType]
     kBridgeDst: _ClassVar[LayerType]
     kBridgeSrc: _ClassVar[LayerType]
     kConcate: _ClassVar[LayerType]
     kSlice: _ClassVar[LayerType]
     kSplit: _ClassVar[LayerType]
+    kRNNDummy: _ClassVar[LayerType]
     kUserLayer: _ClassVar[LayerType]
+    kSlotInput: _ClassVar[LayerType]
+    kSparseEmbedding: _ClassVar[LayerType]
+    kFM: _ClassVar[LayerType]
+    kCross: _ClassVar[LayerType]
+    kSum: _ClassVar[LayerType]
+    kSparseInnerProduct: _ClassVar[LayerType]
+    kLogisticLoss: _ClassVar[LayerType]
+    kContrastiveLoss: _ClassVar[LayerType]
 
 class ActivationType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -71,6 +96,7 @@ class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kBackward: _ClassVar[Phase]
     kLoss: _ClassVar[Phase]
     kDeploy: _ClassVar[Phase]
+    kAggGrad: _ClassVar[Phase]
 
 class PassType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -80,6 +106,10 @@ class PassType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PASS_METRIC: _ClassVar[PassType]
     PASS_METRIC_TRAIN: _ClassVar[PassType]
     PASS_METRIC_TRAIN_WITH_NOERROR: _ClassVar[PassType]
+kUnrollOneToOne: UnrollConnType
+kUnrollOneToAll: UnrollConnType
+kUnrollFirstToLast: UnrollConnType
+kUnrollCustomized: UnrollConnType
 kCSVInput: LayerType
 kImagePreprocess: LayerType
 kPrefetch: LayerType
@@ -89,6 +119,9 @@ kLabel: LayerType
 kMnist: LayerType
 kRGBImage: LayerType
 kShardData: LayerType
+kCharRNN: LayerType
+kRNNLabel: LayerType
+kOneHot: LayerType
 kConvolution: LayerType
 kCConvolution: LayerType
 kDropout: LayerType
@@ -103,11 +136,16 @@ kReLU: LayerType
 kSTanh: LayerType
 kSigmoid: LayerType
 kSoftmax: LayerType
+kGRU: LayerType
+kEmbedding: LayerType
+kActivation: LayerType
+kBM: LayerType
 kCudnnConv: LayerType
 kCudnnPool: LayerType
 kCudnnLRN: LayerType
 kCudnnSoftmax: LayerType
 kCudnnActivation: LayerType
+kCudnnBM: LayerType
 kEuclideanLoss: LayerType
 kSoftmaxLoss: LayerType
 kCudnnSoftmaxLoss: LayerType
@@ -115,12 +153,22 @@ kAccuracy: LayerType
 kArgSort: LayerType
 kCSVOutput: LayerType
 kRecordOutput: LayerType
+kCharRNNOutput: LayerType
 kBridgeDst: LayerType
 kBridgeSrc: LayerType
 kConcate: LayerType
 kSlice: LayerType
 kSplit: LayerType
+kRNNDummy: LayerType
 kUserLayer: LayerType
+kSlotInput: LayerType
+kSparseEmbedding: LayerType
+kFM: LayerType
+kCross: LayerType
+kSum: LayerType
+kSparseInnerProduct: LayerType
+kLogisticLoss: LayerType
+kContrastiveLoss: LayerType
 RELU: ActivationType
 SIGMOID: ActivationType
 TANH: ActivationType
@@ -135,6 +183,7 @@ kForward: Phase
 kBackward: Phase
 kLoss: Phase
 kDeploy: Phase
+kAggGrad: Phase
 PASS_TRAIN: PassType
 PASS_TEST: PassType
 PASS_GC: PassType
@@ -143,15 +192,25 @@ PASS_METRIC_TRAIN: PassType
 PASS_METRIC_TRAIN_WITH_NOERROR: PassType
 
 class NetProto(_message.Message):
-    __slots__ = ("layer", "partition_dim")
+    __slots__ = ("layer", "partition_dim", "layer_group", "unroll_len")
     LAYER_FIELD_NUMBER: _ClassVar[int]
     PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
+    LAYER_GROUP_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_LEN_FIELD_NUMBER: _ClassVar[int]
     layer: _containers.RepeatedCompositeFieldContainer[LayerProto]
     partition_dim: int
-    def __init__(self, layer: _Optional[_Iterable[_Union[LayerProto, _Mapping]]] = ..., partition_dim: _Optional[int] = ...) -> None: ...
+    layer_group: _containers.RepeatedCompositeFieldContainer[LayerGroupProto]
+    unroll_len: int
+    def __init__(self, layer: _Optional[_Iterable[_Union[LayerProto, _Mapping]]] = ..., partition_dim: _Optional[int] = ..., layer_group: _Optional[_Iterable[_Union[LayerGroupProto, _Mapping]]] = ..., unroll_len: _Optional[int] = ...) -> None: ...
+
+class LayerGroupProto(_message.Message):
+    __slots__ = ("layer",)
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    layer: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, layer: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "srclayers", "param", "include", "exclude", "type", "user_type", "partition_dim", "partition_id", "num_partitions", "store_conf", "prefetch_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "sharddata_conf", "activation_conf", "convolution_conf", "dropout_conf", "dummy_conf", "innerproduct_conf", "lrn_conf", "pooling_conf", "rbm_conf", "relu_conf", "softmax_conf", "softmaxloss_conf", "argsort_conf", "concate_conf", "slice_conf", "split_conf")
+    __slots__ = ("name", "srclayers", "param", "include", "exclude", "type", "user_type", "share_src_blobs", "unroll_len", "unroll_index", "unroll_conn_type", "shift", "partition_dim", "partition_id", "num_partitions", "store_conf", "prefetch_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "sharddata_conf", "char_rnn_conf", "onehot_conf", "activation_conf", "convolution_conf", "dropout_conf", "dummy_conf", "innerproduct_conf", "lrn_conf", "pooling_conf", "rbm_conf", "relu_conf", "softmax_conf", "gru_conf", "embedding_conf", "bm_conf", "softmaxloss_conf", "argsort_conf", "concate_conf", "slice_conf", "split_conf", "rnn_dummy_conf", "slot_input_conf", "sparse_embedding_conf", "cross_conf", "sparse_innerproduct_conf", "contrastiveloss_conf")
     Extensions: _python_message._ExtensionDict
     NAME_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -160,6 +219,11 @@ class LayerProto(_message.Message):
     EXCLUDE_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     USER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_SRC_BLOBS_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_LEN_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_INDEX_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_CONN_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SHIFT_FIELD_NUMBER: _ClassVar[int]
     PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
     PARTITION_ID_FIELD_NUMBER: _ClassVar[int]
     NUM_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +233,8 @@ class LayerProto(_message.Message):
     MNIST_CONF_FIELD_NUMBER: _ClassVar[int]
     RGBIMAGE_CONF_FIELD_NUMBER: _ClassVar[int]
     SHARDDATA_CONF_FIELD_NUMBER: _ClassVar[int]
+    CHAR_RNN_CONF_FIELD_NUMBER: _ClassVar[int]
+    ONEHOT_CONF_FIELD_NUMBER: _ClassVar[int]
     ACTIVATION_CONF_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_CONF_FIELD_NUMBER: _ClassVar[int]
     DROPOUT_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -179,11 +245,20 @@ class LayerProto(_message.Message):
     RBM_CONF_FIELD_NUMBER: _ClassVar[int]
     RELU_CONF_FIELD_NUMBER: _ClassVar[int]
     SOFTMAX_CONF_FIELD_NUMBER: _ClassVar[int]
+    GRU_CONF_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDING_CONF_FIELD_NUMBER: _ClassVar[int]
+    BM_CONF_FIELD_NUMBER: _ClassVar[int]
     SOFTMAXLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     ARGSORT_CONF_FIELD_NUMBER: _ClassVar[int]
     CONCATE_CONF_FIELD_NUMBER: _ClassVar[int]
     SLICE_CONF_FIELD_NUMBER: _ClassVar[int]
     SPLIT_CONF_FIELD_NUMBER: _ClassVar[int]
+    RNN_DUMMY_CONF_FIELD_NUMBER: _ClassVar[int]
+    SLOT_INPUT_CONF_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_EMBEDDING_CONF_FIELD_NUMBER: _ClassVar[int]
+    CROSS_CONF_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_INNERPRODUCT_CONF_FIELD_NUMBER: _ClassVar[int]
+    CONTRASTIVELOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     name: str
     srclayers: _containers.RepeatedScalarFieldContainer[str]
     param: _containers.RepeatedCompositeFieldContainer[_param_pb2.ParamProto]
@@ -191,6 +266,11 @@ class LayerProto(_message.Message):
     exclude: _containers.RepeatedScalarFieldContainer[Phase]
     type: LayerType
     user_type: str
+    share_src_blobs: bool
+    unroll_len: int
+    unroll_index: int
+    unroll_conn_type: _containers.RepeatedScalarFieldContainer[UnrollConnType]
+    shift: _containers.RepeatedScalarFieldContainer[int]
     partition_dim: int
     partition_id: int
     num_partitions: int
@@ -200,6 +280,8 @@ class LayerProto(_message.Message):
     mnist_conf: MnistProto
     rgbimage_conf: RGBImageProto
     sharddata_conf: DataProto
+    char_rnn_conf: CharRNNProto
+    onehot_conf: OnehotProto
     activation_conf: ActivationProto
     convolution_conf: ConvolutionProto
     dropout_conf: DropoutProto
@@ -210,12 +292,79 @@ class LayerProto(_message.Message):
     rbm_conf: RBMProto
     relu_conf: ReLUProto
     softmax_conf: SoftmaxProto
+    gru_conf: GRUProto
+    embedding_conf: EmbeddingProto
+    bm_conf: BMProto
     softmaxloss_conf: SoftmaxLossProto
     argsort_conf: ArgSortProto
     concate_conf: ConcateProto
     slice_conf: SliceProto
     split_conf: SplitProto
-    def __init__(self, name: _Optional[str] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_param_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., type: _Optional[_Union[LayerType, str]] = ..., user_type: _Optional[str] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[RGBImageProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[RBMProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ...) -> None: ...
+    rnn_dummy_conf: RNNDummyProto
+    slot_input_conf: SlotInputProto
+    sparse_embedding_conf: SparseEmbeddingProto
+    cross_conf: CrossProto
+    sparse_innerproduct_conf: SparseInnerProductProto
+    contrastiveloss_conf: ContrastiveLossProto
+    def __init__(self, name: _Optional[str] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_param_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., type: _Optional[_Union[LayerType, str]] = ..., user_type: _Optional[str] = ..., share_src_blobs: bool = ..., unroll_len: _Optional[int] = ..., unroll_index: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[RGBImageProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[OnehotProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[RBMProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., gru_conf: _Optional[_Union[GRUProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[EmbeddingProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[RNNDummyProto, _Mapping]] = ..., slot_input_conf: _Optional[_Union[SlotInputProto, _Mapping]] = ..., sparse_embedding_conf: _Optional[_Union[SparseEmbeddingProto, _Mapping]] = ..., cross_conf: _Optional[_Union[CrossProto, _Mapping]] = ..., sparse_innerproduct_conf: _Optional[_Union[SparseInnerProductProto, _Mapping]] = ..., contrastiveloss_conf: _Optional[_Union[ContrastiveLossProto, _Mapping]] = ...) -> None: ...
+
+class SlotInputProto(_message.Message):
+    __slots__ = ("numbers",)
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    numbers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, numbers: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SparseEmbeddingProto(_message.Message):
+    __slots__ = ("table", "slots", "dim", "first_column", "pooling", "join_slots", "cvm")
+    class Pooling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        SUM: _ClassVar[SparseEmbeddingProto.Pooling]
+        MEAN: _ClassVar[SparseEmbeddingProto.Pooling]
+        PAIRS: _ClassVar[SparseEmbeddingProto.Pooling]
+    SUM: SparseEmbeddingProto.Pooling
+    MEAN: SparseEmbeddingProto.Pooling
+    PAIRS: SparseEmbeddingProto.Pooling
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    DIM_FIELD_NUMBER: _ClassVar[int]
+    FIRST_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    POOLING_FIELD_NUMBER: _ClassVar[int]
+    JOIN_SLOTS_FIELD_NUMBER: _ClassVar[int]
+    CVM_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    slots: _containers.RepeatedScalarFieldContainer[str]
+    dim: int
+    first_column: int
+    pooling: SparseEmbeddingProto.Pooling
+    join_slots: bool
+    cvm: bool
+    def __init__(self, table: _Optional[str] = ..., slots: _Optional[_Iterable[str]] = ..., dim: _Optional[int] = ..., first_column: _Optional[int] = ..., pooling: _Optional[_Union[SparseEmbeddingProto.Pooling, str]] = ..., join_slots: bool = ..., cvm: bool = ...) -> None: ...
+
+class CrossProto(_message.Message):
+    __slots__ = ("num_layers", "num_output")
+    NUM_LAYERS_FIELD_NUMBER: _ClassVar[int]
+    NUM_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    num_layers: int
+    num_output: int
+    def __init__(self, num_layers: _Optional[int] = ..., num_output: _Optional[int] = ...) -> None: ...
+
+class SparseInnerProductProto(_message.Message):
+    __slots__ = ("num_output", "fan_in", "pattern_seed")
+    NUM_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    FAN_IN_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_SEED_FIELD_NUMBER: _ClassVar[int]
+    num_output: int
+    fan_in: int
+    pattern_seed: int
+    def __init__(self, num_output: _Optional[int] = ..., fan_in: _Optional[int] = ..., pattern_seed: _Optional[int] = ...) -> None: ...
+
+class ContrastiveLossProto(_message.Message):
+    __slots__ = ("temperature", "topk")
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOPK_FIELD_NUMBER: _ClassVar[int]
+    temperature: float
+    topk: int
+    def __init__(self, temperature: _Optional[float] = ..., topk: _Optional[int] = ...) -> None: ...
 
 class ActivationProto(_message.Message):
     __slots__ = ("type",)
@@ -248,7 +397,7 @@ class SplitProto(_message.Message):
     def __init__(self, num_splits: _Optional[int] = ...) -> None: ...
 
 class StoreProto(_message.Message):
-    __slots__ = ("backend", "path", "separator", "mean_file", "std_file", "mean_value", "std_value", "batchsize", "shape", "encoded", "random_skip", "has_label")
+    __slots__ = ("backend", "path", "separator", "mean_file", "std_file", "mean_value", "std_value", "batchsize", "shape", "encoded", "random_skip", "has_label", "prefetching")
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SEPARATOR_FIELD_NUMBER: _ClassVar[int]
@@ -261,6 +410,7 @@ class StoreProto(_message.Message):
     ENCODED_FIELD_NUMBER: _ClassVar[int]
     RANDOM_SKIP_FIELD_NUMBER: _ClassVar[int]
     HAS_LABEL_FIELD_NUMBER: _ClassVar[int]
+    PREFETCHING_FIELD_NUMBER: _ClassVar[int]
     backend: str
     path: str
     separator: str
@@ -273,7 +423,8 @@ class StoreProto(_message.Message):
     encoded: bool
     random_skip: int
     has_label: bool
-    def __init__(self, backend: _Optional[str] = ..., path: _Optional[str] = ..., separator: _Optional[str] = ..., mean_file: _Optional[str] = ..., std_file: _Optional[str] = ..., mean_value: _Optional[float] = ..., std_value: _Optional[float] = ..., batchsize: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., encoded: bool = ..., random_skip: _Optional[int] = ..., has_label: bool = ...) -> None: ...
+    prefetching: bool
+    def __init__(self, backend: _Optional[str] = ..., path: _Optional[str] = ..., separator: _Optional[str] = ..., mean_file: _Optional[str] = ..., std_file: _Optional[str] = ..., mean_value: _Optional[float] = ..., std_value: _Optional[float] = ..., batchsize: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., encoded: bool = ..., random_skip: _Optional[int] = ..., has_label: bool = ..., prefetching: bool = ...) -> None: ...
 
 class SoftmaxLossProto(_message.Message):
     __slots__ = ("topk", "scale")
@@ -452,3 +603,55 @@ class SoftmaxProto(_message.Message):
     NUM_SOFTMAX_PER_INSTANCE_FIELD_NUMBER: _ClassVar[int]
     num_softmax_per_instance: int
     def __init__(self, num_softmax_per_instance: _Optional[int] = ...) -> None: ...
+
+class CharRNNProto(_message.Message):
+    __slots__ = ("path", "vocab_path", "unroll_len", "batchsize")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    VOCAB_PATH_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_LEN_FIELD_NUMBER: _ClassVar[int]
+    BATCHSIZE_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    vocab_path: str
+    unroll_len: int
+    batchsize: int
+    def __init__(self, path: _Optional[str] = ..., vocab_path: _Optional[str] = ..., unroll_len: _Optional[int] = ..., batchsize: _Optional[int] = ...) -> None: ...
+
+class OnehotProto(_message.Message):
+    __slots__ = ("vocab_size",)
+    VOCAB_SIZE_FIELD_NUMBER: _ClassVar[int]
+    vocab_size: int
+    def __init__(self, vocab_size: _Optional[int] = ...) -> None: ...
+
+class GRUProto(_message.Message):
+    __slots__ = ("dim_hidden", "bias_term")
+    DIM_HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    BIAS_TERM_FIELD_NUMBER: _ClassVar[int]
+    dim_hidden: int
+    bias_term: bool
+    def __init__(self, dim_hidden: _Optional[int] = ..., bias_term: bool = ...) -> None: ...
+
+class EmbeddingProto(_message.Message):
+    __slots__ = ("vocab_size", "feature_dim")
+    VOCAB_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_DIM_FIELD_NUMBER: _ClassVar[int]
+    vocab_size: int
+    feature_dim: int
+    def __init__(self, vocab_size: _Optional[int] = ..., feature_dim: _Optional[int] = ...) -> None: ...
+
+class BMProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RNNDummyProto(_message.Message):
+    __slots__ = ("dynamic_srclayer", "shape", "integer", "low", "high")
+    DYNAMIC_SRCLAYER_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    dynamic_srclayer: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    integer: bool
+    low: float
+    high: float
+    def __init__(self, dynamic_srclayer: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., integer: bool = ..., low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...

@@ -1,0 +1,71 @@
+"""What flows along an edge of the graph: values forward, their gradient back."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Floats = NDArray[np.float32]
+Shape = tuple[int, ...]
+
+NO_FLOATS: Floats = np.empty(0, np.float32)
+_CACHE_LINE = 64
+
+
+def aligned(size: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Zeros that start on a cache line."""
+    length = size * np.dtype(dtype).itemsize
+    block = np.zeros(length + _CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % _CACHE_LINE :][:length].view(dtype)
+
+
+def flat(array: NDArray[Any]) -> NDArray[Any]:
+    """View an array as [rows, features]."""
+    return array if array.ndim == 2 else array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+class Buffer:
+    """Memory for any number of rows of one shape, kept from batch to batch."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike = np.float32) -> None:
+        self._whole = self._view = np.empty((0, *shape), dtype)
+
+    def __call__(self, rows: int) -> NDArray[Any]:
+        if rows != len(self._view):
+            if rows > len(self._whole):
+                shape = (rows, *self._whole.shape[1:])
+                self._whole = aligned(math.prod(shape), self._whole.dtype).reshape(shape)
+            self._view = self._whole[:rows]
+        return self._view
+
+
+class Blob:
+    """A layer's output: `data` is [rows, *shape] and C-contiguous. Readers never write to it."""
+
+    def __init__(self, shape: Shape, *, needs_grad: bool) -> None:
+        self.shape, self.size, self.needs_grad = shape, math.prod(shape), needs_grad
+        self._data, self._grad = Buffer(shape), Buffer(shape)
+        self.data: Floats = self._data(0)
+        self.labels: Floats | None = None
+        self.grad = NO_FLOATS  # the sum of what its readers have given in this pass, if any has
+
+    def allocate(self, rows: int) -> Floats:
+        """Make `data` an array of that many rows, for the layer to fill."""
+        self.data = self._data(rows)
+        return self.data
+
+    def grad_target(self) -> tuple[Floats, bool]:
+        """Where a reader is to put its gradient, and whether it must add to what is there."""
+        earlier, self.grad = self.grad, self._grad(len(self.data))
+        if earlier is not NO_FLOATS and earlier is not self.grad:
+            self.grad[...] = earlier
+        return self.grad, earlier is not NO_FLOATS
+
+    def give(self, grad: Floats) -> None:
+        """Add a reader's gradient. The first is kept without a copy, and is never written to."""
+        if self.needs_grad:
+            grad = grad.reshape(self.data.shape)
+            self.grad = grad if self.grad is NO_FLOATS else np.add(self.grad, grad, out=self._grad(len(grad)))

@@ -1,0 +1,129 @@
+"""Layers that multiply features with one another."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...tables.kernel import kernel
+from ...tables.simd import add_row, address_of, clear_row, dot_rows
+from ..blob import Buffer, Shape
+from ..layer import Layer, Pass
+from .linear import Joining
+
+
+class FM(Layer):
+    """A factorisation machine's second-order term: the sum of the dot products of all pairs of a row's vectors."""
+
+    def setup(self) -> Shape:
+        shape = self.sources[0].shape
+        if len(shape) != 2:
+            raise self.error(f"its source must be [slots, dim], as an embedding is, and is {list(shape)}")
+        self._sums = Buffer(shape[1:])
+        return (1,)
+
+    def forward(self, run: Pass) -> None:
+        vectors = self.sources[0].data
+        _fm(vectors, self._sums(len(vectors)), self.output.allocate(len(vectors)))
+
+    def backward(self, run: Pass) -> None:
+        source = self.sources[0]
+        _fm_back(source.data, self._sums(len(source.data)), self.output.grad, *source.grad_target())
+
+
+@kernel
+def _fm(vectors, sums, out):  # type: ignore[no-untyped-def]
+    rows, slots, dim = vectors.shape
+    for row in range(rows):
+        first, total = address_of(vectors) + 4 * row * slots * dim, address_of(sums) + 4 * row * dim
+        clear_row(total, dim)
+        for slot in range(slots):
+            add_row(total, first + 4 * slot * dim, dim, np.float32(1))
+        out[row, 0] = (dot_rows(total, total, dim) - dot_rows(first, first, slots * dim)) / 2
+
+
+@kernel
+def _fm_back(vectors, sums, grad, target, add):  # type: ignore[no-untyped-def]
+    rows, slots, dim = vectors.shape
+    for row in range(rows):
+        first, total = address_of(target) + 4 * row * slots * dim, address_of(sums) + 4 * row * dim
+        if not add:
+            clear_row(first, slots * dim)
+        add_row(first, address_of(vectors) + 4 * row * slots * dim, slots * dim, -grad[row, 0])
+        for slot in range(slots):
+            add_row(first + 4 * slot * dim, total, dim, grad[row, 0])
+
+
+class Cross(Joining):
+    """The cross network of DCN, x' = x0 (x . w) + b + x several times over, and then a linear map.
+
+    Every x is `gain * x0 + shift`, with one gain for each row and one shift for all. So a single product of x0 with
+    all the weights is enough, and no x is ever stored.
+    """
+
+    confs = ("cross_conf",)
+
+    def setup(self) -> Shape:
+        conf, width = self.proto.cross_conf, self.join()
+        self._depth = self.positive("cross_conf.num_layers", conf.num_layers)
+        columns = self._depth + self.positive("cross_conf.num_output", conf.num_output)
+        self.weight = self.add_param(columns, width, role="weight")
+        self.bias = self.add_param(self._depth, width, role="bias")
+        self._dots, self._dot_grads, self._gains = Buffer((columns,)), Buffer((columns,)), Buffer((self._depth + 1,))
+        return (conf.num_output,)
+
+    def forward(self, run: Pass) -> None:
+        rows = self.rows()
+        self.project(self.weight.value.T, self._dots(rows))
+        _cross(self._dots(rows), self.weight.value, self.bias.value, self._gains(rows), self.output.allocate(rows))
+
+    def backward(self, run: Pass) -> None:
+        rows, weight = len(self.output.grad), self.weight
+        shift_grads = _cross_back(self._dots(rows), self._gains(rows), self.output.grad, self._dot_grads(rows))
+        self.project_back(self._dot_grads(rows), weight.value.T, weight.grad.T)
+        _shifts_back(shift_grads, weight.value, self.bias.value, weight.grad, self.bias.grad)
+
+
+@kernel
+def _cross(dots, weight, bias, gains, out):  # type: ignore[no-untyped-def]
+    depth, width = bias.shape
+    shift_dots = np.zeros(len(weight), np.float32)
+    for column in range(len(weight)):
+        for layer in range(min(column, depth)):
+            shift_dots[column] += dot_rows(
+                address_of(weight) + 4 * column * width, address_of(bias) + 4 * layer * width, width
+            )
+    for row in range(len(dots)):
+        gain = gains[row, 0] = np.float32(1)
+        for layer in range(depth):
+            gain = gains[row, layer + 1] = gain + gain * dots[row, layer] + shift_dots[layer]
+        for column in range(depth, len(weight)):
+            out[row, column - depth] = gain * dots[row, column] + shift_dots[column]
+
+
+@kernel
+def _cross_back(dots, gains, grad, dot_grads):  # type: ignore[no-untyped-def]
+    """Fill `dot_grads`, and return the gradient of each weight's product with its shift."""
+    depth = gains.shape[1] - 1
+    shift_grads = np.zeros(dots.shape[1])
+    for row in range(len(dots)):
+        gain_grad = np.float32(0)
+        for column in range(depth, dots.shape[1]):
+            dot_grads[row, column] = gains[row, depth] * grad[row, column - depth]
+            shift_grads[column] += grad[row, column - depth]
+            gain_grad += dots[row, column] * grad[row, column - depth]
+        for layer in range(depth - 1, -1, -1):
+            dot_grads[row, layer] = gains[row, layer] * gain_grad
+            shift_grads[layer] += gain_grad
+            gain_grad += gain_grad * dots[row, layer]
+    return shift_grads
+
+
+@kernel
+def _shifts_back(shift_grads, weight, bias, weight_grad, bias_grad):  # type: ignore[no-untyped-def]
+    depth, width = bias.shape
+    clear_row(address_of(bias_grad), depth * width)
+    for column in range(len(weight)):
+        for layer in range(min(column, depth)):
+            at_column, at_layer = 4 * column * width, 4 * layer * width
+            add_row(address_of(weight_grad) + at_column, address_of(bias) + at_layer, width, shift_grads[column])
+            add_row(address_of(bias_grad) + at_layer, address_of(weight) + at_column, width, shift_grads[column])
