@@ -91,13 +91,13 @@ def missing_fields(message: Message) -> list[str]:
     return [path for path in paths if path.rpartition(".")[2] != "workspace"]
 
 
-def scalar(field: Field, entry: Entry, path: str) -> bool | int | float | str:
+def scalar(field: Field, entry: Entry, path: str) -> bool | int | float | str | bytes:
     """The value of `entry`, as the type of `field`."""
     text = entry.value
     if isinstance(text, list):
         raise InputError(f"{entry.place}: {path} takes a plain value, not {{ ... }}")
     if field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
-        return _string(text, f"{entry.place}: {path}")
+        return _string(text, f"{entry.place}: {path}", decode=field.type == FieldDescriptor.TYPE_STRING)
     if isinstance(text, Quoted):
         raise InputError(f"{entry.place}: {path} is not a string; write its value without quotes")
     refusal = f'{entry.place}: {path} cannot be "{text[:100]}"'
@@ -126,10 +126,11 @@ def scalar(field: Field, entry: Entry, path: str) -> bool | int | float | str:
     raise InputError(f"{refusal}; it takes {wanted}")
 
 
-def _string(text: str, subject: str) -> str:
+def _string(text: str, subject: str, *, decode: bool) -> str | bytes:
     if not isinstance(text, Quoted):
         raise InputError(f"{subject} is a string; put its value in quotes")
     try:
-        return text_encoding.CUnescape(text).decode()
+        data = text_encoding.CUnescape(text)
+        return data.decode() if decode else data
     except ValueError:
         raise InputError(f"{subject} has a bad escape, or is not UTF-8; write a backslash as \\\\") from None
