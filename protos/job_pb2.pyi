@@ -1,6 +1,6 @@
 from rayps.protos import input_pb2 as _input_pb2
 from rayps.protos import net_pb2 as _net_pb2
-from rayps.protos import param_pb2 as _param_pb2
+from rayps.protos import table_pb2 as _table_pb2
 from rayps.protos import trainer_pb2 as _trainer_pb2
 from rayps.protos import updater_pb2 as _updater_pb2
 from google.protobuf.internal import containers as _containers
@@ -106,7 +106,7 @@ class JobProto(_message.Message):
     id: int
     trainer: _trainer_pb2.TrainerDesc
     input: _input_pb2.InputProto
-    sparse_table: _containers.RepeatedCompositeFieldContainer[SparseTableProto]
+    sparse_table: _containers.RepeatedCompositeFieldContainer[_table_pb2.SparseTableProto]
     model: str
     mode: Mode
     trainers: int
@@ -114,7 +114,7 @@ class JobProto(_message.Message):
     transport: Transport
     seed: int
     window: int
-    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[_net_pb2.NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., disp_freq: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., warmup_steps: _Optional[int] = ..., debug: bool = ..., reset_param_version: bool = ..., num_openblas_threads: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_after: _Optional[int] = ..., resume: bool = ..., step: _Optional[int] = ..., id: _Optional[int] = ..., trainer: _Optional[_Union[_trainer_pb2.TrainerDesc, _Mapping]] = ..., input: _Optional[_Union[_input_pb2.InputProto, _Mapping]] = ..., sparse_table: _Optional[_Iterable[_Union[SparseTableProto, _Mapping]]] = ..., model: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., trainers: _Optional[int] = ..., shards: _Optional[int] = ..., transport: _Optional[_Union[Transport, str]] = ..., seed: _Optional[int] = ..., window: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[_net_pb2.NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., disp_freq: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., warmup_steps: _Optional[int] = ..., debug: bool = ..., reset_param_version: bool = ..., num_openblas_threads: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_after: _Optional[int] = ..., resume: bool = ..., step: _Optional[int] = ..., id: _Optional[int] = ..., trainer: _Optional[_Union[_trainer_pb2.TrainerDesc, _Mapping]] = ..., input: _Optional[_Union[_input_pb2.InputProto, _Mapping]] = ..., sparse_table: _Optional[_Iterable[_Union[_table_pb2.SparseTableProto, _Mapping]]] = ..., model: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., trainers: _Optional[int] = ..., shards: _Optional[int] = ..., transport: _Optional[_Union[Transport, str]] = ..., seed: _Optional[int] = ..., window: _Optional[int] = ...) -> None: ...
 
 class ClusterProto(_message.Message):
     __slots__ = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group", "nworkers_per_procs", "nservers_per_procs", "workspace", "server_worker_separate", "sync_freq", "start_port", "share_memory", "poll_time")
@@ -160,13 +160,3 @@ class CDProto(_message.Message):
     CD_K_FIELD_NUMBER: _ClassVar[int]
     cd_k: int
     def __init__(self, cd_k: _Optional[int] = ...) -> None: ...
-
-class SparseTableProto(_message.Message):
-    __slots__ = ("name", "updater", "init")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    UPDATER_FIELD_NUMBER: _ClassVar[int]
-    INIT_FIELD_NUMBER: _ClassVar[int]
-    name: str
-    updater: _updater_pb2.UpdaterProto
-    init: _param_pb2.ParamGenProto
-    def __init__(self, name: _Optional[str] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., init: _Optional[_Union[_param_pb2.ParamGenProto, _Mapping]] = ...) -> None: ...

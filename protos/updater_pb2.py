@@ -14,41 +14,41 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arayps/protos/updater.proto\x12\x05rayps\"\xc8\x03\n\x0cUpdaterProto\x12.\n\x04type\x18\x01 \x01(\x0e\x32\x12.rayps.UpdaterType:\x0ckUserUpdater\x12\x11\n\tuser_type\x18\x02 \x01(\t\x12)\n\x0crmsprop_conf\x18\x03 \x01(\x0b\x32\x13.rayps.RMSPropProto\x12(\n\rlearning_rate\x18\x0b \x01(\x0b\x32\x11.rayps.LRGenProto\x12\x13\n\x08momentum\x18\x1f \x01(\x02:\x01\x30\x12\x17\n\x0cweight_decay\x18  \x01(\x02:\x01\x30\x12\x14\n\x05\x64\x65lta\x18# \x01(\x02:\x05\x31\x65-08\x12+\n\radadelta_conf\x18\x04 \x01(\x0b\x32\x14.rayps.AdaDeltaProto\x12#\n\tadam_conf\x18\x05 \x01(\x0b\x32\x10.rayps.AdamProto\x12)\n\x0c\x61\x64\x61mmax_conf\x18\x06 \x01(\x0b\x32\x13.rayps.AdamMaxProto\x12\x13\n\x08\x63lip_low\x18$ \x01(\x02:\x01\x30\x12\x14\n\tclip_high\x18% \x01(\x02:\x01\x30\x12\r\n\x04rule\x18\xc9\x01 \x01(\t\x12\x0e\n\x02l1\x18\xca\x01 \x01(\x02:\x01\x30\x12\x0e\n\x02l2\x18\xcb\x01 \x01(\x02:\x01\x30*\x05\x08\x65\x10\xc9\x01\"\x1b\n\x0cRMSPropProto\x12\x0b\n\x03rho\x18\x01 \x02(\x02\"\xf5\x02\n\nLRGenProto\x12.\n\x04type\x18\x01 \x01(\x0e\x32\x13.rayps.ChangeMethod:\x0bkUserChange\x12\x11\n\tuser_type\x18\x02 \x01(\t\x12\x15\n\x07\x62\x61se_lr\x18\x03 \x01(\x02:\x04\x30.01\x12-\n\x0e\x66ixedstep_conf\x18( \x01(\x0b\x32\x15.rayps.FixedStepProto\x12#\n\tstep_conf\x18) \x01(\x0b\x32\x10.rayps.StepProto\x12\'\n\x0blinear_conf\x18* \x01(\x0b\x32\x12.rayps.LinearProto\x12\x31\n\x10\x65xponential_conf\x18+ \x01(\x0b\x32\x17.rayps.ExponentialProto\x12)\n\x0cinverse_conf\x18, \x01(\x0b\x32\x13.rayps.InverseProto\x12+\n\rinverset_conf\x18- \x01(\x0b\x32\x14.rayps.InverseTProto*\x05\x08\x65\x10\xc9\x01\"/\n\x0e\x46ixedStepProto\x12\x0c\n\x04step\x18\x1c \x03(\x05\x12\x0f\n\x07step_lr\x18\x1d \x03(\x02\"2\n\tStepProto\x12\x10\n\x05gamma\x18# \x02(\x02:\x01\x31\x12\x13\n\x0b\x63hange_freq\x18( \x02(\x05\"4\n\x0bLinearProto\x12\x10\n\x08\x66inal_lr\x18\' \x02(\x02\x12\x13\n\x0b\x63hange_freq\x18( \x02(\x05\"\'\n\x10\x45xponentialProto\x12\x13\n\x0b\x63hange_freq\x18( \x02(\x05\"!\n\rInverseTProto\x12\x10\n\x08\x66inal_lr\x18\' \x02(\x02\"0\n\x0cInverseProto\x12\x10\n\x05gamma\x18\x01 \x02(\x02:\x01\x31\x12\x0e\n\x03pow\x18\x02 \x02(\x02:\x01\x30\"!\n\rAdaDeltaProto\x12\x10\n\x03rho\x18\x01 \x01(\x02:\x03\x30.9\"5\n\tAdamProto\x12\x12\n\x05\x62\x65ta1\x18\x01 \x01(\x02:\x03\x30.9\x12\x14\n\x05\x62\x65ta2\x18\x02 \x01(\x02:\x05\x30.999\"8\n\x0c\x41\x64\x61mMaxProto\x12\x12\n\x05\x62\x65ta1\x18\x01 \x01(\x02:\x03\x30.9\x12\x14\n\x05\x62\x65ta2\x18\x02 \x01(\x02:\x05\x30.999*|\n\x0bUpdaterType\x12\x08\n\x04kSGD\x10\x01\x12\x0c\n\x08kAdaGrad\x10\x02\x12\x0c\n\x08kRMSProp\x10\x03\x12\r\n\tkNesterov\x10\x04\x12\x10\n\x0ckUserUpdater\x10i\x12\r\n\tkAdaDelta\x10\x05\x12\t\n\x05kAdam\x10\x06\x12\x0c\n\x08kAdamMax\x10\x07*\x82\x01\n\x0c\x43hangeMethod\x12\n\n\x06kFixed\x10\x00\x12\r\n\tkInverseT\x10\x01\x12\x0c\n\x08kInverse\x10\x02\x12\x10\n\x0ckExponential\x10\x03\x12\x0b\n\x07kLinear\x10\x04\x12\t\n\x05kStep\x10\x05\x12\x0e\n\nkFixedStep\x10\x06\x12\x0f\n\x0bkUserChange\x10\x64*\xb6\x04\n\rParameterType\x12\x13\n\x0fPARAMETER_VALUE\x10\x00\x12\x16\n\x12PARAMETER_GRADIENT\x10\x01\x12\x16\n\x12PARAMETER_MOMENTUM\x10\x02\x12\x12\n\x0ePARAMETER_SUM1\x10\x03\x12\x12\n\x0ePARAMETER_SUM2\x10\x04\x12\x12\n\x0ePARAMETER_SUM3\x10\x05\x12\x1b\n\x17PARAMETER_LEARNING_RATE\x10\x06\x12\x19\n\x15PARAMETER_UPDATE_TIME\x10\x07\x12\x13\n\x0fPARAMETER_DELTA\x10\x08\x12\x1a\n\x16PARAMETER_GRADIENT_SUM\x10\t\x12\x1f\n\x1bPARAMETER_GRADIENT_SQURESUM\x10\n\x12 \n\x1cPARAMETER_GRADIENT_SQURESUM1\x10\x0b\x12\x12\n\x0ePARAMETER_ROWS\x10\x0c\x12\x12\n\x0ePARAMETER_COLS\x10\r\x12\x1d\n\x19PARAMETER_SECOND_MOMENTUM\x10\x0e\x12$\n PARAMETER_WEIGHTED_INFINITY_NORM\x10\x0f\x12\x13\n\x0fPARAMETER_APPLY\x10\x10\x12\x19\n\x15PARAMETER_MOMENTUM_UT\x10\x11\x12\x19\n\x15PARAMETER_MOMENTUM_VT\x10\x12\x12\x1f\n\x1aPARAMETER_BETA1_CORRECTION\x10\xc9\x01\x12\x1f\n\x1aPARAMETER_BETA2_CORRECTION\x10\xca\x01')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arayps/protos/updater.proto\x12\x05rayps\"\xfb\x04\n\x0cUpdaterProto\x12.\n\x04type\x18\x01 \x01(\x0e\x32\x12.rayps.UpdaterType:\x0ckUserUpdater\x12\x11\n\tuser_type\x18\x02 \x01(\t\x12)\n\x0crmsprop_conf\x18\x03 \x01(\x0b\x32\x13.rayps.RMSPropProto\x12(\n\rlearning_rate\x18\x0b \x01(\x0b\x32\x11.rayps.LRGenProto\x12\x13\n\x08momentum\x18\x1f \x01(\x02:\x01\x30\x12\x17\n\x0cweight_decay\x18  \x01(\x02:\x01\x30\x12\x14\n\x05\x64\x65lta\x18# \x01(\x02:\x05\x31\x65-08\x12+\n\radadelta_conf\x18\x04 \x01(\x0b\x32\x14.rayps.AdaDeltaProto\x12#\n\tadam_conf\x18\x05 \x01(\x0b\x32\x10.rayps.AdamProto\x12)\n\x0c\x61\x64\x61mmax_conf\x18\x06 \x01(\x0b\x32\x13.rayps.AdamMaxProto\x12\x13\n\x08\x63lip_low\x18$ \x01(\x02:\x01\x30\x12\x14\n\tclip_high\x18% \x01(\x02:\x01\x30\x12\r\n\x04rule\x18\xc9\x01 \x01(\t\x12\x0e\n\x02l1\x18\xca\x01 \x01(\x02:\x01\x30\x12\x0e\n\x02l2\x18\xcb\x01 \x01(\x02:\x01\x30\x12\x12\n\x03rho\x18\xcc\x01 \x01(\x02:\x04\x30.95\x12\x19\n\rinitial_g2sum\x18\xcd\x01 \x01(\x02:\x01\x33\x12\x19\n\x0cweight_bound\x18\xce\x01 \x01(\x02:\x02\x31\x30\x12\x1a\n\x0e\x61verage_window\x18\xcf\x01 \x01(\x02:\x01\x30\x12\"\n\x12min_average_window\x18\xd0\x01 \x01(\x05:\x05\x31\x30\x30\x30\x30\x12\'\n\x12max_average_window\x18\xd1\x01 \x01(\x05:\n2147483647*\x05\x08\x65\x10\xc9\x01\"\x1b\n\x0cRMSPropProto\x12\x0b\n\x03rho\x18\x01 \x02(\x02\"\xc1\x03\n\nLRGenProto\x12.\n\x04type\x18\x01 \x01(\x0e\x32\x13.rayps.ChangeMethod:\x0bkUserChange\x12\x11\n\tuser_type\x18\x02 \x01(\t\x12\x15\n\x07\x62\x61se_lr\x18\x03 \x01(\x02:\x04\x30.01\x12-\n\x0e\x66ixedstep_conf\x18( \x01(\x0b\x32\x15.rayps.FixedStepProto\x12#\n\tstep_conf\x18) \x01(\x0b\x32\x10.rayps.StepProto\x12\'\n\x0blinear_conf\x18* \x01(\x0b\x32\x12.rayps.LinearProto\x12\x31\n\x10\x65xponential_conf\x18+ \x01(\x0b\x32\x17.rayps.ExponentialProto\x12)\n\x0cinverse_conf\x18, \x01(\x0b\x32\x13.rayps.InverseProto\x12+\n\rinverset_conf\x18- \x01(\x0b\x32\x14.rayps.InverseTProto\x12\x11\n\x08schedule\x18\xc9\x01 \x01(\t\x12\x13\n\x07\x64\x65\x63\x61y_a\x18\xca\x01 \x01(\x02:\x01\x30\x12\x13\n\x07\x64\x65\x63\x61y_b\x18\xcb\x01 \x01(\x02:\x01\x30\x12\r\n\x04\x61rgs\x18\xcc\x01 \x01(\t*\x05\x08\x65\x10\xc9\x01\"/\n\x0e\x46ixedStepProto\x12\x0c\n\x04step\x18\x1c \x03(\x05\x12\x0f\n\x07step_lr\x18\x1d \x03(\x02\"2\n\tStepProto\x12\x10\n\x05gamma\x18# \x02(\x02:\x01\x31\x12\x13\n\x0b\x63hange_freq\x18( \x02(\x05\"4\n\x0bLinearProto\x12\x10\n\x08\x66inal_lr\x18\' \x02(\x02\x12\x13\n\x0b\x63hange_freq\x18( \x02(\x05\"\'\n\x10\x45xponentialProto\x12\x13\n\x0b\x63hange_freq\x18( \x02(\x05\"!\n\rInverseTProto\x12\x10\n\x08\x66inal_lr\x18\' \x02(\x02\"0\n\x0cInverseProto\x12\x10\n\x05gamma\x18\x01 \x02(\x02:\x01\x31\x12\x0e\n\x03pow\x18\x02 \x02(\x02:\x01\x30\"!\n\rAdaDeltaProto\x12\x10\n\x03rho\x18\x01 \x01(\x02:\x03\x30.9\"5\n\tAdamProto\x12\x12\n\x05\x62\x65ta1\x18\x01 \x01(\x02:\x03\x30.9\x12\x14\n\x05\x62\x65ta2\x18\x02 \x01(\x02:\x05\x30.999\"8\n\x0c\x41\x64\x61mMaxProto\x12\x12\n\x05\x62\x65ta1\x18\x01 \x01(\x02:\x03\x30.9\x12\x14\n\x05\x62\x65ta2\x18\x02 \x01(\x02:\x05\x30.999*|\n\x0bUpdaterType\x12\x08\n\x04kSGD\x10\x01\x12\x0c\n\x08kAdaGrad\x10\x02\x12\x0c\n\x08kRMSProp\x10\x03\x12\r\n\tkNesterov\x10\x04\x12\x10\n\x0ckUserUpdater\x10i\x12\r\n\tkAdaDelta\x10\x05\x12\t\n\x05kAdam\x10\x06\x12\x0c\n\x08kAdamMax\x10\x07*\x82\x01\n\x0c\x43hangeMethod\x12\n\n\x06kFixed\x10\x00\x12\r\n\tkInverseT\x10\x01\x12\x0c\n\x08kInverse\x10\x02\x12\x10\n\x0ckExponential\x10\x03\x12\x0b\n\x07kLinear\x10\x04\x12\t\n\x05kStep\x10\x05\x12\x0e\n\nkFixedStep\x10\x06\x12\x0f\n\x0bkUserChange\x10\x64*\xea\x04\n\rParameterType\x12\x13\n\x0fPARAMETER_VALUE\x10\x00\x12\x16\n\x12PARAMETER_GRADIENT\x10\x01\x12\x16\n\x12PARAMETER_MOMENTUM\x10\x02\x12\x12\n\x0ePARAMETER_SUM1\x10\x03\x12\x12\n\x0ePARAMETER_SUM2\x10\x04\x12\x12\n\x0ePARAMETER_SUM3\x10\x05\x12\x1b\n\x17PARAMETER_LEARNING_RATE\x10\x06\x12\x19\n\x15PARAMETER_UPDATE_TIME\x10\x07\x12\x13\n\x0fPARAMETER_DELTA\x10\x08\x12\x1a\n\x16PARAMETER_GRADIENT_SUM\x10\t\x12\x1f\n\x1bPARAMETER_GRADIENT_SQURESUM\x10\n\x12 \n\x1cPARAMETER_GRADIENT_SQURESUM1\x10\x0b\x12\x12\n\x0ePARAMETER_ROWS\x10\x0c\x12\x12\n\x0ePARAMETER_COLS\x10\r\x12\x1d\n\x19PARAMETER_SECOND_MOMENTUM\x10\x0e\x12$\n PARAMETER_WEIGHTED_INFINITY_NORM\x10\x0f\x12\x13\n\x0fPARAMETER_APPLY\x10\x10\x12\x19\n\x15PARAMETER_MOMENTUM_UT\x10\x11\x12\x19\n\x15PARAMETER_MOMENTUM_VT\x10\x12\x12\x1f\n\x1aPARAMETER_BETA1_CORRECTION\x10\xc9\x01\x12\x1f\n\x1aPARAMETER_BETA2_CORRECTION\x10\xca\x01\x12\x1b\n\x16PARAMETER_UPDATE_COUNT\x10\xcb\x01\x12\x15\n\x10PARAMETER_LINEAR\x10\xcc\x01')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rayps.protos.updater_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_UPDATERTYPE']._serialized_start=1330
-  _globals['_UPDATERTYPE']._serialized_end=1454
-  _globals['_CHANGEMETHOD']._serialized_start=1457
-  _globals['_CHANGEMETHOD']._serialized_end=1587
-  _globals['_PARAMETERTYPE']._serialized_start=1590
-  _globals['_PARAMETERTYPE']._serialized_end=2156
+  _globals['_UPDATERTYPE']._serialized_start=1585
+  _globals['_UPDATERTYPE']._serialized_end=1709
+  _globals['_CHANGEMETHOD']._serialized_start=1712
+  _globals['_CHANGEMETHOD']._serialized_end=1842
+  _globals['_PARAMETERTYPE']._serialized_start=1845
+  _globals['_PARAMETERTYPE']._serialized_end=2463
   _globals['_UPDATERPROTO']._serialized_start=38
-  _globals['_UPDATERPROTO']._serialized_end=494
-  _globals['_RMSPROPPROTO']._serialized_start=496
-  _globals['_RMSPROPPROTO']._serialized_end=523
-  _globals['_LRGENPROTO']._serialized_start=526
-  _globals['_LRGENPROTO']._serialized_end=899
-  _globals['_FIXEDSTEPPROTO']._serialized_start=901
-  _globals['_FIXEDSTEPPROTO']._serialized_end=948
-  _globals['_STEPPROTO']._serialized_start=950
-  _globals['_STEPPROTO']._serialized_end=1000
-  _globals['_LINEARPROTO']._serialized_start=1002
-  _globals['_LINEARPROTO']._serialized_end=1054
-  _globals['_EXPONENTIALPROTO']._serialized_start=1056
-  _globals['_EXPONENTIALPROTO']._serialized_end=1095
-  _globals['_INVERSETPROTO']._serialized_start=1097
-  _globals['_INVERSETPROTO']._serialized_end=1130
-  _globals['_INVERSEPROTO']._serialized_start=1132
-  _globals['_INVERSEPROTO']._serialized_end=1180
-  _globals['_ADADELTAPROTO']._serialized_start=1182
-  _globals['_ADADELTAPROTO']._serialized_end=1215
-  _globals['_ADAMPROTO']._serialized_start=1217
-  _globals['_ADAMPROTO']._serialized_end=1270
-  _globals['_ADAMMAXPROTO']._serialized_start=1272
-  _globals['_ADAMMAXPROTO']._serialized_end=1328
+  _globals['_UPDATERPROTO']._serialized_end=673
+  _globals['_RMSPROPPROTO']._serialized_start=675
+  _globals['_RMSPROPPROTO']._serialized_end=702
+  _globals['_LRGENPROTO']._serialized_start=705
+  _globals['_LRGENPROTO']._serialized_end=1154
+  _globals['_FIXEDSTEPPROTO']._serialized_start=1156
+  _globals['_FIXEDSTEPPROTO']._serialized_end=1203
+  _globals['_STEPPROTO']._serialized_start=1205
+  _globals['_STEPPROTO']._serialized_end=1255
+  _globals['_LINEARPROTO']._serialized_start=1257
+  _globals['_LINEARPROTO']._serialized_end=1309
+  _globals['_EXPONENTIALPROTO']._serialized_start=1311
+  _globals['_EXPONENTIALPROTO']._serialized_end=1350
+  _globals['_INVERSETPROTO']._serialized_start=1352
+  _globals['_INVERSETPROTO']._serialized_end=1385
+  _globals['_INVERSEPROTO']._serialized_start=1387
+  _globals['_INVERSEPROTO']._serialized_end=1435
+  _globals['_ADADELTAPROTO']._serialized_start=1437
+  _globals['_ADADELTAPROTO']._serialized_end=1470
+  _globals['_ADAMPROTO']._serialized_start=1472
+  _globals['_ADAMPROTO']._serialized_end=1525
+  _globals['_ADAMMAXPROTO']._serialized_start=1527
+  _globals['_ADAMMAXPROTO']._serialized_end=1583
 # @@protoc_insertion_point(module_scope)

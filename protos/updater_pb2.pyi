@@ -52,6 +52,8 @@ class ParameterType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PARAMETER_MOMENTUM_VT: _ClassVar[ParameterType]
     PARAMETER_BETA1_CORRECTION: _ClassVar[ParameterType]
     PARAMETER_BETA2_CORRECTION: _ClassVar[ParameterType]
+    PARAMETER_UPDATE_COUNT: _ClassVar[ParameterType]
+    PARAMETER_LINEAR: _ClassVar[ParameterType]
 kSGD: UpdaterType
 kAdaGrad: UpdaterType
 kRMSProp: UpdaterType
@@ -89,9 +91,11 @@ PARAMETER_MOMENTUM_UT: ParameterType
 PARAMETER_MOMENTUM_VT: ParameterType
 PARAMETER_BETA1_CORRECTION: ParameterType
 PARAMETER_BETA2_CORRECTION: ParameterType
+PARAMETER_UPDATE_COUNT: ParameterType
+PARAMETER_LINEAR: ParameterType
 
 class UpdaterProto(_message.Message):
-    __slots__ = ("type", "user_type", "rmsprop_conf", "learning_rate", "momentum", "weight_decay", "delta", "adadelta_conf", "adam_conf", "adammax_conf", "clip_low", "clip_high", "rule", "l1", "l2")
+    __slots__ = ("type", "user_type", "rmsprop_conf", "learning_rate", "momentum", "weight_decay", "delta", "adadelta_conf", "adam_conf", "adammax_conf", "clip_low", "clip_high", "rule", "l1", "l2", "rho", "initial_g2sum", "weight_bound", "average_window", "min_average_window", "max_average_window")
     Extensions: _python_message._ExtensionDict
     TYPE_FIELD_NUMBER: _ClassVar[int]
     USER_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +112,12 @@ class UpdaterProto(_message.Message):
     RULE_FIELD_NUMBER: _ClassVar[int]
     L1_FIELD_NUMBER: _ClassVar[int]
     L2_FIELD_NUMBER: _ClassVar[int]
+    RHO_FIELD_NUMBER: _ClassVar[int]
+    INITIAL_G2SUM_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_BOUND_FIELD_NUMBER: _ClassVar[int]
+    AVERAGE_WINDOW_FIELD_NUMBER: _ClassVar[int]
+    MIN_AVERAGE_WINDOW_FIELD_NUMBER: _ClassVar[int]
+    MAX_AVERAGE_WINDOW_FIELD_NUMBER: _ClassVar[int]
     type: UpdaterType
     user_type: str
     rmsprop_conf: RMSPropProto
@@ -123,7 +133,13 @@ class UpdaterProto(_message.Message):
     rule: str
     l1: float
     l2: float
-    def __init__(self, type: _Optional[_Union[UpdaterType, str]] = ..., user_type: _Optional[str] = ..., rmsprop_conf: _Optional[_Union[RMSPropProto, _Mapping]] = ..., learning_rate: _Optional[_Union[LRGenProto, _Mapping]] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., delta: _Optional[float] = ..., adadelta_conf: _Optional[_Union[AdaDeltaProto, _Mapping]] = ..., adam_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., adammax_conf: _Optional[_Union[AdamMaxProto, _Mapping]] = ..., clip_low: _Optional[float] = ..., clip_high: _Optional[float] = ..., rule: _Optional[str] = ..., l1: _Optional[float] = ..., l2: _Optional[float] = ...) -> None: ...
+    rho: float
+    initial_g2sum: float
+    weight_bound: float
+    average_window: float
+    min_average_window: int
+    max_average_window: int
+    def __init__(self, type: _Optional[_Union[UpdaterType, str]] = ..., user_type: _Optional[str] = ..., rmsprop_conf: _Optional[_Union[RMSPropProto, _Mapping]] = ..., learning_rate: _Optional[_Union[LRGenProto, _Mapping]] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., delta: _Optional[float] = ..., adadelta_conf: _Optional[_Union[AdaDeltaProto, _Mapping]] = ..., adam_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., adammax_conf: _Optional[_Union[AdamMaxProto, _Mapping]] = ..., clip_low: _Optional[float] = ..., clip_high: _Optional[float] = ..., rule: _Optional[str] = ..., l1: _Optional[float] = ..., l2: _Optional[float] = ..., rho: _Optional[float] = ..., initial_g2sum: _Optional[float] = ..., weight_bound: _Optional[float] = ..., average_window: _Optional[float] = ..., min_average_window: _Optional[int] = ..., max_average_window: _Optional[int] = ...) -> None: ...
 
 class RMSPropProto(_message.Message):
     __slots__ = ("rho",)
@@ -132,7 +148,7 @@ class RMSPropProto(_message.Message):
     def __init__(self, rho: _Optional[float] = ...) -> None: ...
 
 class LRGenProto(_message.Message):
-    __slots__ = ("type", "user_type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf")
+    __slots__ = ("type", "user_type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf", "schedule", "decay_a", "decay_b", "args")
     Extensions: _python_message._ExtensionDict
     TYPE_FIELD_NUMBER: _ClassVar[int]
     USER_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +159,10 @@ class LRGenProto(_message.Message):
     EXPONENTIAL_CONF_FIELD_NUMBER: _ClassVar[int]
     INVERSE_CONF_FIELD_NUMBER: _ClassVar[int]
     INVERSET_CONF_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    DECAY_A_FIELD_NUMBER: _ClassVar[int]
+    DECAY_B_FIELD_NUMBER: _ClassVar[int]
+    ARGS_FIELD_NUMBER: _ClassVar[int]
     type: ChangeMethod
     user_type: str
     base_lr: float
@@ -152,7 +172,11 @@ class LRGenProto(_message.Message):
     exponential_conf: ExponentialProto
     inverse_conf: InverseProto
     inverset_conf: InverseTProto
-    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., user_type: _Optional[str] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ...) -> None: ...
+    schedule: str
+    decay_a: float
+    decay_b: float
+    args: str
+    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., user_type: _Optional[str] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ..., schedule: _Optional[str] = ..., decay_a: _Optional[float] = ..., decay_b: _Optional[float] = ..., args: _Optional[str] = ...) -> None: ...
 
 class FixedStepProto(_message.Message):
     __slots__ = ("step", "step_lr")

@@ -1,32 +1,73 @@
-"""How rayps compiles a Numba kernel: without the GIL, and cached on disk wherever that is possible."""
+"""How rayps compiles and runs a Numba kernel: without the GIL, and cached on disk wherever that is possible."""
 
 import contextlib
+import functools
 import hashlib
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-# Numba notices a change only in a kernel's own file, so code that kernels inline is part of the cache's key.
-_INLINED_FILES = ("simd.py", "hashing.py")
-_INLINED_DIGEST = hashlib.sha256(b"".join(Path(__file__).with_name(n).read_bytes() for n in _INLINED_FILES)).hexdigest()
+T = TypeVar("T")
+
+ROWS_WORTH_A_THREAD = 1 << 17
 
 
-def kernel(function: Callable[..., Any], *, variant: str = "", parallel: bool = False) -> Any:
-    """Compile `function` at its first call. Builds of one source need distinct `variant`s, or share a cache entry."""
-    build = FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
-    build.__qualname__ = f"{function.__name__}_{variant}_{parallel:d}_{_INLINED_DIGEST[:8]}"
-    build.__doc__ = function.__doc__
-    compiled = numba.njit(build, nogil=True, error_model="numpy", parallel=parallel)
-    with contextlib.suppress(RuntimeError):  # no writable cache folder
-        compiled.enable_caching()
+def source_digest(*file_names: str) -> str:
+    """Numba notices a change only in a kernel's own file, so the files that it inlines go into the cache's key."""
+    return hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in file_names)).hexdigest()[:8]
+
+
+_INLINED = source_digest("simd.py", "hashing.py")
+
+
+def kernel(function: Callable[..., Any], *, variant: str = "", cache: bool = True, **bindings: Any) -> Any:
+    """Compile `function` at its first call, with `bindings` in place of its globals of those names.
+
+    Builds of one source need distinct `variant`s, or they share an entry of the cache.
+    """
+    names = function.__globals__ | bindings if bindings else function.__globals__
+    build = FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
+    build.__qualname__, build.__doc__ = f"{function.__name__}_{variant}_{_INLINED}", function.__doc__
+    compiled = numba.njit(build, nogil=True, error_model="numpy")
+    if cache:
+        with contextlib.suppress(RuntimeError):  # no writable cache folder
+            compiled.enable_caching()
     return compiled
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is compiled into the kernels that call it."""
     return numba.njit(function, forceinline=True, error_model="numpy")
+
+
+def frozen(array: Any, dtype: DTypeLike) -> NDArray[Any]:
+    """A contiguous read-only view. Ray delivers arrays so, and a kernel that always gets this kind is compiled once."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def in_parallel(work: Callable[[slice], T], rows: int) -> list[T]:
+    """Run `work` on slices that cover the rows: on one, or for a large call on one for each core.
+
+    Kernels release the GIL, so plain threads do; unlike `prange` they need no second build, and any thread may call.
+    """
+    if rows < 2 * ROWS_WORTH_A_THREAD:
+        return [work(slice(0, rows))]
+    threads = min(rows // ROWS_WORTH_A_THREAD, len(os.sched_getaffinity(0)))
+    cuts = [rows * i // threads for i in range(threads + 1)]
+    return list(_threads(os.getpid()).map(work, [slice(*pair) for pair in pairwise(cuts)]))
+
+
+@functools.cache
+def _threads(_process: int) -> ThreadPoolExecutor:
+    """One pool for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="rayps-kernel")

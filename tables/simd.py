@@ -86,6 +86,9 @@ class Lanes:
     def sqrt(self) -> Lanes:
         return self.call("sqrt")
 
+    def __pow__(self, exponent: Lanes | float) -> Lanes:
+        return self.call("pow", exponent)
+
     def __abs__(self) -> Lanes:
         return self.call("fabs")
 
@@ -133,6 +136,16 @@ def spans(builder: Any, width: Any) -> Iterator[Span]:
         start = stop
 
 
+def sum_over(builder: Any, width: Any, term: Callable[[Span], Lanes]) -> Lanes:
+    """Emit loops that add up `term` across `width` floats."""
+    totals = {count: cgutils.alloca_once_value(builder, ir.VectorType(_FLOAT, count)(None)) for count in _LANE_COUNTS}
+    for span in spans(builder, width):
+        total = totals[span.count]
+        builder.store((term(span) + Lanes(builder, builder.load(total))).value, total)
+    first, *others = (Lanes(builder, builder.load(total)).sum() for total in totals.values())
+    return sum(others, first)
+
+
 def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
     """Make `emit(builder, *values)` callable from kernels, with these Numba types."""
 
@@ -175,12 +188,7 @@ def add_row(builder: Any, target: Any, source: Any, width: Any, scale: Any) -> N
 
 @operation(types.float32, _ADDRESS, _ADDRESS, _INT)
 def dot_rows(builder: Any, left: Any, right: Any, width: Any) -> Any:
-    totals = {count: cgutils.alloca_once_value(builder, ir.VectorType(_FLOAT, count)(None)) for count in _LANE_COUNTS}
-    for span in spans(builder, width):
-        total = totals[span.count]
-        builder.store((span[left] * span[right] + Lanes(builder, builder.load(total))).value, total)
-    first, *others = (Lanes(builder, builder.load(total)).sum() for total in totals.values())
-    return sum(others, first).first()
+    return sum_over(builder, width, lambda span: span[left] * span[right]).first()
 
 
 @operation(types.void, _ADDRESS)

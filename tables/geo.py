@@ -1,0 +1,101 @@
+"""A sparse table that adds deltas, and records for each trainer the rows that have changed since it last asked."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protos.table_pb2 import SparseTableProto
+from .kernel import frozen, kernel
+from .ledger import Receipt
+from .mapped import MappedFile
+from .schedules import Position
+from .sparse import SparsePart
+
+_QUEUED, _FOLLOWED = 1, 2
+
+
+@kernel
+def _enqueue(queue: Any, flags: Any, trainer: int, keys: Any, rows: Any, wanted: int) -> None:
+    """Queue the rows whose flags, of those that `wanted` and _QUEUED name, are exactly `wanted`."""
+    for i in range(len(keys)):
+        if flags[rows[i], trainer] & (wanted | _QUEUED) == wanted:
+            length = np.int64(queue[0]) + 1
+            queue[length] = keys[i]
+            queue[0] = length
+            flags[rows[i], trainer] |= _QUEUED
+
+
+class GeoPart(SparsePart):
+    """Marks and deltas go in under one lock, so no pull can fall between them and miss a change."""
+
+    def __init__(self, stem: Path | None, table: SparseTableProto) -> None:
+        super().__init__(stem, table)
+        self._flag_file = MappedFile(stem, ".flags")  # a byte for each row and trainer
+        self._queues = [MappedFile(stem, f".queue{trainer}") for trainer in range(table.geo_trainers)]
+        for queue in self._queues:
+            queue.reserve(8)  # its length, then its keys
+
+    def push(
+        self, keys: NDArray[np.uint64], grads: NDArray[np.float32], receipt: Receipt, at: Position | None = None, batches: int = 1
+    ) -> None:  # fmt: skip
+        """Add deltas, and mark the rows for every trainer."""
+        self.push_from(None, keys, grads, receipt, at, batches)
+
+    def push_from(
+        self, sender: int | None, keys: NDArray[np.uint64], deltas: NDArray[np.float32], receipt: Receipt, at: Position | None, batches: int
+    ) -> None:  # fmt: skip
+        """Add deltas. From a named trainer, mark the rows only for those others that `follow` them."""
+        keys = frozen(keys, np.uint64)
+        with self.rows.locked():
+            if self.rows.applied(receipt):
+                return
+            rows = self._find_or_create(keys)
+            for trainer in range(len(self._queues)):
+                if trainer != sender:
+                    queue = self._queue(trainer, room=len(keys))
+                    _enqueue(queue, self._flags(), trainer, keys, rows, 0 if sender is None else _FOLLOWED)
+            self.rows.update(rows, deltas, receipt, at, batches)
+
+    def follow(self, trainer: int, keys: NDArray[np.uint64]) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
+        """Start recording rows for a trainer. Return which of them existed, and their values; it can make the rest itself."""
+        with self.rows.locked():
+            before, rows = self.rows.count, self._find_or_create(keys)
+            self._flags()[rows, trainer] |= _FOLLOWED
+            return rows < before, self._values(rows[rows < before])
+
+    def pull_changed(self, trainer: int) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """The trainer's marked keys and their current values. Clears its marks."""
+        with self.rows.locked():
+            queue = self._queue(trainer)
+            keys = queue[1:].copy()
+            rows = self.index.find(keys)
+            self._flags()[rows, trainer] &= _FOLLOWED
+            queue[0] = 0
+            return keys, self._values(rows)
+
+    def reset(self, clock: int, at: Position) -> None:
+        super().reset(clock, at)
+        for trainer in range(len(self._queues)):
+            self._queue(trainer)[0] = 0
+
+    def _values(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        values = np.empty((len(rows), self.table.dim), np.float32)
+        self.rows.read(rows, values)
+        return values
+
+    def _flags(self) -> NDArray[np.uint8]:
+        return self._flag_file.array(np.uint8, self.rows.count * len(self._queues)).reshape(-1, len(self._queues))
+
+    def _queue(self, trainer: int, room: int = 0) -> NDArray[np.uint64]:
+        file = self._queues[trainer]
+        words = 1 + int(file.array(np.uint64, 1)[0]) + room
+        file.reserve(8 * words)
+        return file.array(np.uint64, words)
+
+    def _grow(self, rows: int) -> None:
+        start = self.rows.count
+        self._flag_file.reserve(rows * len(self._queues))
+        super()._grow(rows)
+        self._flags()[start:] = 0

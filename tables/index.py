@@ -1,0 +1,186 @@
+"""A growing hash index from uint64 keys to row numbers, in mapped memory. Readers take no lock.
+
+A line is one cache line: five keys, their five uint32 rows, and a control word with a bit for each full
+slot and one that says "a key passed on to the next line". No key value is reserved. The control word is
+written last, so a writer that is killed leaves a key whole or absent.
+
+The index has 64 parts that double one at a time, so growing never pauses for long. Part p with 2^L lines
+begins at line (p + 1) * 2^L. Doubled, it lands where parts 2p + 1 and 2p + 2 were, so those double first:
+the file has no holes, and needs no second copy of itself. A reader checks afterwards that its part has not moved.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .hashing import BUCKETS, mix
+from .kernel import frozen, in_parallel, inline, kernel
+from .mapped import MappedFile
+from .simd import clear_row, finish_reads, load32, load64, lowest_bit, match_line, prefetch, store32, store64
+
+MAX_ROWS = 1 << 32
+
+PARTS, _FIRST_LEVEL, _AHEAD = 64, 2, 16
+_SLOTS, _ROWS_AT, _CONTROL_AT, _FULL, _PASSED_ON = 5, 40, 60, 0b11111, 1 << 8
+# The head of the file: a uint32 for each part with its doublings, then an int64 for each with its count of keys.
+_COUNTS_AT, _HEAD_BYTES = 4 * PARTS, 1024
+# Later parts double sooner, which spreads the work and keeps the bytes for each key nearly flat.
+_MAX_LOAD = np.linspace(0.82, 0.68, PARTS)
+
+
+@inline
+def _part_of(hashed: Any) -> Any:
+    return np.int64(hashed // np.uint64(BUCKETS) % np.uint64(PARTS))
+
+
+@inline
+def _level(base: Any, part: Any) -> Any:
+    return _FIRST_LEVEL + load32(base + 4 * part)
+
+
+@inline
+def _home(hashed: Any, level: Any) -> Any:
+    return np.int64(hashed >> np.uint64(64 - level))
+
+
+@inline
+def _line(base: Any, part: Any, level: Any, number: Any) -> Any:
+    return base + _HEAD_BYTES + 64 * (((part + 1) << level) + (number & ((1 << level) - 1)))
+
+
+@inline
+def _prefetch_home(base: Any, key: Any) -> None:
+    hashed = mix(key)
+    level = _level(base, _part_of(hashed))
+    prefetch(_line(base, _part_of(hashed), level, _home(hashed, level)))
+
+
+@inline
+def _place(base: Any, level: Any, key: Any, row: Any) -> None:
+    hashed = mix(key)
+    number = _home(hashed, level)
+    while True:
+        line = _line(base, _part_of(hashed), level, number)
+        control = load32(line + _CONTROL_AT)
+        if control & _FULL != _FULL:
+            slot = lowest_bit(~control)
+            store64(line + 8 * slot, key)
+            store32(line + _ROWS_AT + 4 * slot, row)
+            store32(line + _CONTROL_AT, control | 1 << slot)
+            return
+        store32(line + _CONTROL_AT, control | _PASSED_ON)
+        number += 1
+
+
+@kernel
+def _find(base: int, keys: Any, rows: Any) -> None:
+    for i in range(len(keys)):
+        if i + _AHEAD < len(keys):
+            _prefetch_home(base, keys[i + _AHEAD])
+        hashed = mix(keys[i])
+        part = _part_of(hashed)
+        while True:
+            level, row = _level(base, part), -1
+            home = _home(hashed, level)
+            for number in range(home, home + (1 << level)):
+                line = _line(base, part, level, number)
+                control = load32(line + _CONTROL_AT)
+                found = match_line(line, keys[i]) & control & _FULL
+                if found:
+                    row = load32(line + _ROWS_AT + 4 * lowest_bit(found))
+                if found or not control & _PASSED_ON:
+                    break
+            finish_reads()
+            if _level(base, part) == level:
+                break
+        rows[i] = row
+
+
+@kernel
+def _insert(base: int, counts: Any, keys: Any, first_row: int) -> tuple[int, int]:
+    """Return how many keys went in, and the part that must double before the next can."""
+    for i in range(len(keys)):
+        if i + _AHEAD < len(keys):
+            _prefetch_home(base, keys[i + _AHEAD])
+        part = _part_of(mix(keys[i]))
+        level = _level(base, part)
+        if counts[part] >= _MAX_LOAD[part] * (_SLOTS << level):
+            return i, part
+        _place(base, level, keys[i], first_row + i)
+        counts[part] += 1
+    return len(keys), -1
+
+
+@kernel
+def _list(base: int, part: int) -> tuple[Any, Any]:
+    level, count = _level(base, part), 0
+    keys, rows = np.empty(_SLOTS << level, np.uint64), np.empty(_SLOTS << level, np.int64)
+    for number in range(1 << level):
+        line = _line(base, part, level, number)
+        control = load32(line + _CONTROL_AT)
+        for slot in range(_SLOTS):
+            keys[count], rows[count] = load64(line + 8 * slot), load32(line + _ROWS_AT + 4 * slot)
+            count += control >> slot & 1
+    return keys[:count], rows[:count]
+
+
+@kernel
+def _build_doubled(base: int, part: int, keys: Any, rows: Any) -> None:
+    level = _level(base, part) + 1
+    clear_row(_line(base, part, level, 0), 16 << level)
+    for i in range(len(keys)):
+        _place(base, level, keys[i], rows[i])
+    store32(base + 4 * part, level - _FIRST_LEVEL)
+
+
+class KeyIndex:
+    """Any number of processes may `find` while one, holding a lock of the caller's, changes the index."""
+
+    def __init__(self, stem: Path | None) -> None:
+        self.file = MappedFile(stem, ".index")
+        self.file.reserve(self._bytes_up_to(PARTS - 1, 0))
+        self._doublings = self.file.array(np.uint32, PARTS)
+        self._counts = self.file.array(np.int64, PARTS, _COUNTS_AT)
+
+    def __len__(self) -> int:
+        return int(self._counts.sum())
+
+    def find(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Each key's row, or -1."""
+        keys, rows = frozen(keys, np.uint64), np.empty(len(keys), np.int64)
+        in_parallel(lambda some: _find(self.file.address, keys[some], rows[some]), len(keys))
+        return rows
+
+    def insert(self, keys: NDArray[np.uint64], first_row: int) -> None:
+        """Give consecutive rows to keys that are distinct and not yet in the index."""
+        keys, done = frozen(keys, np.uint64), 0
+        while done < len(keys):
+            count, full_part = _insert(self.file.address, self._counts, keys[done:], first_row + done)
+            done += count
+            if full_part >= 0:
+                self._double(full_part)
+
+    def items(self, part: int) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+        """The keys of one of the PARTS, and their rows."""
+        return _list(self.file.address, part)  # type: ignore[no-any-return]
+
+    def clear(self) -> None:
+        self.file.array(np.uint8, self._bytes_up_to(PARTS - 1, 0))[:] = 0
+
+    def recount(self) -> None:
+        """Mend the count after a writer was killed."""
+        self._counts[:] = [len(self.items(part)[0]) for part in range(PARTS)]
+
+    def _double(self, part: int) -> None:
+        doublings = int(self._doublings[part])
+        for in_the_way in (2 * part + 1, 2 * part + 2):
+            if in_the_way < PARTS and self._doublings[in_the_way] == doublings:
+                self._double(in_the_way)
+        self.file.reserve(self._bytes_up_to(part, doublings + 1))
+        _build_doubled(self.file.address, part, *self.items(part))
+
+    @staticmethod
+    def _bytes_up_to(part: int, doublings: int) -> int:
+        return _HEAD_BYTES + 64 * ((part + 2) << (_FIRST_LEVEL + doublings))

@@ -1,0 +1,93 @@
+"""The distinct keys of a call, grouped by the shard that owns them."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .hashing import mix, shard_of
+from .kernel import frozen, kernel
+from .simd import add_row, address_of, prefetch
+
+_AHEAD = 16
+
+
+@kernel
+def _distinct(keys: Any) -> tuple[Any, Any]:
+    bits = 4
+    while 1 << bits < 2 * len(keys):
+        bits += 1
+    shift, mask, count = np.uint64(64 - bits), np.uint64((1 << bits) - 1), 0
+    seen = np.full(1 << bits, -1, np.int32)
+    distinct, inverse = np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
+    far = bits > 17  # `seen` has outgrown the nearest caches
+    for i in range(len(keys)):
+        if far and i + _AHEAD < len(keys):
+            prefetch(address_of(seen) + 4 * np.int64(mix(keys[i + _AHEAD]) >> shift))
+        key = keys[i]
+        at = mix(key) >> shift
+        # A new key finds itself in the spare place at the end, so new and repeated keys take the same branch.
+        distinct[count] = key
+        while True:
+            number = np.uint32(count) if seen[at] < 0 else np.uint32(seen[at])
+            if distinct[number] == key:
+                break
+            at = (at + np.uint64(1)) & mask
+        seen[at] = inverse[i] = number
+        count += number == count
+    return distinct[:count], inverse
+
+
+@kernel
+def _group_by_shard(keys: Any, inverse: Any, shards: int) -> tuple[Any, Any]:
+    places, bounds = np.empty(len(keys), np.int32), np.zeros(shards + 1, np.int64)
+    for i in range(len(keys)):
+        places[i] = shard_of(mix(keys[i]), shards)
+        bounds[places[i] + 1] += 1
+    for shard in range(shards):
+        bounds[shard + 1] += bounds[shard]
+    grouped, free = np.empty_like(keys), bounds.copy()
+    for i in range(len(keys)):
+        shard = places[i]
+        places[i], grouped[free[shard]] = free[shard], keys[i]
+        free[shard] += 1
+    for i in range(len(inverse)):
+        inverse[i] = places[np.uint32(inverse[i])]
+    return grouped, bounds
+
+
+@kernel
+def _add_rows(totals: Any, inverse: Any, rows: Any) -> None:
+    width = rows.shape[1]
+    for i in range(len(inverse)):
+        if i + _AHEAD < len(inverse):
+            prefetch(address_of(totals) + 4 * width * inverse[i + _AHEAD])
+        add_row(address_of(totals) + 4 * width * inverse[i], address_of(rows) + 4 * width * i, width, 1)
+
+
+class KeySet(NamedTuple):
+    """`keys[inverse]` gives back the call's keys, and shard s owns `keys[by_shard[s]]`."""
+
+    keys: NDArray[np.uint64]
+    inverse: NDArray[np.int32]
+    by_shard: list[slice]
+
+    @classmethod
+    def of(cls, keys: NDArray[np.uint64], shards: int) -> KeySet:
+        distinct, inverse = _distinct(frozen(keys, np.uint64))
+        if shards == 1:
+            return cls(distinct, inverse, [slice(0, len(distinct))])
+        grouped, bounds = _group_by_shard(distinct, inverse, shards)
+        return cls(grouped, inverse, [slice(*pair) for pair in pairwise(bounds.tolist())])
+
+    def of_shard(self, shard: int) -> NDArray[np.uint64]:
+        return self.keys[self.by_shard[shard]]
+
+    def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        """From a row for each key of the call, the sum for each distinct key."""
+        totals = np.zeros((len(self.keys), rows.shape[1]), np.float32)
+        _add_rows(totals, self.inverse, frozen(rows, np.float32))
+        return totals

@@ -1,0 +1,106 @@
+"""Files that several processes map, and that grow without ever moving."""
+
+import contextlib
+import ctypes
+import fcntl
+import mmap
+import os
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..protos.errors import JobError
+
+_SMALL_STEP, _HUGE_PAGE = 1 << 16, 1 << 21
+_MADV_POPULATE_WRITE, _MADV_COLLAPSE, _MAP_FIXED = 23, 25, 0x10
+_MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def _round_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
+    """Python's own mmap cannot reach past a file's end, nor choose an address."""
+    address = _libc.mmap(address, size, protection, flags, descriptor, 0)
+    if address == -1:
+        raise JobError(f"cannot reserve {size} bytes of address space: {os.strerror(ctypes.get_errno())}")
+    return int(address)
+
+
+class MappedFile:
+    """A file, created if need be, mapped at one address however far it grows. New bytes are zeros.
+
+    Only bytes that some process has `reserve`d may be touched. As a context manager it is a lock
+    among threads and processes, which dies with its holder. With no `stem` it is this process's own memory.
+    """
+
+    def __init__(self, stem: Path | None, suffix: str, *, limit: int = _MACHINE_BYTES) -> None:
+        self._path = stem and stem.with_suffix(suffix)
+        self._limit, self._reserved = _round_up(limit + 1, _HUGE_PAGE), 0
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600) if self._path else os.memfd_create(suffix)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        # A huge page needs an aligned address, so the file goes inside a slightly larger, inaccessible range.
+        span = self._limit + _HUGE_PAGE
+        start = _map(None, span, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        self.address = _round_up(start, _HUGE_PAGE)
+        self._memory = (ctypes.c_byte * self._limit).from_address(self.address)
+        weakref.finalize(self._memory, _libc.munmap, start, span).atexit = False  # when the last array is gone
+        _map(self.address, self._limit, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, self._descriptor)
+        self._thread_lock = threading.Lock()
+
+    def array(self, dtype: DTypeLike, count: int, offset: int = 0) -> NDArray[Any]:
+        return np.frombuffer(self._memory, dtype, count, offset)  # type: ignore[call-overload, no-any-return]
+
+    def allocated_bytes(self) -> int:
+        return os.fstat(self._descriptor).st_blocks * 512
+
+    def reserve(self, size: int) -> None:
+        """Back the first `size` bytes with memory now, so that a full device is an error here and never a SIGBUS."""
+        if size <= self._reserved:
+            return
+        start, stop = self._reserved, _round_up(size, _SMALL_STEP if size < _HUGE_PAGE else _HUGE_PAGE)
+        try:
+            if stop > self._limit:
+                raise OSError(0, "that is more than the machine has")
+            self._ask_for_huge_pages(start - start % _HUGE_PAGE, stop - stop % _HUGE_PAGE)
+            os.posix_fallocate(self._descriptor, start, stop - start)
+        except OSError as error:
+            raise JobError(
+                f"cannot grow {self._path or 'a table'} to {stop / 2**20:.1f} MiB: {error.strerror}. "
+                "Make more room there, or spread the tables over more nodes."
+            ) from None
+        _libc.madvise(self.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
+        self._reserved = stop
+
+    def _ask_for_huge_pages(self, start: int, stop: int) -> None:
+        """Random access is bound by page walks. Linux 6.1 and later grant this to a range that has one page."""
+        for page in range(start, stop, _HUGE_PAGE):
+            os.posix_fallocate(self._descriptor, page + _HUGE_PAGE - mmap.PAGESIZE, mmap.PAGESIZE)
+            _libc.madvise(self.address + page, _HUGE_PAGE, _MADV_COLLAPSE)
+
+    def shrink(self, size: int) -> None:
+        """Give back the bytes past `size`. Every process must do so before it next reserves more than that."""
+        if self._reserved > size:
+            os.ftruncate(self._descriptor, size)
+            self._reserved = size
+
+    def __enter__(self) -> None:
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(self._thread_lock)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            undo.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        self._thread_lock.release()

@@ -1,0 +1,181 @@
+"""Lays a rule's buffers out in a row, and runs the rule over rows.
+
+A row is float32 cells: its values, a run of the same width for each of the rule's buffers, the rule's scalars
+for each block, and last a stamp. The stamp holds the table's clock at the row's last change, times two, plus
+one if it has changed since it was saved. A sparse table has many short rows; a dense table is one long row.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protos import updater_pb2 as pb
+from .kernel import frozen, in_parallel, inline, kernel, source_digest
+from .rule_code import SETTINGS, RuleCode
+from .rules import Rule
+from .schedules import AverageWindows, Position, schedule_of
+from .simd import add_row, address_of, clear_row, copy_row, dot_rows, load32, prefetch, store32
+from .updater import rule_of, settings_of
+
+MAX_GRADIENT_NORM = 1e15  # its square, summed over a long run, still fits a float32
+
+_AHEAD, _FOLD_EVERY = 12, 16384
+_RATE, _HELD = SETTINGS.index("rate"), SETTINGS.index("held")
+
+apply_to_block: Any = None  # each build of a kernel binds its own
+
+
+class Block(NamedTuple):
+    """Columns that share a rule's scalars, a rate and a decay."""
+
+    start: int
+    width: int
+    lr_scale: float = 1.0
+    wd_scale: float = 1.0
+
+
+def stamp(clock: int) -> int:
+    return (2 * clock + 1) & 0xFFFFFFFF
+
+
+@inline
+def _prefetch_cells(row: Any, cells: Any) -> None:
+    for offset in range(0, min(4 * cells, 256), 64):
+        prefetch(row + offset)
+    prefetch(row + 4 * cells - 1)
+
+
+@inline
+def _idle(row: Any, cells: Any, clock: Any) -> Any:
+    """Updates since the row's last. The clock wraps, and another trainer may have stamped a later time."""
+    return max(np.int32(2 * clock - (load32(row + 4 * cells - 4) & ~1)) // 2, 0)
+
+
+def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> int:
+    cells, width, scalars_at, scalars, counters = shape
+    skipped = 0
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], cells)
+        row, grad = base + 4 * cells * rows[i], address_of(grads) + 4 * width * i
+        if not dot_rows(grad, grad, width) < MAX_GRADIENT_NORM**2:
+            skipped += 1
+            continue
+        scale, idle = np.float32(1), _idle(row, cells, clock)
+        if counters:
+            add_row(row, grad, counters, 1)
+            scale = np.float32(1) / max(grads[i, 0], np.float32(1))
+        for b in range(len(blocks)):
+            at, own = 4 * blocks[b, 0], row + 4 * (scalars_at + scalars * b)
+            apply_to_block(
+                grad + at, row + at, 4 * width, own, blocks[b, 1], address_of(settings), scales[b, 0], scales[b, 1], scale, idle
+            )  # fmt: skip
+        store32(row + 4 * cells - 4, 2 * (clock + 1) + 1)
+    return skipped
+
+
+def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> None:
+    cells, width, scalars_at, scalars, _ = shape
+    for i in range(len(rows)):
+        if rows[i] < 0:
+            continue
+        row, target = base + 4 * cells * rows[i], address_of(out) + 4 * width * i
+        idle = _idle(row, cells, clock)
+        for b in range(len(blocks)):
+            at, own = 4 * blocks[b, 0], row + 4 * (scalars_at + scalars * b)
+            apply_to_block(
+                target + at, row + at, 4 * width, own, blocks[b, 1], address_of(settings), scales[b, 0], scales[b, 1], 1, idle
+            )  # fmt: skip
+
+
+@kernel
+def _gather(base: int, cells: int, rows: Any, out: Any) -> None:
+    width = out.shape[1]
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], width)
+        if rows[i] < 0:
+            clear_row(address_of(out) + 4 * width * i, width)
+        else:
+            copy_row(address_of(out) + 4 * width * i, base + 4 * cells * rows[i], width)
+
+
+@kernel
+def _scatter(base: int, cells: int, rows: Any, source: Any) -> None:
+    width = source.shape[1]
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], width)
+        copy_row(base + 4 * cells * rows[i], address_of(source) + 4 * width * i, width)
+
+
+def gather(base: int, cells: int, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
+    """Copy the first cells of rows, as many as `out` is wide. Row -1 is zeros."""
+    in_parallel(lambda some: _gather(base, cells, rows[some], out[some]), len(rows))
+
+
+def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.float32]) -> None:
+    """Overwrite the first cells of distinct rows."""
+    source = frozen(source, np.float32)
+    in_parallel(lambda some: _scatter(base, cells, rows[some], source[some]), len(rows))
+
+
+@functools.cache
+def _build(code: RuleCode, purpose: str) -> Any:
+    operation = code.step() if purpose == "update" else code.read(averaged=purpose == "average")
+    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{source_digest('rules.py', 'rule_code.py')}"
+    built_in = code.rule.__module__ == Rule.__module__
+    return kernel(_update if purpose == "update" else _derive, variant=variant, cache=built_in, apply_to_block=operation)
+
+
+class Optimizer:
+    """An updater bound to rows of one width. It holds no state: that is in the rows, and in the caller's clock.
+
+    The clock is the number of updates that the table has had. With `counters`, the first two columns
+    only add up what is pushed, and the rest of the gradient is divided by the first: a mean over shows.
+    """
+
+    def __init__(self, conf: pb.UpdaterProto, width: int, blocks: Sequence[Block], *, counters: bool = False) -> None:
+        rule, self.width = rule_of(conf), width
+        fixed = settings_of(conf)
+        self._settings = np.array([fixed.get(name, 0) for name in SETTINGS], np.float32)
+        self._schedule, self._windows = schedule_of(conf.learning_rate), AverageWindows(conf)
+        self.code = RuleCode(rule, bool(conf.l1 or conf.l2) and not rule.applies_penalties, conf.average_window > 0)
+        self._blocks = np.array([block[:2] for block in blocks], np.int64).reshape(-1, 2)
+        self._scales = np.array([block[2:] for block in blocks], np.float32).reshape(-1, 2)
+        scalars_at, scalars = width * len(self.code.planes), len(rule.row_buffers)
+        self.cells = scalars_at + scalars * len(blocks) + 1
+        self._shape = (self.cells, width, scalars_at, scalars, 2 * counters)
+        # The cells that hold each ParameterType, the stamp apart.
+        self.buffers = {kind: slice(i * width, (i + 1) * width) for i, kind in enumerate(self.code.planes.values())}
+        self.block_buffers = {
+            kind: slice(scalars_at + i, self.cells - 1, scalars) for i, kind in enumerate(rule.row_buffers.values())
+        }
+
+    def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> int:
+        """Apply one gradient to each of some distinct rows, in place. Return how many were skipped as not finite."""
+        grads, update = frozen(grads, np.float32), _build(self.code, "update")
+        how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
+        return sum(in_parallel(lambda some: update(base, rows[some], grads[some], *how), len(rows)))
+
+    def read(
+        self, base: int, rows: NDArray[np.int64], out: NDArray[np.float32], clock: int, at: Position, *, served: bool
+    ) -> None:
+        """Write out the rows' current values or, if `served`, the values to test and predict with."""
+        gather(base, self.cells, rows, out)
+        averaged = served and self.code.averaged
+        if averaged or self.code.lazy:
+            derive = _build(self.code, "average" if averaged else "current")
+            how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock, at), clock)
+            in_parallel(lambda some: derive(base, rows[some], out[some], *how), len(rows))
+
+    def _settings_at(self, clock: int, update: int, at: Position) -> NDArray[np.float32]:
+        settings = self._settings.copy()
+        settings[_RATE] = self._schedule(at)
+        if self.code.averaged:
+            before, last_window = self._windows.around(max(update, 1))
+            settings[_HELD:] = clock - before, last_window, clock % _FOLD_EVERY
+        return settings

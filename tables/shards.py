@@ -1,0 +1,113 @@
+"""The servers. A shard holds its part of every table of one kind, and keeps nothing outside mapped files.
+
+So a restarted shard has lost nothing, and a process on the same node can build a second object over the same
+files and call it directly. Every call takes one argument that holds all its arrays: Ray then ships one object.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protos.errors import InputError
+from ..protos.table_pb2 import DenseTableProto, SparseTableProto
+from .dense import DensePart
+from .folders import Folder
+from .geo import GeoPart
+from .hashing import salt
+from .ledger import Receipt
+from .schedules import Position
+from .sparse import SparsePart
+
+Part = TypeVar("Part")
+
+
+class Shard(Generic[Part]):
+    kind: ClassVar[str]
+    description: ClassVar[type[SparseTableProto | DenseTableProto]]
+
+    def __init__(self, job_id: str, number: int, shards: int, must_exist: bool = False) -> None:
+        self.number, self.shards = number, shards
+        self._folder = Folder(job_id, f"{self.kind}-shard-{number}", must_exist=must_exist)
+        self._parts: dict[str, Part] = {}
+
+    def create(self, table: SparseTableProto | DenseTableProto) -> None:
+        draft = self._folder.path / uuid.uuid4().hex
+        draft.write_bytes(table.SerializeToString())
+        draft.replace(self._stem(table.name).with_suffix(".table"))
+        self.part(table.name)
+
+    def part(self, name: str) -> Part:
+        if name not in self._parts:
+            stem = self._stem(name)
+            if not stem.with_suffix(".table").exists():
+                raise InputError(f"there is no {self.kind} table {name!r}; its cluster may have been closed")
+            self._parts[name] = self._open(stem, self.description.FromString(stem.with_suffix(".table").read_bytes()))
+        return self._parts[name]
+
+    def run(self, work: tuple[Callable[..., Any], str, tuple[Any, ...]]) -> Any:
+        """Call a function with one table's part, and further arguments."""
+        function, name, arguments = work
+        return function(self.part(name), *arguments)
+
+    def _stem(self, name: str) -> Path:
+        return self._folder.path / f"{salt(name):016x}"
+
+    def _open(self, stem: Path, table: Any) -> Part:
+        raise NotImplementedError
+
+
+class SparseExchange(NamedTuple):
+    """Push, then pull, for any number of tables."""
+
+    pushes: dict[str, tuple[NDArray[np.uint64], NDArray[np.float32]]]
+    pulls: dict[str, NDArray[np.uint64]]
+    receipt: Receipt
+    at: Position | None
+    batches: int  # how many the pushes sum up
+    create: frozenset[str]  # the tables in which a pull creates rows
+    served: bool
+
+
+class SparseShard(Shard[SparsePart]):
+    kind, description = "sparse", SparseTableProto
+
+    def exchange(self, call: SparseExchange) -> dict[str, NDArray[np.float32]]:
+        for name, (keys, grads) in call.pushes.items():
+            self.part(name).push(keys, grads, call.receipt, call.at, call.batches)
+        return {
+            name: self.part(name).pull(keys, create=name in call.create, served=call.served)
+            for name, keys in call.pulls.items()
+        }
+
+    def _open(self, stem: Path, table: SparseTableProto) -> SparsePart:
+        return (GeoPart if table.geo_trainers else SparsePart)(stem, table)
+
+
+class DenseExchange(NamedTuple):
+    """Apply gradients and add deltas, then pull. A table that is given a delta is always pulled."""
+
+    grads: dict[str, NDArray[np.float32]]
+    deltas: dict[str, NDArray[np.float32]]
+    pulls: tuple[str, ...]
+    receipt: Receipt
+    at: Position | None
+    served: bool
+
+
+class DenseShard(Shard[DensePart]):
+    kind, description = "dense", DenseTableProto
+
+    def exchange(self, call: DenseExchange) -> dict[str, NDArray[np.float32]]:
+        for name, grad in call.grads.items():
+            self.part(name).push(grad, call.receipt, call.at)
+        values = {name: self.part(name).add(delta, call.receipt) for name, delta in call.deltas.items()}
+        return values | {name: self.part(name).pull(served=call.served) for name in call.pulls}
+
+    def _open(self, stem: Path, table: DenseTableProto) -> DensePart:
+        return DensePart(stem, table, self.number, self.shards)
