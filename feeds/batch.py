@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,6 +74,25 @@ class Batch:
         """How many keys each slot holds: [rows, slots]."""
         shape = len(self), self.slots
         return np.ones(shape, np.int64) if self.offsets is None else np.diff(self.offsets).reshape(shape)
+
+    def with_slots(self, keys: NDArray[np.uint64]) -> Batch:
+        """These rows with further slots of one key each, given as [rows, new slots]."""
+        rows, added = keys.shape
+        ends = np.arange(1, rows + 1) * self.slots
+        places = np.repeat(ends if self.offsets is None else self.offsets[ends], added)
+        offsets = (
+            None if self.offsets is None else offsets_of(np.hstack([self.counts(), np.ones(keys.shape, np.int64)]))
+        )
+        values = None if self.values is None else np.insert(self.values, places, 1)
+        return Batch(
+            self.dense, np.insert(self.keys, places, keys.ravel()), self.slots + added, offsets, values, self.labels
+        )
+
+    def compacted(self) -> Batch:
+        """The same rows, without offsets or values that say nothing."""
+        single = len(self.keys) == len(self) * self.slots and (self.counts() == 1).all()
+        weighted = self.values is not None and (self.values != 1).any()
+        return replace(self, offsets=None if single else self.offsets, values=self.values if weighted else None)
 
     @staticmethod
     def join(batches: Sequence[Batch]) -> Batch:

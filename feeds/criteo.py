@@ -13,10 +13,9 @@ from ..tables.kernel import inline
 from ..tables.simd import lowest_bit
 from . import tokens
 from .batch import Batch
-from .columns import bucket_slot
 from .faults import BAD_LABEL, BadRows, new_report
 from .layout import CRITEO_CATEGORIES, CRITEO_NUMBERS, Layout
-from .scaling import MISSING_BUCKET, count_buckets
+from .scaling import MISSING_BUCKET, bucket_slot, count_buckets
 from .tokens import LINE_FEED, POINT, QUOTE, RETURN, SPACE, ZERO, Text, find_all, note_fault, text_kernel, word_at
 
 _NUMBERS, _CATEGORIES = len(CRITEO_NUMBERS), len(CRITEO_CATEGORIES)
@@ -46,7 +45,7 @@ class CriteoParser:
         has_label = len(layout.names) != _FIELDS - 1
         if self._labelled and not has_label:
             raise InputError(f"{layout.path}: the rows have no label, so they serve only for prediction")
-        room = _count_lines(text)
+        room = tokens.count_byte(text, LINE_FEED)
         dense, labels = np.empty((room, _NUMBERS), np.float32), np.empty(room, np.float32)
         keys, report = np.empty((room, len(self._slots)), np.uint64), new_report()
         form = ord(layout.separator), has_label, self._labelled
@@ -57,11 +56,6 @@ class CriteoParser:
         batch = Batch(dense, keys.ravel(), keys.shape[1], labels=labels[:rows] if self._labelled else None)
         names = [f"column {name}" for name in ("label", *CRITEO_NUMBERS, *CRITEO_CATEGORIES)]
         return batch, BadRows.reported(report, text, _REASONS, names)
-
-
-@text_kernel
-def _count_lines(text: Any) -> Any:
-    return tokens.count_byte(text, LINE_FEED)
 
 
 @inline
@@ -185,7 +179,7 @@ def _parse(
         for i in range(_CATEGORIES):
             stop = edges[_NUMBERS + 2 + i]
             start = min(edges[_NUMBERS + 1 + i] + 1, stop)
-            if plain & (stop - start <= 8):
+            if plain & (stop - start <= 8) & ((stop - start) >> 1 != 2):  # 4 or 5 bytes could spell true or false
                 keys[row, i] = tokens.word_key(salts[i], word_at(text, start, stop - start), stop - start)
             else:
                 start, stop = _unquoted(text, start, stop)

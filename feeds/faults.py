@@ -8,7 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from . import limits
+
 BAD_LABEL = "{column}: {found} is not a label; use 0 and 1, -1 and +1, or true and false"
+BAD_NUMBER = f"{{column}}: {{found}} is not a number between -{limits.LARGEST_VALUE:g} and {limits.LARGEST_VALUE:g}"
+BAD_ID = "{column}: {found} is not an id, which is a whole number from 0 to 2^64 - 1"
+TOO_MANY = f"{{column}} holds more than the limit of {limits.IDS_PER_SLOT:,} ids"
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,14 @@ class BadRows:
             return None
         found = quoted(text[start:stop].tobytes().decode(errors="replace"))
         return cls(count, start, reasons[fault].format(column=columns[column], found=found))
+
+
+@dataclass
+class BadText(Exception):
+    """A fault that leaves no way to tell rows apart, and so cannot be skipped."""
+
+    place: int
+    reason: str
 
 
 def new_report() -> NDArray[np.int64]:

@@ -14,9 +14,11 @@ from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from ..protos.errors import InputError
+from . import limits
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    import pyarrow.parquet as pq
 
 
 def expand(paths: Sequence[str]) -> list[str]:
@@ -103,3 +105,22 @@ def _piped(file: IO[bytes], command: str) -> Iterator[IO[bytes]]:
             if shell.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(shell.pid, signal.SIGKILL)
+
+
+def finish_line(stream: IO[bytes], path: str) -> bytes:
+    rest = stream.readline(limits.LINE_BYTES + 1)
+    if len(rest) > limits.LINE_BYTES:
+        raise InputError(f"{path}: a line is longer than the limit of {limits.LINE_BYTES:,} bytes")
+    return rest
+
+
+@contextmanager
+def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}: the Parquet file is cut short or corrupt ({error})") from None

@@ -23,7 +23,7 @@ from ..tables.kernel import inline, kernel
 Text = NDArray[np.uint8]
 PADDING = 64
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b'\t\n\r "#+-.0:'
-_TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"true", b"false"))
+_TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"TRUE", b"FALSE"))
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _POWERS = 10.0 ** np.arange(309)
@@ -35,15 +35,15 @@ def text_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, variant=_DIGEST)
 
 
-def padded(data: bytes) -> Text:
-    text = blank_text(len(data))
+def padded(data: Any) -> Text:
+    text = ended(np.empty(len(data) + 1 + PADDING, np.uint8), len(data))
     text[: len(data)] = np.frombuffer(data, np.uint8)
     return text
 
 
-def blank_text(size: int) -> Text:
-    """Room for `size` bytes, with the ending that kernels rely on."""
-    text = np.empty(size + 1 + PADDING, np.uint8)
+def ended(room: Text, size: int) -> Text:
+    """The first `size` bytes of `room`, followed by the ending that kernels rely on."""
+    text = room[: size + 1 + PADDING]
     text[size], text[size + 1 :] = LINE_FEED, 0
     return text
 
@@ -79,12 +79,16 @@ def count_bits(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
-@inline
+@text_kernel
 def count_byte(text: Any, byte: Any) -> Any:
     count = 0
     for at in range(0, len(text) - PADDING, 64):
-        count += count_bits(find_all(text, at, byte))
+        count += count_bits(find_all(text, at, np.uint8(byte)))
     return count
+
+
+def most_tokens(text: Text) -> int:
+    return int(sum(count_byte(text, byte) for byte in (SPACE, TAB, RETURN, LINE_FEED)))
 
 
 @inline
@@ -110,10 +114,18 @@ def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
     """The key of a category. Saved models depend on it, so it never changes; docs/data.md spells it out."""
     start, stop = trimmed(text, start, stop)
     stop = _without_zero_fraction(text, start, stop)
-    key = word_key(salt, word_at(text, start, min(stop - start, 8)), stop - start)
+    word = word_at(text, start, min(stop - start, 8))
+    if stop - start < 8 and _is_truth_value(word):
+        word |= _LOWER_CASE >> np.uint64(64 - 8 * (stop - start))
+    key = word_key(salt, word, stop - start)
     for at in range(start + 8, stop, 8):
         key = mix(key ^ word_at(text, at, min(stop - at, 8)))
     return key
+
+
+@inline
+def _is_truth_value(word: Any) -> Any:
+    return (word & ~_LOWER_CASE == _TRUE) | (word & ~_LOWER_CASE == _FALSE)
 
 
 @inline
@@ -192,12 +204,27 @@ def number(text: Any, start: Any, stop: Any) -> Any:
 @inline
 def label(text: Any, start: Any, stop: Any) -> Any:
     """1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
-    size = min(stop - start, 8)
-    value = number(text, start, stop)
-    lower = (word_at(text, start, size) | _LOWER_CASE) & np.uint64((1 << 8 * min(size, 7)) - 1)
-    if value == 1 or lower == _TRUE:
-        return 1.0
-    return 0.0 if value == 0 or value == -1 or lower == _FALSE else np.nan
+    word = word_at(text, start, min(stop - start, 8))
+    value = np.float64(word & ~_LOWER_CASE == _TRUE) if _is_truth_value(word) else number(text, start, stop)
+    return 1.0 if value == 1 else 0.0 if value == 0 or value == -1 else np.nan
+
+
+@inline
+def next_token(text: Any, at: Any) -> Any:
+    """The start and stop of the next run of bytes between blanks. It is empty at the line's end."""
+    while is_blank(text[at]):
+        at += 1
+    start = at
+    while text[at] > SPACE or not (is_blank(text[at]) or text[at] == LINE_FEED):
+        at += 1
+    return start, at
+
+
+@inline
+def next_line(text: Any, at: Any) -> Any:
+    while text[at] != LINE_FEED:
+        at += 1
+    return at + 1
 
 
 @inline

@@ -1,0 +1,99 @@
+"""An Arrow column of any type as keys, numbers or labels, alike for a value however it is stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from . import tokens
+from .limits import LARGEST_VALUE
+from .scaling import Numbers
+from .tokens import Text, text_kernel
+
+_MISSING = (b"NA", b"N/A", b"#N/A", b"<NA>", b"NAN", b"NULL", b"NONE", b"\\N", b"?", b"-")
+_MISSING_WORDS = np.array(
+    [int.from_bytes(form, "little") for word in _MISSING for form in (word, word.lower(), word.title())]
+    + [int.from_bytes(b"NaN", "little")],
+    np.uint64,
+)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def flattened(lists: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+    """The items of all lists, and how many each has."""
+    return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Without nulls. A float that holds a whole number is written as that integer."""
+    if pa.types.is_floating(cells.type):
+        values = cells.to_numpy(zero_copy_only=False).astype(np.float64)
+        whole = (values == np.floor(values)) & (abs(values) < 2.0**63)
+        integers = pa.array(np.where(whole, values, 0).astype(np.int64), mask=np.isnan(values)).cast(pa.string())
+        cells = pc.if_else(whole | np.isnan(values), integers, cells.cast(pa.string()))
+    binary = pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type)
+    cells = cells.cast(pa.binary()).view(pa.string()) if binary else cells.cast(pa.string())
+    return cells.fill_null("") if cells.null_count else cells
+
+
+def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
+    found = np.empty(len(cells), np.uint64)
+    _hash(*_spans(cells), salt, found)
+    return found
+
+
+def numbers(cells: pa.Array) -> Numbers:
+    """NaN where the value is missing, and infinity where it is no number or an absurd one."""
+    if is_numeric(cells.type) or pa.types.is_boolean(cells.type):
+        values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    else:
+        values = np.empty(len(cells))
+        _read(*_spans(cells), False, values)
+    return np.where(abs(values) > LARGEST_VALUE, np.inf, values)
+
+
+def labels(cells: pa.Array) -> Numbers:
+    """NaN where the value is no label."""
+    values = np.empty(len(cells))
+    _read(*_spans(cells), True, values)
+    return values
+
+
+def _spans(cells: pa.Array) -> tuple[Text, NDArray[np.int64]]:
+    """The cells' text end to end, and where each starts."""
+    cells = as_text(cells)
+    if not len(cells):
+        return tokens.padded(b""), np.zeros(1, np.int64)
+    _, edges, data = cells.buffers()
+    offsets = np.frombuffer(edges, np.int32, len(cells) + 1, 4 * cells.offset).astype(np.int64)
+    return tokens.padded(memoryview(data or b"")[offsets[0] : offsets[-1]]), offsets - offsets[0]
+
+
+@text_kernel
+def _hash(text: Any, offsets: Any, salt: Any, found: Any) -> None:
+    for i in range(len(found)):
+        found[i] = tokens.text_key(salt, text, offsets[i], offsets[i + 1])
+
+
+@text_kernel
+def _read(text: Any, offsets: Any, as_labels: Any, values: Any) -> None:
+    for i in range(len(values)):
+        start, stop = tokens.trimmed(text, offsets[i], offsets[i + 1])
+        values[i] = tokens.label(text, start, stop) if as_labels else tokens.number(text, start, stop)
+        if not as_labels and start < stop and np.isnan(values[i]):
+            word = tokens.word_at(text, start, min(stop - start, 8))
+            values[i] = np.inf
+            for missing in _MISSING_WORDS:
+                if word == missing:
+                    values[i] = np.nan

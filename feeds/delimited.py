@@ -1,0 +1,88 @@
+"""CSV, with any separator: Arrow divides it into cells of text, which are then read as a table's are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from ..protos.input_pb2 import InputProto
+from .batch import Batch
+from .faults import BadRows, BadText
+from .frames import TableParser
+from .layout import Layout
+from .quoting import row_starts, runaway_quote
+from .recognise import COMMA_NUMBER
+from .tokens import PADDING, Text
+
+
+@dataclass(frozen=True)
+class Divided:
+    table: pa.Table
+    records: NDArray[np.int64]  # which of the text's records each row is, counting empty and misshapen ones
+    misshapen: list[tuple[int, int]]  # a record, and how many cells it has
+
+
+class CsvParser:
+    def __init__(self, spec: InputProto, labelled: bool) -> None:
+        self._cells = TableParser(spec, labelled)
+
+    def parse(self, text: Text, layout: Layout) -> tuple[Batch, BadRows | None]:
+        divided = divide(text, layout)
+        batch, bad = self._cells.parse(divided.table, layout)
+        faults = [] if bad is None else [(int(divided.records[bad.place]), bad.reason)]
+        for record, found in divided.misshapen[:1]:
+            faults.append((record, f"the row has {found} fields, but the header has {len(layout.names)}"))
+        if not faults:
+            return batch, None
+        record, reason = min(faults)
+        place = int(row_starts(text, layout.separator, record + 1)[record])
+        return batch, BadRows(len(divided.misshapen) + (0 if bad is None else bad.count), place, reason)
+
+
+def divide(text: Text, layout: Layout) -> Divided:
+    """The cells of the rows that have the header's shape and are not empty."""
+    data = text[:-PADDING].tobytes()
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        raise BadText(error.start, "this is not UTF-8; save the file as UTF-8") from None
+    if b'"' in data and (place := runaway_quote(text, layout.separator)) is not None:
+        raise BadText(place, 'a quote opens here and is not closed; write a quote inside a field as ""')
+    left_out, misshapen = [], []
+
+    def leave_out(row: csv.InvalidRow) -> str:
+        left_out.append(row.number - 1)
+        if row.text.strip(layout.separator + ' \t"'):
+            misshapen.append((row.number - 1, row.actual_columns))
+        return "skip"
+
+    positions = [str(index) for index in range(len(layout.names))]
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=positions),
+        csv.ParseOptions(
+            delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=leave_out
+        ),
+        csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(positions, pa.string())),
+    )
+    filled = np.zeros(table.num_rows, bool)
+    for column in table.columns:
+        empty = np.flatnonzero(~filled)
+        if not len(empty):
+            break
+        filled[empty] = pc.binary_length(pc.ascii_trim_whitespace(column.take(empty))).to_numpy() > 0
+    records = np.delete(np.arange(table.num_rows + len(left_out)), left_out)[filled]
+    # Empty rows are nearly always the last, and those go without a copy.
+    table = table.slice(0, len(records)) if filled[: len(records)].all() else table.filter(filled)
+    columns = [_with_decimal_points(each) if layout.decimal_comma else each for each in table.columns]
+    return Divided(pa.table(columns, list(layout.names)), records, misshapen)
+
+
+def _with_decimal_points(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    numeric = pc.match_substring_regex(column, rf"^\s*{COMMA_NUMBER}\s*$")
+    return pc.if_else(numeric, pc.replace_substring(pc.replace_substring(column, ".", ""), ",", "."), column)

@@ -1,0 +1,185 @@
+"""Finding out from a sample of a table which columns are categories and which are numbers."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..protos.errors import InputError
+from ..protos.input_pb2 import Column, InputProto
+from . import cells, limits
+from .choices import Names, chosen_roles
+from .cuts import Split
+from .delimited import divide
+from .faults import BadText, quoted
+from .frames import table_of, unreadable
+from .layout import Layout
+from .scaling import Numbers, bucket_edges, fit
+from .tokens import padded
+
+_log = logging.getLogger("rayps")
+_FEW = 10  # integers with no more values than this lose nothing as categories
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(\w?id|ids|code|key|zip|sku|hash)$|^id[\W_]|^(user|item|movie|ad|product)(id)?$)|[a-z]I[dD]$"
+)
+_INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+_GROUPED = r"\d{1,3}([,' \x{a0}\x{202f}]\d{3})+([.,]\d+)?|\d{1,3}(\.\d{3})+,\d+"
+_DRESSED_NUMBER = rf"^\s*[-+(\x{{2212}}]?[$€£¥]?\s?-?({_GROUPED}|\d+([.,]\d+)?)[\s\x{{a0}}]?[-%$€£)]?\s*$"
+
+
+def table_columns(spec: InputProto, layout: Layout, sample: Iterable[Split]) -> list[Column]:
+    names = Names(layout.names, layout.path)
+    roles = chosen_roles(spec, names)
+    label = names.index(spec.label) if spec.label else names.usual_label()
+    if label is None or roles.setdefault(label, Column.label) != Column.label:
+        raise InputError(f"{layout.path}: name the label's column with --label; the header has {names}")
+    for index, name in enumerate(layout.names):
+        if _INDEX_NAME.fullmatch(name):
+            roles.setdefault(index, Column.ignored)
+    used = [index for index in range(len(layout.names)) if roles.get(index) != Column.ignored]
+    values = _gathered(sample, {index: layout.names[index] for index in used})
+    labels = cells.labels(values[label])
+    columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(layout.names)]
+    for index in used:
+        if index != label:
+            _settle(columns[index], index in roles, values[index], labels, layout)
+            _warn(columns[index], values[index], labels)
+    return [column for column in columns if column.name]
+
+
+def _gathered(sample: Iterable[Split], wanted: dict[int, str]) -> dict[int, pa.Array]:
+    """Each wanted column as text or lists of text, so that its role does not depend on how it is stored."""
+    parts = defaultdict(list)
+    for split in sample:
+        with suppress(BadText):  # the reader will name its line
+            data, layout = split.data or b"", split.layout
+            table = divide(padded(data), layout).table if layout.format == "csv" else table_of(data)
+            names = Names(table.column_names, layout.path)
+            for index, name in wanted.items():
+                given = table.column(names.index(name)).combine_chunks()
+                try:
+                    parts[index].append(
+                        given.cast(pa.list_(pa.string())) if cells.is_list(given.type) else cells.as_text(given)
+                    )
+                except pa.ArrowException:
+                    raise unreadable(layout, name, given.type) from None
+    for index, name in wanted.items():
+        if len({part.type for part in parts[index]}) > 1:
+            raise InputError(f"column {name!r} holds lists in some training files and single values in others")
+    return {index: pa.concat_arrays(parts[index] or [pa.array([], pa.string())]) for index in wanted}
+
+
+def _settle(column: Column, chosen: bool, given: pa.Array, labels: Numbers, layout: Layout) -> None:
+    if cells.is_list(given.type):
+        items, counts = cells.flattened(given)
+        values, widths = cells.numbers(items), np.unique(counts[counts > 0])
+        vector = len(widths) == 1 and np.isfinite(values).any() and bool((np.nan_to_num(values, posinf=0) % 1).any())
+        column.role = column.role if chosen else Column.number if vector else Column.category
+        if column.role == Column.number:
+            column.width = int(np.median(counts[counts > 0])) if len(widths) else 1
+            if column.width > limits.COLUMNS:
+                raise InputError(
+                    f"column {column.name!r} has {column.width:,} numbers, and the limit is {limits.COLUMNS:,}"
+                )
+    else:
+        values = cells.numbers(given)
+        if not chosen:
+            column.role = Column.number if _is_number(column.name, given, values, labels, layout) else Column.category
+        if column.role == Column.category and (separator := _item_separator(given)):
+            column.separator = separator
+    if column.role == Column.number:
+        fit(column, values)
+
+
+def _is_number(name: str, given: pa.Array, values: Numbers, labels: Numbers, layout: Layout) -> bool:
+    finite = np.isfinite(values)
+    numbers, words = values[finite], pc.unique(given.filter(np.isinf(values)))
+    distinct, counts = np.unique(numbers, return_counts=True)
+    if _ID_NAME.search(name):
+        return False
+    if (
+        len(words)
+        and len(words) + len(distinct) > _FEW
+        and pc.all(pc.match_substring_regex(words, _DRESSED_NUMBER)).as_py()
+    ):
+        if any(not word.isdecimal() for word in words[:100].to_pylist()):
+            raise InputError(
+                f"{layout.path}: column {name!r} has numbers written like {quoted(words[0])}; save them without units "
+                "and thousands separators, or list the column in input.category"
+            )
+        return False
+    # A few words among numbers are mistakes, which the reader will name.
+    if len(words) > max(min(3, len(distinct) - 1), len(distinct) // 100) or not len(numbers):
+        return False
+    if (distinct % 1).any():
+        return True
+    if (
+        len(distinct) <= _FEW
+        or np.median(abs(distinct)) > 2**53
+        or pc.any(pc.match_substring_regex(given, r"^0\d")).as_py()
+    ):
+        return False
+    recurs = len(numbers) >= 3 * len(distinct)
+    return not (_is_spiky(counts) or (recurs and _identity_matters(numbers, labels[finite])))
+
+
+def _is_spiky(counts: np.ndarray) -> bool:
+    """A quantity's neighbouring values are about equally common, apart from one peak. Those of ids are not."""
+    counts = np.delete(counts, counts.argmax())  # often a stand-in for "none"
+    steps = abs(np.diff(counts)) - 3 * np.sqrt(counts[1:] + counts[:-1])
+    return bool(np.maximum(steps, 0).sum() - 2 * counts.max() > 0.05 * counts.sum())
+
+
+def _identity_matters(numbers: Numbers, labels: Numbers) -> bool:
+    """Whether rows of one value agree on the label far more than those of one bucket do."""
+    numbers, labels = numbers[~np.isnan(labels)], labels[~np.isnan(labels)]
+    bucket = np.searchsorted(bucket_edges(numbers), numbers, side="right")
+    errors = labels - (np.bincount(bucket, labels) / np.maximum(np.bincount(bucket), 1))[bucket]
+    value = np.unique(numbers, return_inverse=True)[1]
+    sums, squares, fourths = (np.bincount(value, errors**power) for power in (1, 2, 4))
+    # Each pair of rows with the same value adds the product of their errors; values count alike, however common.
+    weights = 1 / np.bincount(value)
+    agreement, variance = weights @ (sums**2 - squares), 2 * weights**2 @ (squares**2 - fourths)
+    return bool(agreement > 5 * np.sqrt(max(variance, 0)) > 0)
+
+
+def _item_separator(given: pa.Array) -> str:
+    """What divides cells such as `Comedy|Drama`, whose parts recur in other combinations."""
+    whole = pc.unique(given)
+    for separator in "|;, ":
+        if pc.any(pc.match_substring(whole, separator)).as_py():
+            items, counts = cells.flattened(pc.split_pattern(pc.utf8_trim_whitespace(whole), separator))
+            varied = separator == "|" or len(np.unique(counts)) > 2
+            if varied and (counts > 1).mean() > 0.2 and len(pc.unique(items)) < max(len(whole), len(items) / 3):
+                return separator
+    return ""
+
+
+def _warn(column: Column, given: pa.Array, labels: Numbers) -> None:
+    known = ~np.isnan(labels)
+    if cells.is_list(given.type) or known.sum() < 100:
+        return
+    given, labels = given.filter(known), labels[known]
+    codes = given.dictionary_encode().indices.to_numpy()
+    rows, positives = np.bincount(codes), np.bincount(codes, labels)
+    if column.role == Column.category and not column.separator and len(rows) == len(labels):
+        _log.warning(
+            "Column %r differs in every row, so a model can only memorise it; you may want to ignore it", column.name
+        )
+    if min(labels.sum(), (1 - labels).sum()) < 20:
+        return
+    if column.role == Column.number:
+        values = cells.numbers(given)
+        ones, zeros = values[labels == 1], values[labels == 0]
+        leaks = ones.min() > zeros.max() or zeros.min() > ones.max()
+    else:
+        leaks = 10 * len(rows) <= len(labels) and ((positives == 0) | (positives == rows)).all()
+    if leaks:
+        _log.warning("Column %r gives the label away; ignore it unless it is known when you predict", column.name)
