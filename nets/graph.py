@@ -16,9 +16,10 @@ from ..tables.lookup import Lookup
 from .blob import NO_FLOATS, Floats, Shape, aligned
 from .layer import Context, Identity, Layer, Outcome, Pass
 from .layers.inputs import Output, StoredInput
+from .layers.rbm import Visible
 from .layout import Layout
 from .params import Param, first_value
-from .wiring import check_fields, wire
+from .wiring import check_fields, unpack_prefetch, wire
 
 __all__ = ["LayerSummary", "Net", "Outcome"]
 
@@ -50,7 +51,7 @@ class Net:
         skip: Sequence[str] = (),
         shapes: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
-        context = Context(schema, shapes or {})
+        proto, context = unpack_prefetch(proto), Context(schema, shapes or {})
         check_fields(proto, context)
         self.layers = wire(proto, phase, context)
         layout = Layout(proto, lambda other: wire(proto, other, Context(schema, context.shapes)))
@@ -63,8 +64,12 @@ class Net:
         every = self.layers.values()
         self.inputs = [layer.proto for layer in every if isinstance(layer, StoredInput)]
         self.outputs = [(layer.proto, layer.proto.srclayers[0]) for layer in every if isinstance(layer, Output)]
+        # By input layer: the mean image that the caller must subtract from its records, for a kRGBImage layer.
+        parsers = [layer.proto for layer in every if layer.proto.rgbimage_conf.meanfile]
+        self.mean_files = {parser.srclayers[0]: parser.rgbimage_conf.meanfile for parser in parsers}
 
         self._steps = [_skipped(layer) if _matches(layer, skip) else layer for layer in every]
+        self._has_rbm = any(isinstance(layer, Visible) for layer in every)
         self._roots = [layer.name for layer in every if not layer.source_layers]
         self._unsized = next((layer for layer in every if layer.shape is None), None)
         self._blobs = [blob for layer in every if layer.shape is not None for blob in layer.blobs()]
@@ -131,6 +136,8 @@ class Net:
             batches, rows = dict.fromkeys(self._roots, batch), len(batch)
         else:
             batches, rows = dict(batch), max(map(len, batch.values()), default=0)
+        if cd_k < 0 or (cd_k and not self._has_rbm):
+            raise InputError(f"contrastive divergence needs kRBMVis and kRBMHid layers, and cd_k above 0, not {cd_k}")
         training = pass_type in TRAINING_PASSES
         # A gradient check compares passes with one another, so they all draw the same masks.
         rng = np.random.default_rng(0) if pass_type == pb.PASS_GC else self._rng

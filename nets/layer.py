@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -17,6 +18,7 @@ from .params import Param, make_param
 from .slots import TableUse
 
 MAX_SIZE = 2**31 - 1  # of one param, and of one row of a layer's output
+MAX_AXES = 8
 ANY = 1024  # the most sources that a layer may have
 
 
@@ -28,9 +30,6 @@ class Outcome:
     loss: float = 0.0
     scores: Floats | None = None  # a logistic loss's probabilities, [rows]
     metrics: dict[str, float] = field(default_factory=dict)
-
-    def count(self, metric: str, total: float) -> None:
-        self.metrics[metric] = self.metrics.get(metric, 0.0) + float(total)
 
 
 @dataclass
@@ -63,6 +62,8 @@ class Layer:
     source_counts: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most
     differentiable: ClassVar[bool] = True
     skippable: ClassVar[bool] = True
+    passes_labels: ClassVar[bool] = False  # from its sources to its readers
+    has_labels = False
 
     output: Blob
 
@@ -70,6 +71,7 @@ class Layer:
         self.proto, self.name, self.context = proto, proto.name, context
         self.type_name = proto.user_type or LayerType.Name(proto.type)
         self.source_layers: list[Layer] = []
+        self.readers: list[Layer] = []  # in the order of the file
         self.sources: list[Blob] = []
         self.params: list[Param] = []
         self.shape: Shape | None = None  # of one row of the output; None until the data tells
@@ -118,6 +120,11 @@ class Layer:
         self.params.append(param)
         return param
 
+    def report(self, run: Pass, metric: str, total: float) -> None:
+        """Give a sum over the rows. The first layer to report a metric has its plain name, later ones `layer.name`."""
+        metrics = run.outcome.metrics
+        metrics[f"{self.name}.{metric}" if metric in metrics else metric] = float(total)
+
     def rows(self) -> int:
         """How many rows the sources hold in this pass."""
         rows = len(self.sources[0].data)
@@ -131,12 +138,26 @@ class Layer:
             raise self.error(f"{name} is {value}; set it to 1 or more")
         return value
 
+    def sizes(self, name: str, sizes: Sequence[int]) -> Shape:
+        if not 1 <= len(sizes) <= MAX_AXES:
+            raise self.error(f"{name} needs from 1 to {MAX_AXES} sizes, and has {len(sizes)}")
+        return tuple(self.positive(name, size) for size in sizes)
+
+    def image_shape(self) -> tuple[int, int, int]:
+        """The first source's channels, height and width. With two axes it is one channel."""
+        shape = self.sources[0].shape
+        if len(shape) not in (2, 3):
+            raise self.error(f"its source must be [channels, height, width] or [height, width], and is {list(shape)}")
+        return math.prod(shape[:-2]), shape[-2], shape[-1]
+
     def error(self, message: str) -> InputError:
         return InputError(f"layer {self.name!r} ({self.type_name}): {message}")
 
 
 class Identity(Layer):
     """Hands values forward and gradients back, without a copy."""
+
+    passes_labels = True
 
     def forward(self, run: Pass) -> None:
         self.output.data, self.output.labels = self.sources[0].data, self.sources[0].labels

@@ -4,19 +4,61 @@ from __future__ import annotations
 
 from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
-from .layer import Layer
-from .layers import activations, embedding, inputs, interactions, linear, losses
+from .layer import Identity, Layer
+from .layers import (
+    activations,
+    connections,
+    convolution,
+    embedding,
+    images,
+    inputs,
+    interactions,
+    linear,
+    losses,
+    lrn,
+    pooling,
+    rbm,
+)
 from .params import USER_INITIALISERS, USER_PARAMS, Initialiser, Param
 
 LAYERS: dict[int, type[Layer]] = {
     pb.kSlotInput: inputs.SlotInput,
+    pb.kRecordInput: inputs.StoredInput,
+    pb.kCSVInput: inputs.StoredInput,
+    pb.kShardData: inputs.ShardData,
+    pb.kLMDBData: inputs.LMDBData,
+    pb.kLabel: inputs.Label,
+    pb.kMnist: images.Mnist,
+    pb.kRGBImage: images.RGBImage,
+    pb.kImagePreprocess: images.ImagePreprocess,
+    pb.kDummy: inputs.Dummy,
     pb.kSparseEmbedding: embedding.SparseEmbedding,
     pb.kInnerProduct: linear.InnerProduct,
+    pb.kSparseInnerProduct: linear.SparseInnerProduct,
     pb.kFM: interactions.FM,
     pb.kCross: interactions.Cross,
     pb.kSum: linear.Sum,
     pb.kReLU: activations.ReLU,
+    pb.kSigmoid: activations.Sigmoid,
+    pb.kSTanh: activations.STanh,
+    pb.kDropout: activations.Dropout,
+    **dict.fromkeys((pb.kSoftmax, pb.kCudnnSoftmax), activations.Softmax),
+    **dict.fromkeys((pb.kConvolution, pb.kCConvolution, pb.kCudnnConv), convolution.Convolution),
+    **dict.fromkeys((pb.kPooling, pb.kCPooling, pb.kCudnnPool), pooling.Pooling),
+    **dict.fromkeys((pb.kLRN, pb.kCudnnLRN), lrn.LRN),
+    pb.kRBMVis: rbm.Visible,
+    pb.kRBMHid: rbm.Hidden,
     pb.kLogisticLoss: losses.LogisticLoss,
+    **dict.fromkeys((pb.kSoftmaxLoss, pb.kCudnnSoftmaxLoss), losses.SoftmaxLoss),
+    pb.kEuclideanLoss: losses.EuclideanLoss,
+    pb.kContrastiveLoss: losses.ContrastiveLoss,
+    pb.kAccuracy: losses.Accuracy,
+    pb.kArgSort: losses.ArgSort,
+    **dict.fromkeys((pb.kCSVOutput, pb.kRecordOutput), inputs.Output),
+    **dict.fromkeys((pb.kBridgeSrc, pb.kBridgeDst), Identity),
+    pb.kSplit: connections.Split,
+    pb.kSlice: connections.Slice,
+    pb.kConcate: connections.Concate,
 }
 _USER_LAYERS: dict[str, type[Layer]] = {}
 
@@ -40,11 +82,13 @@ def layer_class(proto: pb.LayerProto) -> type[Layer]:
     if proto.user_type:
         found = _USER_LAYERS.get(proto.user_type)
         problem = f"no layer is registered as user_type {proto.user_type!r}; call register_layer first"
+    elif proto.type in (pb.kActivation, pb.kCudnnActivation):
+        return activations.ACTIVATIONS[proto.activation_conf.type]
     elif proto.type == pb.kUserLayer:
         found, problem = None, "it needs a type, or a user_type"
     else:
         found = LAYERS.get(proto.type)
-        problem = f"rayps lacks {pb.LayerType.Name(proto.type)}, as it does all recurrent and batch-norm layers"
+        problem = f"rayps lacks {pb.LayerType.Name(proto.type)}, like every layer for recurrence or batch norm"
     if found is None:
         raise InputError(f"layer {proto.name!r}: {problem}")
     return found

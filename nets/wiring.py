@@ -25,6 +25,29 @@ def in_phase(proto: pb.LayerProto, phase: int) -> bool:
     return phase in proto.include if proto.include else phase not in proto.exclude
 
 
+def unpack_prefetch(net: pb.NetProto) -> pb.NetProto:
+    """Put each kPrefetch layer's sublayers in its place. Reading ahead is the caller's business, not a layer's."""
+    if all(proto.type != pb.kPrefetch for proto in net.layer):
+        return net
+    unpacked = pb.NetProto()
+    unpacked.CopyFrom(net)
+    del unpacked.layer[:]
+    for proto in net.layer:
+        if proto.type != pb.kPrefetch:
+            unpacked.layer.append(proto)
+            continue
+        sublayers = proto.prefetch_conf.sublayers
+        fields = {field.name for field, _ in proto.ListFields()} - {"name", "type", "include", "exclude"}
+        if fields != {"prefetch_conf"} or not sublayers or any(sub.type == pb.kPrefetch for sub in sublayers):
+            raise InputError(f"layer {proto.name!r} (kPrefetch): it takes only phases and sublayers of other types")
+        for sublayer in sublayers:
+            if phases := [phase for phase in PHASES if in_phase(proto, phase) and in_phase(sublayer, phase)]:
+                unpacked.layer.append(sublayer)
+                unpacked.layer[-1].ClearField("exclude")
+                unpacked.layer[-1].include[:] = phases
+    return unpacked
+
+
 def check_fields(net: pb.NetProto, context: Context) -> None:
     """Refuse what is wrong whatever the phase."""
     if not 0 < len(net.layer) <= MAX_LAYERS:
@@ -72,6 +95,7 @@ def wire(net: pb.NetProto, phase: int, context: Context) -> dict[str, Layer]:
             if name not in layers:
                 raise layer.error(f"its source {name!r} is not a layer of phase {pb.Phase.Name(phase)}")
             layer.source_layers.append(layers[name])
+            layers[name].readers.append(layer)
     ordered = _ordered(layers)
     for layer in ordered:
         _set_up(layer)
@@ -101,6 +125,8 @@ def _ordered(layers: dict[str, Layer]) -> list[Layer]:
 
 def _set_up(layer: Layer) -> None:
     feeding = _feeding(layer)
+    if layer.passes_labels and feeding:
+        layer.has_labels = feeding[0].has_labels
     if any(source.shape is None for source in feeding):
         layer.shape = layer.shape_without_sources()
     else:

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...tables.kernel import inline, kernel
-from ...tables.simd import add_row, address_of, clear_row, copy_row
 from ..blob import NO_FLOATS, Buffer, Shape
 from ..layer import Layer, Pass
 from ..slots import COUNTERS, TableUse
+from .gather import pairing, pooling
 from .inputs import SlotInput
 
 _NO_OFFSETS = np.empty(0, np.int64)
@@ -40,7 +39,7 @@ class SparseEmbedding(Layer):
         self._mean, self._pairs = conf.pooling == conf.MEAN, conf.pooling == conf.PAIRS
         self._counters = COUNTERS if conf.cvm else 0
         self._groups = 1 if conf.join_slots else len(self._slots)
-        self._sums = Buffer((self._groups, self._dim))
+        self._totals = Buffer((self._groups, self._dim))
         self._places: Any = None
 
         use = self._use = self.context.tables.setdefault(conf.table, TableUse())
@@ -58,22 +57,24 @@ class SparseEmbedding(Layer):
         if lookup is None or len(lookup.inverse) != len(batch.keys):
             raise self.error(f"it needs a lookup of {len(batch.keys)} keys in table {self._table!r}")
         for array in (lookup.values,) if lookup.grads is None else (lookup.values, lookup.grads):
-            if array.shape != (len(lookup.values), use.width) or array.dtype != np.float32:
+            packed = array.strides[-1] == 4 or array.size <= len(array)  # rows may lie apart, their columns not
+            if array.shape != (len(lookup.values), use.width) or array.dtype != np.float32 or not packed:
                 raise self.error(f"table {self._table!r} must give rows of {use.width} float32s")
         if self._places is None:  # only now have all the table's layers named their slots
             self._places = np.searchsorted(use.slots, self._slots).reshape(self._groups, -1)
         offsets = _NO_OFFSETS if batch.offsets is None else batch.offsets
         weights = NO_FLOATS if batch.values is None else batch.values
         self._keys = keys = (lookup.inverse, offsets, weights, self._places, batch.slots)
-        self._column = use.counters + self._first_column
-        out = self.output.allocate(len(batch))
+        self._plain = batch.offsets is None and batch.values is None and not self._mean
+        self._column = column = use.counters + self._first_column
+        out, values = self.output.allocate(len(batch)), lookup.values
         if self._pairs:
-            _pool_pairs(lookup.values, *keys, self._column, self._sums(len(batch)), out)
+            pairing(self._dim, back=False)(values, values, column, keys, self._totals(len(out)), out)
             return
-        _pool(lookup.values, *keys, self._mean, self._column, self._dim, out, self._counters)
+        pooling(self._dim, plain=self._plain, back=False)(values, column, keys, self._mean, out, self._counters)
         if self._counters:
             unweighted = (lookup.inverse, offsets, NO_FLOATS, self._places, batch.slots)
-            _pool(lookup.values, *unweighted, self._mean, 0, COUNTERS, out, 0)
+            pooling(COUNTERS, plain=self._plain, back=False)(values, 0, unweighted, self._mean, out, 0)
             np.log1p(out[..., :COUNTERS], out=out[..., :COUNTERS])
             out[..., 1] -= out[..., 0]
 
@@ -81,102 +82,8 @@ class SparseEmbedding(Layer):
         values, _, grads = run.lookups[self._table]
         if grads is None:
             return
-        grad = self.output.grad
+        grad, column, keys = self.output.grad, self._column, self._keys
         if self._pairs:
-            _spread_pairs(values, grads, *self._keys, self._column, self._sums(len(grad)), grad)
+            pairing(self._dim, back=True)(values, grads, column, keys, self._totals(len(grad)), grad)
         else:
-            _spread(grads, *self._keys, self._mean, self._column, self._dim, grad, self._counters)
-
-
-# In these kernels `places[g]` lists the slots that are pooled into vector g. Empty `offsets` mean one key to a slot,
-# and empty `weights` mean ones.
-
-
-@inline
-def _bounds(offsets: Any, cell: int) -> tuple[int, int]:
-    return (offsets[cell], offsets[cell + 1]) if len(offsets) else (cell, cell + 1)
-
-
-@inline
-def _weight(weights: Any, key: int) -> Any:
-    return weights[key] if len(weights) else np.float32(1)
-
-
-@inline
-def _share(offsets: Any, places: Any, group: int, first_cell: int) -> Any:
-    """One over the number of keys in a group."""
-    count = 0
-    for member in range(places.shape[1]):
-        start, stop = _bounds(offsets, first_cell + places[group, member])
-        count += stop - start
-    return np.float32(1) / np.float32(max(count, 1))
-
-
-@kernel
-def _pool(values, inverse, offsets, weights, places, slots, mean, column, dim, out, out_column):  # type: ignore[no-untyped-def]
-    table, stride = address_of(values) + 4 * column, values.strides[0]
-    target, step = address_of(out) + 4 * out_column, 4 * out.shape[2]
-    groups, members = places.shape
-    if members == 1 and len(offsets) == 0 and len(weights) == 0:
-        for row in range(len(out)):
-            for group in range(groups):
-                copy_row(target, table + inverse[row * slots + places[group, 0]] * stride, dim)
-                target += step
-        return
-    for row in range(len(out)):
-        for group in range(groups):
-            share = _share(offsets, places, group, row * slots) if mean else np.float32(1)
-            clear_row(target, dim)
-            for member in range(members):
-                start, stop = _bounds(offsets, row * slots + places[group, member])
-                for key in range(start, stop):
-                    add_row(target, table + inverse[key] * stride, dim, share * _weight(weights, key))
-            target += step
-
-
-@kernel
-def _spread(grads, inverse, offsets, weights, places, slots, mean, column, dim, grad, grad_column):  # type: ignore[no-untyped-def]
-    table, stride = address_of(grads) + 4 * column, grads.strides[0]
-    source, step = address_of(grad) + 4 * grad_column, 4 * grad.shape[2]
-    groups, members = places.shape
-    if members == 1 and len(offsets) == 0 and len(weights) == 0:
-        for row in range(len(grad)):
-            for group in range(groups):
-                add_row(table + inverse[row * slots + places[group, 0]] * stride, source, dim, np.float32(1))
-                source += step
-        return
-    for row in range(len(grad)):
-        for group in range(groups):
-            share = _share(offsets, places, group, row * slots) if mean else np.float32(1)
-            for member in range(members):
-                start, stop = _bounds(offsets, row * slots + places[group, member])
-                for key in range(start, stop):
-                    add_row(table + inverse[key] * stride, source, dim, share * _weight(weights, key))
-            source += step
-
-
-@kernel
-def _pool_pairs(values, inverse, offsets, weights, places, slots, column, sums, out):  # type: ignore[no-untyped-def]
-    for row in range(len(out)):
-        for group in range(len(places)):
-            sums[row, group] = out[row, group] = 0
-            for member in range(places.shape[1]):
-                start, stop = _bounds(offsets, row * slots + places[group, member])
-                for key in range(start, stop):
-                    for i in range(out.shape[2]):
-                        value = _weight(weights, key) * values[inverse[key], column + i]
-                        out[row, group, i] += value * sums[row, group, i]
-                        sums[row, group, i] += value
-
-
-@kernel
-def _spread_pairs(values, grads, inverse, offsets, weights, places, slots, column, sums, grad):  # type: ignore[no-untyped-def]
-    for row in range(len(grad)):
-        for group in range(len(places)):
-            for member in range(places.shape[1]):
-                start, stop = _bounds(offsets, row * slots + places[group, member])
-                for key in range(start, stop):
-                    weight = _weight(weights, key)
-                    for i in range(grad.shape[2]):
-                        others = sums[row, group, i] - weight * values[inverse[key], column + i]
-                        grads[inverse[key], column + i] += weight * others * grad[row, group, i]
+            pooling(self._dim, plain=self._plain, back=True)(grads, column, keys, self._mean, grad, self._counters)

@@ -11,6 +11,7 @@ from ..layer import Identity, Layer, Pass
 
 class Input(Layer):
     source_counts = (0, 0)
+    has_labels = True
 
     def batch(self, run: Pass, width: int) -> Batch:
         if self.name not in run.batches:
@@ -55,9 +56,45 @@ class SlotInput(Input):
 class StoredInput(Input):
     """Records that the caller reads and normalises: `Batch.dense` holds their features."""
 
+    confs = ("store_conf",)
+
+    def setup(self) -> Shape | None:
+        if self.proto.store_conf.encoded:
+            raise self.error("store_conf.encoded is not supported; store decoded pixels")
+        return self.sizes("store_conf.shape", self.proto.store_conf.shape)
+
     def forward(self, run: Pass) -> None:
         features = self.batch(run, self.output.size).dense
         self.output.data = features.reshape(len(features), *self.output.shape)
+
+
+class ShardData(StoredInput):
+    """Raw records for the parser layers. Their shape is written in the data alone."""
+
+    confs = ("sharddata_conf",)
+
+    def setup(self) -> Shape | None:
+        shape = self.context.shapes.get(self.name)
+        return None if shape is None else self.sizes("a record's shape", shape)
+
+
+class LMDBData(ShardData):
+    confs = ("lmdbdata_conf",)
+
+
+class Label(Layer):
+    passes_labels = True
+    differentiable = skippable = False
+
+    def shape_without_sources(self) -> Shape:
+        return (1,)
+
+    def setup(self) -> Shape:
+        return (1,)
+
+    def forward(self, run: Pass) -> None:
+        labels = self.output.labels = self.sources[0].labels
+        self.output.allocate(self.rows())[:, 0] = np.nan if labels is None else labels
 
 
 class Output(Identity):
@@ -65,3 +102,33 @@ class Output(Identity):
 
     confs = ("store_conf",)
     differentiable = skippable = False
+
+
+class Dummy(Identity):
+    """For trying out a net: the identity, or a source of random values, or of a random gradient."""
+
+    confs = ("dummy_conf",)
+    source_counts = (0, 1)
+
+    def setup(self) -> Shape:
+        conf = self.proto.dummy_conf
+        if conf.input == bool(self.sources) or conf.input != bool(conf.shape):
+            raise self.error("it takes either one source, or `input: true` and a shape whose first size is the rows")
+        if self.sources:
+            return self.sources[0].shape
+        self._rows, *shape = self.sizes("dummy_conf.shape", conf.shape)
+        return tuple(shape) or (1,)
+
+    def forward(self, run: Pass) -> None:
+        if self.sources:
+            super().forward(run)
+        else:
+            run.rng.random(dtype=np.float32, out=self.output.allocate(self._rows))
+
+    def wants_backward(self, run: Pass) -> bool:
+        return self.output.needs_grad and (self.proto.dummy_conf.output or super().wants_backward(run))
+
+    def backward(self, run: Pass) -> None:
+        if self.proto.dummy_conf.output:
+            self.output.give(run.rng.random(self.output.data.shape, np.float32))
+        super().backward(run)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ...tables.kernel import kernel
@@ -31,7 +33,7 @@ class FM(Layer):
 
 
 @kernel
-def _fm(vectors, sums, out):  # type: ignore[no-untyped-def]
+def _fm(vectors: Any, sums: Any, out: Any) -> None:
     rows, slots, dim = vectors.shape
     for row in range(rows):
         first, total = address_of(vectors) + 4 * row * slots * dim, address_of(sums) + 4 * row * dim
@@ -42,7 +44,7 @@ def _fm(vectors, sums, out):  # type: ignore[no-untyped-def]
 
 
 @kernel
-def _fm_back(vectors, sums, grad, target, add):  # type: ignore[no-untyped-def]
+def _fm_back(vectors: Any, sums: Any, grad: Any, target: Any, add: bool) -> None:
     rows, slots, dim = vectors.shape
     for row in range(rows):
         first, total = address_of(target) + 4 * row * slots * dim, address_of(sums) + 4 * row * dim
@@ -84,7 +86,7 @@ class Cross(Joining):
 
 
 @kernel
-def _cross(dots, weight, bias, gains, out):  # type: ignore[no-untyped-def]
+def _cross(dots: Any, weight: Any, bias: Any, gains: Any, out: Any) -> None:
     depth, width = bias.shape
     shift_dots = np.zeros(len(weight), np.float32)
     for column in range(len(weight)):
@@ -101,7 +103,7 @@ def _cross(dots, weight, bias, gains, out):  # type: ignore[no-untyped-def]
 
 
 @kernel
-def _cross_back(dots, gains, grad, dot_grads):  # type: ignore[no-untyped-def]
+def _cross_back(dots: Any, gains: Any, grad: Any, dot_grads: Any) -> Any:
     """Fill `dot_grads`, and return the gradient of each weight's product with its shift."""
     depth = gains.shape[1] - 1
     shift_grads = np.zeros(dots.shape[1])
@@ -119,7 +121,7 @@ def _cross_back(dots, gains, grad, dot_grads):  # type: ignore[no-untyped-def]
 
 
 @kernel
-def _shifts_back(shift_grads, weight, bias, weight_grad, bias_grad):  # type: ignore[no-untyped-def]
+def _shifts_back(shift_grads: Any, weight: Any, bias: Any, weight_grad: Any, bias_grad: Any) -> None:
     depth, width = bias.shape
     clear_row(address_of(bias_grad), depth * width)
     for column in range(len(weight)):

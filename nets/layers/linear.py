@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+import functools
+from typing import Any
 
-from ..blob import Blob, Floats, Shape, flat
+import numpy as np
+from numpy.typing import NDArray
+
+from ...tables.hashing import mix, salt
+from ...tables.kernel import kernel
+from ..blob import NO_FLOATS, Blob, Floats, Shape, flat
 from ..layer import ANY, Layer, Pass
 from ..products import multiply, sum_rows
 
@@ -26,11 +32,11 @@ class Joining(Layer):
             raise self.error("its sources hold no values")
         return width
 
-    def project(self, weight: Floats, out: Floats, bias: Floats | None = None) -> None:
+    def project(self, weight: Floats, out: Floats, bias: Floats = NO_FLOATS) -> None:
         """out = sources @ weight + bias"""
         for source, columns in self._parts:
             first = columns.start == 0
-            multiply(flat(source.data), weight[columns], out, add=not first, bias=bias if first else None)
+            multiply(flat(source.data), weight[columns], out, add=not first, bias=bias if first else NO_FLOATS)
 
     def project_back(self, grad: Floats, weight: Floats, weight_grad: Floats) -> None:
         for source, columns in self._parts:
@@ -57,13 +63,87 @@ class InnerProduct(Joining):
         return matrix if self._transpose else matrix.T
 
     def forward(self, run: Pass) -> None:
-        bias = None if self.bias is None else self.bias.value
+        bias = NO_FLOATS if self.bias is None else self.bias.value
         self.project(self._inputs_first(self.weight.value), self.output.allocate(self.rows()), bias)
 
     def backward(self, run: Pass) -> None:
         self.project_back(self.output.grad, self._inputs_first(self.weight.value), self._inputs_first(self.weight.grad))
         if self.bias is not None:
             sum_rows(self.output.grad, self.bias.grad)
+
+
+class SparseInnerProduct(Layer):
+    """Each output reads `fan_in` inputs, chosen once by a hash of the layer's name and `pattern_seed`.
+
+    The weight holds only those connections. In CSR terms `columns` is COLS, and ROWS is the multiples of `fan_in`.
+    """
+
+    confs = ("sparse_innerproduct_conf",)
+
+    def setup(self) -> Shape:
+        conf, inputs = self.proto.sparse_innerproduct_conf, self.sources[0].size
+        outputs = self.positive("sparse_innerproduct_conf.num_output", conf.num_output)
+        if not 1 <= conf.fan_in <= inputs:
+            raise self.error(f"sparse_innerproduct_conf.fan_in is {conf.fan_in}; set it from 1 to {inputs}")
+        self.weight = self.add_param(outputs, conf.fan_in, role="weight")
+        self.bias = self.add_param(outputs, role="bias") if len(self.proto.param) > 1 else None
+        return (outputs,)
+
+    @functools.cached_property
+    def columns(self) -> NDArray[np.int32]:
+        """The input of each weight. Saved weights depend on it, so it does not rest on NumPy's generators."""
+        columns = np.empty(self.weight.shape, np.int32)
+        _draw_pattern(salt(self.name, self.proto.sparse_innerproduct_conf.pattern_seed), self.sources[0].size, columns)
+        columns.sort()
+        return columns
+
+    def forward(self, run: Pass) -> None:
+        out = self.output.allocate(self.rows())
+        _sparse_product(flat(self.sources[0].data), self.columns, self.weight.value, out)
+        if self.bias is not None:
+            out += self.bias.value
+
+    def backward(self, run: Pass) -> None:
+        source, grad = self.sources[0], self.output.grad
+        x = flat(source.data)
+        x_grad = np.zeros_like(x if source.needs_grad else x[:0])
+        self.weight.grad.fill(0)
+        _sparse_product_back(x, self.columns, self.weight.value, grad, self.weight.grad, x_grad)
+        source.give(x_grad)
+        if self.bias is not None:
+            sum_rows(grad, self.bias.grad)
+
+
+@kernel
+def _draw_pattern(seed: Any, inputs: int, columns: Any) -> None:
+    """For each output, the first steps of a Fisher-Yates shuffle."""
+    order = np.arange(inputs)
+    for output in range(len(columns)):
+        for i in range(columns.shape[1]):
+            seed += np.uint64(1)
+            j = i + np.int64(mix(seed) % np.uint64(inputs - i))
+            order[i], order[j] = order[j], order[i]
+            columns[output, i] = order[i]
+
+
+@kernel
+def _sparse_product(x: Any, columns: Any, weight: Any, out: Any) -> None:
+    for row in range(len(x)):
+        for output in range(len(columns)):
+            total = np.float32(0)
+            for i in range(columns.shape[1]):
+                total += weight[output, i] * x[row, columns[output, i]]
+            out[row, output] = total
+
+
+@kernel
+def _sparse_product_back(x: Any, columns: Any, weight: Any, grad: Any, weight_grad: Any, x_grad: Any) -> None:
+    for row in range(len(x)):
+        for output in range(len(columns)):
+            for i in range(columns.shape[1]):
+                weight_grad[output, i] += grad[row, output] * x[row, columns[output, i]]
+                if len(x_grad):
+                    x_grad[row, columns[output, i]] += grad[row, output] * weight[output, i]
 
 
 class Sum(Layer):
@@ -79,7 +159,7 @@ class Sum(Layer):
         out = self.output.allocate(self.rows())
         out[...] = 0 if self.bias is None else self.bias.value
         for source in self.sources:
-            out += flat(source.data) if source.size == 1 else flat(source.data).sum(1, keepdims=True)
+            out += flat(source.data) if source.size == 1 else flat(source.data) @ np.ones((source.size, 1), np.float32)
 
     def backward(self, run: Pass) -> None:
         grad = self.output.grad

@@ -1,20 +1,32 @@
-"""Losses: the layers at which a backward pass starts."""
+"""Layers that judge a net's scores. A backward pass starts at the losses among them."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos import net_pb2 as pb
 from ...tables.kernel import kernel
-from ..blob import Buffer, Floats, Shape
+from ..blob import Buffer, Floats, Shape, flat
 from ..layer import Layer, Pass
+from .activations import softmax
 
 # Smaller gradients move no weight, and their products are denormal numbers, on which processors crawl.
 NEGLIGIBLE = 1e-15
 
 
-class Loss(Layer):
+class Judge(Layer):
+    """Compares its first source with its second."""
+
     source_counts = (2, 2)
     differentiable = skippable = False
+
+    def require_labels(self) -> None:
+        if not self.source_layers[1].has_labels:
+            raise self.error(f"its second source must be an input layer, and {self.proto.srclayers[1]!r} has no labels")
 
     def labels(self, run: Pass) -> Floats | None:
         """The labels that the second source carries. Only a pass that does not train may go without."""
@@ -25,6 +37,16 @@ class Loss(Layer):
             raise self.error(f"it has {len(self.sources[0].data)} rows of scores, and {len(labels)} labels")
         return labels
 
+    def classes(self, run: Pass) -> NDArray[np.intp] | None:
+        labels, count = self.labels(run), self.sources[0].size
+        if labels is None:
+            return None
+        if len(wrong := labels[~((labels >= 0) & (labels < count) & (labels == np.floor(labels)))]):
+            raise self.error(f"labels must be whole numbers from 0 to {count - 1}, and one is {wrong[0]:g}")
+        return labels.astype(np.intp)
+
+
+class Loss(Judge):
     def wants_backward(self, run: Pass) -> bool:
         return not run.cd_k
 
@@ -35,6 +57,7 @@ class LogisticLoss(Loss):
     def setup(self) -> Shape:
         if self.sources[0].size != 1:
             raise self.error(f"its first source must give one logit a row, and gives {list(self.sources[0].shape)}")
+        self.require_labels()
         self._grad = Buffer(())
         return (1,)
 
@@ -48,16 +71,16 @@ class LogisticLoss(Loss):
         outcome.loss += loss
         if outcome.scores is None:  # of several logistic losses, the first is the one that scores
             outcome.scores = scores.copy()
-            if labels is not None:
-                outcome.count("logloss", loss)
-                outcome.count("accuracy", right)
+        if labels is not None:
+            self.report(run, "logloss", loss)
+            self.report(run, "accuracy", right)
 
     def backward(self, run: Pass) -> None:
         self.sources[0].give(self._grad(len(self.output.data)))
 
 
 @kernel
-def _logistic(logits, labels, scale, scores, grad):  # type: ignore[no-untyped-def]
+def _logistic(logits: Any, labels: Any, scale: float, scores: Any, grad: Any) -> tuple[float, int, int]:
     """Returns the loss, the rows that are on the right side of a half, and a row whose label is out of range or -1."""
     loss, right, product = 0.0, 0, 1.0
     for row in range(len(logits)):
@@ -76,3 +99,149 @@ def _logistic(logits, labels, scale, scores, grad):  # type: ignore[no-untyped-d
             right += (logit > 0) == (label > 0.5)
             grad[row] = 0 if abs(probability - label) < NEGLIGIBLE else (probability - label) * scale
     return loss + math.log(product), right, -1
+
+
+class SoftmaxLoss(Loss):
+    """Cross-entropy of a row's scores against its class. The output is the probabilities."""
+
+    confs = ("softmaxloss_conf",)
+
+    def setup(self) -> Shape:
+        self.require_labels()
+        self._topk = _topk(self, "softmaxloss_conf.topk", self.proto.softmaxloss_conf.topk)
+        self._scale = self.proto.softmaxloss_conf.scale
+        if not math.isfinite(self._scale):
+            raise self.error("softmaxloss_conf.scale must be finite")
+        return (self.sources[0].size,)
+
+    def forward(self, run: Pass) -> None:
+        scores, self._classes = flat(self.sources[0].data), self.classes(run)
+        log_totals = softmax(scores, self.output.allocate(len(scores)))
+        if self._classes is not None:
+            loss = float((log_totals - scores[np.arange(len(scores)), self._classes]).sum())
+            run.outcome.loss += self._scale * loss
+            self.report(run, "logloss", loss)
+            self.report(run, "accuracy", _hits(scores, self._classes, self._topk))
+
+    def backward(self, run: Pass) -> None:
+        self.sources[0].give(_softmax_grad(self.output.data, self._classes, self._scale * run.scale))
+
+
+class EuclideanLoss(Loss):
+    """Half the squared distance from the second source, which gets no gradient. The output is the difference."""
+
+    def setup(self) -> Shape:
+        return (_same_size(self),)
+
+    def forward(self, run: Pass) -> None:
+        prediction, target = (flat(source.data) for source in self.sources)
+        difference = np.subtract(prediction, target, out=self.output.allocate(self.rows()))
+        if self.source_layers[1].proto.type == pb.kLabel and self.labels(run) is None:
+            return
+        error = float(np.square(difference).sum(dtype=np.float64))
+        run.outcome.loss += error / 2
+        self.report(run, "squared_error", error)
+
+    def backward(self, run: Pass) -> None:
+        self.sources[0].give(self.output.data * np.float32(run.scale))
+
+
+class ContrastiveLoss(Loss):
+    """For two towers. Each query must pick its own row's item out of the batch, by a softmax over cosines.
+
+    Every row is a true pair, so there are no labels. The output is each pair's cosine.
+    """
+
+    confs = ("contrastiveloss_conf",)
+
+    def setup(self) -> Shape:
+        conf = self.proto.contrastiveloss_conf
+        if not 0 < conf.temperature < math.inf:
+            raise self.error(f"contrastiveloss_conf.temperature is {conf.temperature:g}; set it above 0")
+        self._sharpness = np.float32(1 / conf.temperature)
+        self._topk = self.positive("contrastiveloss_conf.topk", conf.topk)
+        _same_size(self)
+        return (1,)
+
+    def forward(self, run: Pass) -> None:
+        rows = self.rows()
+        vectors = [flat(source.data) for source in self.sources]
+        self._norms = [np.sqrt(np.square(x).sum(1, keepdims=True) + np.float32(1e-12)) for x in vectors]
+        queries, items = self._units = [x / norm for x, norm in zip(vectors, self._norms, strict=True)]
+        self.output.allocate(rows)[:, 0] = cosines = (queries * items).sum(1)
+        if run.type == pb.PASS_METRIC or not rows:  # only vectors are wanted, and what follows is rows squared
+            self._shares = np.zeros((0, 0), np.float32)
+            return
+        scores = (queries * self._sharpness) @ items.T
+        if run.type in (pb.PASS_TEST, pb.PASS_METRIC_TRAIN):
+            # A tie counts against the query, or a net that maps everything to one point would be perfect.
+            # So does NaN. Rows that hold the same item are the exception: picking either is right.
+            kinds = np.unique(items, axis=0, return_inverse=True)[1].ravel()
+            ahead = ~(scores < scores.diagonal()[:, None])
+            rivals = ahead.sum(1) - 1 if kinds.max() == 0 else (ahead & (kinds != kinds[:, None])).sum(1)
+            self.report(run, "nearest_neighbour_error", (rivals > 0).sum())
+            if run.type == pb.PASS_TEST:
+                self.report(run, f"recall@{self._topk}", (rivals < self._topk).sum())
+        self._shares = scores
+        run.outcome.loss += float((softmax(scores, self._shares) - cosines * self._sharpness).sum())
+
+    def backward(self, run: Pass) -> None:
+        grad = _softmax_grad(self._shares, np.arange(len(self._shares)), self._sharpness * run.scale)
+        unit_grads = grad @ self._units[1], grad.T @ self._units[0]
+        for source, unit, norm, unit_grad in zip(self.sources, self._units, self._norms, unit_grads, strict=True):
+            source.give((unit_grad - unit * (unit * unit_grad).sum(1, keepdims=True)) / norm)
+
+
+class Accuracy(Judge):
+    """Counts the rows whose class is among the `topk` highest scores. The output is the scores."""
+
+    confs = ("argsort_conf",)
+
+    def setup(self) -> Shape:
+        self.require_labels()
+        self._topk = _topk(self, "argsort_conf.topk", self.proto.argsort_conf.topk)
+        return (self.sources[0].size,)
+
+    def forward(self, run: Pass) -> None:
+        self.output.data = flat(self.sources[0].data)
+        if (classes := self.classes(run)) is not None:
+            self.report(run, "accuracy", _hits(self.output.data, classes, self._topk))
+
+
+class ArgSort(Layer):
+    confs = ("argsort_conf",)
+    differentiable = False
+
+    def setup(self) -> Shape:
+        return (_topk(self, "argsort_conf.topk", self.proto.argsort_conf.topk),)
+
+    def forward(self, run: Pass) -> None:
+        descending = np.argsort(flat(self.sources[0].data), axis=1, kind="stable")[:, ::-1]
+        self.output.allocate(len(descending))[...] = descending[:, : self.output.size]
+
+
+def _topk(layer: Layer, name: str, topk: int) -> int:
+    if not 1 <= topk <= layer.sources[0].size:
+        raise layer.error(f"{name} is {topk}; set it from 1 to {layer.sources[0].size}")
+    return topk
+
+
+def _same_size(layer: Layer) -> int:
+    first, second = layer.sources
+    if first.size != second.size:
+        raise layer.error(f"its sources must be of one size, and are {list(first.shape)} and {list(second.shape)}")
+    return first.size
+
+
+def _hits(scores: Floats, classes: NDArray[np.intp], topk: int) -> int:
+    """Of equal scores the higher class wins, as in SINGA."""
+    own = scores[np.arange(len(scores)), classes][:, None]
+    ahead = np.where(np.arange(scores.shape[1]) > classes[:, None], ~(scores < own), ~(scores <= own))
+    return int((ahead.sum(1) < topk).sum())
+
+
+def _softmax_grad(probabilities: Floats, classes: NDArray[np.intp] | None, scale: float) -> Floats:
+    grad = np.where(probabilities < NEGLIGIBLE, np.float32(0), probabilities)
+    grad[np.arange(len(grad)), classes] -= 1
+    grad *= np.float32(scale)
+    return grad

@@ -1,0 +1,96 @@
+"""Layers that route values: to several readers, into pieces, and back together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..blob import NO_FLOATS, Blob, Shape
+from ..layer import ANY, Identity, Layer, Pass
+
+
+class Split(Identity):
+    """Any layer may have several readers, so this one only checks their number."""
+
+    confs = ("split_conf",)
+
+    def setup(self) -> Shape:
+        conf = self.proto.split_conf
+        if conf.HasField("num_splits") and conf.num_splits != len(self.readers):
+            raise self.error(f"num_splits is {conf.num_splits}, but {len(self.readers)} layers read it")
+        return self.sources[0].shape
+
+
+class Slice(Layer):
+    """Cuts its source into equal pieces. The i-th of its readers in the file gets the i-th piece."""
+
+    confs = ("slice_conf",)
+    skippable = False
+
+    def setup(self) -> Shape:
+        conf, source = self.proto.slice_conf, self.sources[0]
+        self._axis, count, shape = _axis(self, "slice_dim", conf.slice_dim), conf.num_slices, list(source.shape)
+        if self.positive("num_slices", count) != len(self.readers):
+            raise self.error(f"num_slices is {count}, but {len(self.readers)} layers read it")
+        if self._axis:
+            shape[self._axis - 1] = self._share(shape[self._axis - 1])
+        self._pieces = [Blob(tuple(shape), needs_grad=source.needs_grad) for _ in range(count)]
+        self._unclaimed: list[Layer | None] = list(self.readers)
+        return tuple(shape)
+
+    def _share(self, size: int) -> int:
+        if size % len(self.readers):
+            raise self.error(f"axis {self._axis} has {size} values, which {len(self.readers)} slices do not divide")
+        return size // len(self.readers)
+
+    def connect(self, reader: Layer) -> Blob:
+        index = self._unclaimed.index(reader)
+        self._unclaimed[index] = None
+        return self._pieces[index]
+
+    def blobs(self) -> list[Blob]:
+        return self._pieces
+
+    def forward(self, run: Pass) -> None:
+        x = self.sources[0].data
+        self._share(x.shape[self._axis])
+        for piece, values in zip(self._pieces, np.split(x, len(self._pieces), self._axis), strict=True):
+            piece.allocate(len(values))[...] = values
+        self.output.data = self._pieces[0].data
+
+    def wants_backward(self, run: Pass) -> bool:
+        return any(piece.grad is not NO_FLOATS for piece in self._pieces)
+
+    def backward(self, run: Pass) -> None:
+        grads = [np.zeros_like(piece.data) if piece.grad is NO_FLOATS else piece.grad for piece in self._pieces]
+        self.sources[0].give(np.concatenate(grads, self._axis))
+
+
+class Concate(Layer):
+    confs = ("concate_conf",)
+    source_counts = (1, ANY)
+
+    def setup(self) -> Shape:
+        conf, shapes = self.proto.concate_conf, [source.shape for source in self.sources]
+        self._axis = axis = _axis(self, "concate_dim", conf.concate_dim)
+        if conf.HasField("num_concates") and conf.num_concates != len(shapes):
+            raise self.error(f"num_concates is {conf.num_concates}, but it has {len(shapes)} sources")
+        if len({tuple(size if i != axis else 0 for i, size in enumerate(shape, 1)) for shape in shapes}) > 1:
+            raise self.error(f"its sources may differ only on axis {axis}, and are {[list(s) for s in shapes]}")
+        return tuple(sum(sizes) if i == axis else sizes[0] for i, sizes in enumerate(zip(*shapes, strict=True), 1))
+
+    def forward(self, run: Pass) -> None:
+        parts = [source.data for source in self.sources]
+        np.concatenate(parts, self._axis, out=self.output.allocate(self.rows() if self._axis else sum(map(len, parts))))
+
+    def backward(self, run: Pass) -> None:
+        ends = np.cumsum([source.data.shape[self._axis] for source in self.sources])
+        for source, grad in zip(self.sources, np.split(self.output.grad, ends[:-1], self._axis), strict=True):
+            if source.needs_grad:
+                source.give(np.ascontiguousarray(grad))
+
+
+def _axis(layer: Layer, name: str, axis: int) -> int:
+    last = len(layer.sources[0].shape)
+    if not 0 <= axis <= last:
+        raise layer.error(f"{name} is {axis}; set it from 0, the rows, to {last}")
+    return axis
