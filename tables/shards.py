@@ -55,6 +55,11 @@ class Shard(Generic[Part]):
         function, name, arguments = work
         return function(self.part(name), *arguments)
 
+    def visit(self, work: tuple[Callable[..., Any], tuple[Any, ...]]) -> Any:
+        """Call a function with the whole shard and the folder of its files, and further arguments."""
+        function, arguments = work
+        return function(self, self._folder.path, *arguments)
+
     def _stem(self, name: str) -> Path:
         return self._folder.path / f"{salt(name):016x}"
 
