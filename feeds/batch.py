@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+_PER_ROW = ("labels", "weights", "groups")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Batch:
     offsets: NDArray[np.int64] | None = None
     values: NDArray[np.float32] | None = None  # a weight for each key; None means 1
     labels: NDArray[np.float32] | None = None  # [rows]
+    weights: NDArray[np.float32] | None = None  # [rows]: how much each counts, 0 or more; None means 1
+    groups: NDArray[np.uint64] | None = None  # [rows]: rows with the same key are ranked against each other
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -50,7 +55,7 @@ class Batch:
             self.slots,
             offsets,
             None if self.values is None else self.values[first:last],
-            None if self.labels is None else self.labels[start:stop],
+            **{name: part[start:stop] for name, part in self._per_row().items()},
         )
 
     def take(self, order: NDArray[np.int64]) -> Batch:
@@ -67,8 +72,11 @@ class Batch:
             places += np.arange(len(places))
             keys = self.keys.take(places)
             values = None if values is None else values.take(places)
-        labels = None if self.labels is None else self.labels.take(order)
-        return Batch(self.dense.take(order, axis=0), keys, self.slots, offsets, values, labels)
+        rest = {name: part.take(order) for name, part in self._per_row().items()}
+        return Batch(self.dense.take(order, axis=0), keys, self.slots, offsets, values, **rest)
+
+    def _per_row(self) -> dict[str, Any]:
+        return {name: part for name in _PER_ROW if (part := getattr(self, name)) is not None}
 
     def counts(self) -> NDArray[np.int64]:
         """How many keys each slot holds: [rows, slots]."""
@@ -84,9 +92,8 @@ class Batch:
             None if self.offsets is None else offsets_of(np.hstack([self.counts(), np.ones(keys.shape, np.int64)]))
         )
         values = None if self.values is None else np.insert(self.values, places, 1)
-        return Batch(
-            self.dense, np.insert(self.keys, places, keys.ravel()), self.slots + added, offsets, values, self.labels
-        )
+        joined = np.insert(self.keys, places, keys.ravel())
+        return replace(self, keys=joined, slots=self.slots + added, offsets=offsets, values=values)
 
     def compacted(self) -> Batch:
         """The same rows, without offsets or values that say nothing."""
@@ -106,14 +113,18 @@ class Batch:
             values = np.concatenate(
                 [np.ones(len(b.keys), np.float32) if b.values is None else b.values for b in batches]
             )
-        labels = [batch.labels for batch in batches if batch.labels is not None]
+        parts = [batch._per_row() for batch in batches]
+        if any("weights" in part for part in parts):
+            for batch, part in zip(batches, parts, strict=True):
+                part.setdefault("weights", np.ones(len(batch), np.float32))
+        common = [name for name in _PER_ROW if all(name in part for part in parts)]
         return Batch(
             np.concatenate([batch.dense for batch in batches]),
             np.concatenate([batch.keys for batch in batches]),
             batches[0].slots,
             offsets,
             values,
-            np.concatenate(labels) if len(labels) == len(batches) else None,
+            **{name: np.concatenate([part[name] for part in parts]) for name in common},
         )
 
 

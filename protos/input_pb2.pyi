@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class InputProto(_message.Message):
-    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "column")
+    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "weight", "group", "regression", "multi_valued", "column")
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,10 @@ class InputProto(_message.Message):
     SKIP_BAD_ROWS_FIELD_NUMBER: _ClassVar[int]
     BUCKET_NUMBERS_FIELD_NUMBER: _ClassVar[int]
     CATEGORY_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    REGRESSION_FIELD_NUMBER: _ClassVar[int]
+    MULTI_VALUED_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
     train: _containers.RepeatedScalarFieldContainer[str]
     test: _containers.RepeatedScalarFieldContainer[str]
@@ -33,8 +37,12 @@ class InputProto(_message.Message):
     skip_bad_rows: bool
     bucket_numbers: bool
     category: _containers.RepeatedScalarFieldContainer[str]
+    weight: str
+    group: str
+    regression: bool
+    multi_valued: _containers.RepeatedScalarFieldContainer[str]
     column: _containers.RepeatedCompositeFieldContainer[Column]
-    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., weight: _Optional[str] = ..., group: _Optional[str] = ..., regression: bool = ..., multi_valued: _Optional[_Iterable[str]] = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("name", "role", "floats", "separator", "width", "scaling", "unit", "center", "spread", "edge")
@@ -44,10 +52,12 @@ class Column(_message.Message):
         label: _ClassVar[Column.Role]
         category: _ClassVar[Column.Role]
         number: _ClassVar[Column.Role]
+        weight: _ClassVar[Column.Role]
     ignored: Column.Role
     label: Column.Role
     category: Column.Role
     number: Column.Role
+    weight: Column.Role
     class Scaling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         none: _ClassVar[Column.Scaling]

@@ -76,6 +76,12 @@ class Record(_message.Message):
     image: RecordProto
     def __init__(self, type: _Optional[_Union[Record.Type, str]] = ..., user_type: _Optional[str] = ..., image: _Optional[_Union[RecordProto, _Mapping]] = ...) -> None: ...
 
+class EarlyRecord(_message.Message):
+    __slots__ = ("image",)
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    image: RecordProto
+    def __init__(self, image: _Optional[_Union[RecordProto, _Mapping]] = ...) -> None: ...
+
 class RecordProto(_message.Message):
     __slots__ = ("shape", "label", "pixel", "data")
     SHAPE_FIELD_NUMBER: _ClassVar[int]
