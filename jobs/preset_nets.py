@@ -24,10 +24,13 @@ _TERMS = {
 MODELS = tuple(_TERMS)
 
 
-def preset_net(model: str, schema: Schema, *, dim: int, hidden: Sequence[int], bias: bool = True) -> pb.NetProto:
+def preset_net(
+    model: str, schema: Schema, *, dim: int, hidden: Sequence[int], bias: bool = True, regression: bool = False
+) -> pb.NetProto:
     """A click model over one sparse table, whose last column holds the first-order weights if the model has them.
 
     `bias` is the intercept of the logit; hidden layers always have theirs.
+    With `regression` the logit is itself the prediction, under a squared loss.
     """
     if model not in _TERMS:
         raise InputError(f"unknown model {model!r}; choose one of {', '.join(MODELS)}")
@@ -37,7 +40,7 @@ def preset_net(model: str, schema: Schema, *, dim: int, hidden: Sequence[int], b
     preset = _Preset(schema, dim=0 if model == "lr" else dim, hidden=hidden, deep="mlp" in terms)
     parts = [name for term in terms for name in getattr(preset, term)()]
     preset.add("logit", pb.kSum, parts or ["data"], param=[_param("bias")] if bias else [])
-    preset.add("loss", pb.kLogisticLoss, ["logit", "data"])
+    preset.add("loss", pb.kSquaredLoss if regression else pb.kLogisticLoss, ["logit", "data"])
     return preset.net
 
 

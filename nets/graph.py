@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,19 @@ from numpy.typing import ArrayLike, NDArray
 from ..feeds.batch import Batch, Schema
 from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
-from ..tables.hashing import salt
 from ..tables.lookup import Lookup
 from .blob import NO_FLOATS, Floats, Shape, aligned
 from .layer import Context, Identity, Layer, Outcome, Pass
+from .layers.bridge import Bridge, Idle
 from .layers.inputs import Output, StoredInput
 from .layers.rbm import Visible
 from .layout import Layout
 from .params import Param, first_value
-from .wiring import check_fields, unpack_prefetch, wire
+from .placing import Placer, partition_dim
+from .shares import Partition
+from .wiring import check_fields, in_phase, unpack_prefetch, wire
 
-__all__ = ["LayerSummary", "Net", "Outcome"]
+__all__ = ["LayerSummary", "Net", "Outcome", "Partition", "needs_exchange"]
 
 TRAINING_PASSES = frozenset((pb.PASS_TRAIN, pb.PASS_GC, pb.PASS_METRIC_TRAIN, pb.PASS_METRIC_TRAIN_WITH_NOERROR))
 
@@ -34,11 +37,19 @@ class LayerSummary(NamedTuple):
     params: int | None  # how many weights it owns; None likewise
 
 
+def needs_exchange(proto: pb.NetProto, phase: int = pb.kTrain) -> bool:
+    """Whether a layer has `partition_dim` 1, so that a group's workers need a `Partition` to divide its work."""
+    return any(partition_dim(proto, layer) == 1 for layer in unpack_prefetch(proto).layer if in_phase(layer, phase))
+
+
 class Net:
     """One phase of a `NetProto`. Building it checks the description and needs no data. One thread runs it at a time.
 
     `skip` turns each layer whose type or name contains one of the strings, in any case, into the identity.
     `shapes` gives, by layer name, the shape of the records of a kShardData or kLMDBData layer.
+
+    With a `partition`, and if `needs_exchange`, all the group's workers must run each pass together, each on its own
+    rows. Their `grads` and their outcomes then add up to those of one net on all the rows.
     """
 
     def __init__(
@@ -50,10 +61,14 @@ class Net:
         seed: int = 0,
         skip: Sequence[str] = (),
         shapes: Mapping[str, Sequence[int]] | None = None,
+        partition: Partition | None = None,
     ) -> None:
         proto, context = unpack_prefetch(proto), Context(schema, shapes or {})
         check_fields(proto, context)
-        self.layers = wire(proto, phase, context)
+        self.needs_exchange = needs_exchange(proto, phase)
+        self._partition = partition if partition and partition.count > 1 and self.needs_exchange else None
+        placer = self._partition and Placer(proto, self._partition, lambda layer: _matches(layer, skip))
+        self.layers = wire(proto, phase, context, placer)
         layout = Layout(proto, lambda other: wire(proto, other, Context(schema, context.shapes)))
         self._owners = layout.place(self.layers)
         self.params, self.size, self.seed = list(layout.owners.values()), layout.size, seed
@@ -63,16 +78,19 @@ class Net:
         self.counted_tables = {name for name, use in self._uses.items() if use.counters}
         every = self.layers.values()
         self.inputs = [layer.proto for layer in every if isinstance(layer, StoredInput)]
-        self.outputs = [(layer.proto, layer.proto.srclayers[0]) for layer in every if isinstance(layer, Output)]
+        writers = [layer for layer in every if isinstance(layer, Output)]
+        self.outputs = [(layer.proto, layer.name if placer else layer.proto.srclayers[0]) for layer in writers]
         # By input layer: the mean image that the caller must subtract from its records, for a kRGBImage layer.
         parsers = [layer.proto for layer in every if layer.proto.rgbimage_conf.meanfile]
         self.mean_files = {parser.srclayers[0]: parser.rgbimage_conf.meanfile for parser in parsers}
 
-        self._steps = [_skipped(layer) if _matches(layer, skip) else layer for layer in every]
+        self._steps = [_step(layer, skip) for layer in every]
         self._has_rbm = any(isinstance(layer, Visible) for layer in every)
         self._roots = [layer.name for layer in every if not layer.source_layers]
         self._unsized = next((layer for layer in every if layer.shape is None), None)
         self._blobs = [blob for layer in every if layer.shape is not None for blob in layer.blobs()]
+        self._shared_out = [param for layer in every if layer.partition for param in layer.params]
+        self._checked: Pass | None = None
         self._grads: Floats | None = None
         self.weights: Floats | None = None
         self.reseed()
@@ -107,7 +125,7 @@ class Net:
 
     def reseed(self, *numbers: int) -> None:
         """Make the dropout masks and samples from here on a pure function of the net's seed and these numbers."""
-        self._rng = np.random.default_rng(int(salt(self.seed, *numbers)))
+        self._numbers, self._passes = numbers, 0
 
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
         """The keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
@@ -121,11 +139,14 @@ class Net:
         *,
         divisor: float | None = None,
         cd_k: int = 0,
+        first_row: int = 0,
     ) -> Outcome:
         """Run forward, and in a training pass backward: overwrite `grads` and add to each lookup's `grads`.
 
         Gradients are of the summed loss over `divisor`, by default the number of rows. With `cd_k` above 0 they are
         instead an RBM's contrastive divergence after that many Gibbs steps, and zero for every other layer.
+        `first_row` is where these rows begin in a batch that several workers share, which gives them the dropout
+        masks of the whole batch. A net that exchanges finds that out itself, and its default divisor is all the rows.
         """
         if self.weights is None:
             if self.size or self._unsized:
@@ -133,20 +154,38 @@ class Net:
                 raise InputError("the net has no weights yet; call bind first")
             self.bind(NO_FLOATS)
         if isinstance(batch, Batch):
-            batches, rows = dict.fromkeys(self._roots, batch), len(batch)
+            batches, rows, weights = dict.fromkeys(self._roots, batch), len(batch), batch.weights
         else:
             batches, rows = dict(batch), max(map(len, batch.values()), default=0)
+            weights = next((part.weights for part in batch.values() if part.weights is not None), None)
         if cd_k < 0 or (cd_k and not self._has_rbm):
             raise InputError(f"contrastive divergence needs kRBMVis and kRBMHid layers, and cd_k above 0, not {cd_k}")
         training = pass_type in TRAINING_PASSES
         # A gradient check compares passes with one another, so they all draw the same masks.
-        rng = np.random.default_rng(0) if pass_type == pb.PASS_GC else self._rng
-        run = Pass(pass_type, training, batches, lookups, 1 / (divisor or rows or 1), rng, cd_k, Outcome(rows))
+        seed = () if pass_type == pb.PASS_GC else (self.seed, self._passes, *self._numbers)
+        self._passes += training and pass_type != pb.PASS_GC
+        outcome = Outcome(rows, weight=None if weights is None else float(weights.sum(dtype=np.float64)))
+        run = Pass(pass_type, training, batches, lookups, 1 / (divisor or rows or 1), seed, cd_k, outcome, weights)
+        run.first_row, self._checked = first_row, run if pass_type == pb.PASS_GC else None
+        if self._partition:
+            self._share_rows(run, self._partition, divisor)
         for layer in self._steps:
             layer.forward(run)
         if training:
             self._backward(run)
         return run.outcome
+
+    def probe(self) -> float:
+        """Repeat a PASS_GC, forward only, after its weights or rows were changed in place, and return the loss.
+
+        Each ReLU and maximum keeps the choice that it made in that pass, so the loss is smooth in the change.
+        """
+        if self._checked is None:
+            raise InputError("probe repeats a PASS_GC; run one first")
+        run = replace(self._checked, probing=True, outcome=Outcome(self._checked.outcome.rows))
+        for layer in self._steps:
+            layer.forward(run)
+        return run.outcome.loss
 
     def output(self, layer_name: str) -> Floats:
         """A layer's output in the last pass, [rows, *shape]. The next pass overwrites it."""
@@ -161,6 +200,13 @@ class Net:
             count = owned if len(layer.params) == len(layer.proto.param) else None
             rows.append(LayerSummary(layer.name, layer.type_name, tuple(layer.proto.srclayers), layer.shape, count))
         return rows
+
+    def _share_rows(self, run: Pass, partition: Partition, divisor: float | None) -> None:
+        if len({len(batch) for batch in run.batches.values()}) > 1:
+            raise InputError("with partition_dim 1, every input layer must have the same batchsize")
+        counts = partition.exchange([np.array([run.outcome.rows])] * partition.count)
+        run.row_cuts = [0, *np.cumsum(counts).tolist()]
+        run.first_row, run.scale = run.row_cuts[partition.rank], 1 / (divisor or run.row_cuts[-1] or 1)
 
     def _allocate_grads(self) -> Floats:
         """An owner's first use writes to the flat array. Any other has its own, which is then added."""
@@ -180,6 +226,8 @@ class Net:
             self._allocate_grads()
         for blob in self._blobs:
             blob.grad = NO_FLOATS
+        for param in self._shared_out:
+            param.grad.fill(0)  # the layer writes only this worker's part
         written: set[Param] = set()
         for layer in reversed(self._steps):
             if layer.wants_backward(run):
@@ -204,14 +252,24 @@ def _view(array: Floats, param: Param) -> Floats:
 
 
 def _matches(layer: Layer, skip: Sequence[str]) -> bool:
-    return any(word.lower() in name.lower() for word in skip for name in (layer.type_name, layer.name))
+    return not isinstance(layer, Bridge) and any(
+        word.lower() in name.lower() for word in skip for name in (layer.type_name, layer.name)
+    )
 
 
-def _skipped(layer: Layer) -> Layer:
-    """The identity in a layer's place. The params keep their place in the flat array, with no gradient."""
+def _step(layer: Layer, skip: Sequence[str]) -> Layer:
+    """What runs in a layer's place. If that is another, the params keep their place, with no gradient."""
+    if layer.partition and not layer.output.size and not isinstance(layer, Bridge):
+        return _stand_in(Idle, layer)
+    if not _matches(layer, skip):
+        return layer
     if [source.shape for source in layer.source_layers] != [layer.shape] or not layer.skippable:
         raise layer.error("skip_ops matches it, but only a layer that keeps the shape of its one source can be skipped")
-    identity = Identity(layer.proto, layer.context)
+    return _stand_in(Identity, layer)
+
+
+def _stand_in(kind: type[Layer], layer: Layer) -> Layer:
+    other = kind(layer.proto, layer.context)
     if layer.shape is not None:
-        identity.sources, identity.output = layer.sources, layer.output
-    return identity
+        other.sources, other.output = layer.sources, layer.output
+    return other

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..feeds.batch import Batch, Schema
 from ..protos.errors import InputError
 from ..protos.net_pb2 import LayerProto, LayerType
+from ..tables.hashing import mix, salt
+from ..tables.kernel import kernel
 from ..tables.lookup import Lookup
-from .blob import NO_FLOATS, Blob, Floats, Shape
+from .blob import NO_FLOATS, Blob, Floats, Shape, flat
 from .params import Param, make_param
+from .shares import Partition, Spread, share_of
 from .slots import TableUse
 
 MAX_SIZE = 2**31 - 1  # of one param, and of one row of a layer's output
@@ -24,12 +28,14 @@ ANY = 1024  # the most sources that a layer may have
 
 @dataclass
 class Outcome:
-    """What a pass found. `loss` and each metric are sums over the rows."""
+    """What a pass found. `loss` and each metric are sums over the rows, each row times its weight."""
 
     rows: int
     loss: float = 0.0
-    scores: Floats | None = None  # a logistic loss's probabilities, [rows]
+    scores: Floats | None = None  # a logistic loss's probabilities or a squared loss's predictions, [rows]
     metrics: dict[str, float] = field(default_factory=dict)
+    weight: float | None = None  # the sum of the rows' weights, if they have any
+    regression: bool = False  # the scores are predictions of a number
 
 
 @dataclass
@@ -41,9 +47,18 @@ class Pass:
     batches: Mapping[str, Batch]  # by input layer
     lookups: Mapping[str, Lookup]
     scale: float  # what a loss multiplies its gradient by
-    rng: np.random.Generator
+    seed: tuple[int, ...]
     cd_k: int
     outcome: Outcome
+    weights: Floats | None = None  # of the rows
+    first_row: int = 0  # where this worker's rows begin in the group's batch
+    row_cuts: Sequence[int] = ()  # with a partition: where each worker's rows begin, and the last one's end
+    probing: bool = False  # a gradient check has nudged the weights: keep to the choices of its first pass
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        """Random numbers that are the same whenever the pass is repeated."""
+        return np.random.default_rng(int(salt(*self.seed, self.first_row)))
 
 
 @dataclass
@@ -63,7 +78,13 @@ class Layer:
     differentiable: ClassVar[bool] = True
     skippable: ClassVar[bool] = True
     passes_labels: ClassVar[bool] = False  # from its sources to its readers
+    needs_all_rows: ClassVar[bool] = False  # one row's result depends on the others
     has_labels = False
+
+    spread = Spread.ROWS
+    partition: Partition | None = None  # set where this worker computes only some of the features
+    features = 0  # then: how many there are in all
+    own = slice(None)  # and which are this worker's
 
     output: Blob
 
@@ -98,6 +119,39 @@ class Layer:
     def learns(self) -> bool:
         """Whether anything at or below this layer is trained, so that it wants a gradient."""
         return self.differentiable and bool(self.params or any(source.needs_grad for source in self.sources))
+
+    def sources_for_share(self) -> Spread | None:
+        """How its sources must be spread for it to compute only some features, or None if it cannot.
+
+        FEATURES suits a layer that treats each feature alone. With EVERYWHERE, `setup` must call `take_share`.
+        """
+        return None
+
+    def take_share(self, features: int) -> int:
+        """Set `own` to this worker's part of that many features, and return its length."""
+        if self.partition is None:
+            return features
+        self.features, self.own = features, share_of(features, self.partition.rank, self.partition.count)
+        return self.own.stop - self.own.start
+
+    def changes_rows(self) -> bool:
+        return False
+
+    def source_shape(self) -> Shape:
+        """The shape of a whole row of the first source, of which this worker may hold only a part."""
+        shape = self.source_layers[0].shape
+        assert shape is not None
+        return shape
+
+    def uniform(self, run: Pass, out: Floats, draw: int = 0) -> Floats:
+        """Fill `out`, [rows, ...], from [0, 1). An element gets the same number however the batch is partitioned."""
+        width = flat(out).shape[1]
+        first = run.first_row * width
+        if self.spread is Spread.FEATURES:
+            per_feature = math.prod(out.shape[2:])
+            first, width = self.own.start * per_feature, self.features * per_feature
+        _uniform(salt(*run.seed, self.name, draw), first, width, flat(out))
+        return out
 
     def connect(self, reader: Layer) -> Blob:
         """The blob that `reader` reads."""
@@ -154,7 +208,22 @@ class Layer:
         return InputError(f"layer {self.name!r} ({self.type_name}): {message}")
 
 
-class Identity(Layer):
+@kernel
+def _uniform(seed: Any, first: int, row_step: int, out: Any) -> None:
+    for row in range(len(out)):
+        for column in range(out.shape[1]):
+            bits = mix(seed + np.uint64(first + row * row_step + column) * np.uint64(0x9E3779B97F4A7C15))
+            out[row, column] = np.float32(np.int32(bits >> np.uint64(40))) * np.float32(2**-24)
+
+
+class Elementwise(Layer):
+    """Each value of the output depends only on the same value of the source."""
+
+    def sources_for_share(self) -> Spread | None:
+        return Spread.FEATURES if self.source_layers else None
+
+
+class Identity(Elementwise):
     """Hands values forward and gradients back, without a copy."""
 
     passes_labels = True

@@ -3,93 +3,109 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .blob import Floats
 from .layer import Outcome
-
-EXACT_ROWS = 1 << 22
-_BINS, _LOGIT_RANGE = 1 << 20, 20.0
-_MAX_PIECES = 1024
+from .ranking import Pile, Ranking, Scored, group_auc
 
 
 class Metrics:
-    """Sums of outcomes. It pickles, and the order of `add` and `merge` does not change the AUC.
+    """Sums of outcomes. It pickles, and the order of `add` and `merge` changes nothing but rounding.
 
-    The AUC is exact up to `EXACT_ROWS` rows. Beyond, scores are counted in 2**20 bins of their logit, 4e-5 wide,
-    and two in one bin are a tie. So memory stays near 40 MB. A label above a half is positive.
+    A label above a half is positive. Memory stays near 60 MB, plus 17 bytes for each row that has a group.
     """
 
     def __init__(self) -> None:
         self.rows = 0
-        self._sums: Counter[str] = Counter()
-        self._pieces: list[tuple[Floats, NDArray[np.bool_]]] = []
-        self._held = 0
-        self._histogram: NDArray[np.int64] | None = None  # [bins, 2]: negatives and positives
+        self._weight = 0.0
+        self._sums: defaultdict[str, float] = defaultdict(float)
+        self._moments = np.zeros(4)  # over scored rows, the sums of 1, the score, the label and its square
+        self._regression = False
+        self._ranking, self._grouped = Ranking(), Pile()
 
-    def add(self, outcome: Outcome, labels: Floats | None) -> None:
+    def add(
+        self,
+        outcome: Outcome,
+        labels: Floats | None,
+        weights: Floats | None = None,
+        groups: NDArray[np.uint64] | None = None,
+    ) -> None:
+        """`labels`, `weights` and `groups` are those of the batch. Without labels, only the sums are kept."""
         self.rows += outcome.rows
-        self._sums.update(outcome.metrics)
+        self._weight += outcome.rows if outcome.weight is None else outcome.weight
+        self._regression |= outcome.regression
         if outcome.metrics or outcome.loss:
-            self._sums.update(loss=outcome.loss)  # type: ignore[call-overload]
-        if outcome.scores is not None and labels is not None:
-            self._keep(outcome.scores, labels > 0.5)
+            self._add_sums({**outcome.metrics, "loss": outcome.loss})
+        if outcome.scores is None or labels is None or not len(labels):
+            return
+        terms = np.array([np.ones_like(labels), outcome.scores, labels, labels], np.float64)
+        terms[3] *= labels
+        self._moments += (terms if weights is None else terms * weights).sum(1)
+        if not outcome.regression:
+            piece = Scored(outcome.scores, labels > 0.5, None if weights is None else weights.copy())
+            self._ranking.add(piece)
+            if groups is not None:
+                self._grouped.add(piece._replace(groups=groups.copy()))
 
     def merge(self, other: Metrics) -> None:
         self.rows += other.rows
-        self._sums.update(other._sums)
-        if other._histogram is not None:
-            self._bin()
-            self._histogram = other._histogram + self._histogram  # type: ignore[operator]
-        for piece in list(other._pieces):
-            self._keep(*piece)
+        self._weight += other._weight
+        self._moments += other._moments
+        self._regression |= other._regression
+        self._add_sums(other._sums)
+        self._ranking.merge(other._ranking)
+        for piece in list(other._grouped.pieces):
+            self._grouped.add(piece)
 
     def report(self) -> dict[str, float | None]:
-        """`rows`, the mean per row of `loss` and of each metric, and `auc` if there were scores and labels.
+        """`rows`, and the weighted mean per row of `loss` and of each metric. A figure that is undefined is None.
 
-        `loss` is left out where it is the `logloss`. `auc` is None for one class only, or if a score was NaN.
+        Probabilities with labels add `auc`, `baseline_logloss` (of always guessing the mean label), `calibration`
+        (mean score over mean label) and, with groups, `group_auc`. A regression has `rmse`, `baseline_rmse` and
+        `calibration`. `loss` is left out where `logloss` or `rmse` says the same.
         """
         report: dict[str, float | None] = {"rows": self.rows}
-        if self._pieces or self._histogram is not None:
-            report["auc"] = self._auc() if math.isfinite(self._sums["loss"]) else None
-        report.update((name, total / self.rows) for name, total in self._sums.items() if self.rows)
-        if "loss" in report and report["loss"] == report.get("logloss"):
-            del report["loss"]
+        if self._ranking:
+            report["auc"] = self._ranking.auc() if self._finite() else None
+        if self._grouped.pieces:
+            report["group_auc"] = group_auc(Scored.join(self._grouped.pieces)) if self._finite() else None
+        means = {name: total / self._weight for name, total in self._sums.items() if self._weight}
+        if self._regression and "squared_error" in means:
+            if means["loss"] == means["squared_error"] / 2:
+                del means["loss"]
+            means["rmse"] = math.sqrt(means.pop("squared_error"))
+        elif "logloss" in means and means["loss"] == means["logloss"]:
+            del means["loss"]
+        report.update(means)
+        if self._moments[0]:
+            _, score, label, square = (self._moments / self._moments[0]).tolist()
+            if self._regression:
+                report["baseline_rmse"] = math.sqrt(max(square - label**2, 0))
+            else:
+                report["baseline_logloss"] = sum(
+                    -share * math.log(share) for share in (label, 1 - label) if 0 < share < 1
+                )
+            report["calibration"] = score / label if label and self._finite() else None
         return report
 
-    def _keep(self, scores: Floats, positive: NDArray[np.bool_]) -> None:
-        self._pieces.append((scores, positive))
-        self._held += len(scores)
-        if self._held > EXACT_ROWS:
-            self._bin()
-        elif len(self._pieces) > _MAX_PIECES:
-            self._pieces = [self._joined()]
+    def curves(self, *, points: int = 200, bins: int = 20) -> dict[str, list[Any]]:
+        """For a report, as plain JSON. A curve that is undefined is empty.
 
-    def _joined(self) -> tuple[Floats, NDArray[np.bool_]]:
-        scores, positive = zip(*self._pieces, strict=True)
-        return np.concatenate(scores), np.concatenate(positive)
+        `roc` holds at most `points` pairs (false positive rate, true positive rate), from (0, 0) to (1, 1).
+        `calibration` holds at most `bins` of {score, label, rows}: means over ranges of score with about equal rows.
+        """
+        if not (self._ranking and self._finite()):
+            return {"roc": [], "calibration": []}
+        return {"roc": self._ranking.roc(points), "calibration": self._ranking.calibration(bins)}
 
-    def _bin(self) -> None:
-        if self._histogram is None:
-            self._histogram = np.zeros((_BINS, 2), np.int64)
-        for scores, positive in self._pieces:
-            with np.errstate(divide="ignore"):
-                logits = np.log(scores, dtype=np.float64) - np.log1p(-scores, dtype=np.float64)
-            places = np.nan_to_num((logits + _LOGIT_RANGE) * (_BINS / (2 * _LOGIT_RANGE))).clip(0, _BINS - 1)
-            np.add.at(self._histogram.reshape(-1), 2 * places.astype(np.int64) + positive, 1)
-        self._pieces, self._held = [], 0
+    def _finite(self) -> bool:
+        return math.isfinite(self._moments[1])
 
-    def _auc(self) -> float | None:
-        if self._histogram is None:
-            scores, positive = self._joined()
-            distinct, ranks = np.unique(scores, return_inverse=True)
-            counts = np.bincount(2 * ranks + positive, minlength=2 * len(distinct)).reshape(-1, 2)
-        else:
-            self._bin()
-            counts = self._histogram
-        negatives, positives = counts.T.astype(np.float64)
-        pairs = negatives.sum() * positives.sum()
-        return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs) if pairs else None
+    def _add_sums(self, sums: dict[str, float]) -> None:
+        for name, total in sums.items():
+            self._sums[name] += total

@@ -50,6 +50,7 @@ LAYERS: dict[int, type[Layer]] = {
     pb.kRBMHid: rbm.Hidden,
     pb.kLogisticLoss: losses.LogisticLoss,
     **dict.fromkeys((pb.kSoftmaxLoss, pb.kCudnnSoftmaxLoss), losses.SoftmaxLoss),
+    pb.kSquaredLoss: losses.SquaredLoss,
     pb.kEuclideanLoss: losses.EuclideanLoss,
     pb.kContrastiveLoss: losses.ContrastiveLoss,
     pb.kAccuracy: losses.Accuracy,

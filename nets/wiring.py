@@ -9,6 +9,7 @@ from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
 from .blob import Blob
 from .layer import MAX_SIZE, Context, Layer
+from .placing import Placer
 from .registry import layer_class
 
 MAX_LAYERS = 10_000
@@ -82,7 +83,7 @@ def _field_problem(proto: pb.NetProto | pb.LayerProto) -> str | None:
     return None
 
 
-def wire(net: pb.NetProto, phase: int, context: Context) -> dict[str, Layer]:
+def wire(net: pb.NetProto, phase: int, context: Context, placer: Placer | None = None) -> dict[str, Layer]:
     """The layers of one phase, set up, each after its sources."""
     layers: dict[str, Layer] = {}
     for proto in net.layer:
@@ -96,10 +97,7 @@ def wire(net: pb.NetProto, phase: int, context: Context) -> dict[str, Layer]:
                 raise layer.error(f"its source {name!r} is not a layer of phase {pb.Phase.Name(phase)}")
             layer.source_layers.append(layers[name])
             layers[name].readers.append(layer)
-    ordered = _ordered(layers)
-    for layer in ordered:
-        _set_up(layer)
-    return {layer.name: layer for layer in ordered}
+    return {step.name: step for layer in _ordered(layers) for step in (*_set_up(layer, placer), layer)}
 
 
 def _feeding(layer: Layer) -> list[Layer]:
@@ -123,14 +121,16 @@ def _ordered(layers: dict[str, Layer]) -> list[Layer]:
     return ordered
 
 
-def _set_up(layer: Layer) -> None:
-    feeding = _feeding(layer)
+def _set_up(layer: Layer, placer: Placer | None) -> list[Layer]:
+    """Returns the bridges that must run before it."""
+    feeding, bridges = _feeding(layer), []
     if layer.passes_labels and feeding:
         layer.has_labels = feeding[0].has_labels
     if any(source.shape is None for source in feeding):
         layer.shape = layer.shape_without_sources()
     else:
         layer.sources = [source.connect(layer) for source in feeding]
+        bridges = placer.place(layer, feeding) if placer else []
         layer.shape = layer.setup()
         if len(layer.proto.param) > len(layer.params):
             raise layer.error(f"it lists {len(layer.proto.param)} params, and uses {len(layer.params)}")
@@ -138,3 +138,6 @@ def _set_up(layer: Layer) -> None:
         if math.prod(layer.shape) > MAX_SIZE:
             raise layer.error(f"a row of its output, {list(layer.shape)}, is above the limit of {MAX_SIZE} values")
         layer.output = Blob(layer.shape, needs_grad=layer.learns())
+        if layer.partition:
+            layer.shape = (layer.features, *layer.shape[1:])
+    return bridges

@@ -76,6 +76,7 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kSparseInnerProduct: _ClassVar[LayerType]
     kLogisticLoss: _ClassVar[LayerType]
     kContrastiveLoss: _ClassVar[LayerType]
+    kSquaredLoss: _ClassVar[LayerType]
 
 class ActivationType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -169,6 +170,7 @@ kSum: LayerType
 kSparseInnerProduct: LayerType
 kLogisticLoss: LayerType
 kContrastiveLoss: LayerType
+kSquaredLoss: LayerType
 RELU: ActivationType
 SIGMOID: ActivationType
 TANH: ActivationType

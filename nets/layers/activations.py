@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from ...protos import net_pb2 as pb
 from ...tables.kernel import kernel
 from ..blob import Buffer, Floats, Shape
-from ..layer import Layer, Pass
+from ..layer import Elementwise, Layer, Pass
 
 STANH_HEIGHT, STANH_SLOPE = 1.7159047, 0.66666667
 
 
-class ReLU(Layer):
+class ReLU(Elementwise):
     confs = ("relu_conf",)
 
     def setup(self) -> Shape:
@@ -27,6 +27,11 @@ class ReLU(Layer):
 
     def forward(self, run: Pass) -> None:
         x = self.sources[0].data
+        if run.probing:
+            np.multiply(x, self._gains, out=self.output.allocate(len(x)))
+            return
+        if run.type == pb.PASS_GC:
+            self._gains: Floats = np.where(x > 0, np.float32(1), np.float32(self._slope))
         _rectify(x.ravel(), self._slope, self.output.allocate(len(x)).ravel())
 
     def backward(self, run: Pass) -> None:
@@ -48,7 +53,7 @@ def _rectify_back(x: Any, slope: float, grad: Any, target: Any, add: bool) -> No
         target[i] = target[i] + value if add else value
 
 
-class Sigmoid(Layer):
+class Sigmoid(Elementwise):
     def forward(self, run: Pass) -> None:
         sigmoid(self.sources[0].data, self.output.allocate(self.rows()))
 
@@ -56,7 +61,7 @@ class Sigmoid(Layer):
         _back_by_output(self, 0, 1, -1)
 
 
-class Tanh(Layer):
+class Tanh(Elementwise):
     height, slope = 1.0, 1.0
 
     def forward(self, run: Pass) -> None:
@@ -127,7 +132,7 @@ def softmax(scores: Floats, out: Floats) -> NDArray[np.float64]:
     return (np.log(totals, dtype=np.float64) + highest).ravel()
 
 
-class Dropout(Layer):
+class Dropout(Elementwise):
     """Scales what it keeps in training, so that every other pass is the identity."""
 
     confs = ("dropout_conf",)
@@ -142,7 +147,7 @@ class Dropout(Layer):
     def forward(self, run: Pass) -> None:
         x = self.output.data = self.sources[0].data
         if run.training and not run.cd_k:
-            mask = run.rng.random(dtype=np.float32, out=self._mask(len(x)))
+            mask = self.uniform(run, self._mask(len(x)))
             np.multiply(mask >= self._ratio, np.float32(1 / (1 - self._ratio)), out=mask)
             np.multiply(x, mask, out=self.output.allocate(len(x)))
 

@@ -37,6 +37,9 @@ class Slice(Layer):
         self._unclaimed: list[Layer | None] = list(self.readers)
         return tuple(shape)
 
+    def changes_rows(self) -> bool:
+        return self.proto.slice_conf.slice_dim == 0 and len(self.readers) > 1
+
     def _share(self, size: int) -> int:
         if size % len(self.readers):
             raise self.error(f"axis {self._axis} has {size} values, which {len(self.readers)} slices do not divide")
@@ -77,6 +80,9 @@ class Concate(Layer):
         if len({tuple(size if i != axis else 0 for i, size in enumerate(shape, 1)) for shape in shapes}) > 1:
             raise self.error(f"its sources may differ only on axis {axis}, and are {[list(s) for s in shapes]}")
         return tuple(sum(sizes) if i == axis else sizes[0] for i, sizes in enumerate(zip(*shapes, strict=True), 1))
+
+    def changes_rows(self) -> bool:
+        return self.proto.concate_conf.concate_dim == 0 and len(self.source_layers) > 1
 
     def forward(self, run: Pass) -> None:
         parts = [source.data for source in self.sources]

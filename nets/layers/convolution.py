@@ -16,6 +16,7 @@ from ...tables.simd import add_row, address_of, copy_row
 from ..blob import NO_FLOATS, Buffer, Floats, Shape, flat
 from ..layer import MAX_SIZE, Layer, Pass
 from ..products import multiply
+from ..shares import Spread
 from .window import read_window
 
 _PATCH_FLOATS = 1 << 16
@@ -26,23 +27,27 @@ class Convolution(Layer):
 
     def setup(self) -> Shape:
         conf = self.proto.convolution_conf
-        self._filters = self.positive("convolution_conf.num_filters", conf.num_filters)
+        filters = self.positive("convolution_conf.num_filters", conf.num_filters)
         self._image = channels, height, width = self.image_shape()
         self.window = window = read_window(self, conf)
         places, patch = window.places_y * window.places_x, channels * window.height * window.width
         if places * patch > MAX_SIZE:
             raise self.error(f"one image's patches would hold {places * patch} values, and the limit is {MAX_SIZE}")
-        self.weight = self.add_param(self._filters, patch, role="weight")
-        self.bias = self.add_param(self._filters, role="bias") if len(self.proto.param) > 1 else None
+        self.weight = self.add_param(filters, patch, role="weight")
+        self.bias = self.add_param(filters, role="bias") if len(self.proto.param) > 1 else None
+        self._filters = self.take_share(filters)
         self._images_at_once = max(1, _PATCH_FLOATS // (places * patch))
         padded = height + 2 * window.pad_y, width + 2 * window.pad_x, channels
         self._padded, self._padded_grad = Buffer(padded), Buffer(padded)
         self._patches, self._results = Buffer((places, patch)), Buffer((places, self._filters))
         return self._filters, window.places_y, window.places_x
 
+    def sources_for_share(self) -> Spread:
+        return Spread.EVERYWHERE
+
     def _channels_last(self, weight: Floats) -> Floats:
         """View SINGA's [filter, channel, y, x] as [y, x, channel, filter]."""
-        return weight.reshape(self._filters, -1, self.window.height, self.window.width).transpose(2, 3, 1, 0)
+        return weight[self.own].reshape(self._filters, -1, self.window.height, self.window.width).transpose(2, 3, 1, 0)
 
     def _pieces(self) -> Iterator[tuple[slice, Floats, Floats]]:
         """Some of the rows, their patches, and room for the results: both [places of all those rows, features]."""
@@ -56,7 +61,7 @@ class Convolution(Layer):
             yield rows, patches.reshape(-1, patches.shape[2]), self._results(count).reshape(-1, self._filters)
 
     def forward(self, run: Pass) -> None:
-        out, bias = self.output.allocate(self.rows()), NO_FLOATS if self.bias is None else self.bias.value
+        out, bias = self.output.allocate(self.rows()), NO_FLOATS if self.bias is None else self.bias.value[self.own]
         self._matrix = np.ascontiguousarray(self._channels_last(self.weight.value)).reshape(-1, self._filters)
         for rows, patches, results in self._pieces():
             multiply(patches, self._matrix, results, bias=bias)
@@ -80,7 +85,7 @@ class Convolution(Layer):
         weight_grad = self._channels_last(self.weight.grad)
         weight_grad[...] = matrix_grad.reshape(weight_grad.shape)
         if self.bias is not None:
-            flat(grad).sum(0).reshape(self._filters, -1).sum(1, out=self.bias.grad)
+            flat(grad).sum(0).reshape(self._filters, -1).sum(1, out=self.bias.grad[self.own])
 
     def _as_images(self, results: Floats) -> Floats:
         return results.reshape(-1, self.window.places_y, self.window.places_x, self._filters)

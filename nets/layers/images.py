@@ -57,7 +57,8 @@ class ImagePreprocess(Layer):
         slack = self._image[1] - height, self._image[2] - width
         choices = np.tile((slack[0] // 2, slack[1] // 2, 0), (len(out), 1))
         if run.training:
-            choices = run.rng.integers(0, (*slack, conf.mirror), choices.shape, endpoint=True)
+            draws = self.uniform(run, np.empty(choices.shape, np.float32))
+            choices = (draws * np.add((*slack, conf.mirror), 1)).astype(np.int64)
         self._crops = [
             (np.s_[row, :, top : top + height, left : left + width], -1 if mirrored else 1)
             for row, (top, left, mirrored) in enumerate(choices.tolist())

@@ -103,6 +103,9 @@ class Output(Identity):
     confs = ("store_conf",)
     differentiable = skippable = False
 
+    def sources_for_share(self) -> None:
+        """Whoever writes the values needs whole rows."""
+
 
 class Dummy(Identity):
     """For trying out a net: the identity, or a source of random values, or of a random gradient."""
@@ -119,16 +122,19 @@ class Dummy(Identity):
         self._rows, *shape = self.sizes("dummy_conf.shape", conf.shape)
         return tuple(shape) or (1,)
 
+    def changes_rows(self) -> bool:
+        return self.proto.dummy_conf.input
+
     def forward(self, run: Pass) -> None:
         if self.sources:
             super().forward(run)
         else:
-            run.rng.random(dtype=np.float32, out=self.output.allocate(self._rows))
+            self.uniform(run, self.output.allocate(self._rows))
 
     def wants_backward(self, run: Pass) -> bool:
         return self.output.needs_grad and (self.proto.dummy_conf.output or super().wants_backward(run))
 
     def backward(self, run: Pass) -> None:
         if self.proto.dummy_conf.output:
-            self.output.give(run.rng.random(self.output.data.shape, np.float32))
+            self.output.give(self.uniform(run, np.empty_like(self.output.data), 1))
         super().backward(run)

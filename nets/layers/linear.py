@@ -13,6 +13,7 @@ from ...tables.kernel import kernel
 from ..blob import NO_FLOATS, Blob, Floats, Shape, flat
 from ..layer import ANY, Layer, Pass
 from ..products import multiply, sum_rows
+from ..shares import Spread
 
 
 class Joining(Layer):
@@ -57,19 +58,22 @@ class InnerProduct(Joining):
         self._transpose = conf.transpose
         self.weight = self.add_param(*((inputs, outputs) if conf.transpose else (outputs, inputs)), role="weight")
         self.bias = self.add_param(outputs, role="bias") if conf.bias_term else None
-        return (outputs,)
+        return (self.take_share(outputs),)
+
+    def sources_for_share(self) -> Spread:
+        return Spread.EVERYWHERE
 
     def _inputs_first(self, matrix: Floats) -> Floats:
-        return matrix if self._transpose else matrix.T
+        return (matrix if self._transpose else matrix.T)[:, self.own]
 
     def forward(self, run: Pass) -> None:
-        bias = NO_FLOATS if self.bias is None else self.bias.value
+        bias = NO_FLOATS if self.bias is None else self.bias.value[self.own]
         self.project(self._inputs_first(self.weight.value), self.output.allocate(self.rows()), bias)
 
     def backward(self, run: Pass) -> None:
         self.project_back(self.output.grad, self._inputs_first(self.weight.value), self._inputs_first(self.weight.grad))
         if self.bias is not None:
-            sum_rows(self.output.grad, self.bias.grad)
+            sum_rows(self.output.grad, self.bias.grad[self.own])
 
 
 class SparseInnerProduct(Layer):
@@ -87,7 +91,10 @@ class SparseInnerProduct(Layer):
             raise self.error(f"sparse_innerproduct_conf.fan_in is {conf.fan_in}; set it from 1 to {inputs}")
         self.weight = self.add_param(outputs, conf.fan_in, role="weight")
         self.bias = self.add_param(outputs, role="bias") if len(self.proto.param) > 1 else None
-        return (outputs,)
+        return (self.take_share(outputs),)
+
+    def sources_for_share(self) -> Spread:
+        return Spread.EVERYWHERE
 
     @functools.cached_property
     def columns(self) -> NDArray[np.int32]:
@@ -99,19 +106,19 @@ class SparseInnerProduct(Layer):
 
     def forward(self, run: Pass) -> None:
         out = self.output.allocate(self.rows())
-        _sparse_product(flat(self.sources[0].data), self.columns, self.weight.value, out)
+        _sparse_product(flat(self.sources[0].data), self.columns[self.own], self.weight.value[self.own], out)
         if self.bias is not None:
-            out += self.bias.value
+            out += self.bias.value[self.own]
 
     def backward(self, run: Pass) -> None:
-        source, grad = self.sources[0], self.output.grad
+        source, grad, own = self.sources[0], self.output.grad, self.own
         x = flat(source.data)
         x_grad = np.zeros_like(x if source.needs_grad else x[:0])
         self.weight.grad.fill(0)
-        _sparse_product_back(x, self.columns, self.weight.value, grad, self.weight.grad, x_grad)
+        _sparse_product_back(x, self.columns[own], self.weight.value[own], grad, self.weight.grad[own], x_grad)
         source.give(x_grad)
         if self.bias is not None:
-            sum_rows(grad, self.bias.grad)
+            sum_rows(grad, self.bias.grad[own])
 
 
 @kernel

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...protos import net_pb2 as pb
 from ...tables.kernel import kernel
-from ..blob import Buffer, Floats, Shape, flat
+from ..blob import NO_FLOATS, Buffer, Floats, Shape, flat
 from ..layer import Layer, Pass
 from .activations import softmax
 
@@ -37,6 +37,19 @@ class Judge(Layer):
             raise self.error(f"it has {len(self.sources[0].data)} rows of scores, and {len(labels)} labels")
         return labels
 
+    def weights(self, run: Pass) -> Floats | None:
+        if run.weights is not None and run.weights.shape != (rows := len(self.sources[0].data),):
+            raise self.error(f"it has {rows} rows of scores, and weights of shape {[*run.weights.shape]}")
+        return run.weights
+
+    def total(self, run: Pass, by_row: NDArray[Any]) -> float:
+        weights = self.weights(run)
+        return float((by_row if weights is None else by_row * weights).sum(dtype=np.float64))
+
+    def row_scale(self, run: Pass) -> Any:
+        """What multiplies each row of the gradient."""
+        return np.float32(run.scale) * (1 if run.weights is None else run.weights[:, None])
+
     def classes(self, run: Pass) -> NDArray[np.intp] | None:
         labels, count = self.labels(run), self.sources[0].size
         if labels is None:
@@ -51,38 +64,42 @@ class Loss(Judge):
         return not run.cd_k
 
 
-class LogisticLoss(Loss):
-    """Cross-entropy of a logit against a label from 0 to 1. The output is the probability."""
+class _Scoring(Loss):
+    """Compares one number a row with its label."""
 
     def setup(self) -> Shape:
         if self.sources[0].size != 1:
-            raise self.error(f"its first source must give one logit a row, and gives {list(self.sources[0].shape)}")
+            raise self.error(f"its first source must give one number a row, and gives {list(self.sources[0].shape)}")
         self.require_labels()
         self._grad = Buffer(())
         return (1,)
-
-    def forward(self, run: Pass) -> None:
-        logits, labels, outcome = self.sources[0].data.ravel(), self.labels(run), run.outcome
-        scores = self.output.allocate(len(logits)).ravel()
-        known = scores[:0] if labels is None else labels
-        loss, right, wrong_label = _logistic(logits, known, run.scale, scores, self._grad(len(logits)))
-        if wrong_label >= 0:
-            raise self.error(f"labels must lie from 0 to 1, and one is {known[wrong_label]:g}")
-        outcome.loss += loss
-        if outcome.scores is None:  # of several logistic losses, the first is the one that scores
-            outcome.scores = scores.copy()
-        if labels is not None:
-            self.report(run, "logloss", loss)
-            self.report(run, "accuracy", right)
 
     def backward(self, run: Pass) -> None:
         self.sources[0].give(self._grad(len(self.output.data)))
 
 
+class LogisticLoss(_Scoring):
+    """Cross-entropy of a logit against a label from 0 to 1. The output is the probability."""
+
+    def forward(self, run: Pass) -> None:
+        logits, labels, outcome = self.sources[0].data.ravel(), self.labels(run), run.outcome
+        scores = self.output.allocate(len(logits)).ravel()
+        known, weights = (NO_FLOATS if array is None else array for array in (labels, self.weights(run)))
+        loss, right, wrong_label = _logistic(logits, known, weights, run.scale, scores, self._grad(len(logits)))
+        if wrong_label >= 0:
+            raise self.error(f"labels must lie from 0 to 1, and one is {known[wrong_label]:g}")
+        outcome.loss += loss
+        if outcome.scores is None:  # of several losses, the first is the one that scores
+            outcome.scores = scores.copy()
+        if labels is not None:
+            self.report(run, "logloss", loss)
+            self.report(run, "accuracy", right)
+
+
 @kernel
-def _logistic(logits: Any, labels: Any, scale: float, scores: Any, grad: Any) -> tuple[float, int, int]:
+def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any, grad: Any) -> tuple[float, float, int]:
     """Returns the loss, the rows that are on the right side of a half, and a row whose label is out of range or -1."""
-    loss, right, product = 0.0, 0, 1.0
+    loss, right, product = 0.0, 0.0, 1.0
     for row in range(len(logits)):
         logit = 1.0 * logits[row]
         odds = math.exp(-abs(logit))
@@ -92,13 +109,35 @@ def _logistic(logits: Any, labels: Any, scale: float, scores: Any, grad: Any) ->
             label = labels[row]
             if not 0 <= label <= 1:
                 return loss, right, row
-            loss += max(logit, 0) - logit * label
-            product *= 1 + odds  # one logarithm serves many rows
+            weight = weights[row] if len(weights) else 1.0
+            loss += weight * (max(logit, 0) - logit * label)
+            if weight == 1:
+                product *= 1 + odds  # one logarithm serves many rows
+            else:
+                loss += weight * math.log1p(odds)
             if product > 1e300:
                 loss, product = loss + math.log(product), 1.0
-            right += (logit > 0) == (label > 0.5)
-            grad[row] = 0 if abs(probability - label) < NEGLIGIBLE else (probability - label) * scale
+            right += weight * ((logit > 0) == (label > 0.5))
+            grad[row] = 0 if abs(probability - label) < NEGLIGIBLE else (probability - label) * scale * weight
     return loss + math.log(product), right, -1
+
+
+class SquaredLoss(_Scoring):
+    """Half the squared difference of a prediction and a label, which may be any number. The output is the prediction."""
+
+    def forward(self, run: Pass) -> None:
+        self.output.data = flat(self.sources[0].data)
+        predictions, labels, outcome = self.output.data.ravel(), self.labels(run), run.outcome
+        if outcome.scores is None:
+            outcome.scores, outcome.regression = predictions.copy(), True
+        if labels is not None:
+            if not np.isfinite(labels).all():
+                raise self.error("labels must be finite")
+            difference = np.subtract(predictions, labels, out=self._grad(len(labels)))
+            error = self.total(run, np.square(difference, dtype=np.float64))
+            outcome.loss += error / 2
+            self.report(run, "squared_error", error)
+            difference[:, None] *= self.row_scale(run)
 
 
 class SoftmaxLoss(Loss):
@@ -118,13 +157,13 @@ class SoftmaxLoss(Loss):
         scores, self._classes = flat(self.sources[0].data), self.classes(run)
         log_totals = softmax(scores, self.output.allocate(len(scores)))
         if self._classes is not None:
-            loss = float((log_totals - scores[np.arange(len(scores)), self._classes]).sum())
+            loss = self.total(run, log_totals - scores[np.arange(len(scores)), self._classes])
             run.outcome.loss += self._scale * loss
             self.report(run, "logloss", loss)
-            self.report(run, "accuracy", _hits(scores, self._classes, self._topk))
+            self.report(run, "accuracy", self.total(run, _hits(scores, self._classes, self._topk)))
 
     def backward(self, run: Pass) -> None:
-        self.sources[0].give(_softmax_grad(self.output.data, self._classes, self._scale * run.scale))
+        self.sources[0].give(_softmax_grad(self.output.data, self._classes, self._scale * self.row_scale(run)))
 
 
 class EuclideanLoss(Loss):
@@ -138,12 +177,12 @@ class EuclideanLoss(Loss):
         difference = np.subtract(prediction, target, out=self.output.allocate(self.rows()))
         if self.source_layers[1].proto.type == pb.kLabel and self.labels(run) is None:
             return
-        error = float(np.square(difference).sum(dtype=np.float64))
+        error = self.total(run, np.square(difference).sum(1, dtype=np.float64))
         run.outcome.loss += error / 2
         self.report(run, "squared_error", error)
 
     def backward(self, run: Pass) -> None:
-        self.sources[0].give(self.output.data * np.float32(run.scale))
+        self.sources[0].give(self.output.data * self.row_scale(run))
 
 
 class ContrastiveLoss(Loss):
@@ -153,6 +192,7 @@ class ContrastiveLoss(Loss):
     """
 
     confs = ("contrastiveloss_conf",)
+    needs_all_rows = True
 
     def setup(self) -> Shape:
         conf = self.proto.contrastiveloss_conf
@@ -164,6 +204,8 @@ class ContrastiveLoss(Loss):
         return (1,)
 
     def forward(self, run: Pass) -> None:
+        if run.weights is not None:
+            raise self.error("it cannot weigh rows; train it without a weight column")
         rows = self.rows()
         vectors = [flat(source.data) for source in self.sources]
         self._norms = [np.sqrt(np.square(x).sum(1, keepdims=True) + np.float32(1e-12)) for x in vectors]
@@ -180,8 +222,7 @@ class ContrastiveLoss(Loss):
             ahead = ~(scores < scores.diagonal()[:, None])
             rivals = ahead.sum(1) - 1 if kinds.max() == 0 else (ahead & (kinds != kinds[:, None])).sum(1)
             self.report(run, "nearest_neighbour_error", (rivals > 0).sum())
-            if run.type == pb.PASS_TEST:
-                self.report(run, f"recall@{self._topk}", (rivals < self._topk).sum())
+            self.report(run, f"recall@{self._topk}", (rivals < self._topk).sum())
         self._shares = scores
         run.outcome.loss += float((softmax(scores, self._shares) - cosines * self._sharpness).sum())
 
@@ -205,7 +246,7 @@ class Accuracy(Judge):
     def forward(self, run: Pass) -> None:
         self.output.data = flat(self.sources[0].data)
         if (classes := self.classes(run)) is not None:
-            self.report(run, "accuracy", _hits(self.output.data, classes, self._topk))
+            self.report(run, "accuracy", self.total(run, _hits(self.output.data, classes, self._topk)))
 
 
 class ArgSort(Layer):
@@ -233,15 +274,15 @@ def _same_size(layer: Layer) -> int:
     return first.size
 
 
-def _hits(scores: Floats, classes: NDArray[np.intp], topk: int) -> int:
+def _hits(scores: Floats, classes: NDArray[np.intp], topk: int) -> NDArray[np.bool_]:
     """Of equal scores the higher class wins, as in SINGA."""
     own = scores[np.arange(len(scores)), classes][:, None]
     ahead = np.where(np.arange(scores.shape[1]) > classes[:, None], ~(scores < own), ~(scores <= own))
-    return int((ahead.sum(1) < topk).sum())
+    return ahead.sum(1) < topk
 
 
-def _softmax_grad(probabilities: Floats, classes: NDArray[np.intp] | None, scale: float) -> Floats:
+def _softmax_grad(probabilities: Floats, classes: NDArray[np.intp] | None, scale: Any) -> Floats:
     grad = np.where(probabilities < NEGLIGIBLE, np.float32(0), probabilities)
     grad[np.arange(len(grad)), classes] -= 1
-    grad *= np.float32(scale)
+    grad *= scale
     return grad

@@ -8,8 +8,9 @@ import numpy as np
 
 from ...protos.net_pb2 import kCudnnPool
 from ...tables.kernel import inline, kernel
-from ..blob import Buffer, Floats, Shape
+from ..blob import Buffer, Floats, Shape, flat
 from ..layer import Layer, Pass
+from ..shares import Spread
 from .window import read_window
 
 
@@ -26,12 +27,17 @@ class Pooling(Layer):
         self._winners = Buffer((window.places_y, window.places_x), np.uint32)
         return self._image[0], window.places_y, window.places_x
 
+    def sources_for_share(self) -> Spread | None:
+        return Spread.FEATURES if len(self.source_shape()) == 3 else None
+
     def _planes(self, images: Floats, results: Floats) -> tuple[Floats, tuple[int, ...], Floats]:
         return images.reshape(-1, *self._image[1:]), tuple(self.window), results.reshape(-1, *results.shape[2:])
 
     def forward(self, run: Pass) -> None:
         planes, window, out = self._planes(self.sources[0].data, self.output.allocate(self.rows()))
-        if self._maximum:
+        if self._maximum and run.probing:
+            out[...] = np.take_along_axis(flat(planes), flat(self._winners(len(out))), 1).reshape(out.shape)
+        elif self._maximum:
             _maximum(planes, window, out, self._winners(len(out)))
         else:
             _mean(planes, window, out, self._counts_padding, False)

@@ -79,7 +79,7 @@ class Hidden(_Half):
         if run.type == PASS_METRIC:
             return
         for step in range(max(run.cd_k, 1) if run.training else 1):
-            visible = self._visible.last = self._visible.activate(self._sample(hidden, run.rng) @ weight)
+            visible = self._visible.last = self._visible.activate(self._sample(hidden, run, step) @ weight)
             if step == 0:
                 error = float(np.square(data - visible).sum(dtype=np.float64))
                 run.outcome.loss += error
@@ -87,10 +87,12 @@ class Hidden(_Half):
             if run.training:
                 hidden = self._last = self.activate(visible @ weight.T)
 
-    def _sample(self, hidden: Floats, rng: np.random.Generator) -> Floats:
-        if self.proto.rbm_conf.gaussian:
-            return hidden + rng.standard_normal(hidden.shape, np.float32)
-        return (rng.random(hidden.shape, np.float32) < hidden).astype(np.float32)
+    def _sample(self, hidden: Floats, run: Pass, step: int) -> Floats:
+        draws = self.uniform(run, np.empty_like(hidden), 2 * step)
+        if not self.proto.rbm_conf.gaussian:
+            return (draws < hidden).astype(np.float32)
+        angles = self.uniform(run, np.empty_like(hidden), 2 * step + 1) * np.float32(2 * np.pi)
+        return hidden + np.sqrt(-2 * np.log1p(-draws)) * np.cos(angles)  # Box and Muller's normal numbers
 
     def backward(self, run: Pass) -> None:
         hidden = np.concatenate((self._last, -self.output.data)) * np.float32(run.scale)

@@ -1,0 +1,113 @@
+"""Checking a net's gradients against differences of its loss.
+
+In float32 a small nudge of one weight drowns in rounding, and a large one crosses the kinks of ReLUs and maxima.
+So a whole param is nudged at once, along a few directions; the net holds its kinks still (`Net.probe`); and the step
+is the one at which successive differences agree best, which is chosen without a look at the gradient under test.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..feeds.batch import Batch
+from ..protos.errors import InputError
+from ..protos.net_pb2 import PASS_GC, kRBMVis
+from ..tables.lookup import Lookup
+from .blob import Floats
+from .graph import Net
+from .slots import COUNTERS
+
+TOLERANCE = 0.01
+
+_RANDOM_DIRECTIONS = 3
+_STEPS = [4.0**-power for power in range(-1, 10)]  # each is the length of a nudge
+_SETTLED, _UNSETTLED = TOLERANCE / 20, 0.25  # how far two steps' slopes lie apart, relative to their size
+_ROUNDING = 2.0**-24
+
+
+class GradientCheck(NamedTuple):
+    name: str  # of a param or a table
+    error: float  # relative to the length of the gradient
+    passed: bool
+
+
+def check_gradients(net: Net, batch: Batch | Mapping[str, Batch], lookups: Mapping[str, Lookup]) -> list[GradientCheck]:
+    """One verdict for each param and then each table, at the bound weights or, if there are none, the initial ones.
+
+    Neither the weights nor the lookups are changed. A few rows are enough, and the time grows with their number.
+    """
+    if any(layer.proto.type == kRBMVis for layer in net.layers.values()):
+        raise InputError("an RBM's contrastive divergence is not the gradient of any loss, so it cannot be checked")
+    bound = net.initial_weights() if net.weights is None else net.weights
+    own = {name: Lookup(rows.copy(), inverse, np.zeros_like(rows)) for name, (rows, inverse, _) in lookups.items()}
+    net.bind(bound.copy())
+    try:
+        outcome = net.run(batch, own, PASS_GC, divisor=1)
+        if not (outcome.rows and (outcome.loss or outcome.metrics)):
+            raise InputError("a gradient check needs a batch with rows, and a net with a loss layer")
+        subjects = [(param.name, param.value, param.grad) for param in net.params]
+        for name in net.tables:
+            (values, _, grads), first = own[name], COUNTERS if name in net.counted_tables else 0
+            assert grads is not None
+            subjects.append((name, values[:, first:], grads[:, first:]))
+        with np.errstate(all="ignore"):  # the longest steps may overflow, and are then not chosen
+            errors = [(name, _error(net, values, grad, outcome.loss)) for name, values, grad in subjects]
+    finally:
+        net.bind(bound)
+    return [GradientCheck(name, error, error <= TOLERANCE) for name, error in errors]
+
+
+def _error(net: Net, values: Floats, grad: Floats, loss: float) -> float:
+    length = math.sqrt(np.square(grad, dtype=np.float64).sum())
+    if not math.isfinite(length + loss):
+        return math.inf
+    worst = 0.0
+    for direction, typical in _directions(grad, length):
+        slope, doubt = _slope(net, values, direction, loss)
+        claimed = float((grad * direction).sum(dtype=np.float64))
+        # Where the gradient is as good as zero, the differences' own uncertainty sets the scale.
+        scale = max(typical, abs(slope), 3 * doubt / TOLERANCE)
+        error = abs(slope - claimed) / scale if scale else 0.0
+        worst = max(worst, error) if math.isfinite(error) else math.inf
+    return worst
+
+
+def _directions(grad: Floats, length: float) -> Iterator[tuple[Floats, float]]:
+    """Unit vectors, each with the slope that is typical along it.
+
+    The gradient's own shows a wrong scale. Random signs show what is missing or misplaced: along them, the error of
+    the slope is to the typical slope as the length of the gradient's error is to the gradient's.
+    """
+    if length:
+        yield (grad / np.float64(length)).astype(np.float32), length
+    rng = np.random.default_rng(0)
+    for _ in range(_RANDOM_DIRECTIONS if grad.size else 0):
+        element = np.float32(grad.size**-0.5)
+        yield np.where(rng.integers(0, 2, grad.shape, bool), element, -element), length * float(element)
+
+
+def _slope(net: Net, values: Floats, direction: Floats, loss: float) -> tuple[float, float]:
+    """The loss's slope along a direction, and how far that may be off."""
+    start, coarse = values.copy(), math.nan
+    best = (math.inf, math.inf, math.nan)
+    for step in _STEPS:
+        losses = []
+        for signed in (step, -step):
+            np.multiply(direction, signed, out=values)
+            values += start
+            losses.append(net.probe())
+        fine = (losses[0] - losses[1]) / (2 * step)
+        rounding = _ROUNDING * abs(loss) / step
+        doubt = abs(fine - coarse) + rounding
+        if math.isfinite(doubt):
+            unsettled = min(doubt / abs(fine), _UNSETTLED) if fine else _UNSETTLED
+            best = min(best, (unsettled, doubt, fine + (fine - coarse) / 15))  # Richardson's extrapolation
+        if best[0] < _SETTLED or (best[0] < _UNSETTLED and rounding > best[1]):  # shorter steps cannot do better
+            break
+        coarse = fine
+    values[...] = start
+    return best[2], best[1]

@@ -1,0 +1,148 @@
+"""Scored rows counted by score, and what follows from their order: AUC, the ROC curve, calibration."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .blob import Floats
+
+EXACT_ROWS = 1 << 22
+_BINS, _LOGIT_RANGE = 1 << 20, 20.0
+_MAX_PIECES = 1024
+
+Doubles = NDArray[np.float64]
+
+
+class Scored(NamedTuple):
+    """Some rows. Every field is [rows]."""
+
+    scores: Floats
+    positive: NDArray[np.bool_]
+    weights: Floats | None = None
+    groups: NDArray[np.uint64] | None = None
+
+    @staticmethod
+    def join(pieces: list[Scored]) -> Scored:
+        weights = None
+        if any(piece.weights is not None for piece in pieces):
+            weights = np.concatenate([np.ones_like(p.scores) if p.weights is None else p.weights for p in pieces])
+        groups = [piece.groups for piece in pieces if piece.groups is not None]
+        return Scored(
+            np.concatenate([piece.scores for piece in pieces]),
+            np.concatenate([piece.positive for piece in pieces]),
+            weights,
+            np.concatenate(groups) if groups else None,
+        )
+
+
+class Pile:
+    """Pieces of rows, joined now and then so that small ones do not cost more than they hold."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Scored] = []
+        self.rows = self._joined = 0
+
+    def add(self, piece: Scored) -> None:
+        self.pieces.append(piece)
+        self.rows += len(piece.scores)
+        if len(self.pieces) > self._joined + _MAX_PIECES:
+            self.pieces[self._joined :] = [Scored.join(self.pieces[self._joined :])]
+            self._joined += 1
+
+
+class Ranking:
+    """Probabilities and their classes, in an amount of memory that stops growing.
+
+    It is exact up to `EXACT_ROWS` rows. Beyond, scores are counted in 2**20 bins of their logit, 4e-5 wide,
+    and two in one bin are a tie.
+    """
+
+    def __init__(self) -> None:
+        self._pile = Pile()
+        self._histogram: Doubles | None = None  # [bins, 2]: negatives and positives
+
+    def __bool__(self) -> bool:
+        return bool(self._pile.pieces) or self._histogram is not None
+
+    def add(self, piece: Scored) -> None:
+        self._pile.add(piece)
+        if self._pile.rows > EXACT_ROWS:
+            self._bin()
+
+    def merge(self, other: Ranking) -> None:
+        if other._histogram is not None:
+            self._histogram = other._histogram + self._bin()
+        for piece in list(other._pile.pieces):
+            self.add(piece)
+
+    def auc(self) -> float | None:
+        _, negatives, positives = self._tally()
+        pairs = negatives.sum() * positives.sum()
+        return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs) if pairs else None
+
+    def roc(self, points: int) -> list[tuple[float, float]]:
+        """Rates of false and of true positives: at most `points` of the curve, evenly spaced along it."""
+        _, negatives, positives = self._tally()
+        if not negatives.sum() * positives.sum():
+            return []
+        false, true = (np.cumsum(np.append(0, counts[::-1])) for counts in (negatives, positives))
+        false, true = false / false[-1], true / true[-1]
+        kept = np.unique(np.searchsorted(false + true, np.linspace(0, 2, points)))
+        return list(zip(false[kept].tolist(), true[kept].tolist(), strict=True))
+
+    def calibration(self, bins: int) -> list[dict[str, float]]:
+        """For at most `bins` ranges of score that hold about as many rows: the mean score and label, and the rows."""
+        scores, negatives, positives = self._tally()
+        rows = negatives + positives
+        if not rows.sum():
+            return []
+        places = ((np.cumsum(rows) - rows / 2) * (bins / rows.sum())).astype(np.intp).clip(0, bins - 1)
+        sums = (np.bincount(places, terms).tolist() for terms in (scores * rows, positives, rows))
+        return [{"score": s / n, "label": p / n, "rows": n} for s, p, n in zip(*sums, strict=True) if n]
+
+    def _bin(self) -> Doubles:
+        if self._histogram is None:
+            self._histogram = np.zeros((_BINS, 2))
+        for scores, positive, weights, _ in self._pile.pieces:
+            with np.errstate(divide="ignore"):
+                logits = np.log(scores, dtype=np.float64) - np.log1p(-scores, dtype=np.float64)
+            places = np.nan_to_num((logits + _LOGIT_RANGE) * (_BINS / (2 * _LOGIT_RANGE))).clip(0, _BINS - 1)
+            amounts = 1.0 if weights is None else weights.astype(np.float64)
+            np.add.at(self._histogram.reshape(-1), 2 * places.astype(np.int64) + positive, amounts)
+        self._pile = Pile()
+        return self._histogram
+
+    def _tally(self) -> tuple[NDArray[Any], Doubles, Doubles]:
+        """The distinct scores, ascending, and the weight of the negative and of the positive rows at each."""
+        if self._histogram is not None:
+            logits = (np.arange(_BINS) + 0.5) * (2 * _LOGIT_RANGE / _BINS) - _LOGIT_RANGE
+            negatives, positives = self._bin().T
+            return 1 / (1 + np.exp(-logits)), negatives, positives
+        scores, positive, weights, _ = Scored.join(self._pile.pieces)
+        distinct, ranks = np.unique(scores, return_inverse=True)
+        return distinct, *_count(ranks, positive, weights, len(distinct))
+
+
+def group_auc(rows: Scored) -> float | None:
+    """The mean AUC of the groups that hold both classes, each weighed by its rows."""
+    assert rows.groups is not None
+    order = np.lexsort((rows.scores, rows.groups))
+    scores, groups = rows.scores[order], rows.groups[order]
+    new_group = np.append(True, groups[1:] != groups[:-1])
+    new_tie = new_group | np.append(True, scores[1:] != scores[:-1])
+    ties, starts = np.cumsum(new_tie) - 1, np.flatnonzero(new_group[new_tie])
+    weights = None if rows.weights is None else rows.weights[order]
+    negatives, positives = _count(ties, rows.positive[order], weights, ties[-1] + 1)
+    below = np.cumsum(negatives) - negatives
+    below -= np.repeat(below[starts], np.diff(starts, append=len(below)))
+    wins, bad, good = (np.add.reduceat(x, starts) for x in (positives * (below + negatives / 2), negatives, positives))
+    both = bad * good > 0
+    return float(np.average(wins[both] / (bad * good)[both], weights=(bad + good)[both])) if both.any() else None
+
+
+def _count(places: Any, positive: Any, weights: Floats | None, length: int) -> tuple[Doubles, Doubles]:
+    counts = np.bincount(2 * places + positive, weights, 2 * length).astype(np.float64)
+    return counts[::2], counts[1::2]

@@ -1,0 +1,50 @@
+"""How a group of workers divides the rows and the features of a layer's output."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..protos.errors import InputError
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One worker's place in its group.
+
+    `exchange` is a blocking all-to-all: `arrays[j]` goes to worker j, and the result's `[j]` came from worker j.
+    The net never changes an array that it has sent or received.
+    """
+
+    rank: int
+    count: int
+    exchange: Callable[[list[NDArray[Any]]], list[NDArray[Any]]]
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rank < self.count:
+            raise InputError(f"a group of {self.count} workers has no worker {self.rank}")
+
+
+def share_of(total: int, rank: int, count: int) -> slice:
+    """Shares differ by one at most, and may be empty."""
+    return slice(total * rank // count, total * (rank + 1) // count)
+
+
+class Spread(enum.Enum):
+    """What each worker holds of an output. Its features are the first axis of a row: units, or channels."""
+
+    ROWS = "rows"  # every feature of its own rows
+    FEATURES = "features"  # its own features of every row
+    EVERYWHERE = "everywhere"  # all of it
+    FIRST = "first"  # worker 0 has all of it, and the others have no rows
+
+    def block(self, rank: int, row_cuts: Sequence[int], features: int) -> tuple[slice, slice]:
+        """A worker's rows and features, where worker j was given rows `row_cuts[j]` to `row_cuts[j + 1]`."""
+        if self is Spread.ROWS:
+            return slice(row_cuts[rank], row_cuts[rank + 1]), slice(0, features)
+        rows = slice(0, 0 if self is Spread.FIRST and rank else row_cuts[-1])
+        return rows, share_of(features, rank, len(row_cuts) - 1) if self is Spread.FEATURES else slice(0, features)
