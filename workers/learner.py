@@ -1,0 +1,89 @@
+"""One step's arithmetic, the same in every mode: from a batch and its rows to gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..feeds.batch import Batch
+from ..nets.graph import Net
+from ..nets.slots import COUNTERS
+from ..protos import net_pb2
+from ..tables.lookup import Lookup
+from ..tables.schedules import Position
+from .display import Display
+from .orders import Mark
+from .plan import Plan, Seat
+
+
+class Step(NamedTuple):
+    batch: Batch  # this trainer's share
+    rows: int  # of the whole group
+    at: Position
+    end: Mark
+
+
+class TableView:
+    """Shows a net the tables as it expects them: without counters that it did not ask for, or as zeros."""
+
+    def __init__(self, plan: Plan, net: Net) -> None:
+        self._net, self._unread = net, plan.program.unread_tables
+        self._hidden_counters = {table.name for table in plan.job.sparse_table if table.counters} - net.counted_tables
+
+    def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
+        """What a batch must pull."""
+        return {name: keys for name, keys in self._net.keys(batch).items() if name not in self._unread}
+
+    def for_net(self, batch: Batch, lookups: Mapping[str, Lookup]) -> dict[str, Lookup]:
+        seen = dict(lookups)
+        for name in self._hidden_counters & seen.keys():
+            values, inverse, grads = seen[name]
+            seen[name] = Lookup(values[:, COUNTERS:], inverse, None if grads is None else grads[:, COUNTERS:])
+        for name in self._unread & self._net.tables.keys():
+            zeros = np.zeros((1, self._net.tables[name]), np.float32)
+            seen[name] = Lookup(zeros, np.zeros(len(self._net.keys(batch)[name]), np.int32))
+        return seen
+
+
+class Learner:
+    def __init__(self, plan: Plan, seat: Seat) -> None:
+        self.net, self._seat = plan.net(), seat
+        self.tables = TableView(plan, self.net)
+        self.pushed = self.net.tables.keys() - plan.program.frozen_tables - plan.program.unread_tables
+        self.display = Display(plan.job, self.net, speaks=seat.number == 0)
+        self.loss, self.loss_rows = 0.0, 0
+        self._counted = {table.name for table in plan.job.sparse_table if table.counters} & self.pushed
+        self._cd_k = 0
+
+    def lookup(self, name: str, values: NDArray[np.float32], inverse: NDArray[np.int32]) -> Lookup:
+        return Lookup(values, inverse, np.zeros(values.shape, np.float32) if name in self.pushed else None)
+
+    def run(self, step: Step, lookups: Mapping[str, Lookup]) -> None:
+        """Overwrite `net.grads`, and add to each lookup's `grads`."""
+        seen = self.tables.for_net(step.batch, lookups)
+        # Counted tables take the gradient of the summed loss, and their rule divides it by the shows.
+        sums = {name: np.zeros(seen[name].values.shape, np.float32) for name in self._counted}
+        own = {name: seen[name]._replace(grads=grads) for name, grads in sums.items()}
+        self.net.reseed(step.at.step, self._seat.number)
+        outcome = self.net.run(step.batch, seen | own, net_pb2.PASS_TRAIN, divisor=step.rows, cd_k=self._cd_k)
+        if sums:
+            self._count(step, lookups, sums)
+        self.loss += outcome.loss
+        self.loss_rows += outcome.rows
+        self.display.add(step.at.step, outcome, step.batch)
+
+    def _count(self, step: Step, lookups: Mapping[str, Lookup], mean_grads: Mapping[str, NDArray[np.float32]]) -> None:
+        batch = step.batch
+        assert batch.labels is not None
+        clicked = np.repeat(batch.labels > 0.5, batch.counts().sum(axis=1)).astype(np.uint64)
+        clicks = self.net.keys(replace(batch, keys=clicked))  # for each key of each table, its row's label
+        for name, grad in mean_grads.items():
+            _, inverse, grads = lookups[name]
+            assert grads is not None
+            grads[:, -grad.shape[1] :] += step.rows * grad
+            grads[:, 0] += np.bincount(inverse, minlength=len(grads))
+            grads[:, 1] += np.bincount(inverse, clicks[name], len(grads))

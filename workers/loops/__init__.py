@@ -1,0 +1,1 @@
+"""One loop for each way in which a trainer reaches its rows."""

@@ -1,0 +1,80 @@
+"""What the loops share: their contract with the trainer, and the dense side of an asynchronous step."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ...tables.clients import Pending
+from ...tables.keyset import KeySet
+from ...tables.ledger import MAX_IN_FLIGHT
+from ...tables.lookup import Lookup
+from ..learner import Learner, Step
+from ..orders import Mark
+from ..plan import DENSE, Plan, Seat, Site
+from ..pull_dense import PullDense
+
+_USUAL_DENSE_WAIT = 4
+
+
+class Loop:
+    """Takes windows of steps. It may hold one back while its rows are on their way, until `settle`."""
+
+    window_steps = 1
+
+    def __init__(self, plan: Plan, site: Site, seat: Seat, mark: Mark) -> None:
+        self.plan, self.seat, self.done = plan, seat, mark
+        self.learner = Learner(plan, seat)
+        self.sparse, self.dense = site.sparse_client(plan), site.dense_client(plan)
+        self.puller = PullDense(plan, site)
+        self.replica = self.puller.replica
+        self.learner.net.bind(self.replica.values)
+        self._steps_replica, self._polls = plan.steps_replica, plan.local and self.puller.periodic
+        self._dense_wait = min(plan.program.dense_wait or (1 if plan.local else _USUAL_DENSE_WAIT), MAX_IN_FLIGHT)
+        self._dense_pushes: deque[Pending] = deque()
+
+    def feed(self, window: Sequence[Step]) -> None:
+        """Train it, now or later, and move `done` past the steps whose pushes have arrived."""
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        """Finish all that was fed."""
+        self._await_dense_pushes()
+
+    def step(self, step: Step, lookups: Mapping[str, Lookup]) -> None:
+        """Compute the gradients, and apply or push the dense ones."""
+        self.learner.run(step, lookups)
+        if self._steps_replica:
+            self.replica.step(self.learner.net.grads, step.at)
+        else:
+            self._dense_pushes.append(self.dense.exchange(grads={DENSE: self.learner.net.grads.copy()}, at=step.at))
+            if len(self._dense_pushes) >= self._dense_wait:
+                self._await_dense_pushes()
+        self.count(step)
+        if self._polls:
+            self.puller.poll()
+
+    def count(self, step: Step) -> None:
+        self.replica.steps[self.seat.on_node] += 1
+        self.replica.rows[self.seat.on_node] += len(step.batch)
+
+    def _await_dense_pushes(self) -> None:
+        while self._dense_pushes:
+            self._dense_pushes.popleft().replies()
+
+
+class WindowKeys:
+    """The distinct keys of several steps, by table, and where each step's keys lie among them."""
+
+    def __init__(self, loop: Loop, window: Sequence[Step]) -> None:
+        self.steps = window
+        by_step = [loop.learner.tables.keys(step.batch) for step in window]
+        self.sets: dict[str, KeySet] = {}
+        self.spans: dict[str, list[slice]] = {}
+        for name in by_step[0]:
+            runs = [keys[name] for keys in by_step]
+            self.sets[name] = loop.sparse.key_set(np.concatenate(runs))
+            self.spans[name] = [slice(*pair) for pair in pairwise([0, *np.cumsum([len(run) for run in runs])])]

@@ -1,0 +1,125 @@
+"""Geo: train a private copy of the rows met so far, and trade changes with the shards once a window."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.table_pb2 import SparseTableProto
+from ...tables.clients import Pending
+from ...tables.keyset import KeySet
+from ...tables.ledger import Receipt
+from ...tables.schedules import Position
+from ...tables.sparse import SparsePart
+from ...tables.updater import updater_for
+from ..learner import Step
+from ..orders import Mark
+from ..plan import Plan, Seat, Site
+from .base import Loop, WindowKeys
+from .in_place import step_in_place
+
+Keys, Floats = NDArray[np.uint64], NDArray[np.float32]
+
+
+class Trade(NamedTuple):
+    trainer: int
+    receipt: Receipt
+    at: Position | None
+    deltas: dict[str, tuple[Keys, Floats]]
+    met: dict[str, Keys]  # for the first time, by a window that is yet to be trained
+
+
+def trade(shard: Any, _folder: Path, call: Trade) -> dict[str, tuple[Keys, Floats]]:
+    """Add a trainer's deltas. Return the values of its rows that others have changed or made."""
+    news = {}
+    for name, (keys, deltas) in call.deltas.items():
+        shard.part(name).push_from(call.trainer, keys, deltas, call.receipt, call.at, 1)
+    for name, keys in call.met.items():
+        changed, values = shard.part(name).pull_changed(call.trainer)
+        existed, first_values = shard.part(name).follow(call.trainer, keys)
+        news[name] = np.concatenate([changed, keys[existed]]), np.concatenate([values, first_values])
+    return news
+
+
+class LocalCopy:
+    """`rows` is trained. `known` holds what the shards would, if no other trainer had changed them since."""
+
+    def __init__(self, table: SparseTableProto) -> None:
+        self.rows = SparsePart(None, table)
+        plain = SparseTableProto.FromString(table.SerializeToString())
+        plain.updater.CopyFrom(updater_for("sum"))
+        self._known = SparsePart(None, plain)
+
+    def meet(self, keys: Keys) -> Keys:
+        """Those of the keys that are new here. They start as they would on a shard."""
+        new = keys[self._known.index.find(keys) < 0]
+        self._known.resolve(new)
+        return new
+
+    def take_deltas(self, keys: Keys) -> Floats:
+        values, known = self.rows.pull(keys, create=True), self._known.pull(keys, create=False)
+        deltas = values - known
+        self._known.restore(keys, known + deltas)
+        return deltas
+
+    def take_in(self, keys: Keys, theirs: Floats) -> None:
+        """Add the others' changes, and keep what has been learned here since the last trade."""
+        own = self.rows.pull(keys, create=True)
+        self.rows.restore(keys, own + (theirs - self._known.pull(keys, create=False)))
+        self._known.restore(keys, theirs)
+
+
+class GeoLoop(Loop):
+    """Dense weights need nothing of it: they are the node's replica, reconciled at the same interval."""
+
+    def __init__(self, plan: Plan, site: Site, seat: Seat, mark: Mark) -> None:
+        super().__init__(plan, site, seat, mark)
+        self.window_steps = plan.job.geo_steps
+        self._copies = {table.name: LocalCopy(table) for table in plan.job.sparse_table}
+        self._parts = {name: [copy.rows] for name, copy in self._copies.items()}
+        self._trade: tuple[Pending, Mark] | None = None
+        self._coming: WindowKeys | None = None
+        self._trained: WindowKeys | None = None
+
+    def feed(self, window: Sequence[Step]) -> None:
+        self._advance(WindowKeys(self, window))
+
+    def settle(self) -> None:
+        while self._coming or self._trained or self._trade:
+            self._advance(None)
+        super().settle()
+
+    def _advance(self, coming: WindowKeys | None) -> None:
+        """Take in the last trade, send the next, and train the window whose rows have come while that one travels."""
+        if self._trade:
+            (pending, self.done), self._trade = self._trade, None
+            for reply in pending.replies():
+                for name, (keys, values) in reply.items():
+                    self._copies[name].take_in(keys, values)
+        if coming or self._trained:
+            self._send(coming)
+        self._trained, self._coming = self._coming, coming
+        for step in self._trained.steps if self._trained else ():
+            step_in_place(self, step, self._parts)
+
+    def _send(self, coming: WindowKeys | None) -> None:
+        trained, receipt = self._trained, next(self.sparse.receipts)
+        changed = {name: keys for name, keys in trained.sets.items() if name in self.learner.pushed} if trained else {}
+        deltas = {name: self._copies[name].take_deltas(keys.keys) for name, keys in changed.items()}
+        wanted: dict[str, KeySet] = coming.sets if coming else {}
+        last = trained.steps[-1] if trained else None
+        calls = [
+            Trade(
+                self.seat.number,
+                receipt,
+                last.at if last else None,
+                {name: (keys.of_shard(shard), deltas[name][keys.by_shard[shard]]) for name, keys in changed.items()},
+                {name: self._copies[name].meet(keys.of_shard(shard)) for name, keys in wanted.items()},
+            )
+            for shard in range(len(self.sparse.links))
+        ]
+        self._trade = self.sparse.send("visit", [(trade, (call,)) for call in calls]), last.end if last else self.done

@@ -1,0 +1,117 @@
+"""A resolved job as the workers need it, and each worker's place in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..feeds.batch import Schema
+from ..feeds.columns import schema
+from ..nets.graph import Net
+from ..protos import job_pb2, net_pb2
+from ..protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..tables.clients import DenseClient, SparseClient
+from ..tables.remote import Address
+from ..tables.updater import updater_for
+from .program import Program, program_of
+
+DENSE = "dense"  # the table that holds all of a net's params
+
+
+@dataclass(frozen=True)
+class Plan:
+    """It holds no data, so it is cheap to send."""
+
+    job: job_pb2.JobProto
+    local: bool = False
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of records, where only the data can tell
+
+    @property
+    def schema(self) -> Schema | None:
+        return schema(self.job.input) if self.job.input.column else None
+
+    @cached_property
+    def program(self) -> Program:
+        return program_of(self.job)
+
+    @property
+    def group_size(self) -> int:
+        """How many trainers share each batch."""
+        return self.job.trainers if self.job.mode == job_pb2.sync else 1
+
+    @property
+    def groups(self) -> int:
+        return self.job.trainers // self.group_size
+
+    @property
+    def gathered(self) -> bool:
+        """Whether every step is a turn at the shards, which then apply all the gradients."""
+        return self.job.mode == job_pb2.sync or self.job.HasField("async_lagged_grad_discard_ratio")
+
+    @property
+    def steps_replica(self) -> bool:
+        """Whether trainers apply dense gradients to their node's replica, which then holds the optimizer's state."""
+        return not (self.gathered or self.job.dense_on_shard or self.job.mode == job_pb2.owlqn)
+
+    def net(self, phase: int = net_pb2.kTrain) -> Net:
+        job = self.job
+        return Net(job.neuralnet, self.schema, phase=phase, seed=job.seed, skip=self.program.skip, shapes=self.shapes)
+
+    @cached_property
+    def dense_table(self) -> DenseTableProto:
+        table = DenseTableProto(name=DENSE, updater=self.job.updater)
+        for param in self.net().params:
+            rate = 0 if param.name in self.program.frozen_params else param.lr_scale
+            table.param.add(name=param.name, shape=param.shape, lr_scale=rate, wd_scale=param.wd_scale)
+        return table
+
+    @cached_property
+    def sparse_tables(self) -> list[SparseTableProto]:
+        """As the shards hold them. In Geo mode they only add deltas: the job's rules are the trainers' own."""
+        if self.job.mode != job_pb2.geo:
+            return list(self.job.sparse_table)
+        tables = [SparseTableProto.FromString(table.SerializeToString()) for table in self.job.sparse_table]
+        for table in tables:
+            table.updater.CopyFrom(updater_for("sum"))
+            table.geo_trainers = self.job.trainers
+        return tables
+
+
+class Data(NamedTuple):
+    """Files or tables, which only the coordinator holds."""
+
+    train: Sequence[Any] = ()
+    test: Sequence[Any] = ()
+    rows: int = 0  # an estimate, for one pass
+
+
+class Site(NamedTuple):
+    """A node that has trainers, and what they reach from it."""
+
+    node: str
+    number: int
+    trainers: int
+    sparse: Sequence[Address]
+    dense: Sequence[Address]
+
+    @property
+    def job_id(self) -> str:
+        return self.dense[0].job_id
+
+    def sparse_client(self, plan: Plan) -> SparseClient:
+        return SparseClient(self.sparse, self._mapped_on(plan))
+
+    def dense_client(self, plan: Plan) -> DenseClient:
+        return DenseClient(self.dense, self._mapped_on(plan), [plan.dense_table])
+
+    def _mapped_on(self, plan: Plan) -> str | None:
+        return None if plan.job.transport == job_pb2.rpc else self.node
+
+
+class Seat(NamedTuple):
+    number: int  # in the job
+    on_node: int
+    group: int
+    rank: int  # in the group

@@ -1,0 +1,44 @@
+"""Loading the kernels that a job will need, on private scratch tables, so that its first batch does not wait."""
+
+import numpy as np
+
+from ..feeds.batch import Batch
+from ..protos import net_pb2
+from ..protos.table_pb2 import DenseTableProto
+from ..tables.dense import DensePart
+from ..tables.keyset import KeySet
+from ..tables.ledger import receipts
+from ..tables.lookup import Lookup
+from ..tables.schedules import Position
+from ..tables.sparse import SparsePart
+from .plan import Plan
+
+_KEYS = np.arange(4096, dtype=np.uint64)  # enough to make the index grow
+
+
+def warm_sparse(part: SparsePart) -> None:
+    scratch, keys = SparsePart(None, part.table), KeySet.of(_KEYS[: (1 << 22) // part.table.dim], 2).keys
+    scratch.push(keys, scratch.pull(keys, create=True), next(receipts()))
+
+
+def warm_dense(part: DensePart) -> None:
+    scratch = DensePart(None, DenseTableProto(updater=part.table.updater, param=[{"shape": [1]}]))
+    scratch.push(scratch.pull(), next(receipts()))
+    scratch.add(scratch.pull(), next(receipts()))
+
+
+def warm_trainer(plan: Plan, *, updates_rows: bool) -> None:
+    if updates_rows:
+        for table in plan.job.sparse_table:
+            warm_sparse(SparsePart(None, table))
+    KeySet.of(_KEYS, 2)
+    scratch = DensePart(None, DenseTableProto(updater=plan.job.updater, param=[{"shape": [1]}]))
+    scratch.step_in_place(np.zeros(1, np.float32), Position())
+    if schema := plan.schema:
+        net, slots, numbers = plan.net(), len(schema.slots), sum(width for _, width in schema.numbers)
+        net.bind(np.zeros(net.size, np.float32))
+        labels = np.zeros(2, np.float32)
+        batch = Batch(np.zeros((2, numbers), np.float32), np.zeros(2 * slots, np.uint64), slots, labels=labels)
+        rows = {name: np.zeros((2, 1, width), np.float32) for name, width in net.tables.items()}
+        lookups = {n: Lookup(rows[n][0], np.zeros(len(k), np.int32), rows[n][1]) for n, k in net.keys(batch).items()}
+        net.run(batch, lookups, net_pb2.PASS_TRAIN)
