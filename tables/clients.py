@@ -48,7 +48,13 @@ class Client:
     def create(self, table: SparseTableProto | DenseTableProto) -> None:
         self.send("create", [table] * len(self.links)).replies()
 
-    def run(self, function: Callable[..., Any], name: str, arguments: Sequence[tuple[Any, ...]] | None = None) -> list[Any]:
+    def describe(self, name: str) -> Any:
+        """A table's description, or None if there is no such table."""
+        return self.links[0].call("describe", name).result()
+
+    def run(
+        self, function: Callable[..., Any], name: str, arguments: Sequence[tuple[Any, ...]] | None = None
+    ) -> list[Any]:
         """Call `function(part, *arguments[shard])` on every shard's part of a table, and wait for the results."""
         return self.send("run", [(function, name, own) for own in arguments or [()] * len(self.links)]).replies()
 
@@ -71,7 +77,9 @@ class Pending:
 
     def replies(self) -> list[Any]:
         replies = [future.result() for future in self._futures]
-        called = [reply for reply, link in zip(replies, self._client.links, strict=True) if not isinstance(link, Direct)]
+        called = [
+            reply for reply, link in zip(replies, self._client.links, strict=True) if not isinstance(link, Direct)
+        ]
         self._client.wire_bytes += array_bytes(called)
         return replies
 

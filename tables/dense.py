@@ -30,6 +30,11 @@ class DenseState(NamedTuple):
     clock: int = 0
     at: Position = Position()
 
+    @staticmethod
+    def of(row: NDArray[np.float32], layout: Optimizer, clock: int, at: Position) -> DenseState:
+        buffers = {kind: row[cells] for kind, cells in layout.buffers.items()}
+        return DenseState(buffers, {kind: row[cells] for kind, cells in layout.block_buffers.items()}, clock, at)
+
     def share(self, share: Share) -> DenseState:
         return self._replace(
             buffers={kind: cells[share.elements] for kind, cells in self.buffers.items()},
@@ -41,7 +46,9 @@ class DenseState(NamedTuple):
         first = parts[0]
         return first._replace(
             buffers={kind: np.concatenate([p.buffers[kind] for p in parts]) for kind in first.buffers},
-            block_buffers={kind: np.concatenate([p.block_buffers[kind] for p in parts]) for kind in first.block_buffers},
+            block_buffers={
+                kind: np.concatenate([p.block_buffers[kind] for p in parts]) for kind in first.block_buffers
+            },
         )
 
 
@@ -110,11 +117,8 @@ class DensePart:
             return self.values.copy()
 
     def state(self) -> DenseState:
-        layout = self.rows.optimizer
         with self.rows.locked():
-            cells = self._cells.copy()
-            by_kind = [{kind: cells[at] for kind, at in places.items()} for places in (layout.buffers, layout.block_buffers)]
-            return DenseState(by_kind[0], by_kind[1], *self.rows.time)
+            return DenseState.of(self._cells.copy(), self.rows.optimizer, *self.rows.time)
 
     def restore(self, state: DenseState) -> None:
         layout = self.rows.optimizer

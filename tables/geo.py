@@ -48,10 +48,10 @@ class GeoPart(SparsePart):
     ) -> None:  # fmt: skip
         """Add deltas. From a named trainer, mark the rows only for those others that `follow` them."""
         keys = frozen(keys, np.uint64)
-        with self.rows.locked():
+        with self.locked():
             if self.rows.applied(receipt):
                 return
-            rows = self._find_or_create(keys)
+            rows = self._place(keys)
             for trainer in range(len(self._queues)):
                 if trainer != sender:
                     queue = self._queue(trainer, room=len(keys))
@@ -60,14 +60,14 @@ class GeoPart(SparsePart):
 
     def follow(self, trainer: int, keys: NDArray[np.uint64]) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
         """Start recording rows for a trainer. Return which of them existed, and their values; it can make the rest itself."""
-        with self.rows.locked():
-            before, rows = self.rows.count, self._find_or_create(keys)
+        with self.locked():
+            before, rows = self.rows.count, self._place(keys)
             self._flags()[rows, trainer] |= _FOLLOWED
             return rows < before, self._values(rows[rows < before])
 
     def pull_changed(self, trainer: int) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """The trainer's marked keys and their current values. Clears its marks."""
-        with self.rows.locked():
+        with self.locked():
             queue = self._queue(trainer)
             keys = queue[1:].copy()
             rows = self.index.find(keys)

@@ -24,6 +24,10 @@ def shard_of(hashed: Any, shards: Any) -> Any:
     return np.int64(hashed & np.uint64(BUCKETS - 1)) * shards // BUCKETS
 
 
+def buckets_of(shard: int, shards: int) -> range:
+    return range(-(-shard * BUCKETS // shards), -(-(shard + 1) * BUCKETS // shards))
+
+
 def salt(*parts: object) -> np.uint64:
     """64 bits that depend on the text of `parts` alone, in every process."""
     digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()

@@ -1,7 +1,7 @@
 """A growing hash index from uint64 keys to row numbers, in mapped memory. Readers take no lock.
 
 A line is one cache line: five keys, their five uint32 rows, and a control word with a bit for each full
-slot and one that says "a key passed on to the next line". No key value is reserved. The control word is
+slot and a count of the keys that passed on to the next line. No key value is reserved. The control word is
 written last, so a writer that is killed leaves a key whole or absent.
 
 The index has 64 parts that double one at a time, so growing never pauses for long. Part p with 2^L lines
@@ -70,7 +70,7 @@ def _place(base: Any, level: Any, key: Any, row: Any) -> None:
             store32(line + _ROWS_AT + 4 * slot, row)
             store32(line + _CONTROL_AT, control | 1 << slot)
             return
-        store32(line + _CONTROL_AT, control | _PASSED_ON)
+        store32(line + _CONTROL_AT, control + _PASSED_ON)
         number += 1
 
 
@@ -90,7 +90,7 @@ def _find(base: int, keys: Any, rows: Any) -> None:
                 found = match_line(line, keys[i]) & control & _FULL
                 if found:
                     row = load32(line + _ROWS_AT + 4 * lowest_bit(found))
-                if found or not control & _PASSED_ON:
+                if found or control < _PASSED_ON:
                     break
             finish_reads()
             if _level(base, part) == level:
@@ -99,7 +99,7 @@ def _find(base: int, keys: Any, rows: Any) -> None:
 
 
 @kernel
-def _insert(base: int, counts: Any, keys: Any, first_row: int) -> tuple[int, int]:
+def _insert(base: int, counts: Any, keys: Any, rows: Any) -> tuple[int, int]:
     """Return how many keys went in, and the part that must double before the next can."""
     for i in range(len(keys)):
         if i + _AHEAD < len(keys):
@@ -108,9 +108,32 @@ def _insert(base: int, counts: Any, keys: Any, first_row: int) -> tuple[int, int
         level = _level(base, part)
         if counts[part] >= _MAX_LOAD[part] * (_SLOTS << level):
             return i, part
-        _place(base, level, keys[i], first_row + i)
+        _place(base, level, keys[i], rows[i])
         counts[part] += 1
     return len(keys), -1
+
+
+@kernel
+def _remove(base: int, counts: Any, keys: Any, rows: Any) -> None:
+    for i in range(len(keys)):
+        if rows[i] < 0:
+            continue
+        hashed = mix(keys[i])
+        part = _part_of(hashed)
+        level = _level(base, part)
+        home = last = _home(hashed, level)
+        while True:
+            line = _line(base, part, level, last)
+            control = load32(line + _CONTROL_AT)
+            found = match_line(line, keys[i]) & control & _FULL
+            if found:
+                break
+            last += 1
+        store32(line + _CONTROL_AT, control ^ found)
+        counts[part] -= 1
+        for number in range(home, last):  # after the key is gone: a count that is too high does no harm
+            at = _line(base, part, level, number) + _CONTROL_AT
+            store32(at, load32(at) - _PASSED_ON)
 
 
 @kernel
@@ -153,14 +176,26 @@ class KeyIndex:
         in_parallel(lambda some: _find(self.file.address, keys[some], rows[some]), len(keys))
         return rows
 
-    def insert(self, keys: NDArray[np.uint64], first_row: int) -> None:
-        """Give consecutive rows to keys that are distinct and not yet in the index."""
+    def insert(self, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> None:
+        """Give rows to keys that are distinct and not yet in the index."""
         keys, done = frozen(keys, np.uint64), 0
         while done < len(keys):
-            count, full_part = _insert(self.file.address, self._counts, keys[done:], first_row + done)
+            count, full_part = _insert(self.file.address, self._counts, keys[done:], rows[done:])
             done += count
             if full_part >= 0:
                 self._double(full_part)
+
+    def remove(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Take distinct keys out. Return the row that each had, or -1."""
+        rows = self.find(keys)
+        _remove(self.file.address, self._counts, frozen(keys, np.uint64), rows)
+        return rows
+
+    def expect(self, keys: int) -> None:
+        """Grow now, which is cheap while the index is empty, to the size that this many keys will need."""
+        for part in range(PARTS):
+            while keys / PARTS > _MAX_LOAD[part] * (_SLOTS << (_FIRST_LEVEL + int(self._doublings[part]))):
+                self._double(part)
 
     def items(self, part: int) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
         """The keys of one of the PARTS, and their rows."""

@@ -60,6 +60,18 @@ def _group_by_shard(keys: Any, inverse: Any, shards: int) -> tuple[Any, Any]:
 
 
 @kernel
+def _owned_by(keys: Any, shard: int, shards: int, owned: Any) -> None:
+    for i in range(len(keys)):
+        owned[i] = shard_of(mix(keys[i]), shards) == shard
+
+
+def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bool_]:
+    owned = np.empty(len(keys), np.bool_)
+    _owned_by(frozen(keys, np.uint64), shard, shards, owned)
+    return owned
+
+
+@kernel
 def _add_rows(totals: Any, inverse: Any, rows: Any) -> None:
     width = rows.shape[1]
     for i in range(len(inverse)):

@@ -26,6 +26,10 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
+class OutOfMemory(JobError):
+    """A table cannot grow. What it holds is intact, and can be saved."""
+
+
 def _round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
@@ -56,7 +60,9 @@ class MappedFile:
         self.address = _round_up(start, _HUGE_PAGE)
         self._memory = (ctypes.c_byte * self._limit).from_address(self.address)
         weakref.finalize(self._memory, _libc.munmap, start, span).atexit = False  # when the last array is gone
-        _map(self.address, self._limit, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, self._descriptor)
+        _map(
+            self.address, self._limit, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, self._descriptor
+        )
         self._thread_lock = threading.Lock()
 
     def array(self, dtype: DTypeLike, count: int, offset: int = 0) -> NDArray[Any]:
@@ -76,7 +82,7 @@ class MappedFile:
             self._ask_for_huge_pages(start - start % _HUGE_PAGE, stop - stop % _HUGE_PAGE)
             os.posix_fallocate(self._descriptor, start, stop - start)
         except OSError as error:
-            raise JobError(
+            raise OutOfMemory(
                 f"cannot grow {self._path or 'a table'} to {stop / 2**20:.1f} MiB: {error.strerror}. "
                 "Make more room there, or spread the tables over more nodes."
             ) from None

@@ -126,9 +126,13 @@ def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.f
 @functools.cache
 def _build(code: RuleCode, purpose: str) -> Any:
     operation = code.step() if purpose == "update" else code.read(averaged=purpose == "average")
-    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{source_digest('rules.py', 'rule_code.py')}"
+    variant = (
+        f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{source_digest('rules.py', 'rule_code.py')}"
+    )
     built_in = code.rule.__module__ == Rule.__module__
-    return kernel(_update if purpose == "update" else _derive, variant=variant, cache=built_in, apply_to_block=operation)
+    return kernel(
+        _update if purpose == "update" else _derive, variant=variant, cache=built_in, apply_to_block=operation
+    )
 
 
 class Optimizer:
@@ -171,6 +175,19 @@ class Optimizer:
             derive = _build(self.code, "average" if averaged else "current")
             how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock, at), clock)
             in_parallel(lambda some: derive(base, rows[some], out[some], *how), len(rows))
+
+    def values_of(self, cells: NDArray[np.float32], clock: int, at: Position, *, served: bool) -> NDArray[np.float32]:
+        """`read`, for rows that lie in an array."""
+        values = np.empty((len(cells), self.width), np.float32)
+        self.read(cells.ctypes.data, np.arange(len(cells)), values, clock, at, served=served)
+        return values
+
+    def begin_average(self, cells: NDArray[np.float32], clock: int) -> None:
+        """Set the sums of rows as if their values had stood through the present windows."""
+        settings, values = self._settings_at(clock, clock, Position()), cells[:, : self.width]
+        cells[:, self.buffers[pb.PARAMETER_SUM1]] = values * settings[_HELD]
+        cells[:, self.buffers[pb.PARAMETER_SUM2]] = 0
+        cells[:, self.buffers[pb.PARAMETER_SUM3]] = values * settings[_HELD + 1]
 
     def _settings_at(self, clock: int, update: int, at: Position) -> NDArray[np.float32]:
         settings = self._settings.copy()

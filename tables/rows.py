@@ -17,21 +17,21 @@ from .optimizer import Optimizer, gather, scatter
 from .schedules import Position
 
 # Words of the head. The table's time is its clock, then the Position of its last update.
-_COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS = range(6)
-_TIME, _REDO_TIME, _REDO_RECEIPT, _HEAD_WORDS = slice(8, 12), slice(12, 16), slice(16, 18), 24
+_COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED = range(7)
+_TIME, _REDO_TIME, _REDO_RECEIPT, _NOTES, _HEAD_WORDS = slice(8, 12), slice(12, 16), slice(16, 18), slice(18, 24), 24
 _REDO_BYTES_KEPT = 16 << 20
 
 
 class Rows:
     """Every process that opens the same `stem` sees the same rows. Row numbers within one call are distinct."""
 
-    def __init__(self, stem: Path | None, optimizer: Optimizer, mend: Callable[[], None] = lambda: None) -> None:
-        """`mend` is called under the lock after a holder died."""
-        self.optimizer, self._mend = optimizer, mend
+    def __init__(self, stem: Path | None, optimizer: Optimizer) -> None:
+        self.optimizer = optimizer
         self._file, self._redo = MappedFile(stem, ".rows"), MappedFile(stem, ".redo")
         self._lock = MappedFile(stem, ".head", limit=8 * (_HEAD_WORDS + LEDGER_WORDS))
         self._lock.reserve(8 * (_HEAD_WORDS + LEDGER_WORDS))
         self._head = self._lock.array(np.int64, _HEAD_WORDS)
+        self.notes = self._head[_NOTES]  # for the rows' owner
         self._ledger = Ledger(self._lock.array(np.uint64, LEDGER_WORDS, 8 * _HEAD_WORDS))
 
     @property
@@ -59,6 +59,10 @@ class Rows:
         width = self.optimizer.cells
         return self._file.array(np.float32, (stop - start) * width, 4 * start * width).reshape(-1, width)
 
+    def stamps(self) -> NDArray[np.uint32]:
+        """A live view of every row's stamp."""
+        return self.cells(0, self.count).view(np.uint32)[:, -1]
+
     def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
         self.optimizer.read(self._file.address, rows, out, *self.time, served=served)
 
@@ -80,12 +84,15 @@ class Rows:
         scatter(self._file.address, self.optimizer.cells, rows, cells)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The methods below need it."""
+    def locked(self, mend: Callable[[], None] | None = None) -> Iterator[None]:
+        """The methods below need it. The owner's `mend` is called first if a holder has died since its last call."""
         with self._lock:
             if self._head[_BUSY]:
                 self._finish_redo()
-                self._mend()
+                self._head[_UNMENDED] = 1
+            if mend and self._head[_UNMENDED]:
+                mend()
+                self._head[_UNMENDED] = 0
             self._head[_BUSY] = 1
             yield
             self._head[_BUSY] = 0  # stays set after an exception too, such as Ctrl-C
@@ -129,7 +136,9 @@ class Rows:
 
     def _recorded(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         count, cells = int(self._head[_REDO_ROWS]), int(self._head[_REDO_CELLS])
-        return self._redo.array(np.int64, count), self._redo.array(np.float32, count * cells, 8 * count).reshape(count, cells)
+        return self._redo.array(np.int64, count), self._redo.array(np.float32, count * cells, 8 * count).reshape(
+            count, cells
+        )
 
     def _finish_redo(self) -> None:
         if self._head[_COMMITTED]:

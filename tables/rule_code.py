@@ -56,6 +56,11 @@ class RuleCode:
         """Whether a row's current values differ from its stored ones while it is idle."""
         return self.penalised or self.rule.drift is not Rule.drift
 
+    @property
+    def derived(self) -> bool:
+        """Whether the values to test and predict with may differ from the stored ones."""
+        return self.lazy or self.averaged
+
     def step(self) -> Any:
         """The operation that applies a gradient to one block of a row."""
 

@@ -93,7 +93,9 @@ def _by_samples(conf: pb.LRGenProto) -> Schedule:
             except ValueError:
                 raise InputError(f'learning_rate.args must read like "1000:1.0,2000:0.5", not {conf.args!r}') from None
             counted = "samples" if conf.schedule == "manual" else "pass_number"
-            return lambda at: base * next((f for e, f in zip(ends, factors, strict=True) if e >= getattr(at, counted)), factors[-1])
+            return lambda at: (
+                base * next((f for e, f in zip(ends, factors, strict=True) if e >= getattr(at, counted)), factors[-1])
+            )
     raise InputError(
         f"learning_rate.schedule {conf.schedule!r} is unknown: "
         "use constant, poly, caffe_poly, exp, discexp, linear, manual or pass_manual"

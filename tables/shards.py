@@ -42,12 +42,16 @@ class Shard(Generic[Part]):
         draft.replace(self._stem(table.name).with_suffix(".table"))
         self.part(table.name)
 
+    def describe(self, name: str) -> Any:
+        """A table's description, or None if there is no such table."""
+        path = self._stem(name).with_suffix(".table")
+        return self.description.FromString(path.read_bytes()) if path.exists() else None
+
     def part(self, name: str) -> Part:
         if name not in self._parts:
-            stem = self._stem(name)
-            if not stem.with_suffix(".table").exists():
+            if (table := self.describe(name)) is None:
                 raise InputError(f"there is no {self.kind} table {name!r}; its cluster may have been closed")
-            self._parts[name] = self._open(stem, self.description.FromString(stem.with_suffix(".table").read_bytes()))
+            self._parts[name] = self._open(self._stem(name), table)
         return self._parts[name]
 
     def run(self, work: tuple[Callable[..., Any], str, tuple[Any, ...]]) -> Any:

@@ -1,0 +1,103 @@
+"""Exports: the values alone, made from a saved folder without any shard."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ...protos.errors import InputError
+from ..eviction import scores
+from ..index import PARTS
+from ..sparse import SparsePart
+from .chain import Link, read_chain
+from .columns import VALUE, batch_of
+from .dense_files import joined, read_served_dense, write_dense
+from .manifest import MANIFEST, Base, Manifest, SavedStore, SavedTable, write_manifest
+from .place import Place
+from .save import write_keys
+from .served import open_served, served_rows, verify_values
+
+_Rows = Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]
+
+
+def export_tables(
+    folder: str,
+    out: str,
+    *,
+    prune: float | None = None,
+    min_score: float | None = None,
+    base: str | None = None,
+    extra: Mapping[str, Any] | None = None,
+) -> Manifest:
+    """Write the values that `open_served(folder)` would give to the new folder `out`.
+
+    `prune` leaves out the rows with no weight further from zero than that, and `min_score` those of tables with
+    counters whose score is lower. With `base`, an earlier export, only what differs from it is written.
+    `extra` replaces the save's own.
+    """
+    chain, place = read_chain(folder), Place(out)
+    source, saved = chain[-1]
+    if prune is not None and not prune >= 0:
+        raise InputError(f"prune must be 0 or more, not {prune}")
+    if min_score is not None and not any(table.counters for table in saved.sparse):
+        raise InputError(f"min_score needs a table that counts shows and clicks, and {source} has none")
+    if place.holds(MANIFEST):
+        raise InputError(f"{place} already holds saved tables: name a new folder")
+    for name in saved.sparse_tables:
+        verify_values(chain, name)
+    manifest = Manifest(extra=dict(saved.extra if extra is None else extra), values_only=True)
+    previous = open_served(base) if base else None
+    if base and previous:
+        if not previous.manifest.values_only:
+            raise InputError(f"{Place(base)} is a checkpoint: a delta export builds on an earlier export")
+        manifest.base = Base(place.way_to(Place(base)), previous.manifest.id)
+    dense = {name: joined(read_served_dense(source, table)) for name, table in saved.dense_tables.items()}
+    place.create()
+    for number, (name, table) in enumerate(saved.sparse_tables.items()):
+        comparable = previous and any(
+            (t.name, t.dim) == (name, table.description.dim) for t in previous.manifest.sparse
+        )
+        before = previous.part(name) if previous and comparable else None
+        manifest.sparse_tables[name] = _write_sparse(place, number, table, _kept(chain, name, prune, min_score), before)
+    for number, (name, table) in enumerate(saved.dense_tables.items()):
+        manifest.dense_tables[name] = write_dense(
+            place, f"dense-{number}.parquet", table.description, {VALUE: dense[name]}, table.clocks(0, 1)
+        )
+    write_manifest(place, manifest)
+    return manifest
+
+
+def _kept(chain: list[Link], name: str, prune: float | None, min_score: float | None) -> _Rows:
+    table = chain[-1].manifest.sparse_tables[name].description
+    for keys, values in served_rows(chain, name):
+        kept = np.ones(len(keys), np.bool_)
+        if prune is not None:
+            kept &= np.abs(values[:, 2 * table.counters :]).max(axis=1) > prune
+        if min_score is not None and table.counters:
+            kept &= scores(values, table.eviction) >= min_score
+        yield (keys, values) if kept.all() else (keys[kept], values[kept])
+
+
+def _write_sparse(place: Place, number: int, table: SavedTable, rows: _Rows, before: SparsePart | None) -> SavedTable:
+    counts = []
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for keys, values in rows:
+            counts.append(len(keys))
+            if before:
+                differs = (before.index.find(keys) < 0) | (before.pull(keys, create=False) != values).any(axis=1)
+                before.remove(keys)  # what is left of it in the end has been deleted
+                keys, values = keys[differs], values[differs]
+            if len(keys):
+                yield batch_of(keys, {VALUE: values})
+
+    empty = batch_of(np.empty(0, np.uint64), {VALUE: np.empty((0, table.description.dim), np.float32)})
+    file = place.write_parquet(f"sparse-{number}.parquet", empty.schema, batches())
+    deleted = None
+    if before and before.count():
+        gone = np.concatenate([before.keys_of(part) for part in range(PARTS)])
+        deleted = write_keys(place, f"deleted-{number}.parquet", gone)
+    store = SavedStore(sum(counts), table.clocks(0, 1), file, deleted)
+    return SavedTable(table.description, {"rows": [store]}, incremental=before is not None)

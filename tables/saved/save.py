@@ -1,0 +1,149 @@
+"""Saving: every shard writes its own files, and the manifest makes them count."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ...protos.errors import InputError
+from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..clients import DenseClient, SparseClient
+from ..dense import dense_optimizer
+from ..index import PARTS
+from ..optimizer import Optimizer
+from ..sparse import store_optimizers
+from ..store import Clocks, Store
+from .chain import Link, Source, read_chain, sources_of
+from .columns import batch_of, batch_of_cells, column_name, rows_in_a_group
+from .dense_files import APPLY, write_dense
+from .manifest import MANIFEST, Base, Manifest, SavedStore, SavedTable, write_manifest
+from .place import Place, SavedFile
+from .reach import Reach
+
+_OF_A_SAVE = re.compile(r"(sparse|dense|begun)-[\w-]*?(?P<id>[0-9a-f]{16})(\.parquet|\.draft)?")
+
+
+def save_tables(
+    folder: str,
+    sparse: SparseClient,
+    dense: DenseClient,
+    tables: Sequence[SparseTableProto | DenseTableProto],
+    *,
+    extra: Mapping[str, Any] = {},
+    base: str | None = None,
+) -> None:
+    """Save tables, and the JSON `extra`. A save that is already in the folder stays whole until this one is.
+
+    With `base`, the folder that these tables were last saved to or loaded from, only the sparse rows that have been
+    changed or deleted since are written. A table whose changes since then are not known is written in full.
+    Exact pushes may go on meanwhile, but training in place must pause.
+    """
+    place, chain = Place(folder), read_chain(base) if base else []
+    manifest = Manifest(extra=json.loads(json.dumps(dict(extra))))
+    if any(link.place.path == place.path for link in chain):
+        raise InputError(f"{place} cannot hold both a save and the changes since it: name another folder")
+    if chain:
+        manifest.base = Base(place.way_to(chain[-1].place), chain[-1].manifest.id)
+    place.create()
+    marker, reaches = f"begun-{manifest.id}", []
+    try:
+        place.publish(marker, b"")
+        seen = [(place, marker), *((link.place, MANIFEST) for link in chain)]
+        for number, table in enumerate(tables):
+            if isinstance(table, DenseTableProto):
+                name = f"dense-{number}-{manifest.id}.parquet"
+                manifest.dense_tables[table.name] = _save_dense(place, name, dense, table.name)
+            else:
+                own = {store: Reach(sparse, table.name, store, seen) for store in store_optimizers(table)}
+                names = f"sparse-{number}-{{}}-{manifest.id}.parquet"
+                manifest.sparse_tables[table.name] = _save_sparse(place, names, own, sparse.describe(table.name), chain)
+                reaches += own.values()
+        if not any(table.incremental for table in manifest.sparse_tables.values()):
+            manifest.base = None
+    except BaseException:
+        place.delete([name for name in place.names() if _save_of(name) == manifest.id])
+        raise
+    write_manifest(place, manifest)
+    place.delete([marker, *(name for name in place.names() if _save_of(name) not in (None, manifest.id))])
+    for reach in reaches:
+        reach.call("end_save", int(manifest.id, 16))
+
+
+def _save_of(file_name: str) -> str | None:
+    match = _OF_A_SAVE.fullmatch(file_name)
+    return match["id"] if match else None
+
+
+def _save_dense(place: Place, file_name: str, client: DenseClient, name: str) -> SavedTable:
+    state, table = client.state(name), client.describe(name)
+    columns = {column_name(kind): cells for kind, cells in state.buffers.items()}
+    columns |= {column_name(kind, by_block=True): cells for kind, cells in state.block_buffers.items()}
+    if dense_optimizer(table).code.derived:
+        columns[APPLY] = client.exchange(pulls=[name], served=True).values()[name]
+    return write_dense(place, file_name, table, columns, Clocks(state.clock, *state.at))
+
+
+def _save_sparse(
+    place: Place, names: str, reaches: dict[str, Reach], table: SparseTableProto, chain: list[Link]
+) -> SavedTable:
+    before = chain[-1].manifest.sparse_tables.get(table.name) if chain else None
+    base = int(chain[-1].manifest.id, 16) if before and before.description == table else 0
+    if base and any(save != base for reach in reaches.values() for save in reach.call("last_save")):
+        base = 0
+    stores = {
+        store: reach.run(
+            _write_store, place, names, table, store, base, sources_of(chain, table.name, store) if base else []
+        )
+        for store, reach in reaches.items()
+    }
+    return SavedTable(table, stores, bool(base), store_optimizers(table)["rows"].code.derived)
+
+
+def _write_store(
+    store: Store,
+    shard: int,
+    shards: int,
+    place: Place,
+    names: str,
+    table: SparseTableProto,
+    kind: str,
+    base: int,
+    layers: list[list[Source]],
+) -> SavedStore:
+    # When this is retried after a restart the marks are gone, and all the rows stand for those that changed.
+    last_save, has_removed = store.begin_save()
+    tracked, deleted = bool(base) and last_save == base, None
+    if (has_removed or not tracked) and len(gone := _gone_since(store, shard, shards, layers)):
+        deleted = write_keys(place, names.format(f"{kind}-deleted-{shard}"), gone)
+    optimizer = store_optimizers(table)[kind]
+    schema = batch_of_cells(np.empty(0, np.uint64), np.empty((0, optimizer.cells), np.float32), optimizer).schema
+    rows = place.write_parquet(names.format(f"{kind}-{shard}"), schema, _batches(store, optimizer, tracked))
+    return SavedStore(store.count() if base else rows.rows, store.clocks(), rows, deleted)
+
+
+def write_keys(place: Place, name: str, keys: NDArray[np.uint64]) -> SavedFile:
+    batch = batch_of(keys, {})
+    return place.write_parquet(name, batch.schema, iter([batch]))
+
+
+def _batches(store: Store, optimizer: Optimizer, changed_only: bool) -> Iterator[pa.RecordBatch]:
+    size, keys = rows_in_a_group(optimizer.cells), np.empty(0, np.uint64)
+    for part in range(PARTS):
+        keys = np.concatenate([keys, store.keys_of(part, changed_only)])
+        while len(keys) >= (size if part < PARTS - 1 else 1):
+            yield batch_of_cells(*store.take(keys[:size]), optimizer)
+            keys = keys[size:]
+
+
+def _gone_since(store: Store, shard: int, shards: int, layers: list[list[Source]]) -> NDArray[np.uint64]:
+    """The keys that earlier saves hold and the store does not. So a table keeps no list of what it has evicted."""
+    gone = np.empty(0, np.uint64)
+    for layer in layers:
+        deleted = [keys for source in layer for keys in source.keys(source.saved.deleted, shard, shards)]
+        lacking = [store.lacks(keys) for source in layer for keys in source.keys(source.saved.rows, shard, shards)]
+        gone = np.concatenate([gone[~np.isin(gone, np.concatenate([gone[:0], *deleted]))], *lacking])
+    return np.unique(gone)

@@ -1,0 +1,190 @@
+"""Rows by key: an index, the rows, and a list of the rows that are free again.
+
+The index alone says which rows are in use. The rest is worked out from it after a writer was killed.
+"""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protos.errors import JobError
+from .index import MAX_ROWS, PARTS, KeyIndex
+from .mapped import MappedFile, OutOfMemory
+from .optimizer import Optimizer, stamp
+from .rows import Rows
+from .schedules import Position
+
+# Words of `Rows.notes`
+_FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY = range(6)
+
+
+class Clocks(NamedTuple):
+    """What a store holds besides its rows."""
+
+    clock: int = 0
+    step: int = 0
+    samples: int = 0
+    pass_number: int = 0
+    swept_at: int = 0  # the clock at the last eviction
+    draws: int = 0  # calls that could admit keys by chance
+
+    @property
+    def at(self) -> Position:
+        return Position(self.step, self.samples, self.pass_number)
+
+
+class Store:
+    """Keys within one call are distinct. Cells are whole rows as the optimizer lays them out."""
+
+    def __init__(self, stem: Path | None, optimizer: Optimizer) -> None:
+        self.index, self._free = KeyIndex(stem), MappedFile(stem, ".free")
+        self.rows = Rows(stem, optimizer)
+        self._notes = self.rows.notes
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return self.rows.locked(self._mend)
+
+    def allocated_bytes(self) -> int:
+        return self.rows.allocated_bytes() + self.index.file.allocated_bytes() + self._free.allocated_bytes()
+
+    def count(self) -> int:
+        with self.locked():
+            return len(self.index)
+
+    def clocks(self) -> Clocks:
+        with self.locked():
+            clock, at = self.rows.time
+            return Clocks(clock, *at, int(self._notes[SWEPT_AT]), int(self._notes[DRAWS]))
+
+    def keys_of(self, index_part: int, changed_only: bool = False) -> NDArray[np.uint64]:
+        """The keys in one of the index's PARTS, by row: in the index's own order they would clog another index."""
+        with self.locked():
+            keys, rows = self.index.items(index_part)
+            if changed_only:
+                changed = np.flatnonzero(self.rows.stamps()[rows] & 1)
+                keys, rows = keys[changed], rows[changed]
+        ranked = rows.view(np.uint64) << np.uint64(32) | np.arange(len(rows), dtype=np.uint64)
+        ranked.sort()
+        return keys[ranked.astype(np.uint32)]
+
+    def lacks(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        return keys[self.index.find(keys) < 0]
+
+    def last_save(self) -> int:
+        """The save since which the rows' marks tell every change, or 0."""
+        return int(self._notes[_LAST_SAVE])
+
+    def begin_save(self) -> tuple[int, bool]:
+        """Give up the last save. Return it, and whether any key has been removed since."""
+        with self.locked():
+            since = self.last_save(), bool(self._notes[_HAS_REMOVED])
+            self._notes[_LAST_SAVE] = 0
+            self._notes[_HAS_REMOVED] = 0
+            return since
+
+    def take(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """For a save: those of the keys that are still here, and their cells. Clears their marks."""
+        with self.locked():
+            rows = self.index.find(keys)
+            if (gone := rows < 0).any():
+                keys, rows = keys[~gone], rows[~gone]
+            cells = self.rows.copy(rows)
+            self.rows.stamps()[rows] &= ~np.uint32(1)
+            return keys, cells
+
+    def end_save(self, save: int) -> None:
+        self._notes[_LAST_SAVE] = save
+
+    def restore(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
+        """Set whole rows, stamps too; or their first cells, which counts as a change made now."""
+        with self.locked():
+            whole = cells.shape[1] == self.rows.optimizer.cells
+            rows = self._place(keys, fresh=not whole)
+            if (left_out := rows < 0).any():
+                rows, cells = rows[~left_out], cells[~left_out]
+            if whole:
+                self._notes[_LAST_SAVE] = 0
+            else:
+                given, cells = cells, self.rows.copy(rows)
+                cells[:, : given.shape[1]] = given
+                cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
+            self.rows.overwrite(rows, cells)
+
+    def remove(self, keys: NDArray[np.uint64]) -> None:
+        """Nobody may be holding row numbers."""
+        with self.locked():
+            self._remove(keys)
+
+    def reset(self, clock: int, at: Position) -> None:
+        """Forget every row. Nobody may be training in place."""
+        with self.locked():
+            self._notes[:] = 0
+            self.index.clear()
+            self.rows.resize(0)
+            self.rows.set_time(clock, at)
+
+    def start_over(self, clocks: Clocks, keys: int) -> None:
+        """Forget every row, and make ready for about this many."""
+        self.reset(clocks.clock, clocks.at)
+        with self.locked():
+            self._notes[SWEPT_AT], self._notes[DRAWS] = clocks.swept_at, clocks.draws
+            self.index.expect(keys)
+
+    def _place(self, keys: NDArray[np.uint64], *, fresh: bool = True) -> NDArray[np.int64]:
+        """Each key's row, made if need be. A new row that is not `fresh` holds anything."""
+        rows = self.index.find(keys)
+        if len(missing := np.flatnonzero(rows < 0)):
+            rows[missing] = self._create(keys[missing], fresh=fresh)
+        return rows
+
+    def _create(self, keys: NDArray[np.uint64], *, fresh: bool = True) -> NDArray[np.int64]:
+        rows = self._allocate(len(keys))
+        if fresh:
+            self._fill(keys, rows)
+        self.index.insert(keys, rows)  # last, so that nobody finds a row that is not ready
+        return rows
+
+    def _fill(self, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> None:
+        cells = np.zeros((len(rows), self.rows.optimizer.cells), np.float32)
+        cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
+        self.rows.overwrite(rows, cells)
+
+    def _allocate(self, count: int) -> NDArray[np.int64]:
+        free, start = int(self._notes[_FREE]), self.rows.count
+        reused = min(free, count)
+        stop = start + count - reused
+        if stop > MAX_ROWS:
+            raise JobError(f"a table has outgrown {MAX_ROWS} rows on one shard: use more shards")
+        self._grow(stop)
+        rows = np.arange(start - reused, stop)
+        if reused:
+            rows[:reused] = self._free.array(np.uint32, reused, 4 * (free - reused))
+            self._notes[_FREE] = free - reused
+        return rows
+
+    def _grow(self, rows: int) -> None:
+        self.rows.resize(rows)
+
+    def _remove(self, keys: NDArray[np.uint64]) -> None:
+        if len(keys):
+            self._notes[_HAS_REMOVED] = 1
+            rows = self.index.remove(keys)
+            self._release(rows[rows >= 0])
+
+    def _release(self, rows: NDArray[np.int64]) -> None:
+        free = int(self._notes[_FREE])
+        with contextlib.suppress(OutOfMemory):  # then the rows lie idle, and the table can still be saved
+            self._free.reserve(4 * (free + len(rows)))
+            self._free.array(np.uint32, len(rows), 4 * free)[:] = rows
+            self._notes[_FREE] = free + len(rows)
+
+    def _mend(self) -> None:
+        self.index.recount()
+        unused = np.ones(self.rows.count, np.bool_)
+        for part in range(PARTS):
+            unused[self.index.items(part)[1]] = False
+        self._notes[_FREE] = 0
+        self._release(np.flatnonzero(unused))
