@@ -27,7 +27,7 @@ _LINE_WORDS = 8  # a trainer's counters have a cache line to themselves
 class Replica:
     """All its state is in mapped memory: every process or thread of the node opens its own, and may die at any instant.
 
-    `steps`, `rows`, `working` and `steps_at_pull` have an element for each of the node's trainers.
+    `steps`, `rows`, `working`, `steps_at_pull` and `done` have an element for each of the node's trainers.
     """
 
     def __init__(self, job_id: str, node_number: int, table: DenseTableProto, trainers: int) -> None:
@@ -39,8 +39,8 @@ class Replica:
         self.exchanging = MappedFile(stem, ".exchange", limit=8 * words + 12 * size)  # also the lock of an exchange
         self.exchanging.reserve(8 * words + 12 * size)
         self._head = self.exchanging.array(np.int64, words)
-        self.steps, self.rows, self.working, self.steps_at_pull = (
-            self._head[_HEAD_WORDS + word :: _LINE_WORDS] for word in range(4)
+        self.steps, self.rows, self.working, self.steps_at_pull, self.done = (
+            self._head[_HEAD_WORDS + word :: _LINE_WORDS] for word in range(5)
         )
         self._base, self._delta, self._reply = self.exchanging.array(np.float32, 3 * size, 8 * words).reshape(3, size)
         self._gate = os.open(stem.with_suffix(".gate"), os.O_RDWR | os.O_CREAT, 0o600)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,8 @@ from ..tables.updater import updater_for
 from .program import Program, program_of
 
 DENSE = "dense"  # the table that holds all of a net's params
+
+_WEIGHTS_WORTH_A_SHARD = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,18 @@ class Plan:
     def steps_replica(self) -> bool:
         """Whether trainers apply dense gradients to their node's replica, which then holds the optimizer's state."""
         return not (self.gathered or self.job.dense_on_shard or self.job.mode == job_pb2.owlqn)
+
+    @property
+    def per_node(self) -> int:
+        """Trainers that must share a node, or 0."""
+        return min(self.job.trainer.thread_num, self.job.trainers)
+
+    def dense_shards(self, shards: int) -> int:
+        """A small net is not worth a call to every shard."""
+        if self.job.HasField("cluster"):
+            return shards
+        size = sum(math.prod(param.shape) for param in self.dense_table.param)
+        return max(min(shards, size // _WEIGHTS_WORTH_A_SHARD), 1)
 
     def net(self, phase: int = net_pb2.kTrain) -> Net:
         job = self.job

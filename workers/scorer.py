@@ -58,5 +58,5 @@ class Scorer:
     def measure(self, chunk: Batch) -> Metrics:
         metrics = Metrics()
         for batch, outcome in self.run(chunk):
-            metrics.add(outcome, batch.labels)
+            metrics.add(outcome, batch.labels, batch.weights, batch.groups)
         return metrics

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -34,10 +35,37 @@ class Trainer:
     def __init__(self, plan: Plan, site: Site, seat: Seat) -> None:
         self.plan, self.site, self.seat = plan, site, seat
         self._scorer: Scorer | None = None
+        self._failure: Exception | None = None
         self._pass_number = self._calls = self._wire_bytes = 0
 
     def prepare(self) -> None:
-        """Do what needs no shard, while those start."""
+        """Do what needs no shard, while those start. Nobody waits for it, so `check` raises its failure."""
+        with self._keeping_failure():
+            self._prepare()
+
+    def start(self, mark: Mark, first_step: int, leases: Sequence[Lease]) -> None:
+        """Go on from the group's mark, with the leases that hold its next rows."""
+        with self._keeping_failure():
+            self._start(mark, first_step)
+            for lease in leases:
+                self._add(lease)
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    @contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failure = self._failure or error
+
+    def _add(self, lease: Lease) -> tuple[int, int]:
+        self._pass_number = lease.pass_number
+        return self.backlog.add(lease)
+
+    def _prepare(self) -> None:
         job = self.plan.job
         if job.trainer.binding_cpu:
             cores = sorted(os.sched_getaffinity(0))
@@ -47,8 +75,7 @@ class Trainer:
         maps_a_shard = job.transport != job_pb2.rpc and any(shard.node == self.site.node for shard in self.site.sparse)
         warm_trainer(self.plan, updates_rows=maps_a_shard or job.mode == job_pb2.geo)
 
-    def start(self, mark: Mark, first_step: int) -> int:
-        """Go on from the group's mark. Return how many rows this seat has trained, which outlives its holder."""
+    def _start(self, mark: Mark, first_step: int) -> None:
         self._started, how = mark, (self.plan, self.site, self.seat, mark)
         everything_is_here = all(shard.node == self.site.node for shard in self.site.sparse)
         if self.plan.gathered:
@@ -60,17 +87,23 @@ class Trainer:
         else:
             self.loop = WindowedLoop(*how)
         self.loop.replica.working[self.seat.on_node] = False
-        return int(self.loop.replica.rows[self.seat.on_node])
+        self._inherited = int(self.loop.replica.done[self.seat.on_node])
 
     def train(self, order: Order) -> Report:
-        lease_rows = skipped_rows = 0
-        if order.lease:
-            self._pass_number = order.lease.pass_number
-            lease_rows, skipped_rows = self.backlog.add(order.lease)
+        self.check()
+        with self._keeping_failure():  # the orders that follow must not train past the gap
+            return self._train(order)
+        raise self._failure  # type: ignore[misc]
+
+    def _train(self, order: Order) -> Report:
+        lease_rows, skipped_rows = self._add(order.lease) if order.lease else (0, 0)
         working = self.loop.replica.working
         while window := self._next_window(order):
-            working[self.seat.on_node] = True
-            self.loop.feed(window)
+            while window and window[0].end.step <= self._inherited:  # the seat's last holder got that far
+                self.loop.done = window.pop(0).end
+            if window:
+                working[self.seat.on_node] = True
+                self.loop.feed(window)
         if order.settle:
             self.loop.settle()
         if order.settle or self._started.step >= order.until:
@@ -80,6 +113,7 @@ class Trainer:
 
     def measure(self, lease: Lease) -> tuple[Metrics, int]:
         """Test a chunk at a pause. Also return how many of its rows were bad."""
+        self.check()
         if self._scorer is None:
             dense = self.loop.dense.exchange(pulls=[DENSE], served=True).values()[DENSE]
             self._scorer = Scorer(self.plan, split_by_param(self.plan, dense), self._pull_served)

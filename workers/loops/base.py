@@ -26,7 +26,7 @@ class Loop:
     window_steps = 1
 
     def __init__(self, plan: Plan, site: Site, seat: Seat, mark: Mark) -> None:
-        self.plan, self.seat, self.done = plan, seat, mark
+        self.plan, self.seat, self._done = plan, seat, mark
         self.learner = Learner(plan, seat)
         self.sparse, self.dense = site.sparse_client(plan), site.dense_client(plan)
         self.puller = PullDense(plan, site)
@@ -35,6 +35,16 @@ class Loop:
         self._steps_replica, self._polls = plan.steps_replica, plan.local and self.puller.periodic
         self._dense_wait = min(plan.program.dense_wait or (1 if plan.local else _USUAL_DENSE_WAIT), MAX_IN_FLIGHT)
         self._dense_pushes: deque[Pending] = deque()
+
+    @property
+    def done(self) -> Mark:
+        """Trained, and safe at the shards. The replica keeps the step for whoever takes the seat over."""
+        return self._done
+
+    @done.setter
+    def done(self, mark: Mark) -> None:
+        self._done, kept = mark, self.replica.done
+        kept[self.seat.on_node] = max(kept[self.seat.on_node], mark.step)
 
     def feed(self, window: Sequence[Step]) -> None:
         """Train it, now or later, and move `done` past the steps whose pushes have arrived."""

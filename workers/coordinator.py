@@ -1,0 +1,148 @@
+"""Runs a job: starts its crew, trains from pause to pause, tests and saves, and rolls back when a node is lost."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import queue
+import threading
+import time
+from typing import Any
+
+from ..nets.metrics import Metrics
+from ..protos.errors import JobError
+from ..tables.mapped import OutOfMemory
+from .checkpoints import Checkpoints
+from .course import Course, marks_for
+from .crew import Crew
+from .display import metrics_line
+from .findings import findings
+from .first_state import fill_tables, saved_progress
+from .launcher import Launcher, Lost, NewLauncher
+from .passes import Passes
+from .plan import Data, Plan
+from .tally import Event, Tally
+from .timetable import Timetable
+
+_LISTEN_S = 0.5
+_MOST_ROLLBACKS = 5  # to one and the same checkpoint
+
+
+class Coordinator:
+    """`run` takes as long as the job. Other threads call `listen` and `stop` meanwhile."""
+
+    def __init__(self, new_launcher: NewLauncher, plan: Plan, data: Data, out: str) -> None:
+        self._new_launcher, self._plan, self._data = new_launcher, plan, data
+        self._checkpoints, self._timetable, self._tally = Checkpoints(out), Timetable(plan.job), Tally()
+        self._stopping = threading.Event()
+        self.launcher: Launcher | None = None
+
+    def run(self) -> dict[str, Any]:
+        """The figures of the finished run, or of the stopped one, which then has `stopped_at` its checkpoint."""
+        try:
+            return self._run_and_roll_back()
+        finally:
+            self._tally.emit("end")
+
+    def listen(self) -> list[Event]:
+        """The events since the last call. It waits a short while for the first."""
+        events = []
+        with contextlib.suppress(queue.Empty):
+            events.append(self._tally.events.get(timeout=_LISTEN_S))
+            while True:
+                events.append(self._tally.events.get_nowait())
+        return events
+
+    def stop(self) -> None:
+        """Ask for a checkpoint and an early end."""
+        self._stopping.set()
+
+    def _run_and_roll_back(self) -> dict[str, Any]:
+        saved = self._checkpoints.latest() if self._plan.job.resume else None
+        if saved:
+            self._tally.restore(saved_progress(saved)["totals"])
+        self._safe, rollbacks = saved, [saved]
+        while True:
+            with contextlib.closing(self._new_launcher()) as self.launcher:
+                try:
+                    return self._attempt(self.launcher)
+                except Lost as lost:
+                    if not self._safe:
+                        remedy = "There is no checkpoint to go back to; --checkpoint-every SECONDS makes them"
+                        raise JobError(f"{lost}. {remedy}") from None
+                    rollbacks.append(self._safe)
+                    if rollbacks.count(self._safe) > _MOST_ROLLBACKS:
+                        raise JobError(f"{lost}. Going back to {self._safe} has not helped") from None
+                    self._tally.tell(f"{lost}. Going back to {self._safe}.")
+                    self._tally.totals["rollbacks"] += 1
+
+    def _attempt(self, launcher: Launcher) -> dict[str, Any]:
+        plan, progress = self._plan, saved_progress(self._safe) if self._safe else {}
+        self._course = course = _course_class(plan)(plan, self._data, self._tally, progress.get("position", {}))
+        self._crew = crew = Crew(launcher, plan, self._tally.tell)
+        fill_tables(crew, self._safe)
+        self._checkpoints.base = None
+        crew.start(marks_for(plan.groups, progress.get("marks", ()), plan.job.step))
+        course.begin(crew)
+        self._tally.start_clock()
+        try:
+            self._train(fresh=not self._safe)
+        except OutOfMemory as error:
+            raise JobError(f"{error} {self._save_after_failure()}") from None
+        if not self._is_finished():
+            return {**findings(crew, course, self._tally), "stopped_at": self._save()}
+        result = findings(crew, course, self._tally)
+        self._save(final=True)
+        if (metrics := self._measure("test", quietly=True)) is not None:
+            result |= {**course.findings(), "test": metrics.report(), "curves": metrics.curves()}
+        return result
+
+    def _train(self, *, fresh: bool) -> None:
+        crew, every_s = self._crew, self._plan.job.checkpoint_seconds or math.inf
+        handled, next_save = -1 if fresh else crew.step, time.monotonic() + every_s
+        while not (self._is_finished() or self._stopping.is_set()):
+            due = self._timetable.due(crew.step) if crew.step != handled else []
+            handled = crew.step
+            for purpose in ("validate", "test"):
+                if purpose in due:
+                    self._measure(purpose)
+            if "checkpoint" in due or time.monotonic() >= next_save:
+                self._save()
+                next_save = time.monotonic() + every_s
+            self._course.advance(
+                self._timetable.next_stop(crew.step),
+                lambda deadline=next_save: self._stopping.is_set() or time.monotonic() >= deadline,  # type: ignore[misc]
+            )
+            crew.reconcile()
+
+    def _is_finished(self) -> bool:
+        return self._course.finished or self._crew.step >= self._timetable.last_step
+
+    def _measure(self, purpose: str, *, quietly: bool = False) -> Metrics | None:
+        metrics = self._course.measure(purpose)
+        if metrics is not None:
+            step, report = self._crew.step, metrics.report()
+            self._tally.emit(purpose, step=step, rows=self._tally.totals["rows"], metrics=report)
+            if not quietly:
+                self._tally.tell(f"{purpose.capitalize()} @ step {step}: {metrics_line(report)}")
+        return metrics
+
+    def _save(self, *, final: bool = False) -> str:
+        progress = {
+            "position": self._course.position(),
+            "marks": [group.done for group in self._crew.groups],
+            "totals": self._tally.state(),
+        }
+        self._safe = self._checkpoints.save(self._crew, progress, final=final)
+        if not final:
+            self._tally.emit("checkpoint", step=self._crew.step, rows=self._tally.totals["rows"], folder=self._safe)
+        return self._safe
+
+    def _save_after_failure(self) -> str:
+        self._crew.abandon_orders()
+        self._crew.reconcile()
+        return f"What has been learned is saved in {self._save()}; go on from there with --resume."
+
+
+def _course_class(plan: Plan) -> type[Course]:
+    return Passes

@@ -1,0 +1,136 @@
+"""All the processes of one attempt at a job, as the coordinator sees them."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from ..protos import job_pb2
+from ..tables.clients import DenseClient, SparseClient
+from ..tables.shards import DenseShard, SparseShard
+from .group import Group, Member
+from .launcher import Launcher, Needs
+from .orders import Mark
+from .plan import Plan, Seat, Site
+from .pull_dense import PullDense
+from .servers import start_shards
+from .trainer import Trainer
+from .warming import warm_dense, warm_sparse
+
+ORDERS_IN_FLIGHT = 2  # so that a trainer never waits for its next
+
+_LONGEST_WAIT_S = 0.25
+
+
+class Crew:
+    """Building it starts the processes and creates the tables. Fill those, then `start`."""
+
+    def __init__(self, launcher: Launcher, plan: Plan, tell: Callable[[str], None]) -> None:
+        self.plan, self._launcher, self._tell = plan, launcher, tell
+        self._answered = threading.Event()
+        job = plan.job
+        one_node = job.mode == job_pb2.hogwild
+        nodes = launcher.reserve(Needs(job.trainers, job.trainers if one_node else plan.per_node, len(job.gpu)))
+        busy = list(dict.fromkeys(nodes))
+        homes = busy if one_node else list(dict.fromkeys([*busy, *launcher.nodes()]))
+        shards = job.shards or len(busy)
+        sparse = start_shards(launcher, SparseShard, shards if job.sparse_table else 0, homes)
+        dense = start_shards(launcher, DenseShard, plan.dense_shards(shards), homes)
+        self.sites = [Site(node, number, nodes.count(node), sparse, dense) for number, node in enumerate(busy)]
+        self.members = []
+        for number, node in enumerate(nodes):
+            seat, who = Seat(number, nodes[:number].count(node), *divmod(number, plan.group_size)), f"trainer {number}"
+            self.members.append(Member(who, partial(self._hire, who, self.sites[busy.index(node)], seat)))
+        self.pullers = [launcher.start(PullDense, f"pull-dense {s.number}", s.node, (plan, s)) for s in self.sites]
+        self.groups: list[Group] = []
+        self.sparse, self.dense = SparseClient(sparse, None), DenseClient(dense, None)
+        self.dense.create(plan.dense_table)
+        for table in plan.sparse_tables:
+            self.sparse.create(table)
+
+    @property
+    def step(self) -> int:
+        """Of the group that is furthest."""
+        return max(group.done.step for group in self.groups)
+
+    def start(self, marks: Sequence[Mark]) -> None:
+        """Bring the replicas and the trainers to the state of the shards, and each group to its mark."""
+        size = self.plan.group_size
+        self.groups = [Group(self.members[g * size : (g + 1) * size], marks[g], self._tell) for g in range(len(marks))]
+        for table in self.plan.sparse_tables:
+            self.sparse.run(warm_sparse, table.name)
+        self.dense.run(warm_dense, self.plan.dense_table.name)
+        self.ask_pullers("load")
+        self.ask_pullers("start")
+        for group in self.groups:
+            for member in group.members:
+                group.start(member)
+        self.ask_trainers("check")
+
+    def reconcile(self) -> None:
+        """Once the trainers have settled: make the shards hold everything, and every replica equal to them."""
+        if self.plan.steps_replica:
+            for _ in range(min(len(self.pullers), 2)):  # the second round brings each node the last ones' changes
+                self.ask_pullers("exchange")
+            self._result(self.pullers[0].call("publish"))
+
+    def abandon_orders(self) -> None:
+        """After a failure: wait until nobody trains. The groups' marks stay at what was last acknowledged."""
+        self.ask_trainers("visit", id)
+
+    def ask_pullers(self, method: str) -> list[Any]:
+        return [self._result(future) for future in [puller.call(method) for puller in self.pullers]]
+
+    def ask_trainers(self, method: str, *arguments: Any) -> list[Any]:
+        """One call to every trainer, at a pause."""
+        futures = [member.call(method, *arguments) for member in self.members]
+        return [self._answer(m, future, method, arguments) for m, future in zip(self.members, futures, strict=True)]
+
+    def spread(self, method: str, items: Iterable[Any]) -> Iterator[Any]:
+        """At a pause, deal out calls that change nothing. The answers come in the order of the items."""
+        waiting: deque[tuple[Member, Future[Any], str, tuple[Any]]] = deque()
+        for number, item in enumerate(items):
+            if len(waiting) == ORDERS_IN_FLIGHT * len(self.members):
+                yield self._answer(*waiting.popleft())
+            member = self.members[number % len(self.members)]
+            waiting.append((member, member.call(method, item), method, (item,)))
+        while waiting:
+            yield self._answer(*waiting.popleft())
+
+    def wait(self) -> None:
+        """Return once some trainer has answered, or after a short while."""
+        self._answered.wait(_LONGEST_WAIT_S)
+        self._answered.clear()
+        self._launcher.check()
+
+    def _hire(self, who: str, site: Site, seat: Seat) -> Callable[..., Future[Any]]:
+        handle = self._launcher.start(Trainer, who, site.node, (self.plan, site, seat), seat=seat.number)
+        handle.call("prepare")
+
+        def call(method: str, *arguments: Any) -> Future[Any]:
+            future = handle.call(method, *arguments)
+            future.add_done_callback(lambda _: self._answered.set())
+            return future
+
+        return call
+
+    def _answer(self, member: Member, future: Future[Any], method: str, arguments: Sequence[Any]) -> Any:
+        while member.has_died(self._finished(future)):
+            if member.has_died(self._finished(member.call("check"))):  # not yet replaced for an earlier call
+                next(group for group in self.groups if member in group.members).revive(member)
+            future = member.call(method, *arguments)
+        member.deaths_in_a_row = 0
+        return future.result()
+
+    def _finished(self, future: Future[Any]) -> Future[Any]:
+        future.add_done_callback(lambda _: self._answered.set())
+        while not future.done():
+            self.wait()
+        return future
+
+    def _result(self, future: Future[Any]) -> Any:
+        return self._finished(future).result()

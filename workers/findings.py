@@ -1,0 +1,36 @@
+"""The figures of a run, gathered at its last pause."""
+
+from typing import Any
+
+from ..tables.sparse import SparsePart, sparse_optimizer
+from .course import Course
+from .crew import Crew
+from .gathering import discarded_steps
+from .tally import Tally
+
+
+def findings(crew: Crew, course: Course, tally: Tally) -> dict[str, Any]:
+    plan, totals = crew.plan, tally.totals
+    pulls, calls, wire_bytes = map(sum, zip(*crew.ask_pullers("totals"), strict=True))
+    sizes = [crew.sparse.run(SparsePart.size, table.name) for table in plan.sparse_tables]
+    keys = [sum(part.keys for part in parts) for parts in sizes]
+    cells = [sparse_optimizer(table).cells - 1 for table in plan.sparse_tables]  # the last is a row's stamp
+    result = {
+        "rows": totals["rows"],
+        "seconds": tally.seconds,
+        "samples_per_s": totals["rows"] / tally.seconds if tally.seconds else 0.0,
+        "steps": crew.step,
+        "keys": sum(keys),
+        "keys_by_shard": [sum(part.keys for part in parts) for parts in zip(*sizes, strict=True)],
+        "table_bytes": sum(part.mapped_bytes for parts in sizes for part in parts),
+        "row_bytes": 4 * sum(k * c for k, c in zip(keys, cells, strict=True)) / max(sum(keys), 1),
+        "skipped_rows": 0,
+        "skipped_gradients": sum(part.skipped_gradients for parts in sizes for part in parts),
+        "dense_pulls": pulls,
+        "calls": totals["calls"] + calls,
+        "wire_bytes": totals["wire_bytes"] + wire_bytes,
+        "rollbacks": totals["rollbacks"],
+    }
+    if plan.job.HasField("async_lagged_grad_discard_ratio"):
+        result["discarded_steps"] = crew.dense.links[0].call("visit", (discarded_steps, (plan.groups,))).result()
+    return result | course.findings()

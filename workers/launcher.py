@@ -1,0 +1,107 @@
+"""How the coordinator starts the others without knowing about Ray, and the way that needs none."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol
+
+from threadpoolctl import threadpool_limits
+
+from ..protos.errors import JobError
+from ..tables.folders import remove_folders
+from ..tables.remote import Direct, Handle
+from .janitor import watch_over
+
+
+class Lost(JobError):
+    """A process is gone, and will not come back by itself."""
+
+    def __init__(self, who: str, why: str) -> None:
+        super().__init__(who, why)
+        self.who = who
+
+    def __str__(self) -> str:
+        return f"{self.who} was lost: {self.args[1]}"
+
+
+class Needs(NamedTuple):
+    trainers: int
+    per_node: int = 0  # 0: as the cluster has room
+    gpus: int = 0  # the first so many trainers get one each
+
+
+class Launcher(Protocol):
+    """Starts the processes of one job or Cluster. All their mapped files carry its `job_id`."""
+
+    job_id: str
+    node: str  # the caller's own
+
+    def nodes(self) -> list[str]:
+        """Those that may hold shards."""
+
+    def reserve(self, needs: Needs) -> list[str]:
+        """Make room for the trainers, and return the node of each."""
+
+    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
+        """Build `kind(*arguments)` on a node. A trainer, which has a `seat`, takes its calls one at a time, in order."""
+
+    def check(self) -> None:
+        """Raise Lost if a node of the job has gone."""
+
+    def close(self) -> None:
+        """End all that was started, and remove its mapped files."""
+
+
+NewLauncher = Callable[[], Launcher]
+
+
+class _OnThread:
+    def __init__(self, target: Any, who: str) -> None:
+        self._target, self.thread = target, ThreadPoolExecutor(1, f"rayps {who}")
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        return self.thread.submit(getattr(self._target, method), *arguments)
+
+
+class LocalLauncher:
+    """Everything in this process, with a thread for each trainer."""
+
+    node = "local"
+
+    def __init__(self) -> None:
+        self.job_id = new_job_id()
+        self._trainers: list[_OnThread] = []
+        self._blas_limit: Any = None
+        self._hold = watch_over(self.job_id, at_home=True)
+
+    def nodes(self) -> list[str]:
+        return [self.node]
+
+    def reserve(self, needs: Needs) -> list[str]:
+        self._blas_limit = threadpool_limits(1, "blas")
+        return [self.node] * needs.trainers
+
+    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
+        if seat is None:
+            return Direct(kind(*arguments))
+        self._trainers.append(_OnThread(kind(*arguments), who))
+        return self._trainers[-1]
+
+    def check(self) -> None:
+        """There is one node, and this is it."""
+
+    def close(self) -> None:
+        for trainer in self._trainers:
+            trainer.thread.shutdown(wait=False, cancel_futures=True)
+        remove_folders(self.job_id)  # which also frees a trainer that waits for the others
+        for trainer in self._trainers:
+            trainer.thread.shutdown()
+        remove_folders(self.job_id)
+        if self._blas_limit:
+            self._blas_limit.restore_original_limits()
+
+
+def new_job_id() -> str:
+    return secrets.token_hex(6)

@@ -1,0 +1,113 @@
+"""Passes over a click log: dealing out leases, so that each row is trained once a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from ..nets.metrics import Metrics
+from .crew import ORDERS_IN_FLIGHT, Crew
+from .group import Group
+from .orders import Lease, Order
+from .plan import Data, Plan
+from .source import Source
+from .tally import Tally
+
+
+class Passes:
+    """A position is the pass, how many of its leases have been dealt, and what is left of the unfinished ones."""
+
+    def __init__(self, plan: Plan, data: Data, tally: Tally, position: Mapping[str, Any]) -> None:
+        self._plan, self._tally = plan, tally
+        self._train, self._test = Source(plan, data.train), Source(plan, data.test)
+        self._fingerprint = self._train.fingerprint()
+        if position and position["data"] != self._fingerprint:
+            tally.tell("The data is not what the saved run was reading, so its weights are a warm start.")
+            position = {}
+            tally.restore({"seconds": 0.0})
+        self._pass, self._dealt = position.get("pass", 0), position.get("dealt", 0)
+        self._returned: dict[int, int] = dict(position.get("unfinished", ()))  # rows to skip, by lease
+        self._seen = set(self._returned)  # their bad rows have been counted
+        self._skipped = position.get("skipped_rows", 0)
+        self._skipped_in_test = 0
+        self._leases = self._remaining()
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._pass >= self._plan.job.input.passes)
+
+    def begin(self, crew: Crew) -> None:
+        self._crew = crew
+        self._train.meet(crew)
+        self._test.meet(crew)
+
+    def advance(self, until: int, must_pause: Callable[[], bool]) -> None:
+        groups, self._dry = self._crew.groups, False
+        active = list(groups)
+        while active or any(group.open_orders for group in groups):
+            pausing = must_pause()
+            for depth in range(ORDERS_IN_FLIGHT):  # everyone's first lease before anyone's second
+                for group in [group for group in active if group.open_orders <= depth]:
+                    order = Order(until=until, settle=True) if pausing else self._next_order(group, until)
+                    group.send(order)
+                    if order.settle:
+                        active.remove(group)
+            self._crew.wait()
+            for group in groups:
+                self._collect(group)
+        if not any(group.unfinished() for group in groups) and (self._dry or self._is_dry()):
+            self._tally.progress(force=True, step=self._crew.step, passes=self._pass + 1)
+            self._pass, self._dealt, self._seen = self._pass + 1, 0, set()
+            self._leases = self._remaining()
+
+    def position(self) -> dict[str, Any]:
+        held = {lease.number: lease.skip for group in self._crew.groups for lease in group.unfinished()}
+        return {
+            "data": self._fingerprint,
+            "pass": self._pass,
+            "dealt": self._dealt,
+            "unfinished": sorted((self._returned | held).items()),
+            "skipped_rows": self._skipped,
+        }
+
+    def measure(self, purpose: str) -> Metrics | None:
+        if purpose != "test" or not self._test.parts:
+            return None
+        metrics, self._skipped_in_test = self._test.measure(self._crew)
+        return metrics
+
+    def findings(self) -> dict[str, Any]:
+        return {"skipped_rows": self._skipped + self._skipped_in_test, "passes": self._pass}
+
+    def _remaining(self) -> Iterator[Lease]:
+        for lease in self._train.leases(self._pass, shuffled=self._plan.job.input.shuffle):
+            if lease.number >= self._dealt or lease.number in self._returned:
+                yield lease._replace(skip=self._returned.get(lease.number, 0))
+
+    def _is_dry(self) -> bool:
+        lease = next(self._leases, None)
+        if lease:
+            self._leases = chain([lease], self._leases)
+        return lease is None
+
+    def _next_order(self, group: Group, until: int) -> Order:
+        step_rows = self._plan.job.input.batch * len(group.members)
+        if group.backlog_rows >= (until - group.started.step) * step_rows:
+            return Order(until=until, settle=True)
+        lease = next(self._leases, None)
+        if lease is None:
+            self._dry = True
+            return Order(until=until, flush=True, settle=True)
+        self._dealt = max(self._dealt, lease.number + 1)
+        self._returned.pop(lease.number, None)
+        return Order(lease, until)
+
+    def _collect(self, group: Group) -> None:
+        before = sum(member.rows for member in group.members)
+        for order, reports in group.collect():
+            if order.lease and self._pass == 0 and order.lease.number not in self._seen:
+                self._skipped += reports[0].skipped_rows
+            self._tally.add(reports)
+        self._tally.totals["rows"] += sum(member.rows for member in group.members) - before
+        self._tally.progress(step=self._crew.step)

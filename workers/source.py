@@ -1,0 +1,57 @@
+"""A job's files or tables as numbered leases, the same whenever and wherever they are cut."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..feeds.splits import splits
+from ..nets.metrics import Metrics
+from .crew import Crew
+from .orders import Lease
+from .plan import Plan
+
+
+class Source:
+    def __init__(self, plan: Plan, parts: Sequence[Any]) -> None:
+        self._job, self.parts, self._inline = plan.job, parts, False
+
+    def fingerprint(self) -> str:
+        """Tells whether a saved position is in this data. The folder is left out, so that the files may move."""
+        sizes = [(os.path.basename(part), _size(part)) if isinstance(part, str) else part.shape for part in self.parts]
+        spec = self._job.input
+        return hashlib.sha256(repr((sizes, spec.shuffle, self._job.seed)).encode()).hexdigest()[:16]
+
+    def meet(self, crew: Crew) -> None:
+        """Trainers that do not see the same files as the coordinator are sent the bytes."""
+        files = {part: size for part in self.parts if isinstance(part, str) and (size := _size(part)) is not None}
+        self._inline = bool(files) and not all(crew.ask_trainers("visit", _sees, files))
+
+    def leases(self, pass_number: int = 0, *, shuffled: bool = False) -> Iterator[Lease]:
+        job = self._job
+        cuts = splits(
+            self.parts,
+            job.input,
+            shuffle_seed=job.seed * 1_000_003 + pass_number if shuffled else None,
+            inline=self._inline,
+            pipe_command=job.trainer.data_desc.pipe_command,
+        )
+        return (Lease(pass_number, number, split) for number, split in enumerate(cuts))
+
+    def measure(self, crew: Crew) -> tuple[Metrics, int]:
+        """Test on every row. Also return how many were bad."""
+        total, skipped = Metrics(), 0
+        for metrics, bad in crew.spread("measure", self.leases()):
+            total.merge(metrics)
+            skipped += bad
+        return total, skipped
+
+
+def _size(path: str) -> int | None:
+    return os.path.getsize(path) if os.path.isfile(path) else None
+
+
+def _sees(_trainer: object, files: dict[str, int]) -> bool:
+    return all(_size(path) == size for path, size in files.items())

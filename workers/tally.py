@@ -1,0 +1,61 @@
+"""The running totals of a job, and the events that the driver listens to."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .orders import Report
+
+Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate or checkpoint
+
+_PROGRESS_EVERY_S = 0.25
+
+
+class Tally:
+    """Totals go on across a rollback and a resumed run, so they count replayed rows too."""
+
+    def __init__(self) -> None:
+        self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self.totals: Counter[str] = Counter()
+        self.seconds = 0.0  # up to the last update
+        self._origin = self._last_progress = 0.0
+        self._loss, self._loss_rows = 0.0, 0
+
+    def state(self) -> dict[str, Any]:
+        return {**self.totals, "seconds": self.seconds}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.totals = Counter({name: count for name, count in state.items() if name != "seconds"})
+        self.seconds = state["seconds"]
+
+    def start_clock(self) -> None:
+        if not self._origin:
+            self._origin = time.monotonic() - self.seconds
+            self.emit("start", rows=self.totals["rows"])
+
+    def tell(self, text: str) -> None:
+        self.emit("line", text=text)
+
+    def emit(self, event: str, **fields: Any) -> None:
+        self.events.put({"event": event, **fields})
+
+    def add(self, reports: Sequence[Report]) -> None:
+        for report in reports:
+            self.totals.update(calls=report.calls, wire_bytes=report.wire_bytes)
+            self.add_loss(report.loss, report.loss_rows)
+            for line in report.lines:
+                self.tell(line)
+
+    def add_loss(self, loss: float, rows: int) -> None:
+        self._loss, self._loss_rows = self._loss + loss, self._loss_rows + rows
+        self.seconds = time.monotonic() - self._origin
+
+    def progress(self, *, force: bool = False, **fields: Any) -> None:
+        if self._loss_rows and (force or self.seconds - self._last_progress >= _PROGRESS_EVERY_S):
+            loss = self._loss / self._loss_rows
+            self.emit("progress", rows=self.totals["rows"], seconds=self.seconds, loss=loss, **fields)
+            self._last_progress, self._loss, self._loss_rows = self.seconds, 0.0, 0
