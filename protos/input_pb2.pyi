@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class InputProto(_message.Message):
-    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "weight", "group", "regression", "multi_valued", "column")
+    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "weight", "group", "regression", "multi_valued", "holdout", "column")
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class InputProto(_message.Message):
     GROUP_FIELD_NUMBER: _ClassVar[int]
     REGRESSION_FIELD_NUMBER: _ClassVar[int]
     MULTI_VALUED_FIELD_NUMBER: _ClassVar[int]
+    HOLDOUT_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
     train: _containers.RepeatedScalarFieldContainer[str]
     test: _containers.RepeatedScalarFieldContainer[str]
@@ -41,11 +42,12 @@ class InputProto(_message.Message):
     group: str
     regression: bool
     multi_valued: _containers.RepeatedScalarFieldContainer[str]
+    holdout: float
     column: _containers.RepeatedCompositeFieldContainer[Column]
-    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., weight: _Optional[str] = ..., group: _Optional[str] = ..., regression: bool = ..., multi_valued: _Optional[_Iterable[str]] = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., weight: _Optional[str] = ..., group: _Optional[str] = ..., regression: bool = ..., multi_valued: _Optional[_Iterable[str]] = ..., holdout: _Optional[float] = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "role", "floats", "separator", "width", "scaling", "unit", "center", "spread", "edge")
+    __slots__ = ("name", "role", "warning", "floats", "separator", "width", "scaling", "unit", "center", "spread", "edge")
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ignored: _ClassVar[Column.Role]
@@ -70,6 +72,7 @@ class Column(_message.Message):
     log_standard: Column.Scaling
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
     SEPARATOR_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +83,7 @@ class Column(_message.Message):
     EDGE_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: Column.Role
+    warning: _containers.RepeatedScalarFieldContainer[str]
     floats: bool
     separator: str
     width: int
@@ -88,4 +92,4 @@ class Column(_message.Message):
     center: float
     spread: float
     edge: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., floats: bool = ..., separator: _Optional[str] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., floats: bool = ..., separator: _Optional[str] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ...) -> None: ...

@@ -6,7 +6,7 @@ import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack
 from typing import IO
 
 import numpy as np
@@ -14,7 +14,8 @@ import numpy as np
 from ...protos.errors import InputError
 from ...protos.records_pb2 import Record, RecordProto
 from ..sources import open_bytes
-from .stores import opened, write_kvfile
+from .stores import write_kvfile
+from .writers import whole_file
 
 _IDX_IMAGES, _IDX_LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
 _CIFAR_SHAPE, _CIFAR_CLASSES = (3, 32, 32), 10
@@ -27,6 +28,8 @@ def convert(paths: Sequence[str], out: str, *, mean: str | None = None, wrapped:
     `mean` is where to write the mean image. With `wrapped`, both files take the forms that kShardData and kRGBImage
     read, and `out` is the folder for `shard.dat`.
     """
+    if mean and os.path.abspath(mean) == os.path.abspath(out):
+        raise InputError(f"{out} cannot hold both the records and their mean; choose two names")
     count, total, shape = 0, np.zeros(1), []
     with ExitStack() as files:
         store = files.enter_context(_new_file(os.path.join(out, "shard.dat") if wrapped else out))
@@ -45,21 +48,10 @@ def convert(paths: Sequence[str], out: str, *, mean: str | None = None, wrapped:
     return count
 
 
-@contextmanager
-def _new_file(path: str) -> Iterator[IO[bytes]]:
-    """It gets its name only once it is whole, for a kvfile that stops between two entries looks sound."""
+def _new_file(path: str) -> AbstractContextManager[IO[bytes]]:
     if os.path.lexists(path):
         raise InputError(f"{path} already exists; remove it, or choose another name")
-    with suppress(OSError):  # opening the file says what is wrong
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-    partial = f"{path}.partial"
-    try:
-        with opened(partial, "wb") as file:
-            yield file
-        os.replace(partial, path)
-    finally:
-        with suppress(OSError):
-            os.remove(partial)
+    return whole_file(path)
 
 
 def _images(paths: Sequence[str]) -> Iterator[tuple[bytes, RecordProto]]:

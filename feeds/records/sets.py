@@ -97,9 +97,14 @@ def mean_and_std(conf: StoreProto, shape: tuple[int, ...], *, csv: bool = False)
             return np.array(_open(conf, path, csv, False, shape).read(0, 1).dense[0])
         return np.full(math.prod(shape), value, np.float32)
 
-    mean, std = each(conf.mean_file, conf.mean_value), each(conf.std_file, conf.std_value if conf.HasField("std_value") else 1)
+    mean, std = (
+        each(conf.mean_file, conf.mean_value),
+        each(conf.std_file, conf.std_value if conf.HasField("std_value") else 1),
+    )
     if not (std.all() and np.isfinite(std).all() and np.isfinite(mean).all()):
-        raise InputError(f"{conf.std_file or conf.path}: means must be finite, and standard deviations finite and not 0")
+        raise InputError(
+            f"{conf.std_file or conf.path}: means must be finite, and standard deviations finite and not 0"
+        )
     return mean, std
 
 

@@ -54,7 +54,9 @@ class _Indexed:
             run = file.read(last - first)
         if len(run) < last - first:
             raise InputError(f"{self.path} became shorter while it was being read")
-        return [run[a - first : b - first] for a, b in zip(self._starts[start:stop], self._stops[start:stop], strict=True)]
+        return [
+            run[a - first : b - first] for a, b in zip(self._starts[start:stop], self._stops[start:stop], strict=True)
+        ]
 
 
 class KvFile(_Indexed):
