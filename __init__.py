@@ -1,1 +1,36 @@
-"""A parameter server on Ray."""
+"""A parameter server on Ray, for click and recommendation models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .jobs.cluster import Cluster
+    from .jobs.model import Model, load
+    from .jobs.result import Result
+    from .jobs.training import train
+    from .protos.errors import InputError, JobError
+
+__all__ = ["Cluster", "InputError", "JobError", "Model", "Result", "load", "train"]
+
+_HOMES = {
+    "Cluster": ".jobs.cluster",
+    "InputError": ".protos.errors",
+    "JobError": ".protos.errors",
+    "Model": ".jobs.model",
+    "Result": ".jobs.result",
+    "load": ".jobs.model",
+    "train": ".jobs.training",
+    "nets": ".nets",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names are imported when first used, so that `rayps --help` and each actor load only what they need."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rayps' has no attribute {name!r}")
+    module = importlib.import_module(_HOMES[name], __name__)
+    return getattr(module, name, module)
+
+
+def __dir__() -> list[str]:
+    return __all__

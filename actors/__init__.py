@@ -1,1 +1,1 @@
-"""The only code that imports Ray: thin actors around the lower floors, and their placement."""
+"""The only floor that imports Ray: thin actors around the plain classes, their placement and their restarts."""

@@ -15,7 +15,7 @@ _ROOMY_BYTES = 1 << 30
 _ABANDONED_AFTER_S = 120  # far longer than an actor takes to restart
 
 
-def _roots() -> list[Path]:
+def roots() -> list[Path]:
     return [_SHARED_MEMORY, Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())]
 
 
@@ -23,7 +23,7 @@ class Folder:
     """One owner's private folder of mapped files. Keeping this object marks the folder as in use."""
 
     def __init__(self, job_id: str, owner: str, *, must_exist: bool = False) -> None:
-        memory, disk = (root / f"rayps-{job_id}-{owner}" for root in _roots())
+        memory, disk = (root / f"rayps-{job_id}-{owner}" for root in roots())
         found = [path for path in (memory, disk) if path.is_dir()]
         if must_exist and not found:
             raise JobError(f"the mapped files of {owner} are gone ({memory}), and with them its rows")
@@ -36,14 +36,14 @@ class Folder:
 
 
 def remove_folders(job_id: str) -> None:
-    for root in _roots():
+    for root in roots():
         for path in root.glob(f"rayps-{job_id}-*"):
             shutil.rmtree(path, ignore_errors=True)
 
 
 def remove_abandoned_folders() -> None:
     """Remove what killed jobs left on this node: folders that no process has held for some time."""
-    for path in (path for root in _roots() for path in root.glob(f"rayps-{'[0-9a-f]' * 12}-*")):
+    for path in (path for root in roots() for path in root.glob(f"rayps-{'[0-9a-f]' * 12}-*")):
         try:
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         except OSError:  # another user's, or just removed

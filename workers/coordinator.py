@@ -86,10 +86,10 @@ class Coordinator:
         course.begin(crew)
         self._tally.start_clock()
         try:
-            self._train(fresh=not self._safe)
+            finished = self._train(fresh=not self._safe)
         except OutOfMemory as error:
             raise JobError(f"{error} {self._save_after_failure()}") from None
-        if not self._is_finished():
+        if not finished:
             return {**findings(crew, course, self._tally), "stopped_at": self._save()}
         result = findings(crew, course, self._tally)
         self._save(final=True)
@@ -97,26 +97,28 @@ class Coordinator:
             result |= {**course.findings(), "test": metrics.report(), "curves": metrics.curves()}
         return result
 
-    def _train(self, *, fresh: bool) -> None:
-        crew, every_s = self._crew, self._plan.job.checkpoint_seconds or math.inf
-        handled, next_save = -1 if fresh else crew.step, time.monotonic() + every_s
-        while not (self._is_finished() or self._stopping.is_set()):
-            due = self._timetable.due(crew.step) if crew.step != handled else []
-            handled = crew.step
+    def _train(self, *, fresh: bool) -> bool:
+        """Return whether the end was reached."""
+        crew, timetable, every_s = self._crew, self._timetable, self._plan.job.checkpoint_seconds or math.inf
+        stop = min(group.done.step for group in crew.groups)  # the last one that all have come to
+        due, self._next_save = timetable.due(stop) if fresh else [], time.monotonic() + every_s
+        while not self._course.finished and stop < timetable.last_step:
+            if self._stopping.is_set():
+                return False
             for purpose in ("validate", "test"):
                 if purpose in due:
                     self._measure(purpose)
-            if "checkpoint" in due or time.monotonic() >= next_save:
+            if "checkpoint" in due or time.monotonic() >= self._next_save:
                 self._save()
-                next_save = time.monotonic() + every_s
-            self._course.advance(
-                self._timetable.next_stop(crew.step),
-                lambda deadline=next_save: self._stopping.is_set() or time.monotonic() >= deadline,  # type: ignore[misc]
-            )
+                self._next_save = time.monotonic() + every_s
+            until, due = timetable.next_stop(stop), []
+            if self._course.advance(until, self._must_pause):
+                stop, due = until, timetable.due(until)
             crew.reconcile()
+        return True
 
-    def _is_finished(self) -> bool:
-        return self._course.finished or self._crew.step >= self._timetable.last_step
+    def _must_pause(self) -> bool:
+        return self._stopping.is_set() or time.monotonic() >= self._next_save
 
     def _measure(self, purpose: str, *, quietly: bool = False) -> Metrics | None:
         metrics = self._course.measure(purpose)

@@ -19,8 +19,8 @@ class Course(Protocol):
     def begin(self, crew: Crew) -> None:
         """The crew has started, with the tables as they were at the position."""
 
-    def advance(self, until: int, must_pause: Callable[[], bool]) -> None:
-        """Train up to a step, a natural break or a wish to pause, and return with all the trainers settled."""
+    def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
+        """Train up to a step, a natural break or a wish to pause, and settle. Return whether it was the step."""
 
     def position(self) -> dict[str, Any]:
         """As JSON, at a pause."""

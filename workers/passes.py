@@ -42,24 +42,26 @@ class Passes:
         self._train.meet(crew)
         self._test.meet(crew)
 
-    def advance(self, until: int, must_pause: Callable[[], bool]) -> None:
-        groups, self._dry = self._crew.groups, False
-        active = list(groups)
+    def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
+        groups = self._crew.groups
+        active, paused = list(groups), False
         while active or any(group.open_orders for group in groups):
-            pausing = must_pause()
+            paused = paused or (bool(active) and must_pause())
             for depth in range(ORDERS_IN_FLIGHT):  # everyone's first lease before anyone's second
                 for group in [group for group in active if group.open_orders <= depth]:
-                    order = Order(until=until, settle=True) if pausing else self._next_order(group, until)
+                    order = Order(until=until, settle=True) if paused else self._next_order(group, until)
                     group.send(order)
                     if order.settle:
                         active.remove(group)
             self._crew.wait()
             for group in groups:
                 self._collect(group)
-        if not any(group.unfinished() for group in groups) and (self._dry or self._is_dry()):
+        if not any(group.unfinished() for group in groups) and self._is_dry():
             self._tally.progress(force=True, step=self._crew.step, passes=self._pass + 1)
             self._pass, self._dealt, self._seen = self._pass + 1, 0, set()
             self._leases = self._remaining()
+        steps = [group.done.step for group in groups]
+        return (min(steps) if paused else max(steps)) >= until
 
     def position(self) -> dict[str, Any]:
         held = {lease.number: lease.skip for group in self._crew.groups for lease in group.unfinished()}
@@ -97,7 +99,6 @@ class Passes:
             return Order(until=until, settle=True)
         lease = next(self._leases, None)
         if lease is None:
-            self._dry = True
             return Order(until=until, flush=True, settle=True)
         self._dealt = max(self._dealt, lease.number + 1)
         self._returned.pop(lease.number, None)

@@ -1,0 +1,45 @@
+"""A Ray actor as the lower floors see it: calls give plain futures, and failures are rayps's own errors."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from typing import Any
+
+from ray.exceptions import ActorDiedError, RayError, RayTaskError
+
+from ..protos.errors import InputError, JobError
+from ..workers.launcher import Lost
+
+
+class ActorHandle:
+    def __init__(self, actor: Any, who: str) -> None:
+        self.actor, self._who = actor, who
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        answer: Future[Any] = Future()
+
+        def pass_on(done: Future[Any]) -> None:
+            if (error := done.exception()) is None:
+                answer.set_result(done.result())
+            else:
+                answer.set_exception(own_error(error, self._who))
+
+        getattr(self.actor, method).remote(*arguments).future().add_done_callback(pass_on)
+        return answer
+
+
+def own_error(error: BaseException, who: str) -> BaseException:
+    """What an actor raised, if it is meant for users. Otherwise a JobError that carries the cause."""
+    cause = getattr(error, "cause", None)
+    if isinstance(error, ActorDiedError) and isinstance(cause, RayTaskError):  # in its constructor
+        cause = cause.cause
+        if isinstance(cause, JobError):
+            return Lost(who, str(cause))
+        return cause if isinstance(cause, InputError) else JobError(f"{who} could not start:\n{error}")
+    if isinstance(error, RayTaskError):
+        if isinstance(cause, InputError | JobError):
+            return cause
+        return JobError(f"{who} failed:\n{error.traceback_str}")
+    if isinstance(error, RayError):
+        return Lost(who, next((line for line in reversed(str(error).splitlines()) if line.strip()), "it died").strip())
+    return error
