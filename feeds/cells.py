@@ -20,6 +20,8 @@ _MISSING_WORDS = np.array(
     + [int.from_bytes(b"NaN", "little")],
     np.uint64,
 )
+_PRINTED_ITEM = r"""(?:'([^']*)'|"([^"]*)"|([-+.\deE]+)(?:[,\s]|$)|([^,]+))[,\s]*"""
+_MARK = "\x1f"  # ASCII's own separator of items
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -35,6 +37,23 @@ def flattened(lists: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
     return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
 
 
+def printed_lists(text: pa.Array) -> pa.Array:
+    """Which cells are lists as Python, NumPy or JSON print them, such as `['a', 'b']` or `[1 2]`."""
+    return pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]"))
+
+
+def divided(cells: pa.Array, separator: str) -> pa.Array:
+    """Each cell as a list of its items. An empty cell has none."""
+    text = pc.utf8_trim_whitespace(as_text(cells))
+    if separator == " ":
+        text = pc.replace_substring_regex(text, r"\s\s+", " ")
+    if pc.any(printed := printed_lists(text)).as_py():
+        inside = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(text, 1, -1))
+        inside = pc.utf8_rtrim(pc.replace_substring_regex(inside, _PRINTED_ITEM, r"\1\2\3\4" + _MARK), _MARK)
+        text, separator = pc.if_else(printed, inside, pc.replace_substring(text, separator, _MARK)), _MARK
+    return pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator)
+
+
 def as_text(cells: pa.Array) -> pa.Array:
     """Without nulls. A float that holds a whole number is written as that integer."""
     if pa.types.is_floating(cells.type):
@@ -42,6 +61,8 @@ def as_text(cells: pa.Array) -> pa.Array:
         whole = (values == np.floor(values)) & (abs(values) < 2.0**63)
         integers = pa.array(np.where(whole, values, 0).astype(np.int64), mask=np.isnan(values)).cast(pa.string())
         cells = pc.if_else(whole | np.isnan(values), integers, cells.cast(pa.string()))
+    elif pa.types.is_timestamp(cells.type):  # alike whatever the unit
+        cells = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+(Z|[-+]\d+)?$", r"\1")
     binary = pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type)
     cells = cells.cast(pa.binary()).view(pa.string()) if binary else cells.cast(pa.string())
     return cells.fill_null("") if cells.null_count else cells
@@ -63,8 +84,10 @@ def numbers(cells: pa.Array) -> Numbers:
     return np.where(abs(values) > LARGEST_VALUE, np.inf, values)
 
 
-def labels(cells: pa.Array) -> Numbers:
+def labels(cells: pa.Array, regression: bool) -> Numbers:
     """NaN where the value is no label."""
+    if regression:
+        return np.nan_to_num(numbers(cells), nan=np.nan, posinf=np.nan)
     values = np.empty(len(cells))
     _read(*_spans(cells), True, values)
     return values

@@ -51,16 +51,19 @@ def chosen_roles(spec: InputProto, names: Names) -> dict[int, Column.Role]:
     """The role of each column that the user named, by its position."""
     roles: dict[int, Column.Role] = {}
     label = [spec.label] if spec.label else []
+    weight = [spec.weight] if spec.weight else []
     asked = (
         (label, Column.label),
         (spec.dense, Column.number),
         (spec.category, Column.category),
+        (spec.multi_valued, Column.category),
+        (weight, Column.weight),
         (spec.ignore, Column.ignored),
     )
     for given, role in asked:
         for name in given:
             if roles.setdefault(names.index(name), role) != role:
                 raise InputError(
-                    f"column {name!r} is given two roles; name it in one of label, dense, category and ignore"
+                    f"column {name!r} is given two roles; name it in one of label, dense, category, weight and ignore"
                 )
     return roles

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from ..protos.errors import InputError
 from ..protos.input_pb2 import Column, InputProto
@@ -11,20 +10,19 @@ from ..protos.trainer_pb2 import DataFeedDesc
 from . import slots
 from .batch import Schema
 from .choices import Names, chosen_roles
-from .layout import CRITEO_CATEGORIES, CRITEO_NUMBERS, FORMATS, TABLE, Layout
+from .layout import ARROW_FORMATS, CRITEO_CATEGORIES, CRITEO_NUMBERS, FORMATS, TABLE, Layout
 from .scaling import bucket_slot
+from .sources import Source
 from .splits import Split, splits
 from .survey import survey
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
+_GENERAL = ("csv", *ARROW_FORMATS)
 _SAMPLED_FILES, _SAMPLED_SPLITS, _SAMPLED_BYTES = 16, 32, 1 << 24
-_SAMPLED_LINES = 128  # of each split
+_SAMPLED_LINES = 4096
 
 
 def describe(
-    spec: InputProto, data_desc: DataFeedDesc | None = None, *, table: pa.Table | None = None, pipe_command: str = ""
+    spec: InputProto, data_desc: DataFeedDesc | None = None, *, table: Source | None = None, pipe_command: str = ""
 ) -> None:
     """Fill in `format`, `label` and `column` from a sample of `spec.train` or of `table`, unless that has been done.
 
@@ -51,11 +49,15 @@ def describe(
     columns = _columns(spec, data_desc, layout, sample)
     if found and not any(column.role in (Column.category, Column.number) for column in columns):
         raise InputError(f"{layout.path}: no column is left to learn from; ignore fewer, or set is_used on some slots")
+    if spec.group:
+        spec.group = _group(spec.group, columns, layout)
     spec.format = layout.format
     spec.column.extend(columns)
     for column in columns:
         if column.role == Column.label:
             spec.label = column.name
+        elif column.role == Column.weight:
+            spec.weight = column.name
 
 
 def schema(spec: InputProto) -> Schema:
@@ -67,9 +69,14 @@ def schema(spec: InputProto) -> Schema:
     return Schema(tuple(names), numbers)
 
 
-def _some_sources(
-    sources: Sequence[str | pa.Table], format: str, pipe_command: str
-) -> list[tuple[str | pa.Table, Layout]]:
+def _group(name: str, columns: list[Column], layout: Layout) -> str:
+    column = columns[Names([each.name for each in columns], layout.path).index(name)]
+    if column.role == Column.label or (column.role != Column.category and layout.format not in _GENERAL):
+        raise InputError(f"{layout.path}: column {column.name!r} cannot give the groups; choose a category")
+    return column.name
+
+
+def _some_sources(sources: Sequence[Source], format: str, pipe_command: str) -> list[tuple[Source, Layout]]:
     """The first source with any rows from each of a few equal runs of them."""
     found = []
     step = -(-len(sources) // _SAMPLED_FILES) or 1
@@ -82,24 +89,33 @@ def _some_sources(
     return found
 
 
-def _sample(sources: Sequence[str | pa.Table], format: str, pipe_command: str) -> Iterator[Split]:
+def _sample(sources: Sequence[Source], format: str, pipe_command: str) -> Iterator[Split]:
     """Splits from all over the data, since files are often sorted."""
     size = 0
     every = splits(sources, InputProto(format=format), shuffle_seed=0, inline=True, pipe_command=pipe_command)
     for _, split in zip(range(_SAMPLED_SPLITS), every, strict=False):
         yield split
-        size += len(split.data or b"")
+        size += sum(len(piece.data or b"") for piece in split.pieces)
         if size > _SAMPLED_BYTES:
             return
 
 
 def _lines(sample: Iterator[Split]) -> list[str]:
-    parts = [(split.data or b"").split(b"\n", _SAMPLED_LINES)[:_SAMPLED_LINES] for split in sample]
+    pieces = [piece.data or b"" for split in sample for piece in split.pieces]
+    each = _SAMPLED_LINES // max(len(pieces), 1)
+    parts = [piece.split(b"\n", each)[:each] for piece in pieces]
     return [line.decode(errors="replace") for part in parts for line in part if line.strip()]
 
 
 def _columns(spec: InputProto, data_desc: DataFeedDesc | None, layout: Layout, sample: Iterator[Split]) -> list[Column]:
     label = Column(name="label", role=Column.label)
+    if layout.format not in _GENERAL and (spec.weight or spec.multi_valued):
+        field = "weight" if spec.weight else "multi_valued"
+        raise InputError(
+            f"input.{field} is for CSV, Parquet and frames, but {layout.path} is in the {layout.format} format"
+        )
+    if layout.format == "criteo" and spec.regression:
+        raise InputError(f"{layout.path}: the criteo format has only 0/1 labels; for regression, give --format csv")
     match layout.format:
         case "criteo":
             numbers = [Column(name=name, role=Column.number, scaling=Column.log_count) for name in CRITEO_NUMBERS]

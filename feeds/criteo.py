@@ -13,7 +13,7 @@ from ..tables.kernel import inline
 from ..tables.simd import lowest_bit
 from . import tokens
 from .batch import Batch
-from .faults import BAD_LABEL, BadRows, new_report
+from .faults import BadRows, bad_label, new_report
 from .layout import CRITEO_CATEGORIES, CRITEO_NUMBERS, Layout
 from .scaling import MISSING_BUCKET, bucket_slot, count_buckets
 from .tokens import LINE_FEED, POINT, QUOTE, RETURN, SPACE, ZERO, Text, find_all, note_fault, text_kernel, word_at
@@ -25,7 +25,7 @@ _SHORT, _LONG, _LABEL, _INTEGER = range(4)
 _REASONS = (
     "the row ends after {column}; a Criteo row has a label, 13 integers and 26 categories",
     "the row goes on after {column}, with {found}; a Criteo row has a label, 13 integers and 26 categories",
-    BAD_LABEL,
+    bad_label(regression=False),
     "{column}: {found} is not an integer of at most 18 digits; leave a missing value empty",
 )
 

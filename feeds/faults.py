@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from . import limits
 
-BAD_LABEL = "{column}: {found} is not a label; use 0 and 1, -1 and +1, or true and false"
+_BAD_CLASS = "{column}: {found} is not a label; use 0 and 1, -1 and +1, or true and false, or ask for regression"
 BAD_NUMBER = f"{{column}}: {{found}} is not a number between -{limits.LARGEST_VALUE:g} and {limits.LARGEST_VALUE:g}"
+BAD_WEIGHT = "{column}: {found} is not a weight, which is a number from 0 up"
 BAD_ID = "{column}: {found} is not an id, which is a whole number from 0 to 2^64 - 1"
 TOO_MANY = f"{{column}} holds more than the limit of {limits.IDS_PER_SLOT:,} ids"
 
@@ -36,10 +37,14 @@ class BadRows:
 
 @dataclass
 class BadText(Exception):
-    """A fault that leaves no way to tell rows apart, and so cannot be skipped."""
+    """A fault that ends the reading. A parser raises it where it can no longer tell rows apart."""
 
     place: int
     reason: str
+
+
+def bad_label(regression: bool) -> str:
+    return BAD_NUMBER if regression else _BAD_CLASS
 
 
 def new_report() -> NDArray[np.int64]:

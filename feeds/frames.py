@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..protos.errors import InputError
@@ -15,14 +16,15 @@ from ..tables.hashing import salt
 from . import cells
 from .batch import Batch, offsets_of
 from .choices import Names
+from .cuts import Piece
 from .dense import DensePart
-from .faults import BAD_LABEL, BAD_NUMBER, TOO_MANY, BadRows, quoted
+from .faults import BAD_NUMBER, BAD_WEIGHT, TOO_MANY, BadRows, bad_label, quoted
 from .layout import Layout
 from .limits import IDS_PER_SLOT
 from .scaling import Numbers
 
 _BAD_CELL = {
-    Column.label: BAD_LABEL,
+    Column.weight: BAD_WEIGHT,
     Column.number: BAD_NUMBER + "; mend it, or list the column in input.category",
     Column.category: TOO_MANY,
 }
@@ -33,20 +35,27 @@ Slot = tuple[NDArray[np.uint64], NDArray[np.int64] | None]  # keys and, unless e
 
 class TableParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
-        unread = (Column.ignored,) if labelled else (Column.ignored, Column.label)
+        unread = (Column.ignored,) if labelled else (Column.ignored, Column.label, Column.weight)
         self._columns, self._dense = [each for each in spec.column if each.role not in unread], DensePart(spec)
+        self._regression, self._group = spec.regression, spec.group if labelled else ""
+        self._reasons = _BAD_CELL | {Column.label: bad_label(spec.regression)}
 
     def parse(self, table: pa.Table, layout: Layout) -> tuple[Batch, BadRows | None]:
         names, rows = Names(table.column_names, layout.path), table.num_rows
         slots: list[Slot] = []
-        written, labels = [np.empty((rows, 0))], None
+        written, labels, weights = [np.empty((rows, 0))], None, None
         bad, first, reason = np.zeros(rows, bool), rows, ""
         for column in self._columns:
+            if column.role == Column.weight and column.name not in names:
+                continue
             given = table.column(names.index(column.name)).combine_chunks()
             try:
                 if column.role == Column.label:
-                    labels = cells.labels(given).astype(np.float32)
+                    labels = cells.labels(given, self._regression).astype(np.float32)
                     wrong = np.isnan(labels)
+                elif column.role == Column.weight:
+                    weights = cells.numbers(given).astype(np.float32)
+                    wrong = ~(weights >= 0) | np.isinf(weights)
                 elif column.role == Column.number:
                     written.append(_numbers(column, given))
                     wrong = np.isinf(written[-1]).any(axis=1)
@@ -58,27 +67,42 @@ class TableParser:
             if wrong.any():
                 bad |= wrong
                 if (row := int(wrong.argmax())) < first:
-                    form = _BAD_VECTOR if column.width > 1 else _BAD_CELL[column.role]
+                    form = _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
                     first, reason = row, form.format(column=f"column {column.name!r}", found=quoted(given[row]))
         numbers: Any = np.hstack(written)
         keys, offsets = _row_by_row(slots, rows)
-        batch = Batch(numbers, keys, len(slots), offsets, labels=labels)
+        batch = Batch(numbers, keys, len(slots), offsets, None, labels, weights, self._groups(table, names, layout))
         if reason:
             batch = batch.take(np.flatnonzero(~bad))
         return self._dense.added_to(batch, batch.dense), BadRows(int(bad.sum()), first, reason) if reason else None
+
+    def _groups(self, table: pa.Table, names: Names, layout: Layout) -> NDArray[np.uint64] | None:
+        if not self._group:
+            return None
+        given = table.column(names.index(self._group)).combine_chunks()
+        try:
+            return cells.keys(given, salt(self._group))
+        except pa.ArrowException:
+            raise unreadable(layout, self._group, given.type) from None
 
 
 def unreadable(layout: Layout, name: str, kind: pa.DataType) -> InputError:
     return InputError(f"{layout.path}: column {name!r} holds {kind}, which cannot be read; convert it or ignore it")
 
 
-def table_of(data: bytes) -> pa.Table:
-    return pa.ipc.open_stream(data).read_all()
+def joined_tables(pieces: Sequence[Piece]) -> Iterator[tuple[list[Piece], pa.Table]]:
+    """Runs of pieces whose columns have the same types, each with its rows as one table."""
+    tables = [(piece, pa.ipc.open_stream(piece.data).read_all()) for piece in pieces]
+    for _, alike in groupby(tables, lambda pair: pair[1].schema):
+        run, parts = zip(*alike, strict=True)
+        yield list(run), pa.concat_tables(parts)
 
 
 def _numbers(column: Column, given: pa.Array) -> Numbers:
     if not cells.is_list(given.type):
-        return cells.numbers(given)[:, None] if column.width == 1 else np.full((len(given), column.width), np.inf)
+        if column.width == 1 and not column.separator:
+            return cells.numbers(given)[:, None]
+        given = cells.divided(given, ",")
     items, counts = cells.flattened(given)
     values = np.where(counts == 0, np.nan, np.inf)[:, None].repeat(column.width, axis=1)
     whole = counts == column.width
@@ -88,8 +112,7 @@ def _numbers(column: Column, given: pa.Array) -> Numbers:
 
 def _slot(column: Column, given: pa.Array) -> Slot:
     if column.separator and not cells.is_list(given.type):
-        text = pc.utf8_trim_whitespace(cells.as_text(given))
-        given = pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), column.separator)
+        given = cells.divided(given, column.separator)
     if not cells.is_list(given.type):
         return cells.keys(given, salt(column.name)), None
     items, counts = cells.flattened(given)

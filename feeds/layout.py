@@ -25,3 +25,8 @@ class Layout:
     streamed: bool = False  # can be read only from its start
     rows: int = 0  # an estimate, and 0 only if there are none
     row_bytes: float = 1.0  # where rows are shortest
+
+    @property
+    def dialect(self) -> tuple[object, ...]:
+        """Rows of files that agree in this can be parsed together."""
+        return self.format, self.separator, self.names, self.decimal_comma

@@ -11,27 +11,29 @@ from ..tables.hashing import salt
 from . import tokens
 from .batch import Batch
 from .dense import DensePart
-from .faults import BAD_ID, BAD_LABEL, BAD_NUMBER, TOO_MANY, BadRows, new_report
+from .faults import BAD_ID, BAD_NUMBER, TOO_MANY, BadRows, bad_label, new_report
 from .layout import Layout
 from .limits import IDS_PER_SLOT, LARGEST_VALUE
 from .tokens import Text, next_token, note_fault, text_kernel
 
 SKIPPED, LABEL, IDS, FLOATS, NUMBERS = range(5)
-_FINE, _SHORT, _LONG, _COUNT, _TOO_MANY, _WIDTH, _LABEL, _ID, _NUMBER = range(-1, 8)
+_FINE, _SHORT, _LONG, _COUNT, _TOO_MANY, _WIDTH, _ID, _NUMBER, _LABEL = range(-1, 8)
 _REASONS = (
     "{column}: the line ends before this slot's count or values",
     "the line goes on after {column}, which is the last, with {found}",
     "{column}: {found} is not a count of values",
     TOO_MANY,
     "{column}: the count is {found}, but this slot has a fixed width, which is another",
-    BAD_LABEL,
     BAD_ID,
     BAD_NUMBER,
 )
 
 
 def slot_plan(spec: InputProto, labelled: bool) -> np.ndarray:
-    """For each column: what to do with its values, their fixed number, and its first place among its own kind."""
+    """For each column: what to do with its values, their fixed number, and its first place among its own kind.
+
+    For the label, the last is 1 if it may be any number.
+    """
     plan, slots, numbers = [], 0, 0
     for column in spec.column:
         if column.role == Column.category:
@@ -41,7 +43,7 @@ def slot_plan(spec: InputProto, labelled: bool) -> np.ndarray:
             plan.append((NUMBERS, column.width, numbers))
             numbers += column.width
         else:
-            plan.append((LABEL if labelled and column.role == Column.label else SKIPPED, 1, 0))
+            plan.append((LABEL if labelled and column.role == Column.label else SKIPPED, 1, spec.regression))
     return np.array(plan, np.int64)
 
 
@@ -49,6 +51,7 @@ class MultiSlotParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         self._labelled, self._dense, self._plan = labelled, DensePart(spec), slot_plan(spec, labelled)
         self._names = np.array([f"slot {column.name!r}" for column in spec.column])
+        self._reasons = (*_REASONS, bad_label(spec.regression))
         self._salts = np.array([salt(column.name) for column in spec.column])
         self._features = np.array([column.role != Column.label for column in spec.column])
         self._slots = sum(column.role == Column.category for column in spec.column)
@@ -66,7 +69,7 @@ class MultiSlotParser:
         weights = values[: offsets[-1]] if len(values) else None
         known = labels[:rows] if self._labelled else None
         batch = Batch(written[:rows], keys[: offsets[-1]], self._slots, offsets, weights, known).compacted()
-        bad = BadRows.reported(report, text, _REASONS, self._names[present].tolist())
+        bad = BadRows.reported(report, text, self._reasons, self._names[present].tolist())
         return self._dense.added_to(batch, written[:rows]), bad
 
 
@@ -112,7 +115,7 @@ def _parse(
                     keys[filled], good = tokens.whole_number(text, start, at)
                     fault = _FINE if good else _ID
                 elif kind == LABEL:
-                    labels[row] = tokens.label(text, start, at)
+                    labels[row] = tokens.target(text, start, at, place)
                     fault = _LABEL if np.isnan(labels[row]) else _FINE
                 elif kind != SKIPPED:
                     value = tokens.number(text, start, at)

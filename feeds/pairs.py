@@ -12,7 +12,7 @@ from ..tables.kernel import inline
 from . import tokens
 from .batch import Batch, offsets_of
 from .dense import DensePart
-from .faults import BAD_ID, BAD_LABEL, BAD_NUMBER, TOO_MANY, BadRows, new_report
+from .faults import BAD_ID, BAD_NUMBER, TOO_MANY, BadRows, bad_label, new_report
 from .layout import Layout
 from .limits import IDS_PER_SLOT, LARGEST_VALUE
 from .multislot import FLOATS, IDS, LABEL, NUMBERS, SKIPPED, slot_plan
@@ -20,14 +20,13 @@ from .tokens import COLON, HASH, Text, next_token, note_fault, text_kernel
 
 _LIBSVM, _LIBFFM, _SLOT = range(3)
 _QUERY = np.uint64(int.from_bytes(b"qid:", "little"))
-_FINE, _FORM, _UNKNOWN, _NO_LABEL, _WIDTH, _TOO_MANY, _LABEL, _ID, _NUMBER = range(-1, 8)
+_FINE, _FORM, _UNKNOWN, _NO_LABEL, _WIDTH, _TOO_MANY, _ID, _NUMBER, _LABEL = range(-1, 8)
 _REASONS = (
     "{found} lacks a colon; LIBSVM has index:value, libffm field:index:value, and slots name:value",
     "{found} is a slot that the sample of the training data lacks; add it to the job's input.column",
     "the row has no label",
     "{column} has a fixed number of values, and this row gives another",
     TOO_MANY,
-    BAD_LABEL,
     BAD_ID,
     BAD_NUMBER,
 )
@@ -38,6 +37,7 @@ class PairParser:
         self._format = ("libsvm", "libffm", "slot").index(spec.format)
         self._labelled, self._dense, self._plan = labelled, DensePart(spec), slot_plan(spec, labelled)
         self._names = [f"slot {column.name!r}" for column in spec.column]
+        self._reasons = (*_REASONS, bad_label(spec.regression))
         self._salts = np.array([salt(column.name) for column in spec.column])
         self._slots = sum(column.role == Column.category for column in spec.column)
         spelled = [tokens.padded(column.name.encode()) for column in spec.column]
@@ -56,7 +56,7 @@ class PairParser:
         offsets = offsets_of(np.bincount(cells, minlength=rows * self._slots))
         known = labels[:rows] if self._labelled else None
         batch = Batch(written[:rows], keys[order], self._slots, offsets, values[order], known).compacted()
-        return self._dense.added_to(batch, written[:rows]), BadRows.reported(report, text, _REASONS, self._names)
+        return self._dense.added_to(batch, written[:rows]), BadRows.reported(report, text, self._reasons, self._names)
 
 
 @text_kernel
@@ -135,7 +135,7 @@ def _parse(
                     start, stop = colon + 1, at
                 fault = _FINE if good else _ID
             if kind == LABEL:
-                label = tokens.label(text, start, at)
+                label = tokens.target(text, start, at, place)
                 fault = _LABEL if np.isnan(label) else _FINE
             elif fault == _FINE and kind != SKIPPED and (kind != IDS or format != _SLOT):
                 value = tokens.number(text, start, at)

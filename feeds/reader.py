@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -9,11 +12,13 @@ import numpy as np
 from ..protos.errors import InputError
 from ..protos.input_pb2 import Column, InputProto
 from .batch import Batch
-from .cuts import Split
+from .columns import schema
+from .cuts import Piece
 from .faults import BadText
 from .layout import ARROW_FORMATS, Layout
 from .sources import open_bytes
-from .tokens import PADDING, Text, ended, padded
+from .splits import Part, Split
+from .tokens import GOLDEN, LINE_FEED, PADDING, Text, ended, padded
 
 
 class Reader:
@@ -35,16 +40,30 @@ class Reader:
 
     def read(self, split: Split) -> Batch:
         """The split's rows. A bad one is an InputError or, with `skip_bad_rows`, is counted and left out."""
-        layout = split.layout
-        rows = self._content(split)
+        skipped = self.skipped_rows
+        batch = Batch.join([self._parse(pieces, rows) for pieces, rows in self._contents(split.pieces)])
+        if split.part is Part.ALL:
+            return batch
+        if split.part is Part.HELD_OUT:
+            self.skipped_rows = skipped  # training counts them
+        # Multiples of the golden ratio spread evenly, so even a short run of rows gives up just its share.
+        places = (np.arange(len(batch), dtype=np.uint64) + np.uint64(split.pieces[0].start + 1)) * GOLDEN
+        held_out = places < np.uint64(self._spec.holdout * 2.0**64)
+        return batch.take(np.flatnonzero(held_out == (split.part is Part.HELD_OUT)))
+
+    def _parse(self, pieces: Sequence[Piece], rows: Any) -> Batch:
+        layout = pieces[0].layout
         try:
             batch, bad = self._parser(layout.format).parse(rows, layout)
+            if bad is not None and not self._spec.skip_bad_rows:
+                raise BadText(bad.place, bad.reason)
         except BadText as fault:
-            raise InputError(f"{layout.path}, {_place(split, rows, fault.place)}: {fault.reason}") from None
-        if bad is not None:
-            if not self._spec.skip_bad_rows:
-                raise InputError(f"{layout.path}, {_place(split, rows, bad.place)}: {bad.reason}")
-            self.skipped_rows += bad.count
+            if len(pieces) > 1:  # one at a time, to tell which holds the fault
+                return Batch.join([self._parse(*each) for piece in pieces for each in self._contents([piece])])
+            raise InputError(f"{layout.path}, {_place(pieces[0], rows, fault.place)}: {fault.reason}") from None
+        self.skipped_rows += 0 if bad is None else bad.count
+        if self._labelled and self._spec.group and batch.groups is None:
+            batch = _grouped(batch, schema(self._spec).slots.index(self._spec.group))
         return batch  # type: ignore[no-any-return]
 
     def _parser(self, format: str) -> Any:
@@ -52,23 +71,43 @@ class Reader:
             self._parsers[format] = _parser_class(format)(self._spec, self._labelled)
         return self._parsers[format]
 
-    def _content(self, split: Split) -> Any:
-        if split.layout.format in ARROW_FORMATS:
-            from .frames import table_of
+    def _contents(self, pieces: Sequence[Piece]) -> Iterator[tuple[list[Piece], Any]]:
+        """Runs of pieces that are written alike, each with its rows as one text or table."""
+        for _, alike in groupby(pieces, lambda piece: piece.layout.dialect):
+            run = list(alike)
+            if run[0].layout.format in ARROW_FORMATS:
+                from .frames import joined_tables
 
-            return table_of(split.data or b"")
-        size = split.stop - split.start
-        if len(self._room) <= size + PADDING:
-            self._room = np.empty(size + size // 4 + PADDING + 1, np.uint8)
-        text = ended(self._room, size)
-        if split.data is not None:
-            text[:size] = np.frombuffer(split.data, np.uint8)
-            return text
-        with open_bytes(split.layout.path) as file:
-            file.seek(split.start)
-            if file.readinto(text[:size]) != size:  # type: ignore[attr-defined]
-                raise InputError(f"{split.layout.path} became shorter while it was being read")
-        return text
+                yield from joined_tables(run)
+            else:
+                yield run, self._text(run)
+
+    def _text(self, pieces: Sequence[Piece]) -> Text:
+        most = sum(piece.stop - piece.start + 1 for piece in pieces)
+        if len(self._room) <= most + PADDING:
+            self._room = np.empty(most + most // 4 + PADDING + 1, np.uint8)
+        size = 0
+        for piece in pieces:
+            if size and self._room[size - 1] != LINE_FEED:
+                self._room[size] = LINE_FEED
+                size += 1
+            part = self._room[size : (size := size + piece.stop - piece.start)]
+            if piece.data is not None:
+                part[:] = np.frombuffer(piece.data, np.uint8)
+                continue
+            with open_bytes(piece.layout.path) as file:
+                file.seek(piece.start)
+                if file.readinto(part) != len(part):  # type: ignore[attr-defined]
+                    raise InputError(f"{piece.layout.path} became shorter while it was being read")
+        return ended(self._room, size)
+
+
+def _grouped(batch: Batch, slot: int) -> Batch:
+    """A row's group is the first key of that slot. Rows with none are one group."""
+    firsts = np.arange(len(batch)) * batch.slots + slot
+    if batch.offsets is not None:
+        firsts = np.where(batch.counts()[:, slot] > 0, batch.offsets[firsts], -1)
+    return replace(batch, groups=np.append(batch.keys, GOLDEN)[firsts])
 
 
 def _parser_class(format: str) -> Any:
@@ -91,16 +130,16 @@ def _parser_class(format: str) -> Any:
     return PairParser
 
 
-def _place(split: Split, text: Text, place: int) -> str:
-    if split.layout.format in ARROW_FORMATS:
-        return f"row {split.start + place + 1}"
-    before = split.lines_before
+def _place(piece: Piece, text: Text, place: int) -> str:
+    if piece.layout.format in ARROW_FORMATS:
+        return f"row {piece.start + place + 1}"
+    before = piece.lines_before
     if before is None:
         try:
-            with open_bytes(split.layout.path) as file:
+            with open_bytes(piece.layout.path) as file:
                 step = 1 << 20
-                before = sum(file.read(min(step, left)).count(b"\n") for left in range(split.start, 0, -step))
+                before = sum(file.read(min(step, left)).count(b"\n") for left in range(piece.start, 0, -step))
         except InputError:  # this node was sent the bytes, and cannot see the file
-            return f"byte {split.start + place}"
+            return f"byte {piece.start + place}"
     lines = text[:place].tobytes().count(b"\n")
     return f"line {before + lines + 1}"

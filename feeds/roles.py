@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -16,15 +16,14 @@ from ..protos.errors import InputError
 from ..protos.input_pb2 import Column, InputProto
 from . import cells, limits
 from .choices import Names, chosen_roles
-from .cuts import Split
 from .delimited import divide
 from .faults import BadText, quoted
-from .frames import table_of, unreadable
+from .frames import joined_tables, unreadable
 from .layout import Layout
 from .scaling import Numbers, bucket_edges, fit
+from .splits import Split
 from .tokens import padded
 
-_log = logging.getLogger("rayps")
 _FEW = 10  # integers with no more values than this lose nothing as categories
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(\w?id|ids|code|key|zip|sku|hash)$|^id[\W_]|^(user|item|movie|ad|product)(id)?$)|[a-z]I[dD]$"
@@ -43,41 +42,66 @@ def table_columns(spec: InputProto, layout: Layout, sample: Iterable[Split]) -> 
     for index, name in enumerate(layout.names):
         if _INDEX_NAME.fullmatch(name):
             roles.setdefault(index, Column.ignored)
+    if spec.group:
+        roles.setdefault(names.index(spec.group), Column.category)
+    multi_valued = {names.index(name) for name in spec.multi_valued}
     used = [index for index in range(len(layout.names)) if roles.get(index) != Column.ignored]
     values = _gathered(sample, {index: layout.names[index] for index in used})
-    labels = cells.labels(values[label])
+    labels = cells.labels(values[label], spec.regression) if not cells.is_list(values[label].type) else None
+    if labels is None:
+        raise unreadable(layout, layout.names[label], values[label].type)
     columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(layout.names)]
     for index in used:
-        if index != label:
-            _settle(columns[index], index in roles, values[index], labels, layout)
-            _warn(columns[index], values[index], labels)
+        column = columns[index]
+        if index in multi_valued:
+            column.separator = _asked_separator(values[index])
+        elif column.role not in (Column.label, Column.weight):
+            _settle(column, index in roles, values[index], labels, layout)
+            column.warning.extend(_warnings(column, values[index], labels, spec.regression))
     return [column for column in columns if column.name]
 
 
 def _gathered(sample: Iterable[Split], wanted: dict[int, str]) -> dict[int, pa.Array]:
     """Each wanted column as text or lists of text, so that its role does not depend on how it is stored."""
     parts = defaultdict(list)
-    for split in sample:
-        with suppress(BadText):  # the reader will name its line
-            data, layout = split.data or b"", split.layout
-            table = divide(padded(data), layout).table if layout.format == "csv" else table_of(data)
-            names = Names(table.column_names, layout.path)
-            for index, name in wanted.items():
-                given = table.column(names.index(name)).combine_chunks()
-                try:
-                    parts[index].append(
-                        given.cast(pa.list_(pa.string())) if cells.is_list(given.type) else cells.as_text(given)
-                    )
-                except pa.ArrowException:
-                    raise unreadable(layout, name, given.type) from None
+    for layout, table in _tables(sample):
+        names = Names(table.column_names, layout.path)
+        for index, name in wanted.items():
+            given = table.column(names.index(name)).combine_chunks()
+            try:
+                parts[index].append(_as_lists(given) if cells.is_list(given.type) else cells.as_text(given))
+            except pa.ArrowException:
+                raise unreadable(layout, name, given.type) from None
     for index, name in wanted.items():
         if len({part.type for part in parts[index]}) > 1:
             raise InputError(f"column {name!r} holds lists in some training files and single values in others")
     return {index: pa.concat_arrays(parts[index] or [pa.array([], pa.string())]) for index in wanted}
 
 
+def _tables(sample: Iterable[Split]) -> Iterator[tuple[Layout, pa.Table]]:
+    for split in sample:
+        for _, alike in groupby(split.pieces, lambda piece: piece.layout.dialect):
+            pieces = list(alike)
+            if (layout := pieces[0].layout).format != "csv":
+                yield from ((layout, table) for _, table in joined_tables(pieces))
+                continue
+            with suppress(BadText):  # the reader will name its line
+                yield (
+                    layout,
+                    divide(padded(b"\n".join((each.data or b"").rstrip(b"\n") for each in pieces)), layout).table,
+                )
+
+
+def _as_lists(given: pa.Array) -> pa.Array:
+    return given.cast(pa.list_(pa.string()))
+
+
 def _settle(column: Column, chosen: bool, given: pa.Array, labels: Numbers, layout: Layout) -> None:
+    if not (cells.is_list(given.type) or (chosen and column.role == Column.category)):
+        filled = given.filter(pc.not_equal(given, ""))
+        given = cells.divided(given, ",") if pc.all(cells.printed_lists(filled)).as_py() else given
     if cells.is_list(given.type):
+        column.separator = ","  # for the same lists in a CSV file
         items, counts = cells.flattened(given)
         values, widths = cells.numbers(items), np.unique(counts[counts > 0])
         vector = len(widths) == 1 and np.isfinite(values).any() and bool((np.nan_to_num(values, posinf=0) % 1).any())
@@ -92,7 +116,7 @@ def _settle(column: Column, chosen: bool, given: pa.Array, labels: Numbers, layo
         values = cells.numbers(given)
         if not chosen:
             column.role = Column.number if _is_number(column.name, given, values, labels, layout) else Column.category
-        if column.role == Column.category and (separator := _item_separator(given)):
+        if column.role == Column.category and not chosen and (separator := _item_separator(given)):
             column.separator = separator
     if column.role == Column.number:
         fit(column, values)
@@ -155,31 +179,40 @@ def _item_separator(given: pa.Array) -> str:
     whole = pc.unique(given)
     for separator in "|;, ":
         if pc.any(pc.match_substring(whole, separator)).as_py():
-            items, counts = cells.flattened(pc.split_pattern(pc.utf8_trim_whitespace(whole), separator))
+            items, counts = cells.flattened(cells.divided(whole, separator))
             varied = separator == "|" or len(np.unique(counts)) > 2
             if varied and (counts > 1).mean() > 0.2 and len(pc.unique(items)) < max(len(whole), len(items) / 3):
                 return separator
     return ""
 
 
-def _warn(column: Column, given: pa.Array, labels: Numbers) -> None:
+def _asked_separator(given: pa.Array) -> str:
+    if cells.is_list(given.type):
+        return ","
+    return next((each for each in "|;, " if pc.any(pc.match_substring(given, each)).as_py()), "|")
+
+
+def _warnings(column: Column, given: pa.Array, labels: Numbers, regression: bool) -> Iterator[str]:
     known = ~np.isnan(labels)
     if cells.is_list(given.type) or known.sum() < 100:
         return
     given, labels = given.filter(known), labels[known]
     codes = given.dictionary_encode().indices.to_numpy()
-    rows, positives = np.bincount(codes), np.bincount(codes, labels)
-    if column.role == Column.category and not column.separator and len(rows) == len(labels):
-        _log.warning(
-            "Column %r differs in every row, so a model can only memorise it; you may want to ignore it", column.name
-        )
-    if min(labels.sum(), (1 - labels).sum()) < 20:
+    values = codes.max() + 1
+    if column.role == Column.category and not column.separator and values == len(labels):
+        yield "differs in every row, so a model can only memorise it; you may want to ignore it"
+    if len(labels) - np.unique(labels, return_counts=True)[1].max() < 20:
         return
+    one_label = np.empty(values)
+    one_label[codes] = labels
+    leaks = 10 * values <= len(labels) and (one_label[codes] == labels).all()
     if column.role == Column.number:
-        values = cells.numbers(given)
-        ones, zeros = values[labels == 1], values[labels == 0]
-        leaks = ones.min() > zeros.max() or zeros.min() > ones.max()
-    else:
-        leaks = 10 * len(rows) <= len(labels) and ((positives == 0) | (positives == rows)).all()
+        numbers = cells.numbers(given)
+        if np.isfinite(numbers).all():
+            steps = np.diff(labels[np.argsort(numbers, kind="stable")])
+            tied = np.diff(np.sort(numbers)) == 0
+            leaks |= not steps[tied].any() and ((steps >= 0).all() or (steps <= 0).all())
+        else:  # a value that is there only for one class, such as the time of the click
+            leaks |= not regression and len(np.unique(np.isnan(numbers) == labels)) == 1
     if leaks:
-        _log.warning("Column %r gives the label away; ignore it unless it is known when you predict", column.name)
+        yield "gives the label away; ignore it unless it is known when you predict"

@@ -9,34 +9,62 @@ import signal
 import subprocess
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import IO, TYPE_CHECKING, Any, cast
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from ..protos.errors import InputError
-from . import limits
+from . import addresses, limits
 
 if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
 
+@dataclass(frozen=True)
+class TableStream:
+    """Tables that arrive one after another, as a Ray Data dataset's blocks do.
+
+    `tables` starts again from the first at each call, and must repeat the order of the rows if any are held out.
+    """
+
+    tables: Callable[[], Iterable[Any]]
+    rows: int = 0  # about how many there are in all, if that is known
+
+    @cached_property
+    def first(self) -> tuple[tuple[str, ...], int]:
+        """The column names and the length of the first table that has any rows."""
+        filled = (table for table in map(as_table, self.tables()) if len(table))
+        return next(((tuple(table.column_names), len(table)) for table in filled), ((), 0))
+
+
+Source: TypeAlias = "str | pa.Table | TableStream"
+
+
 def expand(paths: Sequence[str]) -> list[str]:
-    """Files, folders and globs as absolute file paths: in the order given, and by name within each.
+    """Files, folders and globs as absolute file paths or `pyarrow.fs` addresses: in the order given, and by name within each.
 
     A folder's hidden files and markers such as `_SUCCESS` are left out.
     """
     files = []
     for given in paths:
-        path = os.path.expanduser(given)
-        matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
-        if not matches:
-            raise InputError(f"{given}: no such file or folder")
-        found = dict.fromkeys(file for match in matches for file in _files_under(os.path.abspath(match)))
+        found = addresses.files_at(given) if addresses.is_address(given) else _local_files(given)
         if not found:
             raise InputError(f"{given}: there are no data files in this folder")
         files += found
     return files
+
+
+def _local_files(given: str) -> list[str]:
+    path = os.path.expanduser(given)
+    matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
+    if not matches:
+        raise InputError(f"{given}: no such file or folder")
+    markers = "_" if matches != [path] and os.path.basename(path).startswith("*") else ()
+    matches = [match for match in matches if not os.path.basename(match).startswith(markers)]
+    return list(dict.fromkeys(file for match in matches for file in _files_under(os.path.abspath(match))))
 
 
 def _files_under(path: str) -> Iterator[str]:
@@ -58,10 +86,25 @@ def as_table(frame: Any) -> pa.Table:
 
     try:
         if type(frame).__module__.partition(".")[0] == "pandas":
-            return pa.Table.from_pandas(frame, preserve_index=False)
+            return pa.Table.from_arrays(
+                [_from_pandas(each) for _, each in frame.items()], list(map(str, frame.columns))
+            )
         return pa.table(frame)
     except (pa.ArrowException, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"cannot read this {type(frame).__name__} as a table: {error}") from None
+
+
+def _from_pandas(column: Any) -> pa.Array:
+    import pyarrow as pa
+
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # numbers among words, or integers past 64 bits: as a CSV file has them
+        return pa.array(column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
+
+
+def file_size(path: str) -> int:
+    return addresses.size_at(path) if addresses.is_address(path) else os.path.getsize(path)
 
 
 def is_piped(pipe_command: str) -> bool:
@@ -71,9 +114,12 @@ def is_piped(pipe_command: str) -> bool:
 @contextmanager
 def open_bytes(path: str, pipe_command: str = "") -> Iterator[IO[bytes]]:
     """A file's bytes, gunzipped if need be, or what the shell command makes of them."""
+    remote = addresses.is_address(path)
+    if remote and is_piped(pipe_command):
+        raise InputError(f"{path}: pipe_command reads only local files; copy the file, or leave the command out")
     try:
-        with open(path, "rb") as file:
-            zipped = os.pread(file.fileno(), 2, 0) == b"\x1f\x8b"
+        with addresses.open_buffered(path) if remote else open(path, "rb") as file:
+            zipped = (cast(Any, file).peek(2)[:2] if remote else os.pread(file.fileno(), 2, 0)) == b"\x1f\x8b"
             if is_piped(pipe_command):
                 with _piped(file, pipe_command) as output:
                     yield output
@@ -119,8 +165,9 @@ def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    remote = addresses.is_address(path)
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
+        with addresses.open_native(path) if remote else pa.OSFile(path) as source:
+            yield pq.ParquetFile(source, buffer_size=1 << (20 if remote else 16), pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: the Parquet file is cut short or corrupt ({error})") from None

@@ -2,67 +2,88 @@
 
 from __future__ import annotations
 
+import enum
+import heapq
 import random
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from itertools import accumulate, chain, islice
+from typing import Protocol
 
 from ..protos.errors import InputError
 from ..protos.input_pb2 import InputProto
-from .cuts import Split, TableCuts, TextCuts, stream_parquet, stream_text
+from .cuts import PIECES, Piece, TextCuts, stream_text
 from .layout import TABLE, Layout
+from .sources import Source, TableStream
 from .survey import survey
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-__all__ = ["Split", "estimate_rows", "splits"]
 
 _USUAL_ROWS, _FEWEST_ROWS, _FEWEST_SPLITS = 16_384, 512, 16
 _OPEN_STREAMS = 4
 _SHUFFLED_BYTES = 1 << 26
 
+Pieces = tuple[Piece, ...]
+Stream = tuple[Iterator[Piece], float]  # with about how many rows it has
 
-def estimate_rows(paths: Sequence[str | pa.Table], spec: InputProto, *, pipe_command: str = "") -> int:
-    """About how many rows these files or tables hold, from a small part of each."""
+
+class Part(enum.Enum):
+    """Which of the rows to read, where `InputProto.holdout` keeps some back."""
+
+    ALL = enum.auto()
+    TRAINING = enum.auto()
+    HELD_OUT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Split:
+    """What a reader turns into one batch."""
+
+    pieces: Pieces
+    part: Part = Part.ALL
+
+
+class _Cuts(Protocol):
+    count: int
+
+    def piece(self, index: int) -> Piece: ...
+
+
+def estimate_rows(paths: Sequence[Source], spec: InputProto, *, pipe_command: str = "") -> int:
+    """About how many rows these files or tables hold, from a small part of each. Held-out rows count."""
     return sum(survey(path, spec.format, pipe_command).rows for path in paths)
 
 
 def splits(
-    paths: Sequence[str | pa.Table],
+    paths: Sequence[Source],
     spec: InputProto,
     *,
     shuffle_seed: int | None = None,
     inline: bool = False,
     pipe_command: str = "",
+    part: Part = Part.ALL,
 ) -> Iterator[Split]:
     """Every row of these files or tables in exactly one split: in order, or shuffled repeatably by a seed.
 
+    A shuffled split is made of pieces from all over the input, so sorted input gives mixed splits.
     With `inline` every split carries its bytes, for a node that cannot see the files.
+    Each row is in the same `part` whatever the seed, given the same paths and spec.
     """
+    if not 0 <= spec.holdout < 1:
+        raise InputError(f"input.holdout is a share of the rows, at least 0 and below 1, not {spec.holdout:g}")
+    if part is Part.HELD_OUT and not spec.holdout:
+        return
+    part = part if spec.holdout else Part.ALL
+    order = None if shuffle_seed is None else random.Random(shuffle_seed)
+    # A row is held out by its place in its split, so then the seed may change only the order of the splits.
+    mixing = order if part is Part.ALL else random.Random(0) if spec.shuffle else None
     sources = [(path, layout) for path in paths if (layout := survey(path, spec.format, pipe_command)).rows]
-    total = sum(layout.rows for _, layout in sources)
-    rows = min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS)
-    chance = None if shuffle_seed is None else random.Random(shuffle_seed)
-    streams: list[Iterator[Split]] = []
-    pieces: list[tuple[TableCuts | TextCuts, int]] = []
-    for source, layout in sources:
+    for _, layout in sources:
         _require_format(layout, spec)
-        if layout.format == "parquet":
-            streams.append(stream_parquet(layout, rows, spec, chance))
-        elif layout.streamed:
-            streams.append(stream_text(layout, rows, pipe_command))
-        else:
-            cuts = TableCuts(source, layout, rows, spec) if layout.format == TABLE else TextCuts(layout, rows, inline)
-            pieces += [(cuts, index) for index in range(cuts.count)]
-        if chance is None:
-            yield from streams.pop() if streams else _cut(pieces)
-            pieces.clear()
-    if chance is not None:
-        chance.shuffle(streams)
-        chance.shuffle(pieces)
-        streamed_share = sum(layout.rows for _, layout in sources if layout.streamed) / rows / max(len(pieces), 1)
-        yield from _merged(_cut(pieces), _shuffled(_interleaved(streams), chance), streamed_share)
+    total = sum(layout.rows for _, layout in sources)
+    cutter = _Cutter(spec, min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS) // PIECES, inline, pipe_command)
+    dealt = _in_order(sources, cutter) if mixing is None else _mixed(sources, cutter, mixing, order)
+    yield from (Split(pieces, part) for pieces in dealt if pieces)
 
 
 def _require_format(layout: Layout, spec: InputProto) -> None:
@@ -72,11 +93,73 @@ def _require_format(layout: Layout, spec: InputProto) -> None:
         raise InputError(f"{layout.path} is in the {layout.format} format, but this job reads {spec.format}")
 
 
-def _cut(pieces: Iterable[tuple[TableCuts | TextCuts, int]]) -> Iterator[Split]:
-    return (split for cuts, index in pieces if (split := cuts.split(index)).start < split.stop)
+@dataclass(frozen=True)
+class _Cutter:
+    """Arrow is imported on demand: a job that reads only text never waits for it."""
+
+    spec: InputProto
+    rows: int  # of a piece
+    inline: bool
+    pipe_command: str
+
+    def cuts(self, source: Source, layout: Layout) -> _Cuts:
+        if layout.format != TABLE:
+            return TextCuts(layout, self.rows, self.inline)
+        from .arrow_cuts import TableCuts
+
+        return TableCuts(source, layout, self.rows, self.spec)
+
+    def streams(self, source: Source, layout: Layout, chance: random.Random | None, lanes: int) -> list[Stream]:
+        if layout.format not in (TABLE, "parquet"):
+            return [(stream_text(layout, self.rows, self.pipe_command), layout.rows)]
+        from .arrow_cuts import stream_parquet, stream_tables
+
+        if isinstance(source, TableStream):
+            return [(stream_tables(source, layout, self.rows, self.spec), layout.rows)]
+        job = layout, self.rows, self.spec, chance
+        return [(stream_parquet(*job, lane, lanes), layout.rows / lanes) for lane in range(lanes)]
 
 
-def _merged(first: Iterator[Split], second: Iterator[Split], second_per_first: float) -> Iterator[Split]:
+def _in_order(sources: Sequence[tuple[Source, Layout]], cutter: _Cutter) -> Iterator[Pieces]:
+    def pieces_of(source: Source, layout: Layout) -> Iterator[Piece]:
+        if layout.streamed:
+            return cutter.streams(source, layout, None, 1)[0][0]
+        cuts = cutter.cuts(source, layout)
+        return filter(None, map(cuts.piece, range(cuts.count)))
+
+    pieces = chain.from_iterable(pieces_of(*source) for source in sources)
+    return iter(lambda: tuple(islice(pieces, PIECES)), ())
+
+
+def _mixed(
+    sources: Sequence[tuple[Source, Layout]], cutter: _Cutter, mixing: random.Random, order: random.Random | None
+) -> Iterator[Pieces]:
+    streamed = [source for source in sources if source[1].streamed]
+    # Each stream has a generator of its own, so that what it draws does not depend on when it is read.
+    lanes = max(_OPEN_STREAMS // max(len(streamed), 1), 1)
+    streams = [lane for each in streamed for lane in cutter.streams(*each, random.Random(mixing.random()), lanes)]
+    mixing.shuffle(streams)
+    every = [cutter.cuts(source, layout) for source, layout in sources if not layout.streamed]
+    starts = list(accumulate((cuts.count for cuts in every), initial=0))
+
+    def piece(number: int) -> Piece:
+        source = bisect_right(starts, number) - 1
+        return every[source].piece(number - starts[source])
+
+    sought = (tuple(filter(None, map(piece, numbers))) for numbers in _strides(starts[-1], order))
+    streamed_per_sought = sum(rows for _, rows in streams) / cutter.rows / max(starts[-1], 1)
+    return _merged(sought, _windows(_interleaved(streams), order), streamed_per_sought)
+
+
+def _strides(pieces: int, order: random.Random | None) -> Iterator[range]:
+    """Deal pieces out like cards, so that each split has some from every part of the run."""
+    firsts = list(range(-(-pieces // PIECES)))
+    if order is not None:
+        order.shuffle(firsts)
+    return (range(first, pieces, len(firsts)) for first in firsts)
+
+
+def _merged(first: Iterator[Pieces], second: Iterator[Pieces], second_per_first: float) -> Iterator[Pieces]:
     owed = 0.0
     for split in first:
         yield split
@@ -87,26 +170,39 @@ def _merged(first: Iterator[Split], second: Iterator[Split], second_per_first: f
     yield from second
 
 
-def _interleaved(streams: Sequence[Iterator[Split]]) -> Iterator[Split]:
-    reading, waiting = deque(streams[:_OPEN_STREAMS]), deque(streams[_OPEN_STREAMS:])
+def _interleaved(streams: Sequence[Stream]) -> Iterator[Piece]:
+    """A few streams at a time, each at a pace that suits its length."""
+    reading = [(0.0, number) for number in range(min(len(streams), _OPEN_STREAMS))]
+    waiting = deque(range(len(reading), len(streams)))
     while reading:
-        if split := next(reading[0], None):
-            reading.rotate(-1)
-            yield split
-        else:
-            reading.popleft()
-            if waiting:
-                reading.append(waiting.popleft())
+        time, number = heapq.heappop(reading)
+        pieces, rows = streams[number]
+        if piece := next(pieces, None):
+            heapq.heappush(reading, (time + 1 / rows, number))
+            yield piece
+        elif waiting:
+            heapq.heappush(reading, (time, waiting.popleft()))
 
 
-def _shuffled(arriving: Iterable[Split], chance: random.Random) -> Iterator[Split]:
-    held: list[Split] = []
+def _windows(arriving: Iterable[Piece], order: random.Random | None) -> Iterator[Pieces]:
+    """Mix as much as a buffer holds. The next window fills as this one leaves, so splits come at a steady pace."""
+    leaving: deque[Pieces] = deque()
+    window: list[Piece] = []
     size = 0
-    for split in arriving:
-        held.insert(chance.randint(0, len(held)), split)
-        size += len(split.data or b"")
-        while size > _SHUFFLED_BYTES:
-            leaving = held.pop(chance.randrange(len(held)))
-            size -= len(leaving.data or b"")
-            yield leaving
-    yield from held
+
+    def dealt() -> list[Pieces]:
+        window.sort(key=lambda piece: (piece.layout.path, piece.start))
+        return [tuple(window[number] for number in numbers) for numbers in _strides(len(window), order)]
+
+    for piece in arriving:
+        window.append(piece)
+        size += len(piece.data or b"")
+        if size >= _SHUFFLED_BYTES:
+            while leaving:
+                yield leaving.popleft()
+            leaving.extend(dealt())
+            window, size = [], 0
+        if leaving and len(window) % PIECES == 0:
+            yield leaving.popleft()
+    yield from leaving
+    yield from dealt()

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import codecs
 import gzip
-import os
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from ..protos.errors import InputError
 from . import limits
+from .addresses import is_address
 from .layout import ARROW_FORMATS, TABLE, Layout
 from .recognise import recognise
-from .sources import finish_line, is_piped, open_bytes, open_parquet
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from .sources import Source, TableStream, file_size, finish_line, is_piped, open_bytes, open_parquet
 
 _HEAD_BYTES, _PROBE_BYTES, _PROBES = 1 << 18, 1 << 14, 16
 _LINES_JUDGED = 200
@@ -30,10 +27,13 @@ _UNREADABLE = {
 }
 
 
-def survey(source: str | pa.Table, format: str = "", pipe_command: str = "") -> Layout:
+def survey(source: Source, format: str = "", pipe_command: str = "") -> Layout:
     """The layout of a source whose text, if it is text, has this format. With no `format`, recognise it."""
     if isinstance(source, str):
         layout = _survey_file(source, format, pipe_command)
+    elif isinstance(source, TableStream):
+        names, rows = source.first
+        layout = Layout("the dataset", TABLE, names=names, streamed=True, rows=rows and max(rows, source.rows))
     else:
         layout = Layout("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
     if len(layout.names) > limits.COLUMNS:
@@ -59,7 +59,8 @@ def _survey_file(path: str, format: str, pipe_command: str) -> Layout:
         if format in ARROW_FORMATS and layout.format == "criteo":
             layout = replace(layout, format="csv")
         start = min(mark + layout.start, len(head))
-        layout = replace(layout, start=start, streamed=isinstance(stream, gzip.GzipFile) or is_piped(pipe_command))
+        streamed = isinstance(stream, gzip.GzipFile) or is_piped(pipe_command) or is_address(path)
+        layout = replace(layout, start=start, streamed=streamed)
         if whole and not head[start:].strip():
             return layout
         size, probes = (len(head), []) if whole else _probe(stream, layout, len(head))
@@ -80,7 +81,7 @@ def _require_text(path: str, head: bytes) -> None:
 
 def _probe(stream: IO[bytes], layout: Layout, read: int) -> tuple[int, list[bytes]]:
     """About how many bytes the stream holds in all, and some further runs of its lines."""
-    size = os.path.getsize(layout.path)
+    size = file_size(layout.path)
     if isinstance(stream, gzip.GzipFile):
         more = stream.read(8 * _HEAD_BYTES)  # enough that the decompressor's read-ahead hardly counts
         return (read + len(more)) * size // stream.fileobj.tell(), []  # type: ignore[union-attr]

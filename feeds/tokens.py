@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 
 from ..tables.hashing import mix
 from ..tables.kernel import inline, kernel
+from .limits import LARGEST_VALUE
 
 Text = NDArray[np.uint8]
 PADDING = 64
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b'\t\n\r "#+-.0:'
 _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"TRUE", b"FALSE"))
 _LOWER_CASE = np.uint64(0x2020202020202020)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _POWERS = 10.0 ** np.arange(309)
 _DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
@@ -101,7 +102,7 @@ def word_at(text: Any, at: Any, size: Any) -> Any:
 @inline
 def word_key(salt: Any, word: Any, size: Any) -> Any:
     """The key of a text of `size` bytes, if `word` holds them all."""
-    return mix((salt + np.uint64(size) * _GOLDEN) ^ word)
+    return mix((salt + np.uint64(size) * GOLDEN) ^ word)
 
 
 @inline
@@ -207,6 +208,15 @@ def label(text: Any, start: Any, stop: Any) -> Any:
     word = word_at(text, start, min(stop - start, 8))
     value = np.float64(word & ~_LOWER_CASE == _TRUE) if _is_truth_value(word) else number(text, start, stop)
     return 1.0 if value == 1 else 0.0 if value == 0 or value == -1 else np.nan
+
+
+@inline
+def target(text: Any, start: Any, stop: Any, regression: Any) -> Any:
+    """A label or, for regression, any number that is not absurd; otherwise NaN."""
+    if not regression:
+        return label(text, start, stop)
+    value = number(text, start, stop)
+    return value if abs(value) <= LARGEST_VALUE else np.nan
 
 
 @inline
