@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import ray
+from ray._private.services import find_bootstrap_address
 
 from ..protos.errors import InputError
 from .placement import live_nodes
@@ -36,19 +37,18 @@ def connected(address: str | None = None) -> Iterator[None]:
 
 def _connect(address: str | None) -> None:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    address = address or os.environ.get("RAY_ADDRESS")
+    # As in ray.init(): "auto" would also join another program's embedded cluster, which may end at any moment.
+    address = address or os.environ.get("RAY_ADDRESS") or find_bootstrap_address(None) or "local"
     on_term = signal.getsignal(signal.SIGTERM)
     try:
-        if address != "local":
-            try:
-                ray.init(address or "auto", **quiet)
-                return
-            except (ConnectionError, ValueError) as error:
-                if address:
-                    raise InputError(f"cannot reach a Ray cluster at {address}: {error}") from None
-        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+        if address == "local":
+            ray.init(address, include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+        else:
+            ray.init(address, **quiet)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"cannot reach a Ray cluster at {address}: {error}") from None
     finally:
-        if signal.getsignal(signal.SIGTERM) is not on_term:
+        if signal.getsignal(signal.SIGTERM) is not on_term:  # Ray's own handler would lose the last checkpoint
             signal.signal(signal.SIGTERM, on_term)
 
 
@@ -57,7 +57,6 @@ def home_node() -> str:
     return str(ray.get_runtime_context().get_node_id())
 
 
-def resources() -> tuple[int, int]:
-    """The cluster's CPUs and GPUs."""
-    nodes = live_nodes().values()
-    return int(sum(node.get("CPU", 0) for node in nodes)), int(sum(node.get("GPU", 0) for node in nodes))
+def cpus_by_node() -> list[int]:
+    """Of the nodes that have any."""
+    return [int(node["CPU"]) for node in live_nodes().values() if node.get("CPU")] or [0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from concurrent.futures import Future
 from typing import Any
 
-from ray.exceptions import ActorDiedError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from ..protos.errors import InputError, JobError
 from ..workers.launcher import Lost
@@ -30,15 +30,9 @@ class ActorHandle:
 
 def own_error(error: BaseException, who: str) -> BaseException:
     """What an actor raised, if it is meant for users. Otherwise a JobError that carries the cause."""
-    cause = getattr(error, "cause", None)
-    if isinstance(error, ActorDiedError) and isinstance(cause, RayTaskError):  # in its constructor
-        cause = cause.cause
-        if isinstance(cause, JobError):
-            return Lost(who, str(cause))
-        return cause if isinstance(cause, InputError) else JobError(f"{who} could not start:\n{error}")
     if isinstance(error, RayTaskError):
-        if isinstance(cause, InputError | JobError):
-            return cause
+        if isinstance(error.cause, InputError | JobError):
+            return error.cause
         return JobError(f"{who} failed:\n{error.traceback_str}")
     if isinstance(error, RayError):
         return Lost(who, next((line for line in reversed(str(error).splitlines()) if line.strip()), "it died").strip())

@@ -30,7 +30,7 @@ def on_node(node: str) -> NodeAffinitySchedulingStrategy:
 class RayLauncher:
     def __init__(self, node: str, job_id: str | None = None) -> None:
         self.node, self.job_id = node, job_id or new_job_id()
-        self.actors: list[Any] = []
+        self.actors: dict[str, Any] = {}
         self._residents: defaultdict[str, list[str]] = defaultdict(list)
         self._room: Room | None = None
         self._gpus, self._checked = 0, 0.0
@@ -47,9 +47,11 @@ class RayLauncher:
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
         role = ROLES[kind]
         options = {**role.options, **self._placing(who, node, seat)}
-        self.actors.append(role.actor.options(**options).remote(*arguments))
+        if who in self.actors:  # given up for dead, but perhaps only cut off
+            ray.kill(self.actors[who])
+        self.actors[who] = role.actor.options(**options).remote(*arguments)
         self._residents[node].append(who)
-        return ActorHandle(self.actors[-1], who)
+        return ActorHandle(self.actors[who], who)
 
     def check(self) -> None:
         if time.monotonic() - self._checked >= _CHECK_EVERY_S:
@@ -58,11 +60,11 @@ class RayLauncher:
                 raise Lost(f"node {node[:12]}", f"it held {', '.join(dict.fromkeys(self._residents[node]))}")
 
     def close(self) -> None:
-        for actor in self.actors:
+        for actor in self.actors.values():
             ray.kill(actor)
         if self._room:
             remove_placement_group(self._room.group)
-        _await_death(self.actors)
+        _await_death(list(self.actors.values()))
         sweep(self.job_id, list(self._residents), self.node)
 
     def _placing(self, who: str, node: str, seat: int | None) -> dict[str, Any]:

@@ -57,12 +57,17 @@ class Launcher(Protocol):
 NewLauncher = Callable[[], Launcher]
 
 
-class _OnThread:
-    def __init__(self, target: Any, who: str) -> None:
-        self._target, self.thread = target, ThreadPoolExecutor(1, f"rayps {who}")
+class OnThreads:
+    """A handle on an object of this process, whose calls run in the background."""
+
+    def __init__(self, target: Any, who: str, threads: int = 1) -> None:
+        self._target, self._pool = target, ThreadPoolExecutor(threads, f"rayps {who}")
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
-        return self.thread.submit(getattr(self._target, method), *arguments)
+        return self._pool.submit(getattr(self._target, method), *arguments)
+
+    def close(self, *, wait: bool = True) -> None:
+        self._pool.shutdown(wait, cancel_futures=True)
 
 
 class LocalLauncher:
@@ -72,7 +77,7 @@ class LocalLauncher:
 
     def __init__(self) -> None:
         self.job_id = new_job_id()
-        self._trainers: list[_OnThread] = []
+        self._trainers: list[OnThreads] = []
         self._blas_limit: Any = None
         self._hold = watch_over(self.job_id, at_home=True)
 
@@ -86,7 +91,7 @@ class LocalLauncher:
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
         if seat is None:
             return Direct(kind(*arguments))
-        self._trainers.append(_OnThread(kind(*arguments), who))
+        self._trainers.append(OnThreads(kind(*arguments), who))
         return self._trainers[-1]
 
     def check(self) -> None:
@@ -94,10 +99,10 @@ class LocalLauncher:
 
     def close(self) -> None:
         for trainer in self._trainers:
-            trainer.thread.shutdown(wait=False, cancel_futures=True)
+            trainer.close(wait=False)
         remove_folders(self.job_id)  # which also frees a trainer that waits for the others
         for trainer in self._trainers:
-            trainer.thread.shutdown()
+            trainer.close()
         remove_folders(self.job_id)
         if self._blas_limit:
             self._blas_limit.restore_original_limits()

@@ -71,6 +71,8 @@ class WindowedLoop(Loop):
     def _train(self, window: WindowKeys, values: dict[str, NDArray[np.float32]]) -> None:
         whole = {name: self.learner.lookup(name, values[name], keys.inverse) for name, keys in window.sets.items()}
         for index, step in enumerate(window.steps):
-            self.step(step, {name: x._replace(inverse=x.inverse[window.spans[name][index]]) for name, x in whole.items()})
+            self.step(
+                step, {name: x._replace(inverse=x.inverse[window.spans[name][index]]) for name, x in whole.items()}
+            )
         sums = {name: (window.sets[name], x.grads) for name, x in whole.items() if x.grads is not None}
         self._unpushed = _Trained(sums, window.steps)

@@ -1,0 +1,100 @@
+"""The `rayps` command: its arguments, and how each kind of failure ends it."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ..protos.errors import InputError, JobError
+from . import flags
+
+_FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
+
+
+def add_settings(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
+    for title, members in flags.GROUPS.items():
+        group = parser.add_argument_group(title) if only is None else parser
+        for flag in members:
+            how: dict[str, Any] = {"metavar": flag.metavar}
+            if flag.parse is flags.switch:
+                how = {"action": "store_const", "const": True}
+            elif flag.parse is flags.data:
+                how |= {"nargs": "+", "action": "extend"}
+            elif flag.parse is flags.assignments:
+                how |= {"action": "append"}
+            if only is None or flag.keyword in only:
+                group.add_argument(flag.option, help=flag.help, **how)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="rayps", description="A parameter server on Ray.", allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, folder: bool = False, json: bool = False) -> argparse.ArgumentParser:
+        own = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        if folder:
+            own.add_argument("folder", metavar="DIR", help="a run's folder, a checkpoint or an export")
+        if json:
+            own.add_argument(
+                "--json", action="store_true", help="print the figures as the last line of standard output"
+            )
+        return own
+
+    demo = command("demo", "train on a generated click log, and compare with the best possible AUC", json=True)
+    demo.add_argument("--rows", type=int, default=400_000, metavar="N", help="rows to generate")
+    add_settings(demo, ("model", "mode", "trainers", "shards", "transport", "local", "address", "out"))
+    for name, summary in (
+        ("train", "train a model"),
+        ("check", "print the resolved job, or what is wrong with it"),
+        ("gradcheck", "check a job's gradients against differences of its loss"),
+    ):
+        own = command(name, summary, json=True)
+        own.add_argument("job", nargs="?", metavar="JOB", help="a job file")
+        add_settings(own)
+    add_settings(
+        command("eval", "measure a model on labelled data", folder=True, json=True), ("test", "allow_pipe_command")
+    )
+    predict = command("predict", "print a score for each row", folder=True)
+    predict.add_argument("paths", nargs="+", metavar="PATH", help="the rows, which need no label")
+    predict.add_argument("--out", metavar="FILE", help="write there instead")
+    predict.add_argument("--layer", metavar="NAME", help="print this layer's vector instead")
+    add_settings(predict, ("allow_pipe_command",))
+    command("inspect", "show the tables and the data position of a save", folder=True, json=True)
+    export = command("export", "write a model's values alone, as Parquet", folder=True)
+    export.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    export.add_argument("--prune", type=float, metavar="X", help="leave out rows with no weight further from zero")
+    export.add_argument("--min-score", type=float, metavar="X", help="leave out rows with a lower show and click score")
+    export.add_argument("--base", metavar="DIR", help="an earlier export: write only what has changed since")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args, signalled = _parser().parse_args(arguments), signal.SIGINT
+
+    def interrupt(number: int, _: object) -> None:
+        nonlocal signalled
+        signalled = signal.Signals(number)
+        raise KeyboardInterrupt
+
+    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        return importlib.import_module(f".commands.{args.command}", __package__).run(args) or 0
+    except (InputError, JobError) as error:
+        print(f"rayps: {error}", file=sys.stderr)
+        return _BAD_INPUT if isinstance(error, InputError) else _FAILED
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Stopped.", file=sys.stderr)
+        return _SIGNALLED + signalled
+    except BrokenPipeError:  # as in `rayps predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _SIGNALLED + signal.SIGPIPE
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -1,0 +1,17 @@
+"""`rayps export`"""
+
+from argparse import Namespace
+
+from ...protos.errors import InputError
+from ...tables.saved import export_tables
+from ...tables.saved.place import Place
+from ..run_folder import saved_in
+
+
+def run(args: Namespace) -> None:
+    source, out = saved_in(args.folder), Place(args.out)
+    if out.names():
+        raise InputError(f"--out {out} is not empty; name a new folder")
+    manifest = export_tables(source, args.out, prune=args.prune, min_score=args.min_score, base=args.base)
+    rows = sum(store.rows.rows for table in manifest.sparse_tables.values() for store in table.stores["rows"])
+    print(f"Wrote {rows:,} rows and the dense weights, {sum(file.bytes for file in manifest.files):,} bytes, to {out}")

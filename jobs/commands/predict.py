@@ -1,0 +1,45 @@
+"""`rayps predict`"""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.csv
+
+from ...feeds.sources import expand
+from ...protos.errors import InputError
+from ..model import Floats, load
+
+
+def run(args: Namespace) -> None:
+    model = load(args.folder, allow_pipe_command=bool(args.allow_pipe_command))
+    parts = model.stream(args.paths, layer=args.layer)
+    if args.out is None:
+        _write(parts, sys.stdout.buffer)
+        return
+    out = os.path.realpath(args.out)
+    if out in map(os.path.realpath, expand(args.paths)):
+        raise InputError(f"--out {args.out} is one of the inputs; name another file")
+    # A file of scores appears whole or not at all. A device or a pipe cannot be replaced.
+    draft = out if os.path.exists(out) and not os.path.isfile(out) else f"{out}.{os.getpid()}.partial"
+    try:
+        with open(draft, "wb") as file:
+            _write(parts, file)
+        os.replace(draft, out)
+    except OSError as error:
+        raise InputError(f"cannot write --out {args.out}: {error.strerror}") from None
+    finally:
+        if draft != out and os.path.exists(draft):
+            os.remove(draft)
+
+
+def _write(parts: Iterable[Floats], file: IO[bytes]) -> None:
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
+    for part in parts:
+        columns, sink = part.reshape(len(part), -1).T, pa.BufferOutputStream()
+        pyarrow.csv.write_csv(pa.table(list(columns), names=[""] * len(columns)), sink, options)
+        file.write(sink.getvalue())
+    file.flush()

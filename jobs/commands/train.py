@@ -1,0 +1,28 @@
+"""`rayps train`"""
+
+import os
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from .. import training
+from ..flags import settings_in
+from ..progress import say
+from ..result import Result
+from ..run_folder import as_json
+
+
+def run(args: Namespace) -> None:
+    show(training.run(args.job, settings_in(args), began=process_start()), args)
+
+
+def show(result: Result, args: Namespace) -> None:
+    if args.json:
+        say(repr(result))
+    print(as_json(result.as_dict()) if args.json else result)
+
+
+def process_start() -> float:
+    """On the clock of `time.monotonic`."""
+    ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+    return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
