@@ -16,7 +16,7 @@ from rayps.protos import param_pb2 as rayps_dot_protos_dot_param__pb2
 from rayps.protos import updater_pb2 as rayps_dot_protos_dot_updater__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rayps/protos/table.proto\x12\x05rayps\x1a\x18rayps/protos/param.proto\x1a\x1arayps/protos/updater.proto\"\x89\x03\n\x10SparseTableProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x07updater\x18\x02 \x01(\x0b\x32\x13.rayps.UpdaterProto\x12\"\n\x04init\x18\x03 \x01(\x0b\x32\x14.rayps.ParamGenProto\x12\x0b\n\x03\x64im\x18\x04 \x01(\x05\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x17\n\x08\x63ounters\x18\x06 \x01(\x08:\x05\x66\x61lse\x12\x17\n\x0cgeo_trainers\x18\x07 \x01(\x05:\x01\x30\x12\x16\n\x0b\x61\x64mit_count\x18\x08 \x01(\x05:\x01\x31\x12\x1c\n\x11\x61\x64mit_probability\x18\t \x01(\x01:\x01\x31\x12&\n\x08\x65viction\x18\n \x01(\x0b\x32\x14.rayps.EvictionProto\x12=\n\tprecision\x18\x0b \x01(\x0e\x32!.rayps.SparseTableProto.Precision:\x07\x46LOAT32\"3\n\tPrecision\x12\x0b\n\x07\x46LOAT32\x10\x00\x12\x0b\n\x07\x46LOAT16\x10\x01\x12\x0c\n\x08\x42\x46LOAT16\x10\x02\"\xeb\x01\n\rEvictionProto\x12\x18\n\x10max_idle_updates\x18\x01 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x18\n\tautomatic\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x18\n\x10\x64\x65lete_threshold\x18\x04 \x01(\x02\x12#\n\x15show_click_decay_rate\x18\x05 \x01(\x02:\x04\x30.98\x12\x19\n\x0cnonclk_coeff\x18\x06 \x01(\x02:\x03\x30.1\x12\x16\n\x0b\x63lick_coeff\x18\x07 \x01(\x02:\x01\x31\x12\x1e\n\x0fupdates_per_day\x18\x08 \x01(\x03:\x05\x31\x30\x30\x30\x30\"\xc2\x01\n\x0f\x44\x65nseTableProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x07updater\x18\x02 \x01(\x0b\x32\x13.rayps.UpdaterProto\x12+\n\x05param\x18\x03 \x03(\x0b\x32\x1c.rayps.DenseTableProto.Param\x1aN\n\x05Param\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x13\n\x08lr_scale\x18\x03 \x01(\x02:\x01\x31\x12\x13\n\x08wd_scale\x18\x04 \x01(\x02:\x01\x31')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rayps/protos/table.proto\x12\x05rayps\x1a\x18rayps/protos/param.proto\x1a\x1arayps/protos/updater.proto\"\xcd\x03\n\x10SparseTableProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x07updater\x18\x02 \x01(\x0b\x32\x13.rayps.UpdaterProto\x12\"\n\x04init\x18\x03 \x01(\x0b\x32\x14.rayps.ParamGenProto\x12\x0b\n\x03\x64im\x18\x04 \x01(\x05\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x17\n\x08\x63ounters\x18\x06 \x01(\x08:\x05\x66\x61lse\x12\x17\n\x0cgeo_trainers\x18\x07 \x01(\x05:\x01\x30\x12\x16\n\x0b\x61\x64mit_count\x18\x08 \x01(\x05:\x01\x31\x12\x1c\n\x11\x61\x64mit_probability\x18\t \x01(\x01:\x01\x31\x12&\n\x08\x65viction\x18\n \x01(\x0b\x32\x14.rayps.EvictionProto\x12=\n\tprecision\x18\x0b \x01(\x0e\x32!.rayps.SparseTableProto.Precision:\x07\x46LOAT32\x12\x42\n\x0ewire_precision\x18\x0c \x01(\x0e\x32!.rayps.SparseTableProto.Precision:\x07\x46LOAT32\"3\n\tPrecision\x12\x0b\n\x07\x46LOAT32\x10\x00\x12\x0b\n\x07\x46LOAT16\x10\x01\x12\x0c\n\x08\x42\x46LOAT16\x10\x02\"\xeb\x01\n\rEvictionProto\x12\x18\n\x10max_idle_updates\x18\x01 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x18\n\tautomatic\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x18\n\x10\x64\x65lete_threshold\x18\x04 \x01(\x02\x12#\n\x15show_click_decay_rate\x18\x05 \x01(\x02:\x04\x30.98\x12\x19\n\x0cnonclk_coeff\x18\x06 \x01(\x02:\x03\x30.1\x12\x16\n\x0b\x63lick_coeff\x18\x07 \x01(\x02:\x01\x31\x12\x1e\n\x0fupdates_per_day\x18\x08 \x01(\x03:\x05\x31\x30\x30\x30\x30\"\xc2\x01\n\x0f\x44\x65nseTableProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x07updater\x18\x02 \x01(\x0b\x32\x13.rayps.UpdaterProto\x12+\n\x05param\x18\x03 \x03(\x0b\x32\x1c.rayps.DenseTableProto.Param\x1aN\n\x05Param\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x13\n\x08lr_scale\x18\x03 \x01(\x02:\x01\x31\x12\x13\n\x08wd_scale\x18\x04 \x01(\x02:\x01\x31')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,13 +24,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rayps.protos.table_pb2', _g
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_SPARSETABLEPROTO']._serialized_start=90
-  _globals['_SPARSETABLEPROTO']._serialized_end=483
-  _globals['_SPARSETABLEPROTO_PRECISION']._serialized_start=432
-  _globals['_SPARSETABLEPROTO_PRECISION']._serialized_end=483
-  _globals['_EVICTIONPROTO']._serialized_start=486
-  _globals['_EVICTIONPROTO']._serialized_end=721
-  _globals['_DENSETABLEPROTO']._serialized_start=724
-  _globals['_DENSETABLEPROTO']._serialized_end=918
-  _globals['_DENSETABLEPROTO_PARAM']._serialized_start=840
-  _globals['_DENSETABLEPROTO_PARAM']._serialized_end=918
+  _globals['_SPARSETABLEPROTO']._serialized_end=551
+  _globals['_SPARSETABLEPROTO_PRECISION']._serialized_start=500
+  _globals['_SPARSETABLEPROTO_PRECISION']._serialized_end=551
+  _globals['_EVICTIONPROTO']._serialized_start=554
+  _globals['_EVICTIONPROTO']._serialized_end=789
+  _globals['_DENSETABLEPROTO']._serialized_start=792
+  _globals['_DENSETABLEPROTO']._serialized_end=986
+  _globals['_DENSETABLEPROTO_PARAM']._serialized_start=908
+  _globals['_DENSETABLEPROTO_PARAM']._serialized_end=986
 # @@protoc_insertion_point(module_scope)

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SparseTableProto(_message.Message):
-    __slots__ = ("name", "updater", "init", "dim", "seed", "counters", "geo_trainers", "admit_count", "admit_probability", "eviction", "precision")
+    __slots__ = ("name", "updater", "init", "dim", "seed", "counters", "geo_trainers", "admit_count", "admit_probability", "eviction", "precision", "wire_precision")
     class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         FLOAT32: _ClassVar[SparseTableProto.Precision]
@@ -29,6 +29,7 @@ class SparseTableProto(_message.Message):
     ADMIT_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     EVICTION_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
+    WIRE_PRECISION_FIELD_NUMBER: _ClassVar[int]
     name: str
     updater: _updater_pb2.UpdaterProto
     init: _param_pb2.ParamGenProto
@@ -40,7 +41,8 @@ class SparseTableProto(_message.Message):
     admit_probability: float
     eviction: EvictionProto
     precision: SparseTableProto.Precision
-    def __init__(self, name: _Optional[str] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., init: _Optional[_Union[_param_pb2.ParamGenProto, _Mapping]] = ..., dim: _Optional[int] = ..., seed: _Optional[int] = ..., counters: bool = ..., geo_trainers: _Optional[int] = ..., admit_count: _Optional[int] = ..., admit_probability: _Optional[float] = ..., eviction: _Optional[_Union[EvictionProto, _Mapping]] = ..., precision: _Optional[_Union[SparseTableProto.Precision, str]] = ...) -> None: ...
+    wire_precision: SparseTableProto.Precision
+    def __init__(self, name: _Optional[str] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., init: _Optional[_Union[_param_pb2.ParamGenProto, _Mapping]] = ..., dim: _Optional[int] = ..., seed: _Optional[int] = ..., counters: bool = ..., geo_trainers: _Optional[int] = ..., admit_count: _Optional[int] = ..., admit_probability: _Optional[float] = ..., eviction: _Optional[_Union[EvictionProto, _Mapping]] = ..., precision: _Optional[_Union[SparseTableProto.Precision, str]] = ..., wire_precision: _Optional[_Union[SparseTableProto.Precision, str]] = ...) -> None: ...
 
 class EvictionProto(_message.Message):
     __slots__ = ("max_idle_updates", "memory_bytes", "automatic", "delete_threshold", "show_click_decay_rate", "nonclk_coeff", "click_coeff", "updates_per_day")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..protos.errors import InputError
 from ..protos.table_pb2 import SparseTableProto
 from .kernel import frozen, kernel
 from .ledger import Receipt
@@ -38,14 +39,25 @@ class GeoPart(SparsePart):
             queue.reserve(8)  # its length, then its keys
 
     def push(
-        self, keys: NDArray[np.uint64], grads: NDArray[np.float32], receipt: Receipt, at: Position | None = None, batches: int = 1
-    ) -> None:  # fmt: skip
+        self,
+        keys: NDArray[np.uint64],
+        grads: NDArray[np.float32],
+        receipt: Receipt,
+        at: Position | None = None,
+        batches: int = 1,
+    ) -> None:
         """Add deltas, and mark the rows for every trainer."""
         self.push_from(None, keys, grads, receipt, at, batches)
 
     def push_from(
-        self, sender: int | None, keys: NDArray[np.uint64], deltas: NDArray[np.float32], receipt: Receipt, at: Position | None, batches: int
-    ) -> None:  # fmt: skip
+        self,
+        sender: int | None,
+        keys: NDArray[np.uint64],
+        deltas: NDArray[np.float32],
+        receipt: Receipt,
+        at: Position | None,
+        batches: int,
+    ) -> None:
         """Add deltas. From a named trainer, mark the rows only for those others that `follow` them."""
         keys = frozen(keys, np.uint64)
         with self.locked():
@@ -59,15 +71,19 @@ class GeoPart(SparsePart):
             self.rows.update(rows, deltas, receipt, at, batches)
 
     def follow(self, trainer: int, keys: NDArray[np.uint64]) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
-        """Start recording rows for a trainer. Return which of them existed, and their values; it can make the rest itself."""
+        """Start recording rows for a trainer. Return which existed, and their values; it can make the rest itself."""
         with self.locked():
-            before, rows = self.rows.count, self._place(keys)
+            existed, rows = self.index.find(keys) >= 0, self._place(keys)
             self._flags()[rows, trainer] |= _FOLLOWED
-            return rows < before, self._values(rows[rows < before])
+            return existed, self._values(rows[existed])
 
     def pull_changed(self, trainer: int) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """The trainer's marked keys and their current values. Clears its marks."""
         with self.locked():
+            if not 0 <= trainer < len(self._queues):
+                raise InputError(
+                    f"Geo table {self.table.name!r} has trainers 0 to {len(self._queues) - 1}, not {trainer}"
+                )
             queue = self._queue(trainer)
             keys = queue[1:].copy()
             rows = self.index.find(keys)

@@ -9,6 +9,7 @@ begins at line (p + 1) * 2^L. Doubled, it lands where parts 2p + 1 and 2p + 2 we
 the file has no holes, and needs no second copy of itself. A reader checks afterwards that its part has not moved.
 """
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -215,6 +216,14 @@ class KeyIndex:
                 self._double(in_the_way)
         self.file.reserve(self._bytes_up_to(part, doublings + 1))
         _build_doubled(self.file.address, part, *self.items(part))
+
+    @classmethod
+    def bytes_for(cls, keys: int) -> int:
+        """The size of an index that never holds more keys than this at once, however unevenly they fall."""
+        in_a_part, doublings = keys / PARTS + 6 * math.sqrt(keys / PARTS), 0
+        while in_a_part > _MAX_LOAD.min() * (_SLOTS << (_FIRST_LEVEL + doublings)):
+            doublings += 1
+        return cls._bytes_up_to(PARTS - 1, doublings)
 
     @staticmethod
     def _bytes_up_to(part: int, doublings: int) -> int:

@@ -29,6 +29,13 @@ def _draw(keys: Any, out: Any, first: int, stop: int, table_salt: Any, gaussian:
             out[i, j] = base + scale * draw
 
 
+def chances(keys: NDArray[np.uint64], draw_salt: np.uint64) -> NDArray[np.float32]:
+    """For each key, a number from 0 up to 1."""
+    out = np.empty((len(keys), 1), np.float32)
+    _draw(frozen(keys, np.uint64), out, 0, 1, draw_salt, False, np.float32(0), np.float32(1))
+    return out[:, 0]
+
+
 class Initialiser:
     def __init__(self, table: SparseTableProto) -> None:
         init, dim = table.init, table.dim
@@ -42,11 +49,11 @@ class Initialiser:
         }
         if init.type not in methods or init.user_type:
             names = ", ".join(param_pb2.InitMethod.Name(method) for method in methods)
-            raise InputError(f"sparse table {table.name!r}: init.type must be one of {names}")
+            raise InputError(f"init.type must be one of {names}")
         (base, scale), factor = methods[init.type]
         self._base, self._scale = (np.float32(init.value * factor * x) for x in (base, scale))
         if not np.isfinite([self._base, self._scale]).all():
-            raise InputError(f"sparse table {table.name!r}: init must be finite")
+            raise InputError("init must be finite")
         self._gaussian = init.type in (param_pb2.kGaussian, param_pb2.kGaussianSqrtFanIn)
         self._columns = (2 if table.counters else 0, dim)
         self._salt = salt(table.seed, table.name)

@@ -98,6 +98,10 @@ class KeySet(NamedTuple):
     def of_shard(self, shard: int) -> NDArray[np.uint64]:
         return self.keys[self.by_shard[shard]]
 
+    def counts(self) -> NDArray[np.int64]:
+        """How often the call has each distinct key."""
+        return np.bincount(self.inverse, minlength=len(self.keys))
+
     def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         """From a row for each key of the call, the sum for each distinct key."""
         totals = np.zeros((len(self.keys), rows.shape[1]), np.float32)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..protos.errors import JobError
+from .headroom import spare_bytes
 
 _SMALL_STEP, _HUGE_PAGE = 1 << 16, 1 << 21
 _MADV_POPULATE_WRITE, _MADV_COLLAPSE, _MAP_FIXED = 23, 25, 0x10
@@ -32,6 +33,11 @@ class OutOfMemory(JobError):
 
 def _round_up(size: int, step: int) -> int:
     return -(-size // step) * step
+
+
+def backed_bytes(size: int) -> int:
+    """What reserving `size` bytes takes."""
+    return _round_up(size, _SMALL_STEP if size < _HUGE_PAGE else _HUGE_PAGE)
 
 
 def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
@@ -75,16 +81,18 @@ class MappedFile:
         """Back the first `size` bytes with memory now, so that a full device is an error here and never a SIGBUS."""
         if size <= self._reserved:
             return
-        start, stop = self._reserved, _round_up(size, _SMALL_STEP if size < _HUGE_PAGE else _HUGE_PAGE)
+        start, stop = self._reserved, backed_bytes(size)
         try:
             if stop > self._limit:
                 raise OSError(0, "that is more than the machine has")
+            if (more := stop - self.allocated_bytes()) > _SMALL_STEP and more > spare_bytes():
+                raise OSError(0, "the node's memory is nearly used up")
             self._ask_for_huge_pages(start - start % _HUGE_PAGE, stop - stop % _HUGE_PAGE)
             os.posix_fallocate(self._descriptor, start, stop - start)
         except OSError as error:
             raise OutOfMemory(
                 f"cannot grow {self._path or 'a table'} to {stop / 2**20:.1f} MiB: {error.strerror}. "
-                "Make more room there, or spread the tables over more nodes."
+                "Set a memory budget, make more room there, or spread the tables over more nodes."
             ) from None
         _libc.madvise(self.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
         self._reserved = stop

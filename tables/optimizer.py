@@ -60,6 +60,8 @@ def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: A
     for i in range(len(rows)):
         if i + _AHEAD < len(rows):
             _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], cells)
+        if rows[i] < 0:
+            continue
         row, grad = base + 4 * cells * rows[i], address_of(grads) + 4 * width * i
         if not dot_rows(grad, grad, width) < MAX_GRADIENT_NORM**2:
             skipped += 1
@@ -70,9 +72,9 @@ def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: A
             scale = np.float32(1) / max(grads[i, 0], np.float32(1))
         for b in range(len(blocks)):
             at, own = 4 * blocks[b, 0], row + 4 * (scalars_at + scalars * b)
-            apply_to_block(
-                grad + at, row + at, 4 * width, own, blocks[b, 1], address_of(settings), scales[b, 0], scales[b, 1], scale, idle
-            )  # fmt: skip
+            if scales[b, 0]:  # else the block is frozen
+                rate, decay, given = scales[b, 0], scales[b, 1], address_of(settings)
+                apply_to_block(grad + at, row + at, 4 * width, own, blocks[b, 1], given, rate, decay, scale, idle)
         store32(row + 4 * cells - 4, 2 * (clock + 1) + 1)
     return skipped
 
@@ -86,9 +88,9 @@ def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any
         idle = _idle(row, cells, clock)
         for b in range(len(blocks)):
             at, own = 4 * blocks[b, 0], row + 4 * (scalars_at + scalars * b)
-            apply_to_block(
-                target + at, row + at, 4 * width, own, blocks[b, 1], address_of(settings), scales[b, 0], scales[b, 1], 1, idle
-            )  # fmt: skip
+            if scales[b, 0]:
+                rate, decay, given = scales[b, 0], scales[b, 1], address_of(settings)
+                apply_to_block(target + at, row + at, 4 * width, own, blocks[b, 1], given, rate, decay, 1, idle)
 
 
 @kernel
@@ -160,7 +162,7 @@ class Optimizer:
         }
 
     def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> int:
-        """Apply one gradient to each of some distinct rows, in place. Return how many were skipped as not finite."""
+        """Apply a gradient to each of some distinct rows, in place, but for row -1. Return how many were not finite."""
         grads, update = frozen(grads, np.float32), _build(self.code, "update")
         how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
         return sum(in_parallel(lambda some: update(base, rows[some], grads[some], *how), len(rows)))

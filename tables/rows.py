@@ -11,25 +11,31 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from .halves import Packing
 from .ledger import LEDGER_WORDS, Ledger, Receipt
-from .mapped import MappedFile
-from .optimizer import Optimizer, gather, scatter
+from .mapped import MappedFile, backed_bytes
+from .optimizer import Optimizer, gather, scatter, stamp
 from .schedules import Position
 
 # Words of the head. The table's time is its clock, then the Position of its last update.
 _COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED = range(7)
-_TIME, _REDO_TIME, _REDO_RECEIPT, _NOTES, _HEAD_WORDS = slice(8, 12), slice(12, 16), slice(16, 18), slice(18, 24), 24
-_REDO_BYTES_KEPT = 16 << 20
+_TIME, _REDO_TIME, _REDO_RECEIPT, _NOTES, _HEAD_WORDS = slice(8, 12), slice(12, 16), slice(16, 18), slice(18, 32), 32
+
+HEAD_BYTES = 8 * (_HEAD_WORDS + LEDGER_WORDS)
+REDO_BYTES_KEPT = 16 << 20
+_ROWS_WIDENED_AT_ONCE = 2048  # they stay in the cache, and another trainer has little time to overwrite one
 
 
 class Rows:
     """Every process that opens the same `stem` sees the same rows. Row numbers within one call are distinct."""
 
-    def __init__(self, stem: Path | None, optimizer: Optimizer) -> None:
-        self.optimizer = optimizer
+    def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int = REDO_BYTES_KEPT) -> None:
+        """A larger redo record than `redo_bytes` gives its memory back once it has been applied."""
+        self.optimizer, self.words = optimizer, optimizer.cells  # of a row, as it is stored
+        self._redo_bytes = backed_bytes(max(redo_bytes, 12 * optimizer.cells))
         self._file, self._redo = MappedFile(stem, ".rows"), MappedFile(stem, ".redo")
-        self._lock = MappedFile(stem, ".head", limit=8 * (_HEAD_WORDS + LEDGER_WORDS))
-        self._lock.reserve(8 * (_HEAD_WORDS + LEDGER_WORDS))
+        self._lock = MappedFile(stem, ".head", limit=HEAD_BYTES)
+        self._lock.reserve(HEAD_BYTES)
         self._head = self._lock.array(np.int64, _HEAD_WORDS)
         self.notes = self._head[_NOTES]  # for the rows' owner
         self._ledger = Ledger(self._lock.array(np.uint64, LEDGER_WORDS, 8 * _HEAD_WORDS))
@@ -55,13 +61,16 @@ class Rows:
         return sum(file.allocated_bytes() for file in (self._file, self._redo, self._lock))
 
     def cells(self, start: int, stop: int) -> NDArray[np.float32]:
-        """A live view of consecutive rows."""
-        width = self.optimizer.cells
-        return self._file.array(np.float32, (stop - start) * width, 4 * start * width).reshape(-1, width)
+        """A live view of consecutive rows, as they are stored."""
+        return self._file.array(np.float32, (stop - start) * self.words, 4 * start * self.words).reshape(-1, self.words)
 
     def stamps(self) -> NDArray[np.uint32]:
         """A live view of every row's stamp."""
         return self.cells(0, self.count).view(np.uint32)[:, -1]
+
+    def idle(self, rows: NDArray[np.int64]) -> NDArray[np.int32]:
+        """For each row, the updates since its last. Stamps wrap, and one may be a little ahead of the clock."""
+        return np.maximum((np.uint32(stamp(self.time[0])) - (self.stamps()[rows] | 1)).view(np.int32) >> 1, 0)
 
     def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
         self.optimizer.read(self._file.address, rows, out, *self.time, served=served)
@@ -69,19 +78,19 @@ class Rows:
     def copy(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
         """Whole rows, with their buffers and stamps."""
         out = np.empty((len(rows), self.optimizer.cells), np.float32)
-        gather(self._file.address, self.optimizer.cells, rows, out)
+        self._gather(rows, out)
         return out
 
     def update_in_place(self, rows: NDArray[np.int64], grads: NDArray[np.float32], at: Position) -> None:
         """Hogwild: no lock, so two processes that update one row at one instant may overwrite each other."""
         clock = int(self._head[_TIME.start])
         self.set_time(clock + 1, at)
-        if skipped := self.optimizer.update(self._file.address, rows, grads, clock, at):
+        if skipped := self._step(rows, grads, clock, at):
             self._head[_SKIPPED] += skipped
 
     def overwrite(self, rows: NDArray[np.int64], cells: NDArray[np.float32]) -> None:
         """Set the first cells of rows, with no redo record."""
-        scatter(self._file.address, self.optimizer.cells, rows, cells)
+        self._scatter(rows, cells, 0)
 
     @contextmanager
     def locked(self, mend: Callable[[], None] | None = None) -> Iterator[None]:
@@ -99,7 +108,7 @@ class Rows:
 
     def resize(self, count: int) -> None:
         """New rows hold anything until they are written."""
-        self._file.reserve(4 * count * self.optimizer.cells)
+        self._file.reserve(4 * count * self.words)
         self._head[_COUNT] = count
 
     def applied(self, receipt: Receipt) -> bool:
@@ -117,32 +126,75 @@ class Rows:
     def add(self, rows: NDArray[np.int64], changes: NDArray[np.float32], receipt: Receipt) -> None:
         """Add to the values exactly, past the rule."""
         with self._record(rows, self.optimizer.width, receipt, *self.time) as new:
-            new += changes
+            if np.isfinite(changes).all():
+                new += changes
+            else:
+                self._head[_SKIPPED] += len(rows)
+
+    def _gather(self, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
+        gather(self._file.address, self.words, rows, out)
+
+    def _scatter(self, rows: NDArray[np.int64], cells: NDArray[np.float32], update: int) -> None:
+        """`update` is the number of the one that made these cells, or 0."""
+        scatter(self._file.address, self.words, rows, cells)
+
+    def _step(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> int:
+        return self.optimizer.update(self._file.address, rows, grads, clock, at)
 
     @contextmanager
     def _record(
         self, rows: NDArray[np.int64], cells: int, receipt: Receipt, clock: int, at: Position
     ) -> Iterator[NDArray[np.float32]]:
+        self._redo.shrink(self._redo_bytes)  # in case this process's last record was cut short
         self._redo.reserve(len(rows) * (8 + 4 * cells))
         self._head[_REDO_ROWS], self._head[_REDO_CELLS] = len(rows), cells
         self._head[_REDO_TIME], self._head[_REDO_RECEIPT] = (clock, *at), receipt
         targets, new = self._recorded()
         targets[:] = rows
-        gather(self._file.address, self.optimizer.cells, rows, new)
+        self._gather(rows, new)
         yield new
         self._head[_COMMITTED] = 1
         self._finish_redo()
-        self._redo.shrink(max(_REDO_BYTES_KEPT, 12 * self.optimizer.cells))
+        self._redo.shrink(self._redo_bytes)
 
     def _recorded(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         count, cells = int(self._head[_REDO_ROWS]), int(self._head[_REDO_CELLS])
-        return self._redo.array(np.int64, count), self._redo.array(np.float32, count * cells, 8 * count).reshape(
-            count, cells
-        )
+        new = self._redo.array(np.float32, count * cells, 8 * count)
+        return self._redo.array(np.int64, count), new.reshape(count, cells)
 
     def _finish_redo(self) -> None:
         if self._head[_COMMITTED]:
-            self.overwrite(*self._recorded())
+            self._scatter(*self._recorded(), int(self._head[_REDO_TIME.start]))
             self._head[_TIME] = self._head[_REDO_TIME]
             self._ledger.record(Receipt(*self._head[_REDO_RECEIPT].tolist()))
             self._head[_COMMITTED] = 0
+
+
+class HalfRows(Rows):
+    """Weights are stored in 16 bits. A rule works on a float32 copy, whose weights are then rounded stochastically."""
+
+    def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int, packing: Packing) -> None:
+        super().__init__(stem, optimizer, redo_bytes)
+        self._packing, self.words = packing, packing.words(optimizer.cells)
+
+    def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
+        if self.optimizer.code.derived:
+            cells, numbers = self.copy(rows), np.where(rows < 0, -1, np.arange(len(rows)))
+            self.optimizer.read(cells.ctypes.data, numbers, out, *self.time, served=served)
+        else:
+            self._gather(rows, out)
+
+    def _gather(self, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
+        self._packing.read(self.cells(0, self.count).view(np.uint32), rows, out)
+
+    def _scatter(self, rows: NDArray[np.int64], cells: NDArray[np.float32], update: int) -> None:
+        self._packing.write(self.cells(0, self.count).view(np.uint32), rows, cells, update)
+
+    def _step(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> int:
+        skipped = 0
+        for start in range(0, len(rows), _ROWS_WIDENED_AT_ONCE):
+            some = slice(start, start + _ROWS_WIDENED_AT_ONCE)
+            cells = self.copy(rows[some])
+            skipped += self.optimizer.update(cells.ctypes.data, np.arange(len(cells)), grads[some], clock, at)
+            self._scatter(rows[some], cells, clock + 1)
+        return skipped

@@ -267,10 +267,11 @@ class Ftrl(Rule):
     def step(self, x: Any, g: Any, s: Any) -> None:
         # Until its first gradient an element has no history, and its first value is the centre of the proximal term.
         anchored = x.squares.if_above(0, x.linear + (x.squares + s.delta).sqrt() / s.rate * x.value, 0)
-        x.squares += g * g
+        x.squares += s.rate.if_above(0, g * g, 0)
         strength = (x.squares + s.delta).sqrt() / s.rate
-        x.linear = anchored + g - strength * x.value
-        x.value = (0 - shrunk(x.linear, s.l1)) / (strength + s.l2)
+        # A schedule may bring the rate to zero, and then nothing moves.
+        x.linear = s.rate.if_above(0, anchored + g - strength * x.value, x.linear)
+        x.value = s.rate.if_above(0, (0 - shrunk(x.linear, s.l1)) / (strength + s.l2), x.value)
 
 
 def shrunk(value: Lanes, by: Lanes) -> Lanes:

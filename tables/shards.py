@@ -6,6 +6,7 @@ files and call it directly. Every call takes one argument that holds all its arr
 
 from __future__ import annotations
 
+import copy
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -21,8 +22,10 @@ from .folders import Folder
 from .geo import GeoPart
 from .hashing import salt
 from .ledger import Receipt
+from .mapped import OutOfMemory
 from .schedules import Position
 from .sparse import SparsePart
+from .wire import gradient_packing, value_packing
 
 Part = TypeVar("Part")
 
@@ -37,10 +40,17 @@ class Shard(Generic[Part]):
         self._parts: dict[str, Part] = {}
 
     def create(self, table: SparseTableProto | DenseTableProto) -> None:
-        draft = self._folder.path / uuid.uuid4().hex
-        draft.write_bytes(table.SerializeToString())
-        draft.replace(self._stem(table.name).with_suffix(".table"))
-        self.part(table.name)
+        """May be repeated."""
+        if (existing := self.describe(table.name)) is None:
+            part, draft = self._open(self._stem(table.name), copy.copy(table)), self._folder.path / uuid.uuid4().hex
+            try:
+                draft.write_bytes(table.SerializeToString())
+            except OSError as error:
+                raise OutOfMemory(f"cannot write to {self._folder.path}: {error.strerror}. Make room there.") from None
+            draft.replace(self._stem(table.name).with_suffix(".table"))
+            self._parts[table.name] = part
+        elif existing != table:
+            raise InputError(f"there is already a {self.kind} table {table.name!r}, with other settings")
 
     def describe(self, name: str) -> Any:
         """A table's description, or None if there is no such table."""
@@ -74,28 +84,35 @@ class Shard(Generic[Part]):
 class SparseExchange(NamedTuple):
     """Push, then pull, for any number of tables."""
 
-    pushes: dict[str, tuple[NDArray[np.uint64], NDArray[np.float32]]]
+    pushes: dict[str, tuple[NDArray[np.uint64], NDArray[Any]]]
     pulls: dict[str, NDArray[np.uint64]]
     receipt: Receipt
     at: Position | None
     batches: int  # how many the pushes sum up
     create: frozenset[str]  # the tables in which a pull creates rows
     served: bool
+    counts: dict[str, NDArray[Any]] | None = None  # how often each pulled key occurs, where admission asks
+    packed: bool = False  # gradients and values are in each table's `wire_precision`
 
 
 class SparseShard(Shard[SparsePart]):
     kind, description = "sparse", SparseTableProto
 
-    def exchange(self, call: SparseExchange) -> dict[str, NDArray[np.float32]]:
+    def exchange(self, call: SparseExchange) -> dict[str, NDArray[Any]]:
         for name, (keys, grads) in call.pushes.items():
-            self.part(name).push(keys, grads, call.receipt, call.at, call.batches)
-        return {
-            name: self.part(name).pull(keys, create=name in call.create, served=call.served)
-            for name, keys in call.pulls.items()
-        }
+            part = self.part(name)
+            packing = call.packed and gradient_packing(part.table)
+            part.push(keys, packing.unpacked(grads) if packing else grads, call.receipt, call.at, call.batches)
+        reply: dict[str, NDArray[Any]] = {}
+        for name, keys in call.pulls.items():
+            part, counts = self.part(name), (call.counts or {}).get(name)
+            values = part.pull(keys, create=name in call.create, served=call.served, counts=counts)
+            packing = call.packed and value_packing(part.table)
+            reply[name] = packing.packed(values) if packing else values
+        return reply
 
     def _open(self, stem: Path, table: SparseTableProto) -> SparsePart:
-        return (GeoPart if table.geo_trainers else SparsePart)(stem, table)
+        return GeoPart(stem, table) if table.geo_trainers else SparsePart(stem, table, self.shards)
 
 
 class DenseExchange(NamedTuple):

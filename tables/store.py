@@ -4,21 +4,28 @@ The index alone says which rows are in use. The rest is worked out from it after
 """
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..protos.errors import JobError
+from .budget import capacity_within, redo_bytes_within
+from .halves import Packing
 from .index import MAX_ROWS, PARTS, KeyIndex
 from .mapped import MappedFile, OutOfMemory
 from .optimizer import Optimizer, stamp
-from .rows import Rows
+from .rows import HalfRows, Rows
 from .schedules import Position
 
 # Words of `Rows.notes`
-_FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY = range(6)
+_FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED = range(7)
+
+_KEPT_WHEN_FULL = 0.8  # of the capacity
+_AGES_SAMPLED = 1 << 18
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Clocks(NamedTuple):
@@ -39,9 +46,13 @@ class Clocks(NamedTuple):
 class Store:
     """Keys within one call are distinct. Cells are whole rows as the optimizer lays them out."""
 
-    def __init__(self, stem: Path | None, optimizer: Optimizer) -> None:
+    def __init__(
+        self, stem: Path | None, optimizer: Optimizer, budget_bytes: int | None = None, packing: Packing | None = None
+    ) -> None:
         self.index, self._free = KeyIndex(stem), MappedFile(stem, ".free")
-        self.rows = Rows(stem, optimizer)
+        redo_bytes = redo_bytes_within(budget_bytes)
+        self.rows = HalfRows(stem, optimizer, redo_bytes, packing) if packing else Rows(stem, optimizer, redo_bytes)
+        self.capacity = None if budget_bytes is None else capacity_within(budget_bytes, 4 * self.rows.words)
         self._notes = self.rows.notes
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
@@ -99,19 +110,18 @@ class Store:
         self._notes[_LAST_SAVE] = save
 
     def restore(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
-        """Set whole rows, stamps too; or their first cells, which counts as a change made now."""
+        """Set whole rows, stamps too; or their first cells, which counts as a change made now.
+
+        A store that is full evicts, so then nobody may be holding row numbers.
+        """
         with self.locked():
-            whole = cells.shape[1] == self.rows.optimizer.cells
-            rows = self._place(keys, fresh=not whole)
-            if (left_out := rows < 0).any():
-                rows, cells = rows[~left_out], cells[~left_out]
-            if whole:
+            if cells.shape[1] == self.rows.optimizer.cells:
                 self._notes[_LAST_SAVE] = 0
             else:
-                given, cells = cells, self.rows.copy(rows)
+                given, cells = cells, self.rows.copy(self._place(keys, evicting=True))
                 cells[:, : given.shape[1]] = given
                 cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
-            self.rows.overwrite(rows, cells)
+            self._set(keys, cells)
 
     def remove(self, keys: NDArray[np.uint64]) -> None:
         """Nobody may be holding row numbers."""
@@ -131,26 +141,72 @@ class Store:
         self.reset(clocks.clock, clocks.at)
         with self.locked():
             self._notes[SWEPT_AT], self._notes[DRAWS] = clocks.swept_at, clocks.draws
-            self.index.expect(keys)
+            self.index.expect(min(keys, self.capacity or keys))
 
-    def _place(self, keys: NDArray[np.uint64], *, fresh: bool = True) -> NDArray[np.int64]:
-        """Each key's row, made if need be. A new row that is not `fresh` holds anything."""
+    def sweep(self, doomed: Callable[[NDArray[np.uint64], NDArray[np.int64]], NDArray[np.bool_]]) -> None:
+        """Evict those that `doomed(keys, rows)` picks. Hold the lock; nobody may be holding row numbers."""
+        for part in range(PARTS):
+            keys, rows = self.index.items(part)
+            gone = keys[doomed(keys, rows)]
+            self._remove(gone)
+            self._notes[EVICTED] += len(gone)
+
+    def make_room(self, wanted: int, spared: NDArray[np.int64] | None = None) -> None:
+        """`sweep` the longest idle rows away, but for the `spared`, to leave room for `wanted` and a good many more."""
+        assert self.capacity is not None
+        count, is_spared = len(self.index), np.zeros(self.rows.count, np.bool_)
+        is_spared[[] if spared is None else spared] = True
+
+        def ranks(keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> NDArray[np.uint64]:
+            """Ties go by the key, not the row or the place in the index: a resumed run evicts the same rows."""
+            ages = (self.rows.idle(rows) + 1).astype(np.uint64) << np.uint64(32) | keys * _ODD >> np.uint64(32)
+            return np.where(is_spared[rows], np.uint64(0), ages)
+
+        if (kept := max(int(_KEPT_WHEN_FULL * self.capacity) - wanted, 0)) < count:
+            parts = range(min(-(-PARTS * _AGES_SAMPLED // count), PARTS))  # each is a fair sample of the keys
+            sample = np.sort(np.concatenate([np.zeros(1, np.uint64), *(ranks(*self.index.items(p)) for p in parts)]))
+            last_kept = sample[(len(sample) - 1) * kept // count]
+            self.sweep(lambda keys, rows: ranks(keys, rows) > last_kept)
+
+    def _set(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
         rows = self.index.find(keys)
-        if len(missing := np.flatnonzero(rows < 0)):
-            rows[missing] = self._create(keys[missing], fresh=fresh)
+        if (known := rows >= 0).any():
+            self.rows.overwrite(rows[known], cells[known])
+            keys, cells = keys[~known], cells[~known]
+        room = self._room(len(keys), rows[known], evicting=True)
+        self._create(keys[:room], cells[:room])
+
+    def _place(self, keys: NDArray[np.uint64], *, evicting: bool = False) -> NDArray[np.int64]:
+        """Each key's row, made if need be; or -1 if the store is full."""
+        rows = self.index.find(keys)
+        self._admit(keys, rows, np.flatnonzero(rows < 0), evicting=evicting)
         return rows
 
-    def _create(self, keys: NDArray[np.uint64], *, fresh: bool = True) -> NDArray[np.int64]:
+    def _admit(self, keys: NDArray[np.uint64], rows: NDArray[np.int64], new: NDArray[Any], *, evicting: bool) -> None:
+        """Fill in `rows[new]`, as far as there is room."""
+        if len(new):
+            new = new[: self._room(len(new), rows, evicting=evicting)]
+            rows[new] = self._create(keys[new], self._first_cells(keys[new]))
+
+    def _room(self, wanted: int, in_use: NDArray[np.int64], *, evicting: bool) -> int:
+        if self.capacity is None:
+            return wanted
+        if evicting and len(self.index) + wanted > self.capacity:
+            self.make_room(wanted, in_use[in_use >= 0])
+        room = min(wanted, max(self.capacity - len(self.index), 0))
+        self._notes[TURNED_AWAY] += wanted - room
+        return room
+
+    def _create(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> NDArray[np.int64]:
         rows = self._allocate(len(keys))
-        if fresh:
-            self._fill(keys, rows)
+        self.rows.overwrite(rows, cells)
         self.index.insert(keys, rows)  # last, so that nobody finds a row that is not ready
         return rows
 
-    def _fill(self, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> None:
-        cells = np.zeros((len(rows), self.rows.optimizer.cells), np.float32)
+    def _first_cells(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
+        cells = np.zeros((len(keys), self.rows.optimizer.cells), np.float32)
         cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
-        self.rows.overwrite(rows, cells)
+        return cells
 
     def _allocate(self, count: int) -> NDArray[np.int64]:
         free, start = int(self._notes[_FREE]), self.rows.count

@@ -1,5 +1,6 @@
 """Saving: every shard writes its own files, and the manifest makes them count."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,10 +65,12 @@ def save_tables(
                 reaches += own.values()
         if not any(table.incremental for table in manifest.sparse_tables.values()):
             manifest.base = None
+        write_manifest(place, manifest)
     except BaseException:
-        place.delete([name for name in place.names() if _save_of(name) == manifest.id])
+        with contextlib.suppress(InputError, OSError):
+            if not place.holds(MANIFEST) or manifest.id.encode() not in place.read(MANIFEST):
+                place.delete([name for name in place.names() if _save_of(name) == manifest.id])
         raise
-    write_manifest(place, manifest)
     place.delete([marker, *(name for name in place.names() if _save_of(name) not in (None, manifest.id))])
     for reach in reaches:
         reach.call("end_save", int(manifest.id, 16))

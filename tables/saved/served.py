@@ -104,7 +104,9 @@ class Served:
                     for keys in source.keys(source.saved.deleted):
                         part.remove(keys)
             else:
-                plain = SparseTableProto(dim=saved.description.dim, updater=updater_for("sgd"), init={"type": "kConstant"})
+                plain = SparseTableProto(
+                    dim=saved.description.dim, updater=updater_for("sgd"), init={"type": "kConstant"}
+                )
                 part = SparsePart(None, plain)
                 part.start_over(Clocks(), sum(saved.rows_by_shard))
             for keys, values in served_rows(chain, name):

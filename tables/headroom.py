@@ -1,0 +1,30 @@
+"""How much more memory tables may take before Ray or the kernel would kill a process instead."""
+
+from pathlib import Path
+
+MEMINFO, CGROUP = Path("/proc/meminfo"), Path("/sys/fs/cgroup")
+
+_SHARE_LEFT_FREE = 0.08  # Ray starts killing workers at 5%, and a last save needs some room
+# A container's limit, its use, and the part of that which the kernel can drop: under cgroup v2, then v1.
+_CGROUP_NAMES = (
+    ("memory.max", "memory.current", "memory.stat", ("inactive_file", "active_file")),
+    (
+        *("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
+        ("total_inactive_file", "total_active_file"),
+    ),
+)
+
+
+def _figures(path: Path) -> dict[str, int]:
+    return {words[0].rstrip(":"): int(words[1]) for words in map(str.split, path.read_text().splitlines())}
+
+
+def spare_bytes() -> int:
+    machine = _figures(MEMINFO)
+    limits = [(1024 * machine["MemTotal"], 1024 * machine["MemAvailable"])]
+    for limit_name, used_name, stat_name, droppable in _CGROUP_NAMES:
+        if (CGROUP / limit_name).exists() and (limit := (CGROUP / limit_name).read_text().strip()) != "max":
+            stat = _figures(CGROUP / stat_name) if (CGROUP / stat_name).exists() else {}
+            used = int((CGROUP / used_name).read_text()) - sum(stat.get(name, 0) for name in droppable)
+            limits.append((int(limit), int(limit) - used))
+    return min(int(free - _SHARE_LEFT_FREE * total) for total, free in limits)
