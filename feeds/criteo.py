@@ -148,7 +148,7 @@ def _parse(
                 edges[field] = end
 
         if labelled:
-            value = np.float64(text[line]) - ZERO
+            value = float(text[line]) - ZERO
             if (edges[1] != line + 1) | (value < 0) | (value > 1):
                 start, stop = _unquoted(text, line, edges[1])
                 value = tokens.label(text, start, stop)
@@ -173,7 +173,7 @@ def _parse(
                 dense[row, i] = np.log1p(value) if value > 0 else 0.0
                 bucket = np.int64(2 + np.log(value) ** 2 if bucketed and value > 2 else value)
             if bucketed:
-                bucket = bucket if start < stop else MISSING_BUCKET
+                bucket = bucket if start < stop else np.int64(MISSING_BUCKET)
                 keys[row, _CATEGORIES + i] = tokens.bucket_key(salts[_CATEGORIES + i], bucket)
 
         for i in range(_CATEGORIES):

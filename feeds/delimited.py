@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyarrow import csv
 
 from ..protos.input_pb2 import InputProto
 from .batch import Batch
+from .choices import folded
 from .faults import BadRows, BadText
 from .frames import TableParser
 from .layout import Layout
@@ -30,9 +32,10 @@ class Divided:
 class CsvParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         self._cells = TableParser(spec, labelled)
+        self._lists = [column.name for column in spec.column if column.separator == ","]
 
     def parse(self, text: Text, layout: Layout) -> tuple[Batch, BadRows | None]:
-        divided = divide(text, layout)
+        divided = divide(text, layout, self._lists)
         batch, bad = self._cells.parse(divided.table, layout)
         faults = [] if bad is None else [(int(divided.records[bad.place]), bad.reason)]
         for record, found in divided.misshapen[:1]:
@@ -44,8 +47,8 @@ class CsvParser:
         return batch, BadRows(len(divided.misshapen) + (0 if bad is None else bad.count), place, reason)
 
 
-def divide(text: Text, layout: Layout) -> Divided:
-    """The cells of the rows that have the header's shape and are not empty."""
+def divide(text: Text, layout: Layout, lists: Iterable[str]) -> Divided:
+    """The cells of the rows that have the header's shape and are not empty. In `lists`, `1,2` is two items."""
     data = text[:-PADDING].tobytes()
     try:
         data.decode()
@@ -79,7 +82,10 @@ def divide(text: Text, layout: Layout) -> Divided:
     records = np.delete(np.arange(table.num_rows + len(left_out)), left_out)[filled]
     # Empty rows are nearly always the last, and those go without a copy.
     table = table.slice(0, len(records)) if filled[: len(records)].all() else table.filter(filled)
-    columns = [_with_decimal_points(each) if layout.decimal_comma else each for each in table.columns]
+    columns, kept = table.columns, set(map(folded, lists))
+    for index in layout.decimal_commas:
+        if index < len(columns) and folded(layout.names[index]) not in kept:
+            columns[index] = _with_decimal_points(columns[index])
     return Divided(pa.table(columns, list(layout.names)), records, misshapen)
 
 

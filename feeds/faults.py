@@ -14,6 +14,7 @@ _BAD_CLASS = "{column}: {found} is not a label; use 0 and 1, -1 and +1, or true 
 BAD_NUMBER = f"{{column}}: {{found}} is not a number between -{limits.LARGEST_VALUE:g} and {limits.LARGEST_VALUE:g}"
 BAD_WEIGHT = "{column}: {found} is not a weight, which is a number from 0 up"
 BAD_ID = "{column}: {found} is not an id, which is a whole number from 0 to 2^64 - 1"
+TOO_LONG = f"a line is longer than the limit of {limits.LINE_BYTES:,} bytes"
 TOO_MANY = f"{{column}} holds more than the limit of {limits.IDS_PER_SLOT:,} ids"
 
 

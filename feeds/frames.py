@@ -58,7 +58,7 @@ class TableParser:
                     wrong = ~(weights >= 0) | np.isinf(weights)
                 elif column.role == Column.number:
                     written.append(_numbers(column, given))
-                    wrong = np.isinf(written[-1]).any(axis=1)
+                    wrong = np.asarray(np.isinf(written[-1]).any(axis=1))
                 else:
                     slots.append(_slot(column, given))
                     wrong = np.zeros(0, bool) if (counts := slots[-1][1]) is None else counts > IDS_PER_SLOT

@@ -21,7 +21,7 @@ class Layout:
     start: int = 0  # bytes before the first row: a byte order mark, titles, a header
     separator: str = "\t"
     names: tuple[str, ...] = ()  # the columns, where the file decides them
-    decimal_comma: bool = False
+    decimal_commas: tuple[int, ...] = ()  # the columns in which 1.234,5 is a number
     streamed: bool = False  # can be read only from its start
     rows: int = 0  # an estimate, and 0 only if there are none
     row_bytes: float = 1.0  # where rows are shortest
@@ -29,4 +29,4 @@ class Layout:
     @property
     def dialect(self) -> tuple[object, ...]:
         """Rows of files that agree in this can be parsed together."""
-        return self.format, self.separator, self.names, self.decimal_comma
+        return self.format, self.separator, self.names, self.decimal_commas

@@ -14,8 +14,9 @@ from ..protos.input_pb2 import Column, InputProto
 from .batch import Batch
 from .columns import schema
 from .cuts import Piece
-from .faults import BadText
+from .faults import TOO_LONG, BadText
 from .layout import ARROW_FORMATS, Layout
+from .limits import LINE_BYTES
 from .sources import open_bytes
 from .splits import Part, Split
 from .tokens import GOLDEN, LINE_FEED, PADDING, Text, ended, padded
@@ -54,6 +55,8 @@ class Reader:
     def _parse(self, pieces: Sequence[Piece], rows: Any) -> Batch:
         layout = pieces[0].layout
         try:
+            if layout.format not in ARROW_FORMATS and any(piece.stop - piece.start > LINE_BYTES for piece in pieces):
+                _check_lines(rows)
             batch, bad = self._parser(layout.format).parse(rows, layout)
             if bad is not None and not self._spec.skip_bad_rows:
                 raise BadText(bad.place, bad.reason)
@@ -100,6 +103,12 @@ class Reader:
                 if file.readinto(part) != len(part):  # type: ignore[attr-defined]
                     raise InputError(f"{piece.layout.path} became shorter while it was being read")
         return ended(self._room, size)
+
+
+def _check_lines(text: Text) -> None:
+    starts = np.append(0, np.flatnonzero(text == LINE_FEED) + 1)
+    for line in np.flatnonzero(np.diff(starts) > LINE_BYTES)[:1]:
+        raise BadText(int(starts[line]), TOO_LONG)
 
 
 def _grouped(batch: Batch, slot: int) -> Batch:

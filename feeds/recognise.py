@@ -23,7 +23,7 @@ _PAIRS = {
 }
 _INTEGER_OR_EMPTY = re.compile(r"(?:[-+]?\d+(?:\.0*)?)?")
 _HEX_OR_EMPTY = re.compile(r"(?:[0-9a-fA-F]{8})?")
-COMMA_NUMBER = r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"
+COMMA_NUMBER = r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -114,8 +114,7 @@ def _delimited(path: str, lines: list[str]) -> Layout:
     if len(names) >= used:
         names = [*names, *[""] * width][: max(width, used)] if not any(names[width:]) else names
     body = [cells for line, cells in rows if line > last_line]
-    decimal_comma = any(_has_decimal_commas([cell for cell in column if cell]) for column in zip_longest(*body))
-    return Layout(path, "csv", _size(lines[:last_line]), separator, tuple(names), decimal_comma)
+    return Layout(path, "csv", _size(lines[:last_line]), separator, tuple(names), _decimal_commas(body))
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
@@ -133,6 +132,16 @@ def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
     widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
     return count, width
+
+
+def _decimal_commas(rows: list[list[str]]) -> tuple[int, ...]:
+    """One column with decimal commas speaks for the rest, unless another plainly has decimal points."""
+    columns = [[cell for cell in column if cell] for column in zip_longest(*rows)]
+    found = tuple(index for index, cells in enumerate(columns) if _has_decimal_commas(cells))
+    cells = (cell for column in columns for cell in column if "." in cell)
+    if not found or any(re.fullmatch(_NUMBER, cell) and not re.fullmatch(COMMA_NUMBER, cell) for cell in cells):
+        return found
+    return tuple(range(len(columns)))
 
 
 def _has_decimal_commas(cells: list[str]) -> bool:

@@ -46,7 +46,7 @@ def table_columns(spec: InputProto, layout: Layout, sample: Iterable[Split]) -> 
         roles.setdefault(names.index(spec.group), Column.category)
     multi_valued = {names.index(name) for name in spec.multi_valued}
     used = [index for index in range(len(layout.names)) if roles.get(index) != Column.ignored]
-    values = _gathered(sample, {index: layout.names[index] for index in used})
+    values = _gathered(_tables(sample, spec.multi_valued), {index: layout.names[index] for index in used})
     labels = cells.labels(values[label], spec.regression) if not cells.is_list(values[label].type) else None
     if labels is None:
         raise unreadable(layout, layout.names[label], values[label].type)
@@ -61,10 +61,10 @@ def table_columns(spec: InputProto, layout: Layout, sample: Iterable[Split]) -> 
     return [column for column in columns if column.name]
 
 
-def _gathered(sample: Iterable[Split], wanted: dict[int, str]) -> dict[int, pa.Array]:
+def _gathered(tables: Iterable[tuple[Layout, pa.Table]], wanted: dict[int, str]) -> dict[int, pa.Array]:
     """Each wanted column as text or lists of text, so that its role does not depend on how it is stored."""
     parts = defaultdict(list)
-    for layout, table in _tables(sample):
+    for layout, table in tables:
         names = Names(table.column_names, layout.path)
         for index, name in wanted.items():
             given = table.column(names.index(name)).combine_chunks()
@@ -78,18 +78,16 @@ def _gathered(sample: Iterable[Split], wanted: dict[int, str]) -> dict[int, pa.A
     return {index: pa.concat_arrays(parts[index] or [pa.array([], pa.string())]) for index in wanted}
 
 
-def _tables(sample: Iterable[Split]) -> Iterator[tuple[Layout, pa.Table]]:
+def _tables(sample: Iterable[Split], lists: Iterable[str]) -> Iterator[tuple[Layout, pa.Table]]:
     for split in sample:
         for _, alike in groupby(split.pieces, lambda piece: piece.layout.dialect):
             pieces = list(alike)
             if (layout := pieces[0].layout).format != "csv":
                 yield from ((layout, table) for _, table in joined_tables(pieces))
                 continue
+            text = padded(b"\n".join((piece.data or b"").rstrip(b"\n") for piece in pieces))
             with suppress(BadText):  # the reader will name its line
-                yield (
-                    layout,
-                    divide(padded(b"\n".join((each.data or b"").rstrip(b"\n") for each in pieces)), layout).table,
-                )
+                yield layout, divide(text, layout, lists).table
 
 
 def _as_lists(given: pa.Array) -> pa.Array:
@@ -171,7 +169,7 @@ def _identity_matters(numbers: Numbers, labels: Numbers) -> bool:
     # Each pair of rows with the same value adds the product of their errors; values count alike, however common.
     weights = 1 / np.bincount(value)
     agreement, variance = weights @ (sums**2 - squares), 2 * weights**2 @ (squares**2 - fourths)
-    return bool(agreement > 5 * np.sqrt(max(variance, 0)) > 0)
+    return bool(agreement > 5 * np.sqrt(np.maximum(variance, 0)) > 0)
 
 
 def _item_separator(given: pa.Array) -> str:

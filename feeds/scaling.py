@@ -53,7 +53,7 @@ def bucket_edges(values: Numbers) -> list[float]:
     commonest = counts.argmax()
     rest = values[values != distinct[commonest]]
     shares = np.linspace(0, 1, min(round(len(rest) ** (1 / 3)) + 1, _MOST_BUCKETS), endpoint=False)[1:]
-    own = distinct[commonest : commonest + 2] if counts[commonest] * _MOST_BUCKETS > len(values) else []
+    own = distinct[commonest : commonest + 2] if counts[commonest] * _MOST_BUCKETS > len(values) else distinct[:0]
     return list(np.union1d(np.quantile(rest, shares, method="lower"), own).tolist())
 
 

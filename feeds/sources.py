@@ -17,6 +17,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from ..protos.errors import InputError
 from . import addresses, limits
+from .faults import TOO_LONG
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,12 +40,18 @@ class TableStream:
         filled = (table for table in map(as_table, self.tables()) if len(table))
         return next(((tuple(table.column_names), len(table)) for table in filled), ((), 0))
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """As a table's, but the rows are an estimate, and 0 only if there are none."""
+        names, rows = self.first
+        return rows and max(rows, self.rows), len(names)
+
 
 Source: TypeAlias = "str | pa.Table | TableStream"
 
 
 def expand(paths: Sequence[str]) -> list[str]:
-    """Files, folders and globs as absolute file paths or `pyarrow.fs` addresses: in the order given, and by name within each.
+    """Files, folders and globs as absolute paths or addresses: in the order given, and by name within each.
 
     A folder's hidden files and markers such as `_SUCCESS` are left out.
     """
@@ -156,7 +163,7 @@ def _piped(file: IO[bytes], command: str) -> Iterator[IO[bytes]]:
 def finish_line(stream: IO[bytes], path: str) -> bytes:
     rest = stream.readline(limits.LINE_BYTES + 1)
     if len(rest) > limits.LINE_BYTES:
-        raise InputError(f"{path}: a line is longer than the limit of {limits.LINE_BYTES:,} bytes")
+        raise InputError(f"{path}: {TOO_LONG}")
     return rest
 
 

@@ -32,8 +32,7 @@ def survey(source: Source, format: str = "", pipe_command: str = "") -> Layout:
     if isinstance(source, str):
         layout = _survey_file(source, format, pipe_command)
     elif isinstance(source, TableStream):
-        names, rows = source.first
-        layout = Layout("the dataset", TABLE, names=names, streamed=True, rows=rows and max(rows, source.rows))
+        layout = Layout("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
     else:
         layout = Layout("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
     if len(layout.names) > limits.COLUMNS:

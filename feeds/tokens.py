@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ..tables.hashing import mix
 from ..tables.kernel import inline, kernel
 from .limits import LARGEST_VALUE
 
+intrinsic: Any = extending.intrinsic  # Numba's own annotations count the typing context among the arguments
 Text = NDArray[np.uint8]
 PADDING = 64
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b'\t\n\r "#+-.0:'
@@ -177,7 +177,7 @@ def whole_number(text: Any, start: Any, stop: Any) -> Any:
 def number(text: Any, start: Any, stop: Any) -> Any:
     """The decimal number written here, or NaN."""
     at = start + ((text[start] == MINUS) | (text[start] == PLUS))
-    digits, exponent, seen, in_fraction = 0, 0, False, False
+    digits, exponent, seen, in_fraction = np.int64(0), np.int64(0), False, False
     while at < stop:
         if is_digit(text[at]):
             seen = True

@@ -6,7 +6,7 @@ import functools
 import os
 import struct
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any, Protocol
@@ -162,4 +162,4 @@ def _database(path: str) -> Any:
     return database
 
 
-BACKENDS = {"kvfile": KvFile, "textfile": TextFile, "lmdb": Lmdb}
+BACKENDS: dict[str, Callable[[str], Store]] = {"kvfile": KvFile, "textfile": TextFile, "lmdb": Lmdb}
