@@ -34,14 +34,76 @@ def preset_net(
     """
     if model not in _TERMS:
         raise InputError(f"unknown model {model!r}; choose one of {', '.join(MODELS)}")
-    if dim < 1 or any(width < 1 for width in hidden):
-        raise InputError(f"dim and every hidden width must be 1 or more, and are {dim} and {list(hidden)}")
+    _check_sizes(dim, hidden)
     terms = _TERMS[model]
     preset = _Preset(schema, dim=0 if model == "lr" else dim, hidden=hidden, deep="mlp" in terms)
     parts = [name for term in terms for name in getattr(preset, term)()]
-    preset.add("logit", pb.kSum, parts or ["data"], param=[_param("bias")] if bias else [])
-    preset.add("loss", pb.kSquaredLoss if regression else pb.kLogisticLoss, ["logit", "data"])
+    _add(preset.net, "logit", pb.kSum, parts or ["data"], param=[_param("bias")] if bias else [])
+    _add(preset.net, "loss", pb.kSquaredLoss if regression else pb.kLogisticLoss, ["logit", "data"])
     return preset.net
+
+
+def two_tower_net(
+    schema: Schema, *, items: Sequence[str], dim: int, hidden: Sequence[int], temperature: float = 0.1, topk: int = 10
+) -> pb.NetProto:
+    """A retrieval model for rows that are all true pairs. `items` names the item's columns; the rest are the query's.
+
+    Each tower is an MLP whose last width, or else `dim`, is that of its vectors: the layers `query` and `item`.
+    """
+    _check_sizes(dim, hidden)
+    numbers, net = dict(schema.numbers), pb.NetProto()
+    columns = [*schema.slots, *numbers]
+    for name in items:
+        if name not in columns:
+            raise InputError(f"the data has no column {name!r} for the item tower; it has {', '.join(columns)}")
+    for tower, of_item in (("query", False), ("item", True)):
+        slots, own = ([name for name in names if (name in items) == of_item] for names in (schema.slots, numbers))
+        if not slots + own:
+            raise InputError(f"each tower needs a column, and the {tower} tower has none")
+        data, width = f"{tower}_data", len(slots) * dim + sum(numbers[name] for name in own)
+        _add(net, data, pb.kSlotInput, [], slot_input_conf={"numbers": own})
+        sources = [data] if own else []
+        if slots:
+            conf = {"table": TABLE, "dim": dim, "slots": slots, "pooling": "MEAN"}
+            sources += _add(net, f"{tower}_embedding", pb.kSparseEmbedding, [data], sparse_embedding_conf=conf)
+        _mlp(net, sources, width, hidden[:-1], tower, hidden[-1] if hidden else dim, prefix=f"{tower}_")
+    loss = {"temperature": temperature, "topk": topk}
+    _add(net, "loss", pb.kContrastiveLoss, ["query", "item"], contrastiveloss_conf=loss)
+    return net
+
+
+def _check_sizes(dim: int, hidden: Sequence[int]) -> None:
+    if dim < 1 or any(width < 1 for width in hidden):
+        raise InputError(f"dim and every hidden width must be 1 or more, and are {dim} and {list(hidden)}")
+
+
+def _add(net: pb.NetProto, name: str, kind: pb.LayerType, sources: Sequence[str], **fields: Any) -> list[str]:
+    net.layer.add(name=name, type=kind, srclayers=sources, **fields)
+    return [name]
+
+
+def _dense(
+    net: pb.NetProto, name: str, sources: Sequence[str], outputs: int, *, std: float, bias: bool = False
+) -> list[str]:
+    params = [_param(f"{name}.weight", std), *([_param(f"{name}.bias")] if bias else [])]
+    # Stored [inputs, outputs], each source's weights are one block, in the order in which the product reads them.
+    conf = {"num_output": outputs, "bias_term": bias, "transpose": True}
+    return _add(net, name, pb.kInnerProduct, sources, innerproduct_conf=conf, param=params)
+
+
+def _mlp(
+    net: pb.NetProto,
+    sources: Sequence[str],
+    width: int,
+    hidden: Sequence[int],
+    name: str,
+    outputs: int,
+    prefix: str = "",
+) -> list[str]:
+    for number, units in enumerate(hidden, 1):
+        sources = _dense(net, f"{prefix}fc{number}", sources, units, std=width**-0.5, bias=True)
+        sources, width = _add(net, f"{prefix}relu{number}", pb.kReLU, sources), units
+    return _dense(net, name, sources, outputs, std=width**-0.5)
 
 
 def _param(name: str, std: float = 0) -> ParamProto:
@@ -57,47 +119,31 @@ class _Preset:
     def __init__(self, schema: Schema, *, dim: int, hidden: Sequence[int], deep: bool) -> None:
         self.net, self._dim, self._hidden, self._deep = pb.NetProto(), dim, hidden, deep
         self._slots, self._numbers = len(schema.slots), sum(count for _, count in schema.numbers)
-        self.add("data", pb.kSlotInput, [])
+        _add(self.net, "data", pb.kSlotInput, [])
         self._features = self._embedding("embedding", dim=dim) if deep else []
         self._features += ["data"] if self._numbers else []
         self._width = self._slots * dim + self._numbers
 
-    def add(self, name: str, kind: pb.LayerType, sources: Sequence[str], **fields: Any) -> list[str]:
-        self.net.layer.add(name=name, type=kind, srclayers=sources, **fields)
-        return [name]
-
     def linear(self) -> list[str]:
         parts = self._embedding("linear_slots", dim=1, first_column=self._dim, join_slots=True)
-        return parts + (self._dense("linear_numbers", ["data"], 1, std=0) if self._numbers else [])
+        return parts + (_dense(self.net, "linear_numbers", ["data"], 1, std=0) if self._numbers else [])
 
     def fm(self) -> list[str]:
         if self._deep and self._slots > 1:
-            return self.add("fm", pb.kFM, ["embedding"])
+            return _add(self.net, "fm", pb.kFM, ["embedding"])
         # Pairs of keys, not of slots: a LIBSVM row has all its keys in one slot.
         return self._embedding("fm", dim=self._dim, pooling="PAIRS", join_slots=True)
 
     def mlp(self) -> list[str]:
-        sources, width = self._features, self._width
-        if not sources:
-            return []
-        for number, outputs in enumerate(self._hidden, 1):
-            sources = self._dense(f"fc{number}", sources, outputs, std=width**-0.5, bias=True)
-            sources, width = self.add(f"relu{number}", pb.kReLU, sources), outputs
-        return self._dense("deep", sources, 1, std=width**-0.5)
+        return _mlp(self.net, self._features, self._width, self._hidden, "deep", 1) if self._features else []
 
     def cross(self) -> list[str]:
         if not self._features:
             return []
         params = [_param("cross.weight", 0.1 * self._width**-0.5), _param("cross.bias")]
-        return self.add("cross", pb.kCross, self._features, param=params)
+        return _add(self.net, "cross", pb.kCross, self._features, param=params)
 
     def _embedding(self, name: str, **conf: Any) -> list[str]:
         if not self._slots:
             return []
-        return self.add(name, pb.kSparseEmbedding, ["data"], sparse_embedding_conf={"table": TABLE, **conf})
-
-    def _dense(self, name: str, sources: Sequence[str], outputs: int, *, std: float, bias: bool = False) -> list[str]:
-        params = [_param(f"{name}.weight", std), *([_param(f"{name}.bias")] if bias else [])]
-        # Stored [inputs, outputs], each source's weights are one block, in the order in which the product reads them.
-        conf = {"num_output": outputs, "bias_term": bias, "transpose": True}
-        return self.add(name, pb.kInnerProduct, sources, innerproduct_conf=conf, param=params)
+        return _add(self.net, name, pb.kSparseEmbedding, ["data"], sparse_embedding_conf={"table": TABLE, **conf})

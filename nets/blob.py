@@ -50,6 +50,7 @@ class Blob:
         self._data, self._grad = Buffer(shape), Buffer(shape)
         self.data: Floats = self._data(0)
         self.labels: Floats | None = None
+        self.gated = False  # it is a ReLU's, and its readers clear their gradient wherever it is zero
         self.grad = NO_FLOATS  # the sum of what its readers have given in this pass, if any has
 
     def allocate(self, rows: int) -> Floats:

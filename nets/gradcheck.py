@@ -42,6 +42,8 @@ def check_gradients(net: Net, batch: Batch | Mapping[str, Batch], lookups: Mappi
     """
     if any(layer.proto.type == kRBMVis for layer in net.layers.values()):
         raise InputError("an RBM's contrastive divergence is not the gradient of any loss, so it cannot be checked")
+    if net.precision != "float32":
+        raise InputError(f"differences of the loss drown in the rounding of {net.precision}; check the net in float32")
     bound = net.initial_weights() if net.weights is None else net.weights
     own = {name: Lookup(rows.copy(), inverse, np.zeros_like(rows)) for name, (rows, inverse, _) in lookups.items()}
     net.bind(bound.copy())

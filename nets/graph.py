@@ -14,6 +14,7 @@ from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
 from ..tables.lookup import Lookup
 from .blob import NO_FLOATS, Floats, Shape, aligned
+from .fusion import fuse_rectifiers
 from .layer import Context, Identity, Layer, Outcome, Pass
 from .layers.bridge import Bridge, Idle
 from .layers.inputs import Output, StoredInput
@@ -21,6 +22,7 @@ from .layers.rbm import Visible
 from .layout import Layout
 from .params import Param, first_value
 from .placing import Placer, partition_dim
+from .products import Products
 from .shares import Partition
 from .wiring import check_fields, in_phase, unpack_prefetch, wire
 
@@ -47,6 +49,7 @@ class Net:
 
     `skip` turns each layer whose type or name contains one of the strings, in any case, into the identity.
     `shapes` gives, by layer name, the shape of the records of a kShardData or kLMDBData layer.
+    `precision` "bf16" rounds the factors of matrix products, if the processor can; the attribute says what is in use.
 
     With a `partition`, and if `needs_exchange`, all the group's workers must run each pass together, each on its own
     rows. Their `grads` and their outcomes then add up to those of one net on all the rows.
@@ -62,12 +65,14 @@ class Net:
         skip: Sequence[str] = (),
         shapes: Mapping[str, Sequence[int]] | None = None,
         partition: Partition | None = None,
+        precision: str = "float32",
     ) -> None:
-        proto, context = unpack_prefetch(proto), Context(schema, shapes or {})
+        proto, context = unpack_prefetch(proto), Context(schema, shapes or {}, Products(precision))
+        self.precision = context.products.precision
         check_fields(proto, context)
         self.needs_exchange = needs_exchange(proto, phase)
         self._partition = partition if partition and partition.count > 1 and self.needs_exchange else None
-        placer = self._partition and Placer(proto, self._partition, lambda layer: _matches(layer, skip))
+        placer = Placer(proto, self._partition, lambda layer: _matches(layer, skip)) if self._partition else None
         self.layers = wire(proto, phase, context, placer)
         layout = Layout(proto, lambda other: wire(proto, other, Context(schema, context.shapes)))
         self._owners = layout.place(self.layers)
@@ -85,6 +90,7 @@ class Net:
         self.mean_files = {parser.srclayers[0]: parser.rgbimage_conf.meanfile for parser in parsers}
 
         self._steps = [_step(layer, skip) for layer in every]
+        fuse_rectifiers(self._steps)
         self._has_rbm = any(isinstance(layer, Visible) for layer in every)
         self._roots = [layer.name for layer in every if not layer.source_layers]
         self._unsized = next((layer for layer in every if layer.shape is None), None)
@@ -188,10 +194,10 @@ class Net:
         return run.outcome.loss
 
     def output(self, layer_name: str) -> Floats:
-        """A layer's output in the last pass, [rows, *shape]. The next pass overwrites it."""
+        """A layer's output in the last pass, [rows, *shape]. Ask before the weights change or the next pass runs."""
         if layer_name not in self.layers:
             raise InputError(f"the net has no layer {layer_name!r}; it has {', '.join(self.layers)}")
-        return self.layers[layer_name].output.data
+        return self.layers[layer_name].values()
 
     def summary(self) -> list[LayerSummary]:
         rows = []

@@ -18,6 +18,7 @@ from ..tables.kernel import kernel
 from ..tables.lookup import Lookup
 from .blob import NO_FLOATS, Blob, Floats, Shape, flat
 from .params import Param, make_param
+from .products import Products
 from .shares import Partition, Spread, share_of
 from .slots import TableUse
 
@@ -67,6 +68,7 @@ class Context:
 
     schema: Schema | None
     shapes: Mapping[str, Sequence[int]]  # of records, by input layer, where only the data can tell
+    products: Products = field(default_factory=Products)
     tables: dict[str, TableUse] = field(default_factory=dict)
 
 
@@ -108,6 +110,10 @@ class Layer:
     def backward(self, run: Pass) -> None:
         """From `output.grad`, overwrite each param's `grad` and `give` each source its gradient."""
         raise NotImplementedError
+
+    def values(self) -> Floats:
+        """The output of the last pass, for a caller outside the net."""
+        return self.output.data
 
     def wants_backward(self, run: Pass) -> bool:
         return self.output.grad is not NO_FLOATS

@@ -1,28 +1,89 @@
-"""Matrix products. BLAS does all but the shallowest, where its set-up and a temporary cost more than the arithmetic."""
+"""Matrix products: by our own tiles where the processor has AVX-512, and by BLAS everywhere else."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
+from numba.core.registry import cpu_target
 
+from ..protos.errors import InputError
 from ..tables.kernel import kernel
 from ..tables.simd import add_row, address_of, clear_row
-from .blob import NO_FLOATS, Floats
+from .blob import NO_FLOATS, Floats, aligned
+from .tiles import tiled_product
 
-_SHALLOW = 4
+PRECISIONS = ("float32", "bf16")
+NO_GATE: Floats = np.empty((0, 0), np.float32)
+
+_SHALLOW = 4  # up to this depth, BLAS's set-up and a temporary cost more than the arithmetic
 
 
-def multiply(a: Floats, b: Floats, out: Floats, *, add: bool = False, bias: Floats = NO_FLOATS) -> None:
-    """out = a @ b, plus the old `out` if `add`, plus `bias` on each row. Any of the three may be a transposed view."""
-    if len(b) <= _SHALLOW and a.flags.c_contiguous and out.flags.c_contiguous:
-        _shallow_product(a, np.ascontiguousarray(b), out, add)
-    elif add:
-        out += a @ b
-    else:
-        np.matmul(a, b, out=out)
-    if len(bias):
-        _add_to_rows(bias, out)
+@functools.cache
+def has_feature(name: str) -> bool:
+    """Whether the processor that Numba compiles for has this feature of LLVM's."""
+    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+class Products:
+    """Multiplies the matrices of one net, in scratch memory of its own.
+
+    With `bf16` the factors are rounded to bfloat16, and the sums stay float32. On a processor without that arithmetic
+    nothing is rounded, and `precision` says so.
+    """
+
+    def __init__(self, precision: str = "float32") -> None:
+        if precision not in PRECISIONS:
+            raise InputError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")
+        self._tiled = has_feature("avx512f")
+        self._bf16 = precision == "bf16" and self._tiled and has_feature("avx512bf16")
+        self.precision = "bf16" if self._bf16 else "float32"
+        self._scratch = NO_FLOATS
+
+    @functools.cached_property
+    def _tiles(self) -> Any:
+        return tiled_product(bf16=self._bf16)
+
+    def multiply(
+        self,
+        a: Floats,
+        b: Floats,
+        out: Floats,
+        add: bool = False,
+        bias: Floats = NO_FLOATS,
+        rectify: bool = False,
+        gate: Floats = NO_GATE,
+    ) -> None:
+        """out = a @ b, plus the old `out` if `add`, plus `bias` on each row.
+
+        Then `rectify` applies a ReLU, and `gate`, an array like `out`, clears the places where it is not positive.
+        Each matrix is contiguous along one axis; with a bias, a ReLU or a gate, `out` is C-contiguous.
+        """
+        if self._tiled and a.size and b.shape[1] > 1:  # a single column would fill one lane of sixteen
+            while needed := self._tiles(a, b, out, add, bias, rectify, gate, self._scratch):
+                self._scratch = aligned(needed)
+            return
+        if len(b) <= _SHALLOW and a.flags.c_contiguous and out.flags.c_contiguous:
+            _shallow_product(a, np.ascontiguousarray(b), out, add)
+        elif add:
+            if len(self._scratch) < out.size:
+                self._scratch = aligned(out.size)
+            out += np.matmul(a, b, out=self._scratch[: out.size].reshape(out.shape))
+        else:
+            np.matmul(a, b, out=out)
+        if len(bias):
+            _add_to_rows(bias, out)
+        if rectify:
+            np.maximum(out, 0, out=out)
+        if len(gate):
+            _apply_gate(gate.reshape(-1), out.reshape(-1))
+
+
+@kernel
+def _apply_gate(gate: Any, values: Any) -> None:
+    for i in range(len(values)):
+        values[i] = values[i] if gate[i] > 0 else np.float32(0)
 
 
 @kernel
@@ -50,6 +111,9 @@ def _add_to_rows(bias: Any, matrix: Any) -> None:
 @kernel
 def sum_rows(matrix: Any, out: Any) -> None:
     width = len(out)
+    if width == 1:
+        out[0] = matrix.sum()
+        return
     clear_row(address_of(out), width)
     for row in range(len(matrix)):
         add_row(address_of(out), address_of(matrix) + 4 * row * width, width, np.float32(1))

@@ -18,10 +18,11 @@ STANH_HEIGHT, STANH_SLOPE = 1.7159047, 0.66666667
 
 class ReLU(Elementwise):
     confs = ("relu_conf",)
+    fused = False  # its source writes its output, except in a gradient check
 
     def setup(self) -> Shape:
-        self._slope = self.proto.relu_conf.negative_slope
-        if not math.isfinite(self._slope):
+        self.slope = self.proto.relu_conf.negative_slope
+        if not math.isfinite(self.slope):
             raise self.error("relu_conf.negative_slope must be finite")
         return self.sources[0].shape
 
@@ -31,13 +32,18 @@ class ReLU(Elementwise):
             np.multiply(x, self._gains, out=self.output.allocate(len(x)))
             return
         if run.type == pb.PASS_GC:
-            self._gains: Floats = np.where(x > 0, np.float32(1), np.float32(self._slope))
-        _rectify(x.ravel(), self._slope, self.output.allocate(len(x)).ravel())
+            self._gains: Floats = np.where(x > 0, np.float32(1), np.float32(self.slope))
+        elif self.fused:
+            return
+        _rectify(x.ravel(), self.slope, self.output.allocate(len(x)).ravel())
 
     def backward(self, run: Pass) -> None:
         source = self.sources[0]
-        target, add = source.grad_target()
-        _rectify_back(source.data.ravel(), self._slope, self.output.grad.ravel(), target.ravel(), add)
+        if self.output.gated:
+            source.give(self.output.grad)
+            return
+        (target, add), signs = source.grad_target(), self.output.data if self.fused else source.data
+        _rectify_back(signs.ravel(), self.slope, self.output.grad.ravel(), target.ravel(), add)
 
 
 @kernel

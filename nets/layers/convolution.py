@@ -15,7 +15,7 @@ from ...tables.kernel import kernel
 from ...tables.simd import add_row, address_of, copy_row
 from ..blob import NO_FLOATS, Buffer, Floats, Shape, flat
 from ..layer import MAX_SIZE, Layer, Pass
-from ..products import multiply
+from ..registers import register_kernel, transpose
 from ..shares import Spread
 from .window import read_window
 
@@ -56,7 +56,7 @@ class Convolution(Layer):
             rows = slice(start, start + self._images_at_once)
             count = len(images[rows])
             padded, patches = self._padded(count), self._patches(count)  # the margin stays zero
-            _to_channels_last(images[rows], self.window.pad_y, self.window.pad_x, padded)
+            _swap_channels(images[rows], padded, self.window.pad_y, self.window.pad_x, False, False)
             _move_patches(padded, tuple(self.window), patches, False)
             yield rows, patches.reshape(-1, patches.shape[2]), self._results(count).reshape(-1, self._filters)
 
@@ -64,24 +64,25 @@ class Convolution(Layer):
         out, bias = self.output.allocate(self.rows()), NO_FLOATS if self.bias is None else self.bias.value[self.own]
         self._matrix = np.ascontiguousarray(self._channels_last(self.weight.value)).reshape(-1, self._filters)
         for rows, patches, results in self._pieces():
-            multiply(patches, self._matrix, results, bias=bias)
-            _to_channels_first(self._as_images(results), 0, 0, out[rows], False)
+            self.context.products.multiply(patches, self._matrix, results, bias=bias)
+            _swap_channels(out[rows], self._as_images(results), 0, 0, True, False)
 
     def backward(self, run: Pass) -> None:
         source, grad, window = self.sources[0], self.output.grad, self.window
+        multiply = self.context.products.multiply
         matrix_grad, transposed = np.zeros_like(self._matrix), self._matrix.T.copy()
         if source.needs_grad:
             target, add = source.grad_target()
             target = target.reshape(-1, *self._image)
         for rows, patches, results in self._pieces():
-            _to_channels_last(grad[rows], 0, 0, self._as_images(results))
+            _swap_channels(grad[rows], self._as_images(results), 0, 0, False, False)
             multiply(patches.T, results, matrix_grad, add=True)
             if source.needs_grad:
                 multiply(results, transposed, patches)
                 padded = self._padded_grad(len(grad[rows]))
                 padded.fill(0)
                 _move_patches(padded, tuple(window), self._patches(len(padded)), True)
-                _to_channels_first(padded, window.pad_y, window.pad_x, target[rows], add)
+                _swap_channels(target[rows], padded, window.pad_y, window.pad_x, True, add)
         weight_grad = self._channels_last(self.weight.grad)
         weight_grad[...] = matrix_grad.reshape(weight_grad.shape)
         if self.bias is not None:
@@ -91,28 +92,20 @@ class Convolution(Layer):
         return results.reshape(-1, self.window.places_y, self.window.places_x, self._filters)
 
 
-@kernel
-def _to_channels_last(images: Any, top: int, left: int, out: Any) -> None:
-    count, channels, height, width = images.shape
+@register_kernel
+def _swap_channels(first: Any, last: Any, top: int, left: int, back: bool, add: bool) -> None:
+    """Copy channels-first images into the middle of channels-last ones or, going back, out of them."""
+    count, channels, height, width = first.shape
+    plane_step, pixel_step = 4 * height * width, 4 * channels
+    lines, run = (height, width) if left else (1, height * width)
     for image in range(count):
-        for y in range(height):
-            line = out[image, top + y, left:]
-            for channel in range(channels):
-                for x in range(width):
-                    line[x, channel] = images[image, channel, y, x]
-
-
-@kernel
-def _to_channels_first(images: Any, top: int, left: int, out: Any, add: bool) -> None:
-    count, channels, height, width = out.shape
-    for image in range(count):
-        for y in range(height):
-            line = images[image, top + y, left:]
-            for channel in range(channels):
-                for x in range(width):
-                    out[image, channel, y, x] = (
-                        line[x, channel] + out[image, channel, y, x] if add else line[x, channel]
-                    )
+        for y in range(lines):
+            planes = address_of(first) + image * channels * plane_step + 4 * y * width
+            pixels = address_of(last) + ((image * last.shape[1] + top + y) * last.shape[2] + left) * pixel_step
+            if back:
+                transpose(planes, plane_step, pixels, pixel_step, run, channels, add)
+            else:
+                transpose(pixels, pixel_step, planes, plane_step, channels, run, add)
 
 
 @kernel

@@ -19,6 +19,8 @@ class Input(Layer):
         batch = run.batches[self.name]
         if batch.dense.shape[1:] != (width,) or batch.dense.dtype != np.float32:
             raise self.error(f"it needs {width} float32s a row, not {batch.dense.dtype}{[*batch.dense.shape[1:]]}")
+        if not batch.dense.flags.c_contiguous:
+            raise self.error("its batch's numbers must be C-contiguous")
         if batch.labels is not None and batch.labels.shape != (len(batch),):
             raise self.error(f"its batch has {len(batch)} rows, but labels of shape {[*batch.labels.shape]}")
         self.output.labels = batch.labels

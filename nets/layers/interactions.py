@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 from ...tables.kernel import kernel
-from ...tables.simd import add_row, address_of, clear_row, dot_rows
+from ...tables.simd import Lanes, Span, add_row, address_of, clear_row, dot_rows, operation, spans, sum_over
 from ..blob import Buffer, Shape
 from ..layer import Layer, Pass
 from .linear import Joining
@@ -32,27 +35,49 @@ class FM(Layer):
         _fm_back(source.data, self._sums(len(source.data)), self.output.grad, *source.grad_target())
 
 
+@operation(types.float32, *[types.int64] * 4)
+def _sum_pairs(builder: Any, total: Any, vectors: Any, slots: Any, dim: Any) -> Any:
+    """Write the sum of the vectors to `total`, and return the sum of their pairs' dot products."""
+
+    def pairs(span: Span) -> Lanes:
+        sums = [cgutils.alloca_once_value(builder, ir.VectorType(ir.FloatType(), span.count)(None)) for _ in range(2)]
+        with cgutils.for_range(builder, slots) as slot:
+            value = span[builder.add(vectors, builder.mul(slot.index, builder.mul(dim, dim.type(4))))]
+            before, products = (Lanes(builder, builder.load(place)) for place in sums)
+            builder.store((before + value).value, sums[0])
+            builder.store((products + before * value).value, sums[1])
+        span[total] = Lanes(builder, builder.load(sums[0]))
+        return Lanes(builder, builder.load(sums[1]))
+
+    return sum_over(builder, dim, pairs).first()
+
+
+@operation(types.void, *[types.int64] * 5, types.float32)
+def _add_pairs_grad(builder: Any, target: Any, total: Any, vectors: Any, slots: Any, dim: Any, grad: Any) -> None:
+    for span in spans(builder, dim):
+        every = span[total]
+        with cgutils.for_range(builder, slots) as slot:
+            offset = builder.mul(slot.index, builder.mul(dim, dim.type(4)))
+            span[builder.add(target, offset)] += (every - span[builder.add(vectors, offset)]) * Lanes.of(builder, grad)
+
+
 @kernel
 def _fm(vectors: Any, sums: Any, out: Any) -> None:
     rows, slots, dim = vectors.shape
     for row in range(rows):
-        first, total = address_of(vectors) + 4 * row * slots * dim, address_of(sums) + 4 * row * dim
-        clear_row(total, dim)
-        for slot in range(slots):
-            add_row(total, first + 4 * slot * dim, dim, np.float32(1))
-        out[row, 0] = (dot_rows(total, total, dim) - dot_rows(first, first, slots * dim)) / 2
+        out[row, 0] = _sum_pairs(
+            address_of(sums) + 4 * row * dim, address_of(vectors) + 4 * row * slots * dim, slots, dim
+        )
 
 
 @kernel
 def _fm_back(vectors: Any, sums: Any, grad: Any, target: Any, add: bool) -> None:
     rows, slots, dim = vectors.shape
     for row in range(rows):
-        first, total = address_of(target) + 4 * row * slots * dim, address_of(sums) + 4 * row * dim
+        offset, total = 4 * row * slots * dim, address_of(sums) + 4 * row * dim
         if not add:
-            clear_row(first, slots * dim)
-        add_row(first, address_of(vectors) + 4 * row * slots * dim, slots * dim, -grad[row, 0])
-        for slot in range(slots):
-            add_row(first + 4 * slot * dim, total, dim, grad[row, 0])
+            clear_row(address_of(target) + offset, slots * dim)
+        _add_pairs_grad(address_of(target) + offset, total, address_of(vectors) + offset, slots, dim, grad[row, 0])
 
 
 class Cross(Joining):

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...protos.net_pb2 import PASS_GC
 from ...tables.hashing import mix, salt
 from ...tables.kernel import kernel
 from ..blob import NO_FLOATS, Blob, Floats, Shape, flat
 from ..layer import ANY, Layer, Pass
-from ..products import multiply, sum_rows
+from ..products import NO_GATE, sum_rows
 from ..shares import Spread
 
 
@@ -33,22 +34,27 @@ class Joining(Layer):
             raise self.error("its sources hold no values")
         return width
 
-    def project(self, weight: Floats, out: Floats, bias: Floats = NO_FLOATS) -> None:
-        """out = sources @ weight + bias"""
-        for source, columns in self._parts:
-            first = columns.start == 0
-            multiply(flat(source.data), weight[columns], out, add=not first, bias=bias if first else NO_FLOATS)
+    def project(self, weight: Floats, out: Floats, bias: Floats = NO_FLOATS, rectify: bool = False) -> None:
+        """out = sources @ weight + bias, and then a ReLU if `rectify`"""
+        multiply, last = self.context.products.multiply, len(self._parts) - 1
+        for index, (source, columns) in enumerate(self._parts):
+            finish = (bias, rectify) if index == last else ()
+            multiply(flat(source.data), weight[columns], out, index > 0, *finish)
 
     def project_back(self, grad: Floats, weight: Floats, weight_grad: Floats) -> None:
+        multiply = self.context.products.multiply
         for source, columns in self._parts:
-            multiply(flat(source.data).T, grad, weight_grad[columns])
+            x = flat(source.data)
+            multiply(x.T, grad, weight_grad[columns])
             if source.needs_grad:
                 target, add = source.grad_target()
-                multiply(grad, weight[columns].T, flat(target), add=add)
+                multiply(grad, weight[columns].T, flat(target), add, gate=x if source.gated else NO_GATE)
 
 
 class InnerProduct(Joining):
     confs = ("innerproduct_conf",)
+    rectified: Blob | None = None  # the output of a ReLU that is its only reader, which it then writes instead
+    _skipped_output = False
 
     def shape_without_sources(self) -> Shape:
         return (self.positive("innerproduct_conf.num_output", self.proto.innerproduct_conf.num_output),)
@@ -67,8 +73,19 @@ class InnerProduct(Joining):
         return (matrix if self._transpose else matrix.T)[:, self.own]
 
     def forward(self, run: Pass) -> None:
+        out = self.output.allocate(self.rows())
+        rectified = None if run.type == PASS_GC else self.rectified
+        self._skipped_output = rectified is not None
+        self._fill(rectified.allocate(len(out)) if rectified else out, self._skipped_output)
+
+    def values(self) -> Floats:
+        if self._skipped_output:
+            self._fill(self.output.data, rectify=False)
+        return self.output.data
+
+    def _fill(self, out: Floats, rectify: bool) -> None:
         bias = NO_FLOATS if self.bias is None else self.bias.value[self.own]
-        self.project(self._inputs_first(self.weight.value), self.output.allocate(self.rows()), bias)
+        self.project(self._inputs_first(self.weight.value), out, bias, rectify)
 
     def backward(self, run: Pass) -> None:
         self.project_back(self.output.grad, self._inputs_first(self.weight.value), self._inputs_first(self.weight.grad))
@@ -160,17 +177,38 @@ class Sum(Layer):
 
     def setup(self) -> Shape:
         self.bias = self.add_param(1, role="bias") if self.proto.param else None
+        self._parts = [source for source in self.sources if source.size]
         return (1,)
 
     def forward(self, run: Pass) -> None:
         out = self.output.allocate(self.rows())
-        out[...] = 0 if self.bias is None else self.bias.value
-        for source in self.sources:
-            out += flat(source.data) if source.size == 1 else flat(source.data) @ np.ones((source.size, 1), np.float32)
+        out.fill(0 if self.bias is None else self.bias.value[0])
+        for source in self._parts:
+            _add_row_sums(flat(source.data), out)
 
     def backward(self, run: Pass) -> None:
         grad = self.output.grad
-        for source in self.sources:
-            source.give(grad if source.size == 1 else np.repeat(grad, source.size, axis=1))
+        for source in self._parts:
+            if source.size == 1:
+                source.give(grad)
+            elif source.needs_grad:
+                target, add = source.grad_target()
+                _spread_over_rows(grad, flat(target), add)
         if self.bias is not None:
-            self.bias.grad[0] = grad.sum()
+            sum_rows(grad, self.bias.grad)
+
+
+@kernel
+def _add_row_sums(matrix: Any, out: Any) -> None:
+    for row in range(len(matrix)):
+        total = out[row, 0]
+        for column in range(matrix.shape[1]):
+            total += matrix[row, column]
+        out[row, 0] = total
+
+
+@kernel
+def _spread_over_rows(grad: Any, target: Any, add: bool) -> None:
+    for row in range(len(target)):
+        for column in range(target.shape[1]):
+            target[row, column] = grad[row, 0] + (target[row, column] if add else np.float32(0))

@@ -123,7 +123,7 @@ def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any,
 
 
 class SquaredLoss(_Scoring):
-    """Half the squared difference of a prediction and a label, which may be any number. The output is the prediction."""
+    """Half the squared difference of a prediction and a label of any size. The output is the prediction."""
 
     def forward(self, run: Pass) -> None:
         self.output.data = flat(self.sources[0].data)
@@ -217,10 +217,12 @@ class ContrastiveLoss(Loss):
         scores = (queries * self._sharpness) @ items.T
         if run.type in (pb.PASS_TEST, pb.PASS_METRIC_TRAIN):
             # A tie counts against the query, or a net that maps everything to one point would be perfect.
-            # So does NaN. Rows that hold the same item are the exception: picking either is right.
-            kinds = np.unique(items, axis=0, return_inverse=True)[1].ravel()
-            ahead = ~(scores < scores.diagonal()[:, None])
-            rivals = ahead.sum(1) - 1 if kinds.max() == 0 else (ahead & (kinds != kinds[:, None])).sum(1)
+            # So does NaN. An item that several rows hold counts once, unless it is the only one.
+            _, firsts, kinds = np.unique(items, axis=0, return_index=True, return_inverse=True)
+            distinct, own = scores[:, firsts], kinds.reshape(rows, 1)
+            rivals = (~(distinct < np.take_along_axis(distinct, own, 1))).sum(1) - 1
+            if len(firsts) == 1:
+                rivals += rows - 1
             self.report(run, "nearest_neighbour_error", (rivals > 0).sum())
             self.report(run, f"recall@{self._topk}", (rivals < self._topk).sum())
         self._shares = scores

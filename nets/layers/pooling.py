@@ -1,17 +1,26 @@
-"""The maximum or the mean of a window that slides over each channel."""
+"""The maximum or the mean of a window that slides over each channel.
+
+Sixteen planes at a time are transposed, so that a register holds the same cell of each and every window is vector work.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from ...protos.net_pb2 import kCudnnPool
 from ...tables.kernel import inline, kernel
+from ...tables.simd import add_row, address_of, clear_row, operation
 from ..blob import Buffer, Floats, Shape, flat
 from ..layer import Layer, Pass
+from ..registers import I32, LANES, VECTOR, Code, register_kernel, transpose
 from ..shares import Spread
 from .window import read_window
+
+_REGISTER = 4 * LANES  # bytes
 
 
 class Pooling(Layer):
@@ -25,86 +34,111 @@ class Pooling(Layer):
             raise self.error("pad must be less than kernel, or a window would hold nothing")
         self._maximum, self._counts_padding = conf.pool == conf.MAX, self.proto.type != kCudnnPool
         self._winners = Buffer((window.places_y, window.places_x), np.uint32)
+        self._cells, self._places = Buffer((LANES,)), Buffer((2, LANES))
         return self._image[0], window.places_y, window.places_x
 
     def sources_for_share(self) -> Spread | None:
         return Spread.FEATURES if len(self.source_shape()) == 3 else None
 
-    def _planes(self, images: Floats, results: Floats) -> tuple[Floats, tuple[int, ...], Floats]:
-        return images.reshape(-1, *self._image[1:]), tuple(self.window), results.reshape(-1, *results.shape[2:])
+    def _slide(self, images: Floats, results: Floats, back: bool, add: bool) -> None:
+        planes, results = images.reshape(-1, *self._image[1:]), results.reshape(-1, *results.shape[2:])
+        winners = self._winners(len(planes) * self._maximum)
+        scratch = self._cells(math.prod(planes.shape[1:])), self._places(math.prod(results.shape[1:]))
+        _slide(planes, tuple(self.window), results, winners, *scratch, self._counts_padding, back, add)
 
     def forward(self, run: Pass) -> None:
-        planes, window, out = self._planes(self.sources[0].data, self.output.allocate(self.rows()))
+        images, out = self.sources[0].data, self.output.allocate(self.rows())
         if self._maximum and run.probing:
-            out[...] = np.take_along_axis(flat(planes), flat(self._winners(len(out))), 1).reshape(out.shape)
-        elif self._maximum:
-            _maximum(planes, window, out, self._winners(len(out)))
+            planes = images.reshape(-1, math.prod(self._image[1:]))
+            out[...] = np.take_along_axis(planes, flat(self._winners(len(planes))), 1).reshape(out.shape)
         else:
-            _mean(planes, window, out, self._counts_padding, False)
+            self._slide(images, out, False, False)
 
     def backward(self, run: Pass) -> None:
         target, add = self.sources[0].grad_target()
-        if not add:
-            target.fill(0)
-        planes, window, grad = self._planes(target, self.output.grad)
         if self._maximum:
-            _maximum_back(planes.reshape(-1, planes.shape[1] * planes.shape[2]), grad, self._winners(len(grad)))
+            planes = target.reshape(-1, math.prod(self._image[1:]))
+            winners = flat(self._winners(len(planes)))
+            _maximum_back(planes, self.output.grad.reshape(winners.shape), winners, add)
         else:
-            _mean(planes, window, grad, self._counts_padding, True)
+            self._slide(target, self.output.grad, True, add)
+
+
+@operation(types.void, types.int64, types.int64, types.int64, types.boolean)
+def _challenge(builder: Any, place: Any, cell: Any, number: Any, first: Any) -> None:
+    """Where a cell beats the best so far, put it at `place`, and its number in the register after that."""
+    code = Code(builder)
+    value, best = code.load(cell), code.load(place)
+    wins = builder.or_(builder.fcmp_ordered(">", value, best), code.splat(first))
+    numbers = builder.bitcast(code.splat(builder.trunc(number, I32)), VECTOR)
+    code.store(builder.select(wins, value, best), place)
+    code.store(builder.select(wins, numbers, code.load(place, _REGISTER)), place, _REGISTER)
 
 
 @inline
-def _cells(place: int, size: int, pad: int, stride: int, length: int) -> Any:
-    """The part of a window that lies on the image, along one axis. Unsigned indices need no check for wrapping."""
+def _on_image(place: int, size: int, pad: int, stride: int, length: int) -> tuple[int, int]:
+    """The part of a window that lies on the image, along one axis."""
     start = place * stride - pad
-    return np.uint64(max(start, 0)), np.uint64(min(start + size, length))
+    return max(start, 0), min(start + size, length)
 
 
-@kernel
-def _maximum(planes: Any, window: Any, out: Any, winners: Any) -> None:
+@register_kernel
+def _slide(
+    planes: Any,
+    window: Any,
+    results: Any,
+    winners: Any,
+    cells: Any,
+    places: Any,
+    counts_padding: bool,
+    back: bool,
+    add: bool,
+) -> None:
+    """Fill `results` with maxima if there is room for `winners`, and else with means. Going back, spread the means."""
     height, width, pad_y, pad_x, stride_y, stride_x, places_y, places_x = window
-    length = np.uint64(planes.shape[2])
-    for plane in range(len(planes)):
+    length, cells_at, places_at = planes.shape[2], address_of(cells), address_of(places)
+    for first in range(0, len(planes), LANES):
+        lanes = min(LANES, len(planes) - first)
+        planes_at, offset = address_of(planes) + 4 * first * len(cells), 4 * first * len(places)
+        results_at, place = address_of(results) + offset, places_at
+        if back:
+            transpose(places_at, 2 * _REGISTER, results_at, 4 * len(places), lanes, len(places), False)
+            clear_row(cells_at, cells.size)
+        else:
+            transpose(cells_at, _REGISTER, planes_at, 4 * len(cells), lanes, len(cells), False)
         for y in range(places_y):
-            top, bottom = _cells(y, height, pad_y, stride_y, planes.shape[1])
+            top, bottom = _on_image(y, height, pad_y, stride_y, planes.shape[1])
             for x in range(places_x):
-                left, right = _cells(x, width, pad_x, stride_x, planes.shape[2])
-                best, winner = planes[plane, top, left], top * length + left
+                left, right = _on_image(x, width, pad_x, stride_x, length)
+                share = np.float32(1) / np.float32(
+                    height * width if counts_padding else (bottom - top) * (right - left)
+                )
+                if not back:
+                    clear_row(place, LANES)
                 for i in range(top, bottom):
-                    for j in range(left, right):
-                        value = planes[plane, i, j]
-                        # Arithmetic, since a branch here would be mispredicted half the time.
-                        winner += np.uint64(value > best) * (i * length + j - winner)
-                        best = value if value > best else best
-                out[plane, y, x], winners[plane, y, x] = best, winner
+                    for cell in range(i * length + left, i * length + right):
+                        if len(winners):
+                            _challenge(place, cells_at + cell * _REGISTER, cell, cell == top * length + left)
+                        elif back:
+                            add_row(cells_at + cell * _REGISTER, place, LANES, share)
+                        else:
+                            add_row(place, cells_at + cell * _REGISTER, LANES, share)
+                place += 2 * _REGISTER
+        if back:
+            transpose(planes_at, 4 * len(cells), cells_at, _REGISTER, len(cells), lanes, add)
+        else:
+            transpose(results_at, 4 * len(places), places_at, 2 * _REGISTER, len(places), lanes, False)
+        if len(winners):
+            numbers_at = places_at + _REGISTER
+            transpose(
+                address_of(winners) + offset, 4 * len(places), numbers_at, 2 * _REGISTER, len(places), lanes, False
+            )
 
 
 @kernel
-def _maximum_back(planes: Any, grad: Any, winners: Any) -> None:
+def _maximum_back(planes: Any, grad: Any, winners: Any, add: bool) -> None:
     for plane in range(len(planes)):
-        for y in range(grad.shape[1]):
-            for x in range(grad.shape[2]):
-                planes[plane, winners[plane, y, x]] += grad[plane, y, x]
-
-
-@kernel
-def _mean(planes: Any, window: Any, means: Any, counts_padding: bool, back: bool) -> None:
-    """Fill `means` from the planes or, going back, spread them over the planes."""
-    height, width, pad_y, pad_x, stride_y, stride_x, places_y, places_x = window
-    for plane in range(len(planes)):
-        for y in range(places_y):
-            top, bottom = _cells(y, height, pad_y, stride_y, planes.shape[1])
-            for x in range(places_x):
-                left, right = _cells(x, width, pad_x, stride_x, planes.shape[2])
-                count = np.float32(height * width if counts_padding else np.int64((bottom - top) * (right - left)))
-                if back:
-                    share = means[plane, y, x] / count
-                    for i in range(top, bottom):
-                        for j in range(left, right):
-                            planes[plane, i, j] += share
-                else:
-                    total = np.float32(0)
-                    for i in range(top, bottom):
-                        for j in range(left, right):
-                            total += planes[plane, i, j]
-                    means[plane, y, x] = total / count
+        if not add:
+            clear_row(address_of(planes) + 4 * plane * planes.shape[1], planes.shape[1])
+        for place in range(grad.shape[1]):
+            planes[plane, winners[plane, place]] += grad[plane, place]

@@ -1,6 +1,6 @@
 """The nets that every suite runs: one for each layer and setting, and the presets."""
 
-from rayps.jobs.preset_nets import MODELS, preset_net
+from rayps.jobs.preset_nets import MODELS, preset_net, two_tower_net
 
 from .kit import SCHEMA, dense, describe, embedding, layer, records
 
@@ -45,7 +45,7 @@ CASES = {
     "inner product, transposed": one("kInnerProduct", "innerproduct_conf { num_output: 70 transpose: true }", 2),
     "inner product, one output": one("kInnerProduct", "innerproduct_conf { num_output: 1 bias_term: false }", 1),
     "sparse inner product": one("kSparseInnerProduct", "sparse_innerproduct_conf { num_output: 5 fan_in: 9 }", 2),
-    "fm": one("kFM", shape=(4, 5)),
+    "fm": one("kFM", shape=(4, 21)),
     "cross": one("kCross", "cross_conf { num_layers: 3 num_output: 2 }", 2, (5,)),
     "sum": one("kSum", params=1, shape=(2, 3)),
     "relu": one("kReLU"),
@@ -61,6 +61,7 @@ CASES = {
     "convolution, padded": one("kConvolution", "convolution_conf { num_filters: 20 kernel: 5 pad: 2 }", 2, (18, 5, 6)),
     "convolution, uneven": one("kCConvolution", f"convolution_conf {{ num_filters: 5 {UNEVEN} }}", 2),
     "convolution, one plane": one("kCudnnConv", "convolution_conf { num_filters: 1 kernel: 1 }", 1, (5, 4)),
+    "convolution, in pieces": one("kConvolution", "convolution_conf { num_filters: 2 pad_y: 1 }", 2, (4, 20, 21)),
     "max pooling": one("kPooling"),
     "max pooling, uneven": one("kCPooling", f"pooling_conf {{ {UNEVEN.replace('pad_y: 2', 'pad_y: 1')} }}"),
     "mean pooling": one("kPooling", "pooling_conf { pool: AVG pad: 1 }"),
@@ -116,14 +117,21 @@ CASES = {
         dense("it", "a b c data", 3),
         HEAD,
     ),
-    "two towers": describe(
-        SLOTS,
-        embedding("user", "dim: 4 slots: 'user'"),
-        embedding("item", "dim: 4 slots: ['item', 'tags']"),
-        dense("query", "user data", 5),
-        dense("answer", "item", 5),
-        layer("loss", "kContrastiveLoss", "query answer", "contrastiveloss_conf { temperature: 0.5 }"),
-    ),
+    "two towers": two_tower_net(SCHEMA, items=["item", "tags", "place"], dim=4, hidden=(16, 5), temperature=0.5),
+    "two bare towers": two_tower_net(SCHEMA, items=["item"], dim=4, hidden=(), temperature=0.5),
+    **{
+        f"relu read by {after}, its source also by {beside}": above_gain(
+            (5,),
+            dense("fc", "x", 18),
+            layer("relu", "kReLU", "fc"),
+            dense("a", "relu", 4),
+            dense("b", "x relu", 4) if after == "products" else layer("b", "kSigmoid", "relu"),
+            dense("it", "a b fc" if beside == "a product" else "a b", 3),
+            HEAD,
+        )
+        for after in ("products", "a sigmoid")
+        for beside in ("nothing", "a product")
+    },
     **{model: preset_net(model, SCHEMA, dim=4, hidden=(20, 5)) for model in MODELS},
     "deepfm, regression": preset_net("deepfm", SCHEMA, dim=4, hidden=(6,), regression=True, bias=False),
 }

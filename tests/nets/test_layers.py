@@ -28,7 +28,7 @@ def test_the_cases_hold_every_layer_type():
 
 
 @every_case
-def test_agrees_with_pytorch_forward_and_backward(case):
+def test_agrees_with_pytorch_forward_and_backward(multiplier, case):
     net = shaken(case)
     for rows, ragged in [(6, False), (22, True), (2, False)]:  # one net, so its buffers grow and shrink
         weighted = ragged and "tower" not in case
@@ -47,7 +47,7 @@ def test_passes_the_gradient_check(case):
 
 
 @every_case
-def test_a_batch_of_no_rows_has_no_loss_and_no_gradient(case):
+def test_a_batch_of_no_rows_has_no_loss_and_no_gradient(multiplier, case):
     net = shaken(case)
     for rows in (2, 0):
         batch = random_batch(net, rows)

@@ -1,0 +1,100 @@
+"""Sixteen floats at a time, with masks for the edges. It is portable LLVM, and one register under AVX-512."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from ..tables.kernel import kernel
+from ..tables.simd import operation
+
+LANES = 16
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+VECTOR, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
+ZEROS = VECTOR(None)
+
+_DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+
+
+def register_kernel(function: Callable[..., Any], variant: str = "", **bindings: Any) -> Any:
+    """A kernel that inlines from this file, and so must be compiled again when this file changes."""
+    return kernel(function, variant=variant + _DIGEST, **bindings)
+
+
+class Code:
+    """Emits operations on whole registers. Addresses are integers, and offsets are in bytes."""
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+
+    def pointer(self, address: Any, offset: int, kind: Any = VECTOR) -> Any:
+        return self.builder.inttoptr(self.builder.add(address, I64(offset)), kind.as_pointer())
+
+    def splat(self, scalar: Any) -> Any:
+        empty = ir.VectorType(scalar.type, LANES)(None)
+        return self.builder.shuffle_vector(self.builder.insert_element(empty, scalar, I32(0)), empty, WORDS(None))
+
+    def mask(self, count: Any, first: int = 0) -> Any:
+        """The lanes, numbered from `first`, that are below `count`."""
+        numbers = WORDS(list(range(first, first + LANES)))
+        return self.builder.icmp_signed("<", numbers, self.splat(self.builder.trunc(count, I32)))
+
+    def load(self, address: Any, offset: int = 0, mask: Any = None) -> Any:
+        if mask is None:
+            return self.builder.load(self.pointer(address, offset), align=4)
+        return self.call("llvm.masked.load.v16f32.p0", VECTOR, self.pointer(address, offset), I32(4), mask, ZEROS)
+
+    def store(self, value: Any, address: Any, offset: int = 0, mask: Any = None) -> None:
+        if mask is None:
+            self.builder.store(value, self.pointer(address, offset), align=4)
+        else:
+            self.call("llvm.masked.store.v16f32.p0", ir.VoidType(), value, self.pointer(address, offset), I32(4), mask)
+
+    def rows(self, first: Any, step: Any, valid: Any, count: int) -> list[Any]:
+        """The addresses of `count` rows. The last valid one stands in for those past it, so no edge needs a branch."""
+        builder, last = self.builder, self.builder.sub(valid, I64(1))
+        numbers = (self.call("llvm.smin.i64", I64, I64(row), last) for row in range(count))
+        return [builder.add(first, builder.mul(number, step)) for number in numbers]
+
+    def when(self, flag: Any) -> Any:
+        return self.builder.if_then(self.builder.icmp_signed("!=", flag, I64(0)))
+
+
+@operation(types.void, *[types.int64] * 7)
+def _transpose_square(builder: Any, *arguments: Any) -> None:
+    """Up to 16 by 16 floats, by four perfect shuffles."""
+    target, target_step, source, source_step, rows, columns, add = arguments
+    code, half = Code(builder), LANES // 2
+    lines = [code.load(row, mask=code.mask(columns)) for row in code.rows(source, source_step, rows, LANES)]
+    zips = [WORDS([first + lane // 2 + LANES * (lane % 2) for lane in range(LANES)]) for first in (0, half)]
+    for _ in range(4):
+        lines = [builder.shuffle_vector(lines[i], lines[i + half], order) for i in range(half) for order in zips]
+    mask = code.mask(rows)
+    for number, line in enumerate(lines):
+        with builder.if_then(builder.icmp_signed(">", columns, I64(number)), likely=True):
+            place = builder.add(target, builder.mul(target_step, I64(number)))
+            with builder.if_else(builder.icmp_signed("!=", add, I64(0))) as (adding, replacing):
+                with adding:
+                    code.store(builder.fadd(line, code.load(place, mask=mask)), place, mask=mask)
+                with replacing:
+                    code.store(line, place, mask=mask)
+
+
+@register_kernel
+def transpose(target: int, target_step: int, source: int, source_step: int, rows: int, columns: int, add: bool) -> None:
+    """Write, or add, the transpose of the source's rows and columns. A step is the bytes from one row to the next."""
+    for i in range(0, rows, LANES):
+        for j in range(0, columns, LANES):
+            place, corner = target + j * target_step + 4 * i, source + i * source_step + 4 * j
+            _transpose_square(place, target_step, corner, source_step, rows - i, columns - j, add)
