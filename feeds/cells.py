@@ -32,6 +32,10 @@ def is_numeric(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
+def _is_binary(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
+
+
 def flattened(lists: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
     """The items of all lists, and how many each has."""
     return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
@@ -63,14 +67,16 @@ def as_text(cells: pa.Array) -> pa.Array:
         cells = pc.if_else(whole | np.isnan(values), integers, cells.cast(pa.string()))
     elif pa.types.is_timestamp(cells.type):  # alike whatever the unit
         cells = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+(Z|[-+]\d+)?$", r"\1")
-    binary = pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type)
-    cells = cells.cast(pa.binary()).view(pa.string()) if binary else cells.cast(pa.string())
+    cells = cells.cast(pa.binary()).view(pa.string()) if _is_binary(cells.type) else cells.cast(pa.string())
     return cells.fill_null("") if cells.null_count else cells
 
 
 def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
     found = np.empty(len(cells), np.uint64)
-    _hash(*_spans(cells), salt, found)
+    text, offsets = _spans(cells)
+    if text.max() > 127 and not _is_binary(cells.type):  # an accent can be part of its letter, or follow it
+        text, offsets = _spans(pc.utf8_normalize(as_text(cells), "NFD"))
+    _hash(text, offsets, salt, found)
     return found
 
 

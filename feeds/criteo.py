@@ -21,12 +21,13 @@ from .tokens import LINE_FEED, POINT, QUOTE, RETURN, SPACE, ZERO, Text, find_all
 _NUMBERS, _CATEGORIES = len(CRITEO_NUMBERS), len(CRITEO_CATEGORIES)
 _FIELDS = 1 + _NUMBERS + _CATEGORIES
 _TABULATED = 1 << 16
-_SHORT, _LONG, _LABEL, _INTEGER = range(4)
+_SHORT, _LONG, _LABEL, _INTEGER, _QUOTED = range(5)
 _REASONS = (
     "the row ends after {column}; a Criteo row has a label, 13 integers and 26 categories",
     "the row goes on after {column}, with {found}; a Criteo row has a label, 13 integers and 26 categories",
     bad_label(regression=False),
     "{column}: {found} is not an integer of at most 18 digits; leave a missing value empty",
+    "{column}: {found} opens a quote that the field does not close; to quote separators, add a header and use csv",
 )
 
 
@@ -184,5 +185,8 @@ def _parse(
             else:
                 start, stop = _unquoted(text, start, stop)
                 keys[row, i] = tokens.text_key(salts[i], text, start, stop)
+                if good and start < stop and text[start] == QUOTE and text[start - 1] != QUOTE:
+                    note_fault(report, _QUOTED, 1 + _NUMBERS + i, start, stop)
+                    good = False
         row += good
     return row

@@ -13,6 +13,7 @@ from typing import Any
 from ..protos.errors import InputError
 from .layout import CRITEO_COLUMNS, Layout
 
+_MOST_TITLES = 20
 _SEPARATORS = "\t,;|"
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _LABEL = rf"(?:{_NUMBER}|(?i:true|false))"
@@ -86,7 +87,9 @@ def _criteo(path: str, lines: list[str], certain: bool) -> Layout | None:
     def fits(row: list[str]) -> bool:
         numbers, categories = row[has_label : has_label + 13], row[has_label + 13 :]
         hexadecimal = any(categories) and all(map(_HEX_OR_EMPTY.fullmatch, categories))
-        return all(map(_INTEGER_OR_EMPTY.fullmatch, numbers)) and (len(categories) == 26 or hexadecimal)
+        if all(map(_INTEGER_OR_EMPTY.fullmatch, numbers)):
+            return len(categories) == 26 or hexadecimal
+        return hexadecimal and len(categories) == 26 and not has_header  # the parser will name the bad number
 
     if not (certain or _mostly(fits, body) or (body and not has_header and fits(body[0]))):
         return None
@@ -106,7 +109,9 @@ def _delimited(path: str, lines: list[str]) -> Layout:
     table = [cells for _, cells in rows if len(cells) == width]
     used = sum(any(column) for column in zip_longest(*table))
     # Titles fill fewer cells than the header, which may leave out only the name of an index.
-    last_line, names = next((row for row in rows if sum(map(bool, row[1])) >= max(used - 1, min(used, 2))), rows[0])
+    last_line, names = next(
+        (row for row in rows[:_MOST_TITLES] if sum(map(bool, row[1])) >= max(used - 1, min(used, 2))), rows[0]
+    )
     try:
         "".join(names).encode()
     except UnicodeEncodeError:
@@ -114,7 +119,7 @@ def _delimited(path: str, lines: list[str]) -> Layout:
     if len(names) >= used:
         names = [*names, *[""] * width][: max(width, used)] if not any(names[width:]) else names
     body = [cells for line, cells in rows if line > last_line]
-    return Layout(path, "csv", _size(lines[:last_line]), separator, tuple(names), _decimal_commas(body))
+    return Layout(path, "csv", _size(lines[:last_line]), separator, tuple(names), _decimal_commas(body, separator))
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
@@ -134,18 +139,22 @@ def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
     return count, width
 
 
-def _decimal_commas(rows: list[list[str]]) -> tuple[int, ...]:
+def _decimal_commas(rows: list[list[str]], separator: str) -> tuple[int, ...]:
     """One column with decimal commas speaks for the rest, unless another plainly has decimal points."""
     columns = [[cell for cell in column if cell] for column in zip_longest(*rows)]
-    found = tuple(index for index, cells in enumerate(columns) if _has_decimal_commas(cells))
+    found = tuple(index for index, cells in enumerate(columns) if _has_decimal_commas(cells, separator))
     cells = (cell for column in columns for cell in column if "." in cell)
     if not found or any(re.fullmatch(_NUMBER, cell) and not re.fullmatch(COMMA_NUMBER, cell) for cell in cells):
         return found
     return tuple(range(len(columns)))
 
 
-def _has_decimal_commas(cells: list[str]) -> bool:
-    with_digits = [cell for cell in cells if any(map(str.isdigit, cell))]
-    return all(re.fullmatch(COMMA_NUMBER, cell) for cell in with_digits) and any(
-        "," in cell and not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in with_digits
-    )
+def _has_decimal_commas(cells: list[str], separator: str) -> bool:
+    numbers = [cell for cell in cells if any(map(str.isdigit, cell))]
+    if not all(re.fullmatch(COMMA_NUMBER, cell) for cell in numbers):
+        return False
+    # Nothing writes both 7 and 1.250 with a decimal point, so those points mark thousands.
+    padded = any("." not in cell for cell in numbers) and any("." in cell and cell[-1] == "0" for cell in numbers)
+    if separator == ";" and (padded or any(cell.count(".") == 2 for cell in numbers)):
+        return True
+    return any("," in cell and not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in numbers)

@@ -133,7 +133,7 @@ def _is_number(name: str, given: pa.Array, values: Numbers, labels: Numbers, lay
     ):
         if any(not word.isdecimal() for word in words[:100].to_pylist()):
             raise InputError(
-                f"{layout.path}: column {name!r} has numbers written like {quoted(words[0])}; save them without units "
+                f"{layout.path}: column {name!r} has numbers written like {quoted(max(words[:100].to_pylist(), key=len))}; save them without units "
                 "and thousands separators, or list the column in input.category"
             )
         return False

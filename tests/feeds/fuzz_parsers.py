@@ -24,7 +24,7 @@ seeded = settings(
 )
 
 SCRAPS = [
-    *'\t\n\r "#:,;.-+e019x\0é',
+    *'\t\n\r "#:,;.-+e019x\0ß',
     "",
     "\t" * 40,
     "9" * 25,
@@ -35,14 +35,15 @@ SCRAPS = [
     "18446744073709551615",
     ".0",
 ]
+COUNTS, CATEGORIES = "1\t-2\t70000\t3.0" + "\t" * 9, "68fd1e64\t\ttrue\t" * 8 + "a\tb"
 SOUND = {
-    "criteo": "\n".join("\t".join([label, *["1", "-2", "70000", "3.0"], *[""] * 9, *["68fd1e64", "", "true"] * 8, "a", "b"]) for label in "01"),
+    "criteo": "".join(f"{label}\t{COUNTS}\t{CATEGORIES}\n" for label in "01"),
     "libsvm": "+1 3:0.5 7:1\n-1 qid:2 0:2e1 # note\n0",
     "libffm": "1 0:3:0.5 1:7:1\n0 1:0:2 0:3:1",
     "slot": "click:1 x:0.5 x:1.5 a:3 b:7 b:8\nclick:0 b:0 a:4",
     "multislot": "1 1 2 0.5 1.5 1 3 2 7 8\n1 0 0 1 4 0",
     "csv": 'click,x,a\n1,0.5,"p,""q"""\n0,,r\n1,-3,"s\nt"\n',
-}  # fmt: skip
+}
 SLOTS = [Column(name="x", role="number", width=2), Column(name="a", role="category"), Column(name="b", role="category")]
 
 
@@ -85,6 +86,7 @@ def criteo(line, key):
     if not line.strip('\t\r "'):
         return None
     need(len(cells) >= 14 and (len(cells) >= 40 or cells[-1]) and not "".join(cells[40:]).strip('\r "'))
+    need(not any(re.fullmatch(r'(?s) *"(.*[^"])?', cell.strip(" \r")) for cell in cells[14:40]))
     cells = [re.sub(r'(?s)\A"(.*)"\Z', r"\1", cell.strip(" \r")) for cell in [*cells, *[""] * 40][:40]]
     counts = [number(cell or "0", 1e18) for cell in cells[1:14]]
     need(all(count.is_integer() for count in counts))

@@ -91,6 +91,7 @@ def test_prediction_needs_no_label(write, described, read):
         (["2", *ROWS[0][1:]], "column label: '2' is not a label"),
         (["1", "nan", *ROWS[0][2:]], "column I1: 'nan' is not an integer"),
         (["1", "0", "1e30", *ROWS[0][3:]], "column I2: '1e30' is not an integer"),
+        ([*ROWS[0][:15], '"a', 'b"', *ROWS[0][16:]], "column C2: '\"a' opens a quote"),
         (ROWS[0][:5], "the row ends after column I4"),
         ([*ROWS[0], "more"], "the row goes on after column C26, with 'more'"),
     ],

@@ -4,6 +4,7 @@ import csv
 import datetime
 import decimal
 import io
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,7 @@ def one_column(role, **fields):
 
 FORMS = {
     "clean": text([HEADER, *ROWS]),
+    "accents apart": normalize("NFD", text([HEADER, *ROWS])),
     "tabs": text([HEADER, *ROWS], delimiter="\t"),
     "pipes": text([HEADER, *ROWS], delimiter="|").rstrip(),
     "excel": "\ufeff" + text([HEADER, *ROWS], lineterminator="\r\n"),
@@ -55,7 +57,9 @@ def test_saved_forms(write, described, read, key, form):
     assert {(c.name.lower(), c.role) for c in described(path).column} == {(c.name, c.role) for c in spec.column}
     batch, price = read(path, spec), spec.column[2]
     assert batch.labels.tolist() == [row[1] for row in ROWS]
-    assert batch.keys.tolist() == [k for row in ROWS for k in (key("city", row[0]), key("user_id", str(row[3])))]
+    assert batch.keys.tolist() == [
+        k for row in ROWS for k in (key("city", normalize("NFD", row[0])), key("user_id", str(row[3])))
+    ]
     expected = [0 if row[2] == "" else (row[2] - price.center) / price.spread for row in ROWS]
     np.testing.assert_allclose(batch.dense[:, 0], expected, atol=1e-6)
     assert abs(np.mean(expected)) < 0.01 and abs(np.std(expected) - 1) < 0.1
@@ -221,3 +225,12 @@ def test_a_comma_between_ids_is_no_decimal_comma(write, described, read, plain, 
     spec = described(path, multi_valued=["tags"])
     assert spec.column[2].center == pytest.approx(0.875)
     assert [row[2] for row in plain(read(path, spec))] == [[[key("tags", "1"), key("tags", "2")]], [[key("tags", "3")]]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [("7 1.250 2.174", [7, 1250, 2174]), ("1.033.222 77.516", [1033222, 77516]), ("1.250 2.174", [1.25, 2.174])],
+)
+def test_points_that_mark_thousands(write, read, cells, values):
+    path = write("click;x\n" + "".join(f"1;{cell}\n" for cell in cells.split()))
+    np.testing.assert_allclose(read(path, one_column(Column.number), labelled=False).dense[:, 0], values)
