@@ -67,7 +67,7 @@ def _unpack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int
 
 
 @functools.cache
-def _widened(brain: bool) -> NDArray[np.uint32]:
+def _widened(brain: bool) -> NDArray[Any]:
     """The float32 bits of every 16-bit pattern."""
     patterns = np.arange(1 << 16, dtype=np.uint32)
     return patterns << 16 if brain else patterns.astype(np.uint16).view(np.float16).astype(np.float32).view(np.uint32)

@@ -244,11 +244,13 @@ def lowest_bit(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(1))
 
 
-@intrinsic
-def address_of(_: Any, array: Any) -> Any:
+def _address_of(_: Any, array: Any) -> Any:
     """Where an array's first element lies. The array must be an argument of the kernel, which keeps it alive."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ptrtoint(context.make_array(signature.args[0])(context, builder, arguments[0]).data, _I64)
 
     return _ADDRESS(array), generate
+
+
+address_of: Any = intrinsic(_address_of)

@@ -50,7 +50,8 @@ def save_tables(
     if chain:
         manifest.base = Base(place.way_to(chain[-1].place), chain[-1].manifest.id)
     place.create()
-    marker, reaches = f"begun-{manifest.id}", []
+    marker = f"begun-{manifest.id}"
+    reaches: list[Reach] = []
     try:
         place.publish(marker, b"")
         seen = [(place, marker), *((link.place, MANIFEST) for link in chain)]

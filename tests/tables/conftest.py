@@ -1,0 +1,132 @@
+import pickle
+import secrets
+import subprocess
+import sys
+from concurrent.futures import Future
+
+import numpy as np
+import pytest
+
+from rayps.protos.table_pb2 import DenseTableProto, SparseTableProto
+from rayps.tables.clients import DenseClient, SparseClient
+from rayps.tables.folders import remove_folders
+from rayps.tables.remote import Address
+from rayps.tables.saved import load_tables, save_tables
+from rayps.tables.shards import DenseShard, SparseShard
+from rayps.tables.sparse import SparsePart
+from rayps.tables.updater import updater_for
+
+
+def shipped(message):
+    """As Ray delivers it: a copy whose arrays are read-only."""
+    buffers = []
+    return pickle.loads(pickle.dumps(message, 5, buffer_callback=buffers.append), buffers=map(bytes, buffers))
+
+
+class Shipping:
+    """A handle on a shard of this process that shares no object with its caller."""
+
+    def __init__(self, kind, *arguments):
+        self._shard = kind(*arguments)
+
+    def call(self, method, *arguments):
+        future = Future()
+        future.set_result(shipped(getattr(self._shard, method)(*shipped(arguments))))
+        return future
+
+
+class Tables:
+    """Some shards, and the verbs that the tests need."""
+
+    def __init__(self, shards, mapped, start):
+        self.job_id, self.described, self._node = secrets.token_hex(6), {}, "here" if mapped else None
+        self.addresses = {
+            kind: [Address(start(kind, self.job_id, number, shards), "here", self.job_id) for number in range(shards)]
+            for kind in (SparseShard, DenseShard)
+        }
+        self.sparse, self.dense = self.sparse_client(), DenseClient(self.addresses[DenseShard], self._node)
+
+    def sparse_client(self):
+        return SparseClient(self.addresses[SparseShard], self._node)
+
+    def create(self, name="t", dim=4, rule="sgd", lr=1.0, init=0.0, **fields):
+        fields.setdefault("updater", updater_for(rule, lr))
+        init = init if isinstance(init, dict) else {"type": "kConstant", "value": init}
+        table = SparseTableProto(name=name, dim=dim, init=init, **fields)
+        self.sparse.create(table)
+        self.described[name] = table
+        return self
+
+    def create_dense(self, name="w", shapes=((7,),), rule="sgd", updater=None):
+        params = [{"name": f"p{number}", "shape": shape} for number, shape in enumerate(shapes)]
+        self.described[name] = DenseTableProto(name=name, updater=updater or updater_for(rule, 1.0), param=params)
+        self.dense.create(self.described[name])
+        return self
+
+    def push(self, keys, grads, name="t"):
+        distinct = self.sparse.key_set(np.asarray(keys, np.uint64))
+        grads = np.broadcast_to(np.float32(grads), (len(keys), self.sparse.table(name).dim))
+        self.sparse.exchange({name: (distinct, distinct.summed(grads))}, {}).replies()
+
+    def pull(self, keys, name="t", create=False, served=False):
+        distinct = self.sparse.key_set(np.asarray(keys, np.uint64))
+        pending = self.sparse.exchange({}, {name: distinct}, create=[name] * create, served=served)
+        return pending.values()[name][distinct.inverse]
+
+    def size(self, name="t"):
+        return self.sparse.size(name)
+
+    def contents(self, name="t", store="rows"):
+        """Each key's whole row, as bytes, without the mark that a save clears."""
+        contents = {}
+        for number, address in enumerate(self.addresses[SparseShard]):
+            shard = SparseShard(address.job_id, number, len(self.sparse.links), must_exist=True)
+            part = shard.part(name).store(store)
+            keys = np.concatenate([part.keys_of(index_part) for index_part in range(64)])
+            words = part.rows.copy(part.index.find(keys)).view(np.uint32)
+            words[:, -1] |= 1
+            contents |= {int(key): row.tobytes() for key, row in zip(keys, words, strict=True)}
+        return contents
+
+    def remove(self, keys, name="t"):
+        self.sparse.run(SparsePart.remove, name, [(np.asarray(keys, np.uint64),)] * len(self.sparse.links))
+
+    def save(self, folder, base=None, **options):
+        tables = list(self.described.values())
+        save_tables(str(folder), self.sparse, self.dense, tables, base=base and str(base), **options)
+        return str(folder)
+
+    def load(self, folder, **options):
+        manifest = load_tables(str(folder), self.sparse, self.dense, **options)
+        self.described = {table.name: table for table in (*manifest.sparse, *manifest.dense)} | self.described
+        return self
+
+
+@pytest.fixture
+def tables():
+    made = []
+
+    def make(shards=1, mapped=True, start=Shipping):
+        made.append(Tables(shards, mapped, start))
+        return made[-1]
+
+    yield make
+    for each in made:
+        remove_folders(each.job_id)
+
+
+@pytest.fixture
+def on_a_small_device():
+    """Run a script in a mount namespace of its own, in which a folder is a new file system of some size."""
+
+    def run(folder, size, script, *arguments):
+        mounted = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
+        mounted += ['mount -t tmpfs -o "size=$1" none "$2" && shift 2 && exec "$@"', "sh", size, str(folder)]
+        if subprocess.run([*mounted, "true"], capture_output=True).returncode:
+            pytest.skip("needs the right to mount a tmpfs in a private namespace")
+        command = [*mounted, sys.executable, "-c", script, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
