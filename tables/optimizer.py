@@ -41,6 +41,11 @@ def stamp(clock: int) -> int:
     return (2 * clock + 1) & 0xFFFFFFFF
 
 
+def idle_since(stamps: NDArray[np.uint32], clock: int) -> NDArray[np.int32]:
+    """For each stamp, the updates since. Stamps wrap, and one may be a little ahead of the clock."""
+    return np.maximum((np.uint32(stamp(clock)) - (stamps | np.uint32(1))).view(np.int32) >> 1, 0)
+
+
 @inline
 def _prefetch_cells(row: Any, cells: Any) -> None:
     for offset in range(0, min(4 * cells, 256), 64):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .halves import Packing
 from .ledger import LEDGER_WORDS, Ledger, Receipt
 from .mapped import MappedFile, backed_bytes
-from .optimizer import Optimizer, gather, scatter, stamp
+from .optimizer import Optimizer, gather, idle_since, scatter
 from .schedules import Position
 
 # Words of the head. The table's time is its clock, then the Position of its last update.
@@ -69,8 +69,7 @@ class Rows:
         return self.cells(0, self.count).view(np.uint32)[:, -1]
 
     def idle(self, rows: NDArray[np.int64]) -> NDArray[np.int32]:
-        """For each row, the updates since its last. Stamps wrap, and one may be a little ahead of the clock."""
-        return np.maximum((np.uint32(stamp(self.time[0])) - (self.stamps()[rows] | 1)).view(np.int32) >> 1, 0)
+        return idle_since(self.stamps()[rows], self.time[0])
 
     def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
         self.optimizer.read(self._file.address, rows, out, *self.time, served=served)

@@ -4,7 +4,7 @@ The index alone says which rows are in use. The rest is worked out from it after
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,8 +23,8 @@ from .schedules import Position
 # Words of `Rows.notes`
 _FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED = range(7)
 
-_KEPT_WHEN_FULL = 0.8  # of the capacity
-_AGES_SAMPLED = 1 << 18
+KEPT_WHEN_FULL = 0.8  # of the capacity
+AGES_SAMPLED = 1 << 18
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -41,6 +41,16 @@ class Clocks(NamedTuple):
     @property
     def at(self) -> Position:
         return Position(self.step, self.samples, self.pass_number)
+
+
+def age_ranks(keys: NDArray[np.uint64], idle: NDArray[np.int32]) -> NDArray[np.uint64]:
+    """Above 0, and highest for the row to evict first. Ties go by the key, so a resumed run evicts the same rows."""
+    return (idle + 1).astype(np.uint64) << np.uint64(32) | keys * _ODD >> np.uint64(32)
+
+
+def last_rank_kept(samples: Iterable[NDArray[np.uint64]], kept: int, count: int) -> np.uint64:
+    ranks = np.sort(np.concatenate([np.zeros(1, np.uint64), *samples]))
+    return np.uint64(ranks[(len(ranks) - 1) * kept // count])
 
 
 class Store:
@@ -136,12 +146,13 @@ class Store:
             self.rows.resize(0)
             self.rows.set_time(clock, at)
 
-    def start_over(self, clocks: Clocks, keys: int) -> None:
-        """Forget every row, and make ready for about this many."""
+    def start_over(self, clocks: Clocks, keys: int) -> int | None:
+        """Forget every row, and make ready for about this many. Return the capacity."""
         self.reset(clocks.clock, clocks.at)
         with self.locked():
             self._notes[SWEPT_AT], self._notes[DRAWS] = clocks.swept_at, clocks.draws
             self.index.expect(min(keys, self.capacity or keys))
+        return self.capacity
 
     def sweep(self, doomed: Callable[[NDArray[np.uint64], NDArray[np.int64]], NDArray[np.bool_]]) -> None:
         """Evict those that `doomed(keys, rows)` picks. Hold the lock; nobody may be holding row numbers."""
@@ -158,14 +169,11 @@ class Store:
         is_spared[[] if spared is None else spared] = True
 
         def ranks(keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> NDArray[np.uint64]:
-            """Ties go by the key, not the row or the place in the index: a resumed run evicts the same rows."""
-            ages = (self.rows.idle(rows) + 1).astype(np.uint64) << np.uint64(32) | keys * _ODD >> np.uint64(32)
-            return np.where(is_spared[rows], np.uint64(0), ages)
+            return np.where(is_spared[rows], np.uint64(0), age_ranks(keys, self.rows.idle(rows)))
 
-        if (kept := max(int(_KEPT_WHEN_FULL * self.capacity) - wanted, 0)) < count:
-            parts = range(min(-(-PARTS * _AGES_SAMPLED // count), PARTS))  # each is a fair sample of the keys
-            sample = np.sort(np.concatenate([np.zeros(1, np.uint64), *(ranks(*self.index.items(p)) for p in parts)]))
-            last_kept = sample[(len(sample) - 1) * kept // count]
+        if (kept := max(int(KEPT_WHEN_FULL * self.capacity) - wanted, 0)) < count:
+            parts = range(min(-(-PARTS * AGES_SAMPLED // count), PARTS))  # each is a fair sample of the keys
+            last_kept = last_rank_kept((ranks(*self.index.items(part)) for part in parts), kept, count)
             self.sweep(lambda keys, rows: ranks(keys, rows) > last_kept)
 
     def _set(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:

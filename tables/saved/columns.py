@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...protos import updater_pb2 as pb
-from ..optimizer import Optimizer
+from ..optimizer import Optimizer, stamp
 
 KEY, VALUE, STAMP = "key", "value", "stamp"
 
@@ -72,11 +72,17 @@ def matrix_in(group: pa.Table, name: str) -> NDArray[np.float32]:
     return numbers_in(column.flatten(), np.float32).reshape(len(column), column.type.list_size)
 
 
+def stamps_in(group: pa.Table, clock: int) -> NDArray[np.uint32]:
+    """Marked as unchanged. An export's rows were last changed at `clock`."""
+    if STAMP not in group.schema.names:
+        return np.full(len(group), stamp(clock) - 1, np.uint32)
+    return numbers_in(_single(group, STAMP), np.uint32) << np.uint32(1)
+
+
 def cells_in(group: pa.Table, optimizer: Optimizer, clock: int) -> NDArray[np.float32]:
-    """Whole rows, marked as unchanged. An export's have no buffers, and were last changed at `clock`."""
+    """Whole rows. An export's buffers are zeros."""
     cells = np.empty((len(group), optimizer.cells), np.float32)
     for name, at in places_of(optimizer).items():
         cells[:, at] = matrix_in(group, name) if name in group.schema.names else 0
-    stamps = numbers_in(_single(group, STAMP), np.uint32) if STAMP in group.schema.names else clock & 0x7FFFFFFF
-    cells.view(np.uint32)[:, -1] = stamps << 1
+    cells.view(np.uint32)[:, -1] = stamps_in(group, clock)
     return cells

@@ -3,17 +3,19 @@
 from collections.abc import Collection
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..clients import DenseClient, SparseClient
 from ..dense import DenseState, dense_optimizer
 from ..hashing import BUCKETS, buckets_of
-from ..optimizer import stamp
+from ..optimizer import idle_since, stamp
 from ..sparse import store_optimizers
-from ..store import Store
+from ..store import AGES_SAMPLED, KEPT_WHEN_FULL, Store, age_ranks, last_rank_kept
 from .chain import Link, Source, read_chain, sources_of
-from .columns import cells_in, keys_in, places_of
+from .columns import KEY, STAMP, cells_in, keys_in, places_of, stamps_in
 from .convert import converted
 from .dense_files import joined, read_dense
 from .manifest import Manifest, SavedTable
@@ -64,8 +66,8 @@ class _SparseLoad:
             self._client.create(self._table)
         for store, layers in self._layers.items():
             reach = Reach(self._client, self._table.name, store, self._files)
-            reach.run(_load_store, self._table, store, self._saved, layers, self._manifest.values_only)
-            if self._table == self._saved.description and not self._manifest.values_only:
+            whole = all(reach.run(_load_store, self._table, store, self._saved, layers, self._manifest.values_only))
+            if whole and self._table == self._saved.description and not self._manifest.values_only:
                 reach.call("end_save", int(self._manifest.id, 16))
 
 
@@ -84,20 +86,42 @@ def _load_store(
     saved: SavedTable,
     layers: list[list[Source]],
     values_only: bool,
-) -> None:
-    clocks, keys = saved.clocks(shard, shards), sum(source.saved.keys for source in layers[-1])
-    store.start_over(clocks, keys * len(buckets_of(shard, shards)) // BUCKETS)
+) -> bool:
+    """Return whether every row had room."""
+    clocks, counts = saved.clocks(shard, shards), [source.saved.keys for source in layers[-1]]
+    keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
+    capacity, last_kept = store.start_over(clocks, keys), None
+    if capacity is not None and keys > capacity:
+        last_kept = _last_rank_kept(layers, shard, shards, clocks.clock, int(KEPT_WHEN_FULL * capacity))
     old, new = (store_optimizers(description).get(kind) for description in (saved.description, table))
     if old is None or new is None:
-        return
+        return True
     for layer in layers:
         for source in layer:
             for deleted in source.keys(source.saved.deleted, shard, shards):
                 store.remove(deleted)
         for source in layer:
             for group in source.read(source.saved.rows, shard, shards):
+                if last_kept is not None:
+                    group = group.filter(_ranks_in(group, clocks.clock) <= last_kept)
                 cells = converted(cells_in(group, old, clocks.clock), old, new, clocks, values_only=values_only)
                 store.restore(keys_in(group), cells)
+    return last_kept is None
+
+
+def _ranks_in(group: pa.Table, clock: int) -> NDArray[np.uint64]:
+    return age_ranks(keys_in(group), idle_since(stamps_in(group, clock), clock))
+
+
+def _last_rank_kept(layers: list[list[Source]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
+    """Where to cut so that the most recently used rows of a save fit a smaller budget."""
+    sources = [source for layer in layers for source in layer]
+    stride, samples, count = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED), [], 0
+    for source in sources:
+        for group in source.read(source.saved.rows, shard, shards, [KEY, STAMP]):
+            samples.append(_ranks_in(group, clock)[::stride].copy())
+            count += len(group)
+    return last_rank_kept(samples, kept, max(count, kept, 1))
 
 
 class _DenseLoad:
