@@ -61,6 +61,10 @@ class Code:
         else:
             self.call("llvm.masked.store.v16f32.p0", ir.VoidType(), value, self.pointer(address, offset), I32(4), mask)
 
+    def prefetch(self, address: Any) -> None:
+        """Start loading a line into the second-level cache. Any address is safe."""
+        self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address, 0, ir.IntType(8)), I32(0), I32(2), I32(1))
+
     def rows(self, first: Any, step: Any, valid: Any, count: int) -> list[Any]:
         """The addresses of `count` rows. The last valid one stands in for those past it, so no edge needs a branch."""
         builder, last = self.builder, self.builder.sub(valid, I64(1))

@@ -23,7 +23,9 @@ from .registers import I64, LANES, VECTOR, WORDS, ZEROS, Code, register_kernel, 
 
 PANEL = 64
 BLOCK_FLOATS = 3 << 15  # the panels of one block take well under the second-level cache
-_BLOCK_DEPTH, _AHEAD = 512, 8
+_BLOCK_DEPTH, _SQUARE_DEPTH = 512, 256
+_FEW_ROWS = 256
+_AHEAD, _LINE = 8, 64  # rows that the copy fetches ahead, and the bytes of a cache line
 _TALL, _SHORT = 8, 6  # a tile's rows; a full panel takes fewer, to stay within 32 registers
 
 _INT = types.int64
@@ -38,7 +40,8 @@ def _multiply_add(code: Code, left: Any, right: Any, total: Any, bf16: bool) -> 
 
 
 def _emit_tile(code: Code, vectors: int, bf16: bool, arguments: Any) -> None:
-    left, row_step, depth_step, rows, depth, panel, width, out, out_step, add, bias, rectify, gate = arguments
+    """`bias` and `gate` are addresses or 0. `ahead` is an address to prefetch, and its step for each step in depth."""
+    left, row_step, depth_step, rows, depth, panel, width, out, out_step, add, bias, rectify, gate, *ahead = arguments
     builder, height = code.builder, _SHORT if vectors * LANES == PANEL else _TALL
     columns = [(4 * LANES * v, code.mask(width, LANES * v) if v == vectors - 1 else None) for v in range(vectors)]
     totals = [[cgutils.alloca_once(builder, VECTOR) for _ in columns] for _ in range(height)]
@@ -51,6 +54,7 @@ def _emit_tile(code: Code, vectors: int, bf16: bool, arguments: Any) -> None:
     with cgutils.for_range(builder, depth) as loop:
         line = builder.add(panel, builder.mul(loop.index, I64(4 * LANES * vectors)))
         rights, along = [code.load(line, offset) for offset, _ in columns], builder.mul(loop.index, depth_step)
+        code.prefetch(builder.add(ahead[0], builder.mul(loop.index, ahead[1])))
         for row, row_totals in zip(lefts, totals, strict=True):
             number = code.splat(builder.load(code.pointer(builder.add(row, along), 0, ir.FloatType())))
             for right, total in zip(rights, row_totals, strict=True):
@@ -79,7 +83,7 @@ def _tile_operation(bf16: bool) -> Any:
             with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
                 _emit_tile(Code(builder), count, bf16, arguments)
 
-    return operation(types.void, *[_INT] * 14)(tile)
+    return operation(types.void, *[_INT] * 16)(tile)
 
 
 _tile = _tile_operation(bf16=False)
@@ -164,7 +168,10 @@ def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate
         left, free = _fold(panels + 4 * BLOCK_FLOATS, left, rows, depth)
         right, _ = _fold(free, right, width, depth)
         depth = (depth + 1) // 2
-    block_depth = _whole(-(-depth // -(-depth // _BLOCK_DEPTH)), LANES)
+    # With few rows, fetching the right matrix takes as long as using it. Blocks are then about square, and each
+    # tile fetches one cache line from every run of the next block.
+    few_rows = rows < _FEW_ROWS and depth * width > BLOCK_FLOATS
+    block_depth = _whole(-(-depth // -(-depth // (_SQUARE_DEPTH if few_rows else _BLOCK_DEPTH))), LANES)
     room, block_width = 4 * PANEL * block_depth, BLOCK_FLOATS // (PANEL * block_depth) * PANEL
     for first in range(0, width, block_width):
         stop = min(first + block_width, width)
@@ -172,17 +179,21 @@ def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate
         for k in range(0, depth, block_depth):
             part, last = min(block_depth, depth - k), k + block_depth >= depth
             _pack(panels, room, (right[0] + first * right[1] + k * right[2], right[1], right[2]), stop - first, part)
+            ahead = right[0] + (stop * right[1] if last else first * right[1] + (k + block_depth) * right[2])
+            ahead_stop = ahead + few_rows * (_LINE + 4 * (block_width if right[1] == 4 else block_depth))
             for top in range(0, rows, band):
                 for j in range(first, stop, PANEL):
                     vectors = min(PANEL, stop - j + LANES - 1) // LANES
                     for i in range(top, min(top + band, rows), _SHORT if vectors * LANES == PANEL else _TALL):
-                        place = i * out_step + 4 * j
+                        place, run_step = i * out_step + 4 * j, max(right[1], right[2]) * (ahead < ahead_stop)
                         _tile(
                             vectors, left[0] + i * left[1] + k * left[2], left[1], left[2], rows - i, part,
                             panels + (j - first) // PANEL * room, stop - j, address_of(out) + place, out_step,
                             add or k > 0, address_of(bias) + 4 * j if last and len(bias) else 0,
                             last and rectify, address_of(gate) + place if last and len(gate) else 0,
+                            ahead if run_step else panels, run_step,
                         )  # fmt: skip
+                        ahead += _LINE
     return 0
 
 

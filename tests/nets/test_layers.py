@@ -1,5 +1,7 @@
 """Every layer and preset, against PyTorch and against differences of the loss."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from rayps.nets.graph import Net
 from rayps.nets.registry import LAYERS, register_layer
 from rayps.protos import net_pb2 as pb
 
-from .cases import CASES, HEAD, SHAPES
+from .cases import CASES, HEAD, SHAPES, one
 from .kit import SCHEMA, Gain, build, layer, lookups_for, random_batch, records
 from .twin import assert_agrees
 
@@ -64,6 +66,42 @@ def test_a_pass_writes_to_none_of_its_inputs(case):
     before = [array.copy() for array in inputs]
     net.run(batch, lookups, pb.PASS_TRAIN)
     assert all((now == then).all() for now, then in zip(inputs, before, strict=True))
+
+
+@every_case
+def test_emits_every_layer_without_labels_as_a_test_would(case):
+    net = shaken(case)
+    batch = random_batch(net)
+    net.run(batch, lookups_for(net, batch), pb.PASS_TEST)
+    tested = {name: net.output(name).copy() for name, layer in net.layers.items() if layer.proto.type != pb.kLabel}
+    net.run(replace(batch, labels=None), lookups_for(net, batch), pb.PASS_METRIC)
+    assert all((net.output(name) == values).all() for name, values in tested.items())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_windows_agree_with_pytorch(multiplier, seed):
+    rng = np.random.default_rng(seed)
+    shape, window = [int(rng.choice([1, 3, 16, 35]))], ""
+    for axis in "yx":
+        size = rng.integers(1, 6)
+        pad = rng.integers(size // 2 + 1)
+        shape.append(int(size - 2 * pad + rng.integers(1, 18)))
+        window += f"kernel_{axis}: {size} pad_{axis}: {pad} stride_{axis}: {rng.integers(1, 5)} "
+    for kind, fields, params in [
+        ("kConvolution", f"convolution_conf {{ num_filters: {rng.choice([1, 5, 17, 70])} {window} }}", 2),
+        ("kPooling", f"pooling_conf {{ {window} }}", 0),
+        ("kCudnnPool", f"pooling_conf {{ pool: AVG {window} }}", 0),
+    ]:
+        net = Net(one(kind, fields, params, shape), None)
+        net.bind(0.2 * net.initial_weights())
+        assert_agrees(net, random_batch(net, 3), {})
+
+
+def test_the_first_of_tied_maxima_takes_the_gradient():
+    net = Net(one("kPooling"), None)
+    net.bind(net.initial_weights())
+    net.params[0].value[...] = 0
+    assert_agrees(net, random_batch(net), {})
 
 
 FAULTS = {

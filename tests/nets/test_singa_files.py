@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from rayps.nets.gradcheck import check_gradients
 from rayps.nets.graph import Net
 from rayps.protos import net_pb2 as pb
 from rayps.protos.reading import read_job
@@ -43,6 +44,12 @@ def test_builds_and_runs(shared, name):
         assert np.isfinite(train.grads).all() and train.grads.any()
     else:
         assert_agrees(train, batch, {}, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("name", ["mnist/conv", "cifar10/job", "rbm/autoencoder"])
+def test_passes_the_gradient_check_at_its_first_weights(shared, name):
+    net = net_of(shared, name, pb.kTrain)
+    assert [check for check in check_gradients(net, random_batch(net, 2), {}) if not check.passed] == []
 
 
 def test_the_shape_of_old_records_is_unknown_without_the_data(shared):

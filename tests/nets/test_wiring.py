@@ -147,6 +147,16 @@ def test_outside_training_the_crop_is_central():
     assert (net.output("it") == net.output("data")[..., 1:5, 2:6]).all()
 
 
+def test_a_sparse_inner_product_connects_each_output_to_distinct_inputs():
+    def pattern(seed):
+        conf = f"sparse_innerproduct_conf {{ num_output: 400 fan_in: 5 pattern_seed: {seed} }}"
+        return build(records(20), layer("it", "kSparseInnerProduct", "data", conf, 1)).layers["it"].columns
+
+    assert (np.diff(pattern(0)) > 0).all()
+    assert np.bincount(pattern(0).ravel()) == pytest.approx([100] * 20, abs=35)
+    assert (pattern(0) == pattern(0)).all() and (pattern(0) != pattern(1)).any()
+
+
 def test_a_net_needs_weights_of_its_size():
     net = Net(describe(records(4), dense("fc", "data", 2)), SCHEMA)
     with pytest.raises(InputError, match="call bind"):
