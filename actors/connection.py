@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import ray
+from ray._private import ray_constants
 from ray._private.services import find_bootstrap_address
 
 from ..protos.errors import InputError
@@ -42,7 +43,8 @@ def _connect(address: str | None) -> None:
     on_term = signal.getsignal(signal.SIGTERM)
     try:
         if address == "local":
-            ray.init(address, include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+            with _on_loopback():
+                ray.init(address, include_dashboard=False, **quiet)
         else:
             ray.init(address, **quiet)
     except (ConnectionError, ValueError) as error:
@@ -52,11 +54,25 @@ def _connect(address: str | None) -> None:
             signal.signal(signal.SIGTERM, on_term)
 
 
-def home_node() -> str:
-    """The driver's node, which sees its files."""
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray turns a given loopback address into the outside one. This switch is how it avoids that on a Mac."""
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def own_node() -> str:
+    """The caller's node. A driver's sees its files."""
     return str(ray.get_runtime_context().get_node_id())
 
 
 def cpus_by_node() -> list[int]:
     """Of the nodes that have any."""
     return [int(node["CPU"]) for node in live_nodes().values() if node.get("CPU")] or [0]
+
+
+def gpus() -> int:
+    return int(sum(node.get("GPU", 0) for node in live_nodes().values()))

@@ -18,6 +18,7 @@ from ..tables.remote import Handle
 from ..workers.launcher import Lost, Needs, new_job_id
 from .handle import ActorHandle
 from .placement import Room, live_nodes, reserve
+from .registered import Registered
 from .roles import ROLES
 
 _CHECK_EVERY_S, _CLOSING_S = 1, 20
@@ -49,7 +50,7 @@ class RayLauncher:
         options = {**role.options, **self._placing(who, node, seat)}
         if who in self.actors:  # given up for dead, but perhaps only cut off
             ray.kill(self.actors[who])
-        self.actors[who] = role.actor.options(**options).remote(*arguments)
+        self.actors[who] = role.actor.options(**options).remote(Registered(), *arguments)
         self._residents[node].append(who)
         return ActorHandle(self.actors[who], who)
 

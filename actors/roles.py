@@ -10,6 +10,7 @@ from ..tables import shards
 from ..workers import pull_dense, trainer
 from ..workers.janitor import watch_over
 from ..workers.plan import Plan, Seat, Site
+from .registered import Registered
 
 # A restarted actor finds its mapped files, and receipts make a repeated call harmless.
 _RESTARTING = {"num_cpus": 0, "max_restarts": 256, "max_task_retries": -1}
@@ -21,19 +22,19 @@ def _is_restart() -> bool:
 
 
 class SparseShard(shards.SparseShard):
-    def __init__(self, job_id: str, number: int, count: int) -> None:
+    def __init__(self, _: Registered, job_id: str, number: int, count: int) -> None:
         super().__init__(job_id, number, count, must_exist=_is_restart())
         self._hold = watch_over(job_id)
 
 
 class DenseShard(shards.DenseShard):
-    def __init__(self, job_id: str, number: int, count: int) -> None:
+    def __init__(self, _: Registered, job_id: str, number: int, count: int) -> None:
         super().__init__(job_id, number, count, must_exist=_is_restart())
         self._hold = watch_over(job_id)
 
 
 class PullDense(pull_dense.PullDense):
-    def __init__(self, plan: Plan, site: Site) -> None:
+    def __init__(self, _: Registered, plan: Plan, site: Site) -> None:
         super().__init__(plan, site)
         self._hold = watch_over(site.job_id)
         if _is_restart():
@@ -41,7 +42,7 @@ class PullDense(pull_dense.PullDense):
 
 
 class Trainer(trainer.Trainer):
-    def __init__(self, plan: Plan, site: Site, seat: Seat) -> None:
+    def __init__(self, _: Registered, plan: Plan, site: Site, seat: Seat) -> None:
         super().__init__(plan, site, seat)
         self._hold = watch_over(site.job_id)
 

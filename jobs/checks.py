@@ -3,15 +3,18 @@
 from ..protos import job_pb2 as pb
 from ..protos import net_pb2
 from ..protos.errors import InputError
+from ..protos.table_pb2 import DenseTableProto
 from ..protos.trainer_checks import check_trainer
 from ..tables.dense import dense_optimizer
 from ..tables.sparse import sparse_optimizer
-from ..workers.plan import Plan
+from ..workers.plan import DENSE, Plan
 
 _LEAST = {
     **dict.fromkeys(("trainers", "window", "geo_steps", "keep_checkpoints", "full_checkpoint_every", "dim"), 1),
     **dict.fromkeys(("batch", "passes"), 1),
-    **dict.fromkeys(("shards", "staleness", "checkpoint_seconds", "train_steps", "step"), 0),
+    **dict.fromkeys(
+        ("shards", "staleness", "checkpoint_seconds", "train_steps", "step", "test_steps", "validate_steps"), 0
+    ),
     **{f"{action}_{what}": 0 for action in ("disp", "test", "validate", "checkpoint") for what in ("freq", "after")},
 }
 _MOST = {"trainers": 4096, "shards": 256, "window": 4096, "geo_steps": 1 << 16, "batch": 1 << 20}
@@ -38,11 +41,24 @@ def check_fields(job: pb.JobProto) -> None:
     check_trainer(job.trainer)
 
 
-def check_plan(plan: Plan) -> None:
+def check_plan(plan: Plan, *, tested: bool) -> None:
     """Build what the workers will build."""
-    check_fields(plan.job)
-    dense_optimizer(plan.dense_table)
-    for table in plan.job.sparse_table:
+    job = plan.job
+    check_fields(job)
+    if not plan.reads_records:
+        for name in ("test_steps", "validate_steps"):
+            if getattr(job, name):
+                raise InputError(
+                    f"{name} is for records; a click job is tested on all of --test, every test_freq steps"
+                )
+        if job.validate_freq and not job.input.holdout:
+            raise InputError("validate_freq needs rows to validate on; keep some back with input.holdout")
+        if job.mode == pb.geo and job.cluster.nworkers_per_group > 1:
+            raise InputError("with several server groups, a click job needs cluster.nworkers_per_group 1")
+    for phase, wanted in ((net_pb2.kTest, tested or job.test_steps), (net_pb2.kVal, job.validate_steps)):
+        if wanted:
+            plan.net(phase)
+    shaped = all(layer.shape is not None for layer in plan.net().summary())
+    dense_optimizer(plan.dense_table if shaped else DenseTableProto(name=DENSE, updater=job.updater))
+    for table in (*job.sparse_table, *plan.sparse_tables):
         sparse_optimizer(table)
-    if plan.job.input.test:
-        plan.net(net_pb2.kTest)

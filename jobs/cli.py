@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..protos.errors import InputError, JobError
-from . import flags
+from . import convert, flags
 
 _FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
 
@@ -72,6 +72,11 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--prune", type=float, metavar="X", help="leave out rows with no weight further from zero")
     export.add_argument("--min-score", type=float, metavar="X", help="leave out rows with a lower show and click score")
     export.add_argument("--base", metavar="DIR", help="an earlier export: write only what has changed since")
+    convert.add_arguments(command("convert", "turn MNIST or CIFAR-10 files into the kvfiles that SINGA jobs read"))
+    imported = command("import", "turn PaddlePaddle's saved sparse table into a save that a job can start from")
+    imported.add_argument("paths", nargs="+", metavar="PATH", help="the table's text files, or their folder")
+    imported.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    imported.add_argument("--table", default="embedding", metavar="NAME", help="the table's name in rayps")
     return parser
 
 

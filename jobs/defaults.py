@@ -9,7 +9,7 @@ _ROWS_WORTH_A_TRAINER = 100_000
 _STEPS_BETWEEN_DISTANT_PULLS = 8
 
 
-def fill_reading(job: pb.JobProto) -> None:
+def fill_reading(job: pb.JobProto, rows: int) -> None:
     """Before the columns are described."""
     if not job.neuralnet.layer and not job.model:
         job.model = "lr" if job.mode == pb.owlqn else "deepfm"

@@ -13,15 +13,18 @@ from ..feeds.batch import Batch
 from ..feeds.reader import Reader
 from ..feeds.sources import is_piped
 from ..feeds.splits import splits
+from ..nets.graph import Net
 from ..nets.metrics import Metrics
 from ..protos import net_pb2
 from ..protos.errors import InputError
 from ..protos.input_pb2 import InputProto
+from ..protos.job_pb2 import JobProto
 from ..tables.saved import open_served
-from ..workers.plan import DENSE, Plan
+from ..workers import records
+from ..workers.plan import DENSE, Plan, reads_records
 from ..workers.scorer import Scorer, pull_each
-from . import flags
-from .resolve import parts_of
+from . import flags, singa
+from .inputs import parts_of
 from .run_folder import job_in, saved_in
 
 Floats = NDArray[np.float32]
@@ -48,6 +51,9 @@ class Model:
         net = self._scorer.net
         if layer is not None and layer not in net.layers:
             raise InputError(f"the net has no layer {layer!r}; it has {', '.join(net.layers)}")
+        if reads_records(self._job):
+            yield from self._stream_records(data, layer)
+            return
         for chunk in self._chunks(data, labelled=False):
             for batch, outcome in self._scorer.run(chunk, net_pb2.PASS_TEST if layer is None else net_pb2.PASS_METRIC):
                 if layer is not None:
@@ -57,8 +63,12 @@ class Model:
                 else:
                     yield outcome.scores.copy()
 
-    def evaluate(self, data: Any) -> dict[str, Any]:
-        """The metrics over labelled paths or frames, as in `Result.test`."""
+    def evaluate(self, data: Any = None) -> dict[str, Any]:
+        """The metrics over labelled paths or frames, as in `Result.test`. By default, over the job's own test files."""
+        if reads_records(self._job):
+            return records.measure(self._net_over(data), count=0 if data is not None else self._job.test_steps).report()
+        if data is None and not (data := list(self._job.input.test)):
+            raise InputError("there is no data to test on; name it with --test PATH")
         total = Metrics()
         for chunk in self._chunks(data, labelled=True):
             total.merge(self._scorer.measure(chunk))
@@ -78,8 +88,26 @@ class Model:
     def _bind(self) -> None:
         manifest = self._served.manifest
         self._job = job_in(manifest, self._folder)
-        plan = Plan(self._job, shapes=manifest.extra.get("shapes", {}))
-        self._scorer = Scorer(plan, self._served.dense(DENSE), pull_each(self._served.pull))
+        self._scorer = self._scorer_of(self._job)
+
+    def _scorer_of(self, job: JobProto) -> Scorer:
+        plan = Plan(job, shapes=self._served.manifest.extra.get("shapes", {}))
+        return Scorer(plan, self._served.dense(DENSE), pull_each(self._served.pull))
+
+    def _net_over(self, records_file: Any) -> Net:
+        job = JobProto.FromString(self._job.SerializeToString())
+        if records_file is not None:
+            singa.read_from(job, net_pb2.kTest, flags.data(records_file))
+        return self._scorer_of(job).net
+
+    def _stream_records(self, data: Any, layer: str | None) -> Iterator[Floats]:
+        """Without a layer, what the last loss or accuracy layer is given."""
+        net = self._net_over(data)
+        last = list(net.layers.values())[-1].proto
+        layer = layer or (last.srclayers[0] if len(last.srclayers) > 1 else last.name)
+        for inputs in records.batches(net):
+            net.run(inputs, {}, net_pb2.PASS_METRIC)
+            yield net.output(layer).reshape(len(net.output(layer)), -1).copy()
 
     def _chunks(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
         spec, command = InputProto(), self._job.trainer.data_desc.pipe_command

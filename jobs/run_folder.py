@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import secrets
+import tempfile
 import time
 from typing import Any
 
@@ -15,13 +16,14 @@ from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
 from ..protos.reading import job_text
 from ..tables.saved import Manifest, read_manifest
-from ..tables.saved.manifest import MANIFEST
 from ..tables.saved.place import Place
-from ..workers.checkpoints import Checkpoints
+from ..workers.checkpoints import CHECKPOINTS, MODEL, Checkpoints, newest_in
 from ..workers.tally import Event
+from .progress import say
 
-JOB, METRICS, RESULT, REPORT = "job.conf", "metrics.jsonl", "result.json", "report.html"
+JOB, METRICS, RESULT, REPORT = "resolved.conf", "metrics.jsonl", "result.json", "report.html"
 
+_OF_A_RUN = (JOB, METRICS, RESULT, REPORT, MODEL, CHECKPOINTS)
 _POINTS_A_DOUBLING = 200  # of progress, so that a run of months has a file of thousands of lines
 
 
@@ -33,8 +35,7 @@ def job_in(manifest: Manifest, folder: str) -> JobProto:
 
 def saved_in(folder: str) -> str:
     """Where the tables are, given a run, a checkpoint or an export."""
-    place = Place(folder)
-    found = place.address if place.holds(MANIFEST) else Checkpoints(folder).latest() if place.names() else None
+    found = newest_in(folder)
     if found is None:
         raise InputError(
             f"{place} holds no model; name the --out folder of a run, one of its checkpoints, or an export"
@@ -43,31 +44,39 @@ def saved_in(folder: str) -> str:
 
 
 class RunFolder:
-    def __init__(self, out: str | None, *, resume: bool) -> None:
-        if resume and out is None:
+    """A SINGA job's workspace also holds other files, and may be used again: the earlier run is then moved aside."""
+
+    def __init__(self, out: str | None, *, workspace: str = "", resume: bool = False) -> None:
+        if resume and not (out or workspace):
             raise InputError("--resume needs --out, the folder of the run to go on with")
-        self.place = Place(out or os.path.join("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"))
+        new = os.path.join("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+        self.place = Place(out or workspace or new)
         self.events: list[Event] = []
         self._existed, self._kept_at = os.path.exists(self.place.address), 0.0
         try:
             names = self.place.names()
         except OSError as error:
             raise InputError(f"--out {self.place} cannot be a folder: {error}") from None
-        if names and not resume:
+        if out and names and not resume:
             raise InputError(
                 f"--out {self.place} is not empty; name another folder, or add --resume to go on with its run"
             )
-        if names and JOB not in names:
+        if out and names and JOB not in names:
             raise InputError(f"--out {self.place} holds other files than a run's, so there is nothing to resume")
-        self._fresh = not names
-        self.latest = Checkpoints(self.place.address).latest() if names else None
+        self._in_the_way = [] if resume else [name for name in _OF_A_RUN if name in names]
+        self._fresh = not (resume and JOB in names)
+        self.latest = None if self._fresh else Checkpoints(self.place.address).latest()
 
     def saved_job(self) -> JobProto | None:
         return job_in(read_manifest(self.latest), self.latest) if self.latest else None
 
     def begin(self, job: JobProto) -> None:
         self.place.create()
-        self.place.publish(JOB, job_text(job).encode())
+        if self._in_the_way:
+            self._move_aside()
+        saved = JobProto.FromString(job.SerializeToString())
+        saved.ClearField("resume")
+        self.place.publish(JOB, job_text(saved).encode())
         if self.place.holds(METRICS):
             lines = self.place.read(METRICS).splitlines(keepends=True)
             self.events = [json.loads(line) for line in lines if line.endswith(b"\n")]
@@ -87,9 +96,12 @@ class RunFolder:
         elif event["event"] == "checkpoint":  # an object store cannot append
             self._write_events()
 
-    def finish(self, figures: dict[str, Any]) -> None:
+    def finish(self, job: JobProto, figures: dict[str, Any]) -> dict[str, Any]:
+        """Return the figures that make the result."""
+        result = {name: value for name, value in figures.items() if name != "curves"}
         self._write_events()
-        self.place.publish(RESULT, as_json(figures).encode())
+        self.place.publish(RESULT, as_json(result).encode())
+        return result
 
     def withdraw(self) -> None:
         """After a failure that saved nothing, leave the name free for the next try."""
@@ -98,6 +110,15 @@ class RunFolder:
             if not self._existed:
                 with contextlib.suppress(OSError):
                     os.rmdir(self.place.address)
+
+    def _move_aside(self) -> None:
+        """SINGA's own checkpoints stay, since job files name them."""
+        if not os.path.isdir(self.place.address):
+            raise InputError(f"the workspace {self.place} holds an earlier run; name a new folder with --out")
+        aside = tempfile.mkdtemp(prefix=f"earlier-{time.strftime('%Y%m%d-%H%M%S')}-", dir=self.place.address)
+        for name in self._in_the_way:
+            os.rename(os.path.join(self.place.address, name), os.path.join(aside, name))
+        say(f"The workspace's earlier run has been moved to {aside}")
 
     def _write_events(self) -> None:
         self.place.publish(METRICS, "".join(f"{as_json(event)}\n" for event in self.events).encode())

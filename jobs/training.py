@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from ..protos.errors import InputError
 from ..tables.remote import Handle
-from ..workers.coordinator import Coordinator
-from ..workers.launcher import LocalLauncher, OnThreads
-from ..workers.plan import Data, Plan
-from . import defaults
+from .driver import coordinator_of
 from .flags import Settings, checked, path
 from .progress import Progress, say
-from .resolve import resolve
+from .resolve import Draft
 from .result import Result
 from .run_folder import RunFolder
 
@@ -43,17 +39,20 @@ def train(job: str | os.PathLike[str] | None = None, **settings: Any) -> Result:
 def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
     if settings.get("local") and "address" in settings:
         raise InputError("--local runs without Ray, so it takes no --address; keep one")
-    folder = RunFolder(settings.get("out"), resume=settings.get("resume", False))
-    plan, data, notices = resolve(job_file, settings, folder.saved_job())
-    if not data.train:
+    draft = Draft(job_file, settings)
+    folder = RunFolder(settings.get("out"), workspace=draft.job.cluster.workspace, resume=draft.job.resume)
+    if saved := folder.saved_job():
+        draft = Draft(job_file, settings, saved)
+    plan, data, notices = draft.resolve()
+    if not (data.train or plan.reads_records):
         raise InputError("there is no data to train on; name it with --train PATH")
     if plan.job.resume and not folder.latest:
         notices.append(f"{folder.place} has no checkpoint yet, so the run starts from the beginning.")
     for notice in notices:
         say(notice)
     try:
-        with _coordinator(plan, data, settings, folder) as coordinator:
-            figures = _follow(coordinator, folder, Progress(data.rows * plan.job.input.passes), began)
+        with coordinator_of(replace(plan, out=folder.place.address), data, settings, folder) as coordinator:
+            figures = _follow(coordinator, folder, Progress(data.rows * max(plan.job.input.passes, 1)), began)
     except BaseException:
         folder.withdraw()
         raise
@@ -61,29 +60,8 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
         raise KeyboardInterrupt(
             f"Stopped after {figures['rows']:,} rows. Add --resume to go on from {figures['stopped_at']}"
         )
-    figures.pop("curves", None)
     figures["out"] = str(folder.place)
-    folder.finish(figures)
-    return Result(figures)
-
-
-@contextmanager
-def _coordinator(plan: Plan, data: Data, settings: Settings, folder: RunFolder) -> Iterator[Handle]:
-    with ExitStack() as stack:
-        if plan.local:
-            defaults.fit(plan.job, data.rows, cpus=1, nodes=1)
-            folder.begin(plan.job)
-            threads = OnThreads(Coordinator(LocalLauncher, plan, data, folder.place.address), "coordinator", 3)
-            stack.callback(threads.close)
-            yield threads
-        else:
-            from ..actors import connection, coordinator
-
-            stack.enter_context(connection.connected(settings.get("address")))
-            cpus = connection.cpus_by_node()
-            defaults.fit(plan.job, data.rows, cpus=sum(cpus), nodes=len(cpus))
-            folder.begin(plan.job)
-            yield stack.enter_context(coordinator.coordinating(plan, data, folder.place.address))
+    return Result(folder.finish(plan.job, figures))
 
 
 def _follow(coordinator: Handle, folder: RunFolder, progress: Progress, began: float) -> dict[str, Any]:

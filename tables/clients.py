@@ -203,11 +203,12 @@ class DenseClient(Client):
 
     def __init__(self, addresses: Sequence[Address], node: str | None, tables: Sequence[DenseTableProto] = ()) -> None:
         super().__init__(addresses, node)
-        self._shares: dict[str, list[Share]] = {table.name: shares_of(table, len(addresses)) for table in tables}
+        self._known: dict[str, list[Share]] = {table.name: shares_of(table, len(addresses)) for table in tables}
 
-    def create(self, table: Any) -> None:
-        super().create(table)
-        self._shares[table.name] = shares_of(table, len(self.links))
+    def _shares(self, name: str) -> list[Share]:
+        if name not in self._known:
+            self._known[name] = shares_of(self.table(name), len(self.links))
+        return self._known[name]
 
     def exchange(
         self,
@@ -231,7 +232,7 @@ class DenseClient(Client):
         receipt: Receipt | None = None,
     ) -> list[DenseExchange]:
         def share(arrays: Arrays, shard: int) -> Arrays:
-            return {name: array[self._shares[name][shard].elements] for name, array in arrays.items()}
+            return {name: array[self._shares(name)[shard].elements] for name, array in arrays.items()}
 
         receipt = receipt or next(self.receipts)
         return [
@@ -243,4 +244,4 @@ class DenseClient(Client):
         return DenseState.join(self.run(DensePart.state, name))
 
     def restore(self, name: str, state: DenseState) -> None:
-        self.run(DensePart.restore, name, [(state.share(share),) for share in self._shares[name]])
+        self.run(DensePart.restore, name, [(state.share(share),) for share in self._shares(name)])

@@ -6,21 +6,25 @@ import numpy as np
 
 from ..feeds.batch import Batch
 from ..feeds.reader import Reader
-from ..protos.job_pb2 import JobProto
-from .orders import Lease
+from ..nets.shares import share_of
+from ..tables.schedules import Position
+from .learner import Step
+from .orders import Lease, Mark
+from .plan import Plan, Seat
 
 
 class Backlog:
     """Batches run across the ends of chunks and files, so how the input is cut changes no step."""
 
-    def __init__(self, job: JobProto) -> None:
-        self._job, self.reader = job, Reader(job.input)
+    def __init__(self, plan: Plan, seat: Seat) -> None:
+        self._plan, self._seat, self._job, self.reader = plan, seat, plan.job, Reader(plan.job.input)
+        self._pass_number = 0
         self._chunks: deque[Batch] = deque()
         self.rows = 0
 
     def add(self, lease: Lease) -> tuple[int, int]:
         """Return how many rows the lease added, and how many bad ones were left out of it."""
-        skipped = self.reader.skipped_rows
+        self._pass_number, skipped = lease.pass_number, self.reader.skipped_rows
         chunk = self.reader.read(lease.split)
         if self._job.input.shuffle:
             chance = np.random.default_rng([self._job.seed, lease.pass_number, lease.number])
@@ -31,7 +35,22 @@ class Backlog:
             self.rows += len(chunk)
         return len(chunk), self.reader.skipped_rows - skipped
 
-    def take(self, rows: int) -> Batch:
+    def window(self, start: Mark, steps: int, *, flush: bool) -> list[Step]:
+        """That many steps or, if there are too few rows, none. To `flush` is to take them however few."""
+        size = self._plan.group_size
+        step_rows = self._job.input.batch * size
+        if self.rows < steps * step_rows:
+            steps = -(-self.rows // step_rows) if flush else 0
+        window = []
+        for _ in range(steps):
+            batch, at = self._take(step_rows), Position(start.step, start.rows * self._plan.groups, self._pass_number)
+            start, own = Mark(start.step + 1, start.rows + len(batch)), share_of(len(batch), self._seat.rank, size)
+            window.append(
+                Step(batch.slice(own.start, own.stop) if size > 1 else batch, len(batch), at, start, own.start)
+            )
+        return window
+
+    def _take(self, rows: int) -> Batch:
         """The next rows, or all that there are."""
         parts = []
         while rows and self._chunks:

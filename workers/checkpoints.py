@@ -13,10 +13,21 @@ from ..tables.saved import read_manifest, save_tables
 from ..tables.saved.manifest import MANIFEST
 from ..tables.saved.place import Place
 from .crew import Crew
+from .plan import DENSE
+from .scorer import split_by_param
+from .singa_files import write_params
 
 MODEL, CHECKPOINTS = "model", "checkpoints"
 
 _NAME = re.compile(r"(?P<serial>\d{6,})-step-\d+")
+
+
+def newest_in(folder: str) -> str | None:
+    """Where the tables are, given a run, a checkpoint or an export."""
+    place = Place(folder)
+    if os.path.isfile(place.address):
+        return None
+    return place.address if place.holds(MANIFEST) else Checkpoints(folder).latest()
 
 
 class Checkpoints:
@@ -24,6 +35,7 @@ class Checkpoints:
 
     def __init__(self, run: str) -> None:
         self._model, self._folder = Place(run).follow(MODEL), Place(run).follow(CHECKPOINTS)
+        self._run = run
         self.base: str | None = None  # the last save of the live tables, which the next may build on
         self._since_full = 0
 
@@ -45,6 +57,9 @@ class Checkpoints:
         base = self.base if incremental else None
         save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)
         self.base, self._since_full = None if final else place.address, self._since_full + 1 if incremental else 0
+        if crew.plan.reads_records:
+            values = crew.dense.exchange(pulls=[DENSE], served=True).values()[DENSE]
+            write_params(self._run, crew.step, split_by_param(crew.plan, values))
         self._prune(job.keep_checkpoints)
         return place.address
 

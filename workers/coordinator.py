@@ -10,7 +10,9 @@ import time
 from typing import Any
 
 from ..nets.metrics import Metrics
+from ..protos import job_pb2
 from ..protos.errors import JobError
+from ..tables.eviction import forgets
 from ..tables.mapped import OutOfMemory
 from .checkpoints import Checkpoints
 from .course import Course, marks_for
@@ -21,6 +23,7 @@ from .first_state import fill_tables, saved_progress
 from .launcher import Launcher, Lost, NewLauncher
 from .passes import Passes
 from .plan import Data, Plan
+from .steps import Steps
 from .tally import Event, Tally
 from .timetable import Timetable
 
@@ -31,9 +34,9 @@ _MOST_ROLLBACKS = 5  # to one and the same checkpoint
 class Coordinator:
     """`run` takes as long as the job. Other threads call `listen` and `stop` meanwhile."""
 
-    def __init__(self, new_launcher: NewLauncher, plan: Plan, data: Data, out: str) -> None:
+    def __init__(self, new_launcher: NewLauncher, plan: Plan, data: Data) -> None:
         self._new_launcher, self._plan, self._data = new_launcher, plan, data
-        self._checkpoints, self._timetable, self._tally = Checkpoints(out), Timetable(plan.job), Tally()
+        self._checkpoints, self._timetable, self._tally = Checkpoints(plan.out), Timetable(plan), Tally()
         self._stopping = threading.Event()
         self.launcher: Launcher | None = None
 
@@ -93,7 +96,7 @@ class Coordinator:
             return {**findings(crew, course, self._tally), "stopped_at": self._save()}
         result = findings(crew, course, self._tally)
         self._save(final=True)
-        if (metrics := self._measure("test", quietly=True)) is not None:
+        if (metrics := self._measure("last test")) is not None:
             result |= {**course.findings(), "test": metrics.report(), "curves": metrics.curves()}
         return result
 
@@ -115,19 +118,26 @@ class Coordinator:
             if self._course.advance(until, self._must_pause):
                 stop, due = until, timetable.due(until)
             crew.reconcile()
+            if "evict" in due or self._course.finished:
+                self._evict()
         return True
 
     def _must_pause(self) -> bool:
         return self._stopping.is_set() or time.monotonic() >= self._next_save
 
-    def _measure(self, purpose: str, *, quietly: bool = False) -> Metrics | None:
+    def _measure(self, purpose: str) -> Metrics | None:
         metrics = self._course.measure(purpose)
         if metrics is not None:
             step, report = self._crew.step, metrics.report()
-            self._tally.emit(purpose, step=step, rows=self._tally.totals["rows"], metrics=report)
-            if not quietly:
+            self._tally.emit(purpose.split()[-1], step=step, rows=self._tally.totals["rows"], metrics=report)
+            if purpose != "last test":
                 self._tally.tell(f"{purpose.capitalize()} @ step {step}: {metrics_line(report)}")
         return metrics
+
+    def _evict(self) -> None:
+        names = [table.name for table in self._plan.sparse_tables if forgets(table)]
+        if names and self._crew.sparse.wants_eviction(names):
+            self._crew.sparse.evict(names)
 
     def _save(self, *, final: bool = False) -> str:
         progress = {
@@ -147,4 +157,12 @@ class Coordinator:
 
 
 def _course_class(plan: Plan) -> type[Course]:
-    return Passes
+    if plan.job.mode == job_pb2.owlqn:
+        from .owlqn import LineSearch
+
+        return LineSearch
+    if plan.job.input.holdout:
+        from .stopping import EarlyStopping
+
+        return EarlyStopping
+    return Steps if plan.reads_records else Passes

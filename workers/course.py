@@ -26,7 +26,7 @@ class Course(Protocol):
         """As JSON, at a pause."""
 
     def measure(self, purpose: str) -> Metrics | None:
-        """Run the data to "test" or "validate" with, at a pause. None if the job has no such data."""
+        """For a "validate", a "test" or the "last test", at a pause. None if the job has no such data."""
 
     def findings(self) -> dict[str, Any]:
         """What it adds to the result."""

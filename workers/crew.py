@@ -12,6 +12,7 @@ from typing import Any
 from ..protos import job_pb2
 from ..tables.clients import DenseClient, SparseClient
 from ..tables.shards import DenseShard, SparseShard
+from .gathering import abandon_turns
 from .group import Group, Member
 from .launcher import Launcher, Needs
 from .orders import Mark
@@ -33,18 +34,22 @@ class Crew:
         self.plan, self._launcher, self._tell = plan, launcher, tell
         self._answered = threading.Event()
         job = plan.job
-        one_node = job.mode == job_pb2.hogwild
-        nodes = launcher.reserve(Needs(job.trainers, job.trainers if one_node else plan.per_node, len(job.gpu)))
+        nodes = launcher.reserve(Needs(job.trainers, plan.per_node, len(job.gpu) * (job.torch_device == "cuda")))
         busy = list(dict.fromkeys(nodes))
-        homes = busy if one_node else list(dict.fromkeys([*busy, *launcher.nodes()]))
+        idle = [] if job.mode == job_pb2.hogwild else [node for node in launcher.nodes() if node not in busy]
+        homes = idle if idle and job.cluster.server_worker_separate else busy + idle
         shards = job.shards or len(busy)
         sparse = start_shards(launcher, SparseShard, shards if job.sparse_table else 0, homes)
         dense = start_shards(launcher, DenseShard, plan.dense_shards(shards), homes)
-        self.sites = [Site(node, number, nodes.count(node), sparse, dense) for number, node in enumerate(busy)]
-        self.members = []
-        for number, node in enumerate(nodes):
-            seat, who = Seat(number, nodes[:number].count(node), *divmod(number, plan.group_size)), f"trainer {number}"
-            self.members.append(Member(who, partial(self._hire, who, self.sites[busy.index(node)], seat)))
+        places = [(node, plan.server_group(number // plan.group_size)) for number, node in enumerate(nodes)]
+        sites = {p: Site(p[0], n, places.count(p), sparse, dense) for n, p in enumerate(dict.fromkeys(places))}
+        self.sites, self.members = list(sites.values()), []
+        for number, place in enumerate(places):
+            seat, who = (
+                Seat(number, places[:number].count(place), *divmod(number, plan.group_size)),
+                f"trainer {number}",
+            )
+            self.members.append(Member(who, partial(self._hire, who, sites[place], seat)))
         self.pullers = [launcher.start(PullDense, f"pull-dense {s.number}", s.node, (plan, s)) for s in self.sites]
         self.groups: list[Group] = []
         self.sparse, self.dense = SparseClient(sparse, None), DenseClient(dense, None)
@@ -80,6 +85,8 @@ class Crew:
 
     def abandon_orders(self) -> None:
         """After a failure: wait until nobody trains. The groups' marks stay at what was last acknowledged."""
+        for client in (self.sparse, self.dense):
+            client.send("visit", [(abandon_turns, ())] * len(client.links)).replies()
         self.ask_trainers("visit", id)
 
     def ask_pullers(self, method: str) -> list[Any]:

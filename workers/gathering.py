@@ -23,6 +23,7 @@ from ..tables.mapped import MappedFile
 from ..tables.shards import DenseExchange, DenseShard, SparseExchange, SparseShard
 
 _FIRST_NAP_S, _LONGEST_NAP_S = 2e-5, 2e-3
+_ABANDONED = "abandoned"
 _PUSHES, _DISCARDED, _HEAD_WORDS = 0, 1, 2
 
 Exchange = Any  # a SparseExchange or a DenseExchange
@@ -55,11 +56,16 @@ def discarded_steps(shard: DenseShard, folder: Path, groups: int) -> int:
     return int(_board(shard, folder, groups).head[_DISCARDED])
 
 
+def abandon_turns(_shard: object, folder: Path) -> None:
+    """Free the trainers that wait for one that has failed."""
+    (folder / _ABANDONED).touch()
+
+
 def wait_for(condition: Callable[[], object], folder: Path) -> None:
     """Waiters are in several processes, any of which may be killed, so they poll."""
     nap = _FIRST_NAP_S
     while not condition():
-        if not folder.exists():
+        if not folder.exists() or (folder / _ABANDONED).exists():
             raise JobError("the job ended while a trainer was waiting for the others")
         time.sleep(nap)
         nap = min(1.5 * nap, _LONGEST_NAP_S)

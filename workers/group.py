@@ -56,10 +56,11 @@ class Group:
         return sum(held.rows for held in self._held) - (self.started.rows - self.done.rows)
 
     def unfinished(self) -> list[Lease]:
-        return [held.lease for held in self._held]
+        """Each lease with rows that are not known to be trained, and how many at its start are."""
+        return [*(held.lease for held in self._held), *(order.lease for order, _ in self._open if order.lease)]
 
     def start(self, member: Member) -> Future[Any]:
-        return member.call("start", self.done, self._first_step, self.unfinished())
+        return member.call("start", self.done, self._first_step, [held.lease for held in self._held])
 
     def send(self, order: Order) -> None:
         self._open.append((order, [member.call("train", order) for member in self.members]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..feeds.batch import Batch
-from ..nets.graph import Net
+from ..nets.graph import Net, Partition
 from ..nets.slots import COUNTERS
-from ..protos import net_pb2
+from ..protos import job_pb2, net_pb2
+from ..tables.clients import DenseClient
 from ..tables.lookup import Lookup
 from ..tables.schedules import Position
 from .display import Display
+from .mailbox import Mailbox
 from .orders import Mark
 from .plan import Plan, Seat
 
@@ -25,6 +27,8 @@ class Step(NamedTuple):
     rows: int  # of the whole group
     at: Position
     end: Mark
+    first_row: int = 0  # where the share begins in the group's batch
+    inputs: Mapping[str, Batch] | None = None  # of a net that reads records: a share for each input layer
 
 
 class TableView:
@@ -50,14 +54,21 @@ class TableView:
 
 
 class Learner:
-    def __init__(self, plan: Plan, seat: Seat) -> None:
-        self.net, self._seat = plan.net(), seat
+    def __init__(self, plan: Plan, seat: Seat, dense: DenseClient) -> None:
+        self.mailbox, self._seat = Mailbox(dense, seat), seat
+        self.net = plan.net(partition=Partition(seat.rank, plan.group_size, self.mailbox.exchange))
+        if device := plan.device(seat):
+            from ..nets.torch.backend import on_device
+
+            self.net = on_device(self.net, device)
         self.tables = TableView(plan, self.net)
         self.pushed = self.net.tables.keys() - plan.program.frozen_tables - plan.program.unread_tables
         self.display = Display(plan.job, self.net, speaks=seat.number == 0)
         self.loss, self.loss_rows = 0.0, 0
         self._counted = {table.name for table in plan.job.sparse_table if table.counters} & self.pushed
-        self._cd_k = 0
+        algorithm = plan.job.train_one_batch
+        self._cd_k = algorithm.cd_conf.cd_k if algorithm.alg == job_pb2.kCD else 0
+        self.after_step: Callable[[], None] | None = None
 
     def lookup(self, name: str, values: NDArray[np.float32], inverse: NDArray[np.int32]) -> Lookup:
         return Lookup(values, inverse, np.zeros(values.shape, np.float32) if name in self.pushed else None)
@@ -68,8 +79,14 @@ class Learner:
         # Counted tables take the gradient of the summed loss, and their rule divides it by the shows.
         sums = {name: np.zeros(seen[name].values.shape, np.float32) for name in self._counted}
         own = {name: seen[name]._replace(grads=grads) for name, grads in sums.items()}
-        self.net.reseed(step.at.step, self._seat.number)
-        outcome = self.net.run(step.batch, seen | own, net_pb2.PASS_TRAIN, divisor=step.rows, cd_k=self._cd_k)
+        self.net.reseed(step.at.step, self._seat.group)
+        self.mailbox.begin(step.at.step)
+        batch = step.batch if step.inputs is None else step.inputs
+        outcome = self.net.run(
+            batch, seen | own, net_pb2.PASS_TRAIN, divisor=step.rows, cd_k=self._cd_k, first_row=step.first_row
+        )
+        if self.after_step:
+            self.after_step()
         if sums:
             self._count(step, lookups, sums)
         self.loss += outcome.loss

@@ -74,7 +74,7 @@ class Passes:
         }
 
     def measure(self, purpose: str) -> Metrics | None:
-        if purpose != "test" or not self._test.parts:
+        if purpose == "validate" or not self._test.parts:
             return None
         metrics, self._skipped_in_test = self._test.measure(self._crew)
         return metrics
@@ -105,10 +105,7 @@ class Passes:
         return Order(lease, until)
 
     def _collect(self, group: Group) -> None:
-        before = sum(member.rows for member in group.members)
-        for order, reports in group.collect():
+        for order, reports in self._tally.collect(group):
             if order.lease and self._pass == 0 and order.lease.number not in self._seen:
                 self._skipped += reports[0].skipped_rows
-            self._tally.add(reports)
-        self._tally.totals["rows"] += sum(member.rows for member in group.members) - before
         self._tally.progress(step=self._crew.step)

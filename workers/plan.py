@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..feeds.batch import Schema
 from ..feeds.columns import schema
-from ..nets.graph import Net
+from ..nets.graph import Net, Partition
 from ..protos import job_pb2, net_pb2
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..tables.clients import DenseClient, SparseClient
@@ -20,7 +20,15 @@ from .program import Program, program_of
 
 DENSE = "dense"  # the table that holds all of a net's params
 
+RECORD_INPUTS = (net_pb2.kRecordInput, net_pb2.kCSVInput, net_pb2.kShardData, net_pb2.kLMDBData)
+
 _WEIGHTS_WORTH_A_SHARD = 1 << 16
+
+
+def reads_records(job: job_pb2.JobProto) -> bool:
+    """Whether its input layers name their own files, as SINGA's do."""
+    layers = job.neuralnet.layer
+    return bool(layers) and not any(layer.type == net_pb2.kSlotInput for layer in layers)
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,8 @@ class Plan:
     job: job_pb2.JobProto
     local: bool = False
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of records, where only the data can tell
+    ends_with_test: bool = False  # of a job that reads records
+    out: str = ""  # the run's folder
 
     @property
     def schema(self) -> Schema | None:
@@ -40,9 +50,13 @@ class Plan:
         return program_of(self.job)
 
     @property
+    def reads_records(self) -> bool:
+        return reads_records(self.job)
+
+    @property
     def group_size(self) -> int:
         """How many trainers share each batch."""
-        return self.job.trainers if self.job.mode == job_pb2.sync else 1
+        return self.job.trainers if self.job.mode == job_pb2.sync else self.job.cluster.nworkers_per_group
 
     @property
     def groups(self) -> int:
@@ -51,7 +65,9 @@ class Plan:
     @property
     def gathered(self) -> bool:
         """Whether every step is a turn at the shards, which then apply all the gradients."""
-        return self.job.mode == job_pb2.sync or self.job.HasField("async_lagged_grad_discard_ratio")
+        job = self.job
+        apart = self.group_size > 1 or not job.cluster.share_memory or job.HasField("async_lagged_grad_discard_ratio")
+        return job.mode == job_pb2.sync or (job.mode == job_pb2.downpour and apart)
 
     @property
     def steps_replica(self) -> bool:
@@ -60,19 +76,29 @@ class Plan:
 
     @property
     def per_node(self) -> int:
-        """Trainers that must share a node, or 0."""
-        return min(self.job.trainer.thread_num, self.job.trainers)
+        """Trainers that must share a node."""
+        job = self.job
+        wanted = job.trainer.thread_num or job.trainer.data_desc.thread_num or job.cluster.nworkers_per_procs
+        return job.trainers if job.mode == job_pb2.hogwild else min(wanted, job.trainers)
 
     def dense_shards(self, shards: int) -> int:
         """A small net is not worth a call to every shard."""
-        if self.job.HasField("cluster"):
+        if self.reads_records:
             return shards
         size = sum(math.prod(param.shape) for param in self.dense_table.param)
         return max(min(shards, size // _WEIGHTS_WORTH_A_SHARD), 1)
 
-    def net(self, phase: int = net_pb2.kTrain) -> Net:
-        job = self.job
-        return Net(job.neuralnet, self.schema, phase=phase, seed=job.seed, skip=self.program.skip, shapes=self.shapes)
+    def server_group(self, group: int) -> int:
+        """Groups under different SINGA server groups never share a replica."""
+        return group * self.job.cluster.nserver_groups // self.groups
+
+    def device(self, seat: Seat) -> str:
+        """Where PyTorch runs a trainer's net, or nothing. As in SINGA, those past the last GPU use our own kernels."""
+        return "" if self.job.torch_device == "cuda" and seat.number >= len(self.job.gpu) else self.job.torch_device
+
+    def net(self, phase: int = net_pb2.kTrain, partition: Partition | None = None) -> Net:
+        job, how = self.job, {"skip": self.program.skip, "shapes": self.shapes, "partition": partition}
+        return Net(job.neuralnet, self.schema, phase=phase, seed=job.seed, **how)  # type: ignore[arg-type]
 
     @cached_property
     def dense_table(self) -> DenseTableProto:
@@ -103,7 +129,7 @@ class Data(NamedTuple):
 
 
 class Site(NamedTuple):
-    """A node that has trainers, and what they reach from it."""
+    """The trainers of a node, who share a replica, and what they reach from there."""
 
     node: str
     number: int

@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..protos import job_pb2
+from ..tables.clients import DenseClient
 from ..tables.ledger import Receipt
 from ..tables.replica import Replica
 from .plan import DENSE, Plan, Site
@@ -20,9 +22,14 @@ class PullDense:
 
     def __init__(self, plan: Plan, site: Site) -> None:
         self._plan, self._rule = plan, plan.job.trainer.pull_dense_param
-        self._client = site.dense_client(plan)
+        self._site, self._watcher = site, threading.Thread(target=self.watch, name="rayps-pull-dense", daemon=True)
         self.replica = Replica(site.job_id, site.number, plan.dense_table, site.trainers)
         self._failure: Exception | None = None
+
+    @cached_property
+    def _client(self) -> DenseClient:
+        """Not sooner: the shards start at the same time as this."""
+        return self._site.dense_client(self._plan)
 
     @property
     def periodic(self) -> bool:
@@ -31,8 +38,8 @@ class PullDense:
         return job.mode in (job_pb2.downpour, job_pb2.geo) and not self._plan.gathered and len(self.replica.values) > 0
 
     def start(self) -> None:
-        if self.periodic and not self._plan.local:
-            threading.Thread(target=self.watch, name="rayps-pull-dense", daemon=True).start()
+        if self.periodic and not self._plan.local and not self._watcher.ident:
+            self._watcher.start()
 
     def watch(self, sleep: Callable[[float], object] = time.sleep) -> None:
         """Poll until the process ends. A failure is raised by the next call from the coordinator."""

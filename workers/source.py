@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..feeds.sources import file_size
 from ..feeds.splits import splits
 from ..nets.metrics import Metrics
 from .crew import Crew
@@ -20,7 +21,9 @@ class Source:
 
     def fingerprint(self) -> str:
         """Tells whether a saved position is in this data. The folder is left out, so that the files may move."""
-        sizes = [(os.path.basename(part), _size(part)) if isinstance(part, str) else part.shape for part in self.parts]
+        sizes = [
+            (os.path.basename(p), file_size(p)) if isinstance(p, str) else getattr(p, "shape", ()) for p in self.parts
+        ]
         spec = self._job.input
         return hashlib.sha256(repr((sizes, spec.shuffle, self._job.seed)).encode()).hexdigest()[:16]
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import queue
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from .orders import Report
+from .group import Group
+from .orders import Order, Report
 
 Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate or checkpoint
 
@@ -43,12 +44,17 @@ class Tally:
     def emit(self, event: str, **fields: Any) -> None:
         self.events.put({"event": event, **fields})
 
-    def add(self, reports: Sequence[Report]) -> None:
-        for report in reports:
+    def collect(self, group: Group) -> list[tuple[Order, list[Report]]]:
+        """Count a group's answered orders, and pass them on."""
+        before = sum(member.rows for member in group.members)
+        answered = list(group.collect())
+        self.totals["rows"] += sum(member.rows for member in group.members) - before
+        for report in (report for _, reports in answered for report in reports):
             self.totals.update(calls=report.calls, wire_bytes=report.wire_bytes)
             self.add_loss(report.loss, report.loss_rows)
             for line in report.lines:
                 self.tell(line)
+        return answered
 
     def add_loss(self, loss: float, rows: int) -> None:
         self._loss, self._loss_rows = self._loss + loss, self._loss_rows + rows

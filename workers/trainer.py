@@ -10,137 +10,135 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from ..nets.metrics import Metrics
-from ..protos import job_pb2
+from ..protos import job_pb2, net_pb2
 from ..tables.clients import SparseClient
 from ..tables.lookup import Lookup
-from ..tables.schedules import Position
 from .backlog import Backlog
-from .learner import Step
 from .loops.base import Loop
 from .loops.gathered import GatheredLoop
 from .loops.geo import GeoLoop
 from .loops.in_place import InPlaceLoop
+from .loops.led import LedLoop
 from .loops.windowed import WindowedLoop
 from .orders import Lease, Mark, Order, Report
 from .plan import DENSE, Plan, Seat, Site
+from .records import Outputs, RecordFeed
 from .scorer import Scorer, split_by_param
 from .warming import warm_trainer
 
 
 class Trainer:
-    """One thread makes all its calls, in order."""
+    """One thread makes all its calls, in order. After a failure it trains no more, so it never passes a gap."""
 
     def __init__(self, plan: Plan, site: Site, seat: Seat) -> None:
         self.plan, self.site, self.seat = plan, site, seat
-        self._scorer: Scorer | None = None
+        self.outputs: Outputs | None = None
+        self._scorers: dict[int, Scorer] = {}
         self._failure: Exception | None = None
-        self._pass_number = self._calls = self._wire_bytes = 0
+        self._calls = self._wire_bytes = 0
 
     def prepare(self) -> None:
-        """Do what needs no shard, while those start. Nobody waits for it, so `check` raises its failure."""
+        """Do what needs no shard, while those start. Nobody waits for this or for `start`: `check` tells."""
+        job = self.plan.job
         with self._keeping_failure():
-            self._prepare()
+            if job.trainer.binding_cpu:
+                cores = sorted(os.sched_getaffinity(0))
+                os.sched_setaffinity(0, {cores[self.seat.on_node % len(cores)]})
+            if job.num_openblas_threads > 1:
+                threadpool_limits(job.num_openblas_threads, "blas")
+            self._feed = RecordFeed(self.plan, self.seat) if self.plan.reads_records else self.backlog
+            if not self.plan.reads_records:
+                self.backlog.reader.warm()
+            maps_a_shard = job.transport != job_pb2.rpc and any(s.node == self.site.node for s in self.site.sparse)
+            warm_trainer(self.plan, updates_rows=maps_a_shard or job.mode == job_pb2.geo)
 
     def start(self, mark: Mark, first_step: int, leases: Sequence[Lease]) -> None:
         """Go on from the group's mark, with the leases that hold its next rows."""
         with self._keeping_failure():
-            self._start(mark, first_step)
+            self._started, self.loop = mark, self._new_loop(mark, first_step)
+            self.loop.replica.working[self.seat.on_node] = False
+            self._inherited = int(self.loop.replica.done[self.seat.on_node])
+            if self.plan.reads_records and self.seat.number == 0:
+                self.outputs = Outputs(self.loop.learner.net, tested=self.plan.ends_with_test)
+                self.loop.learner.after_step = self.outputs.write
             for lease in leases:
-                self._add(lease)
+                self.backlog.add(lease)
 
     def check(self) -> None:
         if self._failure:
             raise self._failure
 
-    @contextmanager
-    def _keeping_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._failure = self._failure or error
-
-    def _add(self, lease: Lease) -> tuple[int, int]:
-        self._pass_number = lease.pass_number
-        return self.backlog.add(lease)
-
-    def _prepare(self) -> None:
-        job = self.plan.job
-        if job.trainer.binding_cpu:
-            cores = sorted(os.sched_getaffinity(0))
-            os.sched_setaffinity(0, {cores[self.seat.on_node % len(cores)]})
-        self.backlog = Backlog(job)
-        self.backlog.reader.warm()
-        maps_a_shard = job.transport != job_pb2.rpc and any(shard.node == self.site.node for shard in self.site.sparse)
-        warm_trainer(self.plan, updates_rows=maps_a_shard or job.mode == job_pb2.geo)
-
-    def _start(self, mark: Mark, first_step: int) -> None:
-        self._started, how = mark, (self.plan, self.site, self.seat, mark)
-        everything_is_here = all(shard.node == self.site.node for shard in self.site.sparse)
-        if self.plan.gathered:
-            self.loop: Loop = GatheredLoop(*how, first_step)
-        elif self.plan.job.mode == job_pb2.geo:
-            self.loop = GeoLoop(*how)
-        elif (everything_is_here and self.plan.job.transport != job_pb2.rpc) or not self.plan.job.sparse_table:
-            self.loop = InPlaceLoop(*how)
-        else:
-            self.loop = WindowedLoop(*how)
-        self.loop.replica.working[self.seat.on_node] = False
-        self._inherited = int(self.loop.replica.done[self.seat.on_node])
-
     def train(self, order: Order) -> Report:
         self.check()
-        with self._keeping_failure():  # the orders that follow must not train past the gap
-            return self._train(order)
-        raise self._failure  # type: ignore[misc]
-
-    def _train(self, order: Order) -> Report:
-        lease_rows, skipped_rows = self._add(order.lease) if order.lease else (0, 0)
-        working = self.loop.replica.working
-        while window := self._next_window(order):
-            while window and window[0].end.step <= self._inherited:  # the seat's last holder got that far
-                self.loop.done = window.pop(0).end
-            if window:
-                working[self.seat.on_node] = True
-                self.loop.feed(window)
-        if order.settle:
-            self.loop.settle()
-        if order.settle or self._started.step >= order.until:
-            working[self.seat.on_node] = False
-        self._scorer = None
+        with self._keeping_failure():
+            lease_rows, skipped_rows = self.backlog.add(order.lease) if order.lease else (0, 0)
+            self._train(order)
+        self.check()
         return self._report(lease_rows, skipped_rows)
 
     def measure(self, lease: Lease) -> tuple[Metrics, int]:
         """Test a chunk at a pause. Also return how many of its rows were bad."""
-        self.check()
-        if self._scorer is None:
-            dense = self.loop.dense.exchange(pulls=[DENSE], served=True).values()[DENSE]
-            self._scorer = Scorer(self.plan, split_by_param(self.plan, dense), self._pull_served)
         reader = self.backlog.reader
         skipped = reader.skipped_rows
-        return self._scorer.measure(reader.read(lease.split)), reader.skipped_rows - skipped
+        return self.scorer().measure(reader.read(lease.split)), reader.skipped_rows - skipped
 
     def visit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function with this trainer, in its process."""
         return function(self, *arguments)
 
-    def _next_window(self, order: Order) -> list[Step]:
-        size = self.plan.group_size
-        step_rows = self.plan.job.input.batch * size
-        steps = min(self.loop.window_steps, order.until - self._started.step)
-        if self.backlog.rows < steps * step_rows:
-            steps = -(-self.backlog.rows // step_rows) if order.flush else 0
-        window = []
-        for _ in range(steps):
-            batch, (step, rows) = self.backlog.take(step_rows), self._started
-            self._started = Mark(step + 1, rows + len(batch))
-            share = batch
-            if size > 1:
-                share = batch.slice(len(batch) * self.seat.rank // size, len(batch) * (self.seat.rank + 1) // size)
-            at = Position(step, rows * self.plan.groups, self._pass_number)
-            window.append(Step(share, len(batch), at, self._started))
-        return window
+    @cached_property
+    def backlog(self) -> Backlog:
+        return Backlog(self.plan, self.seat)
+
+    def scorer(self, phase: int = net_pb2.kTest) -> Scorer:
+        """Over the tables as they are at this pause."""
+        self.check()
+        if phase not in self._scorers:
+            dense = self.loop.dense.exchange(pulls=[DENSE], served=True).values()[DENSE]
+            self._scorers[phase] = Scorer(self.plan, split_by_param(self.plan, dense), self._pull_served, phase)
+        return self._scorers[phase]
+
+    def forget_scorers(self) -> None:
+        """The dense weights have changed."""
+        self._scorers.clear()
+
+    def _new_loop(self, mark: Mark, first_step: int) -> Loop:
+        plan, job, how = self.plan, self.plan.job, (self.plan, self.site, self.seat, mark)
+        if plan.gathered:
+            return GatheredLoop(*how, first_step)
+        if plan.group_size > 1:
+            return LedLoop(*how)
+        if not job.sparse_table:
+            return InPlaceLoop(*how)
+        if job.mode == job_pb2.geo:
+            return GeoLoop(*how)
+        if plan.device(self.seat):
+            from .loops.device import DeviceLoop
+
+            return DeviceLoop(*how)
+        here = job.transport != job_pb2.rpc and all(shard.node == self.site.node for shard in self.site.sparse)
+        rows_stay = not any(table.eviction.automatic for table in job.sparse_table)
+        return InPlaceLoop(*how) if here and rows_stay else WindowedLoop(*how)
+
+    def _train(self, order: Order) -> None:
+        loop, working = self.loop, self.loop.replica.working
+        self.forget_scorers()
+        while window := self._feed.window(
+            self._started, min(loop.window_steps, order.until - self._started.step), flush=order.flush
+        ):
+            self._started = window[-1].end
+            while window and window[0].end.step <= self._inherited:  # the seat's last holder got that far
+                loop.done = window.pop(0).end
+            if window:
+                working[self.seat.on_node] = True
+                loop.feed(window)
+        if order.settle:
+            loop.settle()
+        if order.settle or self._started.step >= order.until:
+            working[self.seat.on_node] = False
 
     def _report(self, lease_rows: int, skipped_rows: int) -> Report:
         loop, learner = self.loop, self.loop.learner
@@ -161,6 +159,13 @@ class Trainer:
         self._calls, self._wire_bytes = calls + dense_calls, wire_bytes + dense_bytes
         learner.loss, learner.loss_rows, learner.display.lines = 0.0, 0, []
         return report
+
+    @contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failure = self._failure or error
 
     @cached_property
     def _test_client(self) -> SparseClient:

@@ -8,13 +8,13 @@ from ...nets.graph import LayerSummary
 from ...protos.reading import job_text
 from ..flags import settings_in
 from ..progress import say
-from ..resolve import resolve
+from ..resolve import Draft
 from ..run_folder import as_json
 
 
 def run(args: Namespace) -> None:
     """Standard output is itself a job file: the layers are comments."""
-    plan, _, notices = resolve(args.job, settings_in(args))
+    plan, _, notices = Draft(args.job, settings_in(args)).resolve(open_records=False)
     for notice in notices:
         say(notice)
     layers = plan.net().summary()

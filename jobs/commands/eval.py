@@ -2,14 +2,11 @@
 
 from argparse import Namespace
 
-from ...protos.errors import InputError
 from ...workers.display import metrics_line
 from ..model import load
 from ..run_folder import as_json
 
 
 def run(args: Namespace) -> None:
-    if not args.test:
-        raise InputError("there is no data to test on; name it with --test PATH")
     metrics = load(args.folder, allow_pipe_command=bool(args.allow_pipe_command)).evaluate(args.test)
     print(as_json({"test": metrics}) if args.json else f"Test: {metrics_line(metrics)}")

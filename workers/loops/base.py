@@ -27,8 +27,8 @@ class Loop:
 
     def __init__(self, plan: Plan, site: Site, seat: Seat, mark: Mark) -> None:
         self.plan, self.seat, self._done = plan, seat, mark
-        self.learner = Learner(plan, seat)
         self.sparse, self.dense = site.sparse_client(plan), site.dense_client(plan)
+        self.learner = Learner(plan, seat, self.dense)
         self.puller = PullDense(plan, site)
         self.replica = self.puller.replica
         self.learner.net.bind(self.replica.values)
@@ -64,12 +64,12 @@ class Loop:
             if len(self._dense_pushes) >= self._dense_wait:
                 self._await_dense_pushes()
         self.count(step)
-        if self._polls:
-            self.puller.poll()
 
     def count(self, step: Step) -> None:
         self.replica.steps[self.seat.on_node] += 1
         self.replica.rows[self.seat.on_node] += len(step.batch)
+        if self._polls:
+            self.puller.poll()
 
     def _await_dense_pushes(self) -> None:
         while self._dense_pushes:

@@ -36,7 +36,7 @@ def step_in_place(loop: Loop, step: Step, tables: Mapping[str, Sequence[SparsePa
             if lookup.grads is None:
                 rows = part.index.find(distinct.keys[own])
             else:
-                rows = part.resolve(distinct.keys[own])
+                rows = part.resolve(distinct.keys[own], distinct.counts()[own] if part.selective else None)
                 updates.append((part, rows, lookup.grads[own]))
             part.rows.read(rows, values[own])
     loop.step(step, lookups)

@@ -1,0 +1,205 @@
+"""The parameter server by itself: shards, and tables on them for a training loop of the user's own."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..protos.errors import InputError
+from ..protos.param_pb2 import ParamGenProto, kConstant, kUniform
+from ..protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..protos.updater_pb2 import PARAMETER_VALUE, UpdaterProto
+from ..tables.dense import DenseState, dense_optimizer
+from ..tables.saved import load_tables, save_tables
+from ..tables.shards import DenseShard, SparseShard
+from ..tables.sparse import sparse_optimizer
+from ..tables.updater import updater_for
+from ..workers.launcher import Launcher, LocalLauncher
+from ..workers.servers import start_shards
+from . import flags
+from .arguments import as_floats
+from .handles import DenseTable, GeoTable, SparseTable, Wire
+from .run_folder import saved_in
+
+_USUAL_INIT = ParamGenProto(type=kUniform, low=-0.01, high=0.01)
+
+
+class Cluster:
+    """Shard actors that hold tables. Use it in a `with` block, or `close` it.
+
+    `shards` is by default one for each node. `local=True` keeps them in this process, without Ray.
+    `transport="rpc"` makes calls even to a shard on this node. `address` is as for `rayps.train`.
+    """
+
+    def __init__(
+        self, shards: int | None = None, *, local: bool = False, transport: str = "auto", address: str | None = None
+    ) -> None:
+        settings = flags.checked({"shards": shards, "local": local, "transport": transport, "address": address})
+        with ExitStack() as stack:
+            launcher = _launcher(stack, settings)
+            stack.callback(launcher.close)
+            nodes = launcher.nodes()
+            self.shards: int = settings.get("shards", len(nodes))
+            sparse, dense = (start_shards(launcher, kind, self.shards, nodes) for kind in (SparseShard, DenseShard))
+            for started in [shard.handle.call("describe", "") for shard in (*sparse, *dense)]:
+                started.result()
+            self._wire = Wire(sparse, dense, rpc=settings["transport"] == "rpc")
+            self._close = weakref.finalize(self._wire, stack.pop_all().close)
+
+    def sparse_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        optimizer: str = "adagrad",
+        lr: float | None = None,
+        init: float | None = None,
+        seed: int = 0,
+        memory: int | str | None = None,
+        max_idle_updates: int | None = None,
+        admit_count: int = 1,
+        admit_probability: float = 1,
+        precision: str = "float32",
+        **rule: float,
+    ) -> SparseTable:
+        """A new table with rows of `dim` values. A row starts as the constant `init`, or else uniform in ±0.01.
+
+        With `memory`, such as "2GB", or `max_idle_updates`, the table forgets the rows that it has not used for longest.
+        A key gets a row once it has been pulled `admit_count` times, and then with `admit_probability`.
+        `precision` may be "float16" or "bfloat16". Further keywords go to the rule: `momentum`, `l1`, `l2` and so on.
+        """
+        table = _sparse(name, dim, _updater(optimizer, lr, rule), init, seed)
+        with _settings_of(name):
+            table.MergeFrom(SparseTableProto(admit_count=admit_count, admit_probability=admit_probability))
+            table.precision = table.Precision.Value(flags.one_of("float32", "float16", "bfloat16")(precision).upper())
+            if memory is not None:
+                table.eviction.memory_bytes = flags.size_in_bytes(memory)
+            if max_idle_updates is not None:
+                table.eviction.max_idle_updates = max_idle_updates
+        if table.HasField("eviction"):
+            table.eviction.automatic = True
+        return SparseTable(self._wire, self._create_sparse(table))
+
+    def geo_table(self, name: str, dim: int, *, trainers: int, init: float | None = None, seed: int = 0) -> GeoTable:
+        """A new table that adds deltas, and tells each of `trainers` which rows have changed."""
+        table = _sparse(name, dim, updater_for("sum"), init, seed)
+        table.geo_trainers = flags.checked({"trainers": trainers})["trainers"]
+        return GeoTable(self._wire, self._create_sparse(table))
+
+    def dense_table(
+        self, name: str, value: Any, *, optimizer: str = "adam", lr: float | None = None, **rule: float
+    ) -> DenseTable:
+        """A new table that starts as a copy of the array `value`."""
+        value = as_floats(f"the value of table {name!r}", value)
+        if not np.isfinite(value).all():
+            raise InputError(f"the value of table {name!r} must be finite")
+        with _settings_of(name):
+            table = DenseTableProto(name=name, updater=_updater(optimizer, lr, rule))
+        table.param.add(name=name, shape=value.shape)
+        dense_optimizer(table)
+        with self._wire.clients() as (_, client):
+            self._require_free(name)
+            client.create(table)
+            client.restore(name, DenseState({PARAMETER_VALUE: value.ravel()}, {}))
+        return DenseTable(self._wire, table)
+
+    def table(self, name: str) -> Any:
+        """The table of that name, of whichever kind it is."""
+        tables = self._descriptions()
+        if name not in tables:
+            raise InputError(f"there is no table {name!r}; there are {', '.join(map(repr, tables)) or 'none'}")
+        table = tables[name]
+        if isinstance(table, DenseTableProto):
+            return DenseTable(self._wire, table)
+        return (GeoTable if table.geo_trainers else SparseTable)(self._wire, table)
+
+    def save(self, folder: str | os.PathLike[str], *, base: str | os.PathLike[str] | None = None) -> None:
+        """Save every table with its optimizer state. An earlier save in the folder stays whole until this one is.
+
+        With `base`, the folder of the last save or load, only the rows changed or deleted since are written.
+        """
+        with self._wire.clients() as (sparse, dense):
+            tables = list(self._descriptions().values())
+            save_tables(flags.path(folder), sparse, dense, tables, base=None if base is None else flags.path(base))
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        """Bring in the tables of a save or a run, from any number of shards. One of the same name is replaced."""
+        with self._wire.clients() as (sparse, dense):
+            load_tables(saved_in(flags.path(folder)), sparse, dense)
+
+    def close(self) -> None:
+        """End the shards and free their memory."""
+        self._wire.close()
+        self._close()
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._wire.closed else ", ".join(map(repr, self._descriptions())) or "no tables"
+        return f"<rayps.Cluster of {self.shards} shards: {state}>"
+
+    def _descriptions(self) -> dict[str, Any]:
+        with self._wire.clients() as clients:
+            found = [client.links[0].call("visit", (_tables_in, ())).result() for client in clients]
+        return {table.name: table for table in sorted((*found[0], *found[1]), key=lambda table: table.name)}
+
+    def _create_sparse(self, table: SparseTableProto) -> SparseTableProto:
+        sparse_optimizer(table)
+        with self._wire.clients() as (client, _):
+            self._require_free(table.name)
+            client.create(table)
+        return table
+
+    def _require_free(self, name: str) -> None:
+        if name in self._descriptions():
+            raise InputError(f"there is already a table {name!r}; get it with cluster.table({name!r})")
+
+
+def _launcher(stack: ExitStack, settings: flags.Settings) -> Launcher:
+    if settings["local"]:
+        return LocalLauncher()
+    from ..actors.connection import connected, own_node
+    from ..actors.launcher import RayLauncher
+
+    stack.enter_context(connected(settings.get("address")))
+    return RayLauncher(own_node())
+
+
+def _tables_in(shard: Any, folder: Path) -> list[Any]:
+    return [shard.description.FromString(path.read_bytes()) for path in folder.glob("*.table")]
+
+
+@contextmanager
+def _settings_of(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"table {name!r} has a wrong setting: {error}") from None
+
+
+def _updater(optimizer: str, lr: float | None, rule: dict[str, float]) -> UpdaterProto:
+    fields = [
+        field.name for field in UpdaterProto.DESCRIPTOR.fields if field.type in (field.TYPE_FLOAT, field.TYPE_INT32)
+    ]
+    if unknown := rule.keys() - fields:
+        raise InputError(f"there is no setting {min(unknown)!r}; a rule takes {', '.join(fields)}")
+    with _settings_of(optimizer):
+        return updater_for(optimizer, flags.checked({"lr": lr}).get("lr"), **rule)
+
+
+def _sparse(name: str, dim: int, updater: UpdaterProto, init: float | None, seed: int) -> SparseTableProto:
+    with _settings_of(name):
+        first = _USUAL_INIT if init is None else ParamGenProto(type=kConstant, value=init)
+        return SparseTableProto(name=name, dim=dim, updater=updater, init=first, seed=seed)

@@ -1,0 +1,5 @@
+"""`rayps convert`"""
+
+from ..convert import run
+
+__all__ = ["run"]

@@ -1,0 +1,156 @@
+"""A Cluster's tables, as its users hold them. They pickle, so they can be passed to Ray tasks and actors."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protos.errors import InputError
+from ..protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..tables.clients import DenseClient, SparseClient
+from ..tables.geo import GeoPart
+from ..tables.remote import Address, Direct
+from ..tables.shards import DenseShard, SparseShard
+from ..workers.launcher import LocalLauncher
+from .arguments import as_floats, as_keys
+from .flags import whole
+
+Floats = NDArray[np.float32]
+
+
+class Wire:
+    """One process's way to the shards. Its threads take turns."""
+
+    def __init__(self, sparse: Sequence[Address], dense: Sequence[Address], *, rpc: bool) -> None:
+        self._addresses, self._rpc, self._lock = (sparse, dense), rpc, threading.RLock()
+        self._local = dense[0].node == LocalLauncher.node
+        self._clients: tuple[SparseClient, DenseClient] | None = None
+        self.closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sparse, dense = self._addresses
+        if self._local:
+            return _local_wire, (dense[0].job_id, len(dense), self._rpc)
+        return _wire, (sparse, dense, self._rpc)
+
+    @contextmanager
+    def clients(self) -> Iterator[tuple[SparseClient, DenseClient]]:
+        with self._lock:
+            if self.closed:
+                raise InputError("this table's Cluster has been closed")
+            if self._clients is None:
+                sparse, dense = self._addresses
+                self._clients = SparseClient(sparse, self._node()), DenseClient(dense, self._node())
+            yield self._clients
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed, self._clients = True, None
+
+    def _node(self) -> str | None:
+        if self._rpc or self._local:
+            return None if self._rpc else LocalLauncher.node
+        from ..actors.connection import own_node
+
+        return own_node()
+
+
+def _wire(sparse: Sequence[Address], dense: Sequence[Address], rpc: bool) -> Wire:
+    return Wire(sparse, dense, rpc=rpc)
+
+
+def _local_wire(job_id: str, shards: int, rpc: bool) -> Wire:
+    sparse, dense = (
+        [Address(Direct(kind(job_id, n, shards, must_exist=True)), LocalLauncher.node, job_id) for n in range(shards)]
+        for kind in (SparseShard, DenseShard)
+    )
+    return Wire(sparse, dense, rpc=rpc)
+
+
+class SparseTable:
+    """Rows of `dim` float32s, by 64-bit key. Threads may share it."""
+
+    def __init__(self, wire: Wire, table: SparseTableProto) -> None:
+        self._wire, self._table = wire, table
+        self.name, self.dim = table.name, table.dim
+
+    def pull(self, keys: Any, *, create: bool = True) -> Floats:
+        """A row for each key: the keys' shape, then `dim`. Without `create`, an unseen key reads as zeros."""
+        keys = as_keys(keys)
+        with self._wire.clients() as (client, _):
+            distinct = client.key_set(keys.ravel())
+            pending = client.exchange({}, {self.name: distinct}, create=[self.name] * create, served=not create)
+            rows = pending.values()[self.name]
+        return rows.take(distinct.inverse, axis=0).reshape(*keys.shape, self.dim)
+
+    def push(self, keys: Any, grads: Any) -> None:
+        """Apply the update rule once to each key's summed gradients. It has happened, exactly once, on return.
+
+        A row whose gradient is not finite is left as it was, and counted in `skipped_gradients`.
+        """
+        keys = as_keys(keys)
+        grads = as_floats("the gradients", grads, (*keys.shape, self.dim)).reshape(-1, self.dim)
+        with self._wire.clients() as (client, _):
+            distinct = client.key_set(keys.ravel())
+            client.exchange({self.name: (distinct, distinct.summed(grads))}, {}).replies()
+
+    @property
+    def skipped_gradients(self) -> int:
+        with self._wire.clients() as (client, _):
+            return client.size(self.name).skipped_gradients
+
+    def __len__(self) -> int:
+        with self._wire.clients() as (client, _):
+            return client.size(self.name).keys
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<rayps sparse table {self.name!r}: rows of {self.dim}, by {self._table.updater.rule}>"
+
+
+class GeoTable(SparseTable):
+    """A sparse table that adds deltas, and remembers for each trainer the rows that have changed."""
+
+    def push_sparse(self, keys: Any, deltas: Any) -> None:
+        """Add the deltas, and mark the keys for every trainer."""
+        self.push(keys, deltas)
+
+    def pull_geo_param(self, trainer_id: int) -> tuple[NDArray[np.uint64], Floats]:
+        """The keys that have changed since this trainer last asked, and their rows now."""
+        try:
+            trainer = whole(0, self._table.geo_trainers - 1)(trainer_id)
+        except ValueError as error:
+            raise InputError(f"trainer_id must be {error}, not {trainer_id!r}") from None
+        with self._wire.clients() as (client, _):
+            parts = client.run(GeoPart.pull_changed, self.name, [(trainer,)] * len(client.links))
+        return np.concatenate([keys for keys, _ in parts]), np.concatenate([rows for _, rows in parts])
+
+
+class DenseTable:
+    """One array of float32s, spread over the shards. Threads may share it."""
+
+    def __init__(self, wire: Wire, table: DenseTableProto) -> None:
+        self._wire, self._table, self.name = wire, table, table.name
+        shapes = [tuple(param.shape) for param in table.param]  # a run's table has several params, laid end to end
+        self.shape = shapes[0] if len(shapes) == 1 else (int(sum(map(np.prod, shapes))),)
+
+    def pull(self) -> Floats:
+        """A copy of the values."""
+        with self._wire.clients() as (_, client):
+            return client.exchange(pulls=[self.name]).values()[self.name].reshape(self.shape)
+
+    def push(self, grad: Any) -> None:
+        """Apply the update rule. It has happened, exactly once, on return."""
+        grad = np.ascontiguousarray(as_floats("the gradient", grad, self.shape)).ravel()
+        with self._wire.clients() as (_, client):
+            client.exchange(grads={self.name: grad}).replies()
+
+    def __repr__(self) -> str:
+        return f"<rayps dense table {self.name!r}: shape {self.shape}, by {self._table.updater.rule}>"
