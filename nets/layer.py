@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -55,11 +54,6 @@ class Pass:
     first_row: int = 0  # where this worker's rows begin in the group's batch
     row_cuts: Sequence[int] = ()  # with a partition: where each worker's rows begin, and the last one's end
     probing: bool = False  # a gradient check has nudged the weights: keep to the choices of its first pass
-
-    @functools.cached_property
-    def rng(self) -> np.random.Generator:
-        """Random numbers that are the same whenever the pass is repeated."""
-        return np.random.default_rng(int(salt(*self.seed, self.first_row)))
 
 
 @dataclass

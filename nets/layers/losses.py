@@ -218,7 +218,7 @@ class ContrastiveLoss(Loss):
         if run.type in (pb.PASS_TEST, pb.PASS_METRIC_TRAIN):
             # A tie counts against the query, or a net that maps everything to one point would be perfect.
             # So does NaN. An item that several rows hold counts once, unless it is the only one.
-            _, firsts, kinds = np.unique(items, axis=0, return_index=True, return_inverse=True)
+            firsts, kinds = _distinct(items)
             distinct, own = scores[:, firsts], kinds.reshape(rows, 1)
             rivals = (~(distinct < np.take_along_axis(distinct, own, 1))).sum(1) - 1
             if len(firsts) == 1:
@@ -261,6 +261,16 @@ class ArgSort(Layer):
     def forward(self, run: Pass) -> None:
         descending = np.argsort(flat(self.sources[0].data), axis=1, kind="stable")[:, ::-1]
         self.output.allocate(len(descending))[...] = descending[:, : self.output.size]
+
+
+def _distinct(units: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """One row of each distinct unit vector, and for every row which of those it is.
+
+    BLAS may round the same item differently in another row, so neighbours along one direction are compared loosely.
+    """
+    order = np.argsort(units @ np.sin(np.arange(1, units.shape[1] + 1)))
+    starts = np.append(True, ~(np.abs(np.diff(units[order], axis=0)) < 1e-5).all(1))
+    return order[starts], (np.cumsum(starts) - 1)[np.argsort(order)]
 
 
 def _topk(layer: Layer, name: str, topk: int) -> int:

@@ -53,13 +53,15 @@ def test_what_each_pass_reports(pass_type, metrics, has_loss):
 def test_a_repeated_item_is_no_rival_but_a_collapsed_tower_is_wrong():
     repeated = np.eye(4)[[0, 0, 0, 0, 1, 2]]
     assert compare(repeated, repeated).metrics == {"nearest_neighbour_error": 0, "recall@3": 6}
+    rounded = repeated + 1e-7 * np.random.default_rng(0).standard_normal((6, 4))
+    assert compare(repeated, rounded).metrics["nearest_neighbour_error"] == 0
     second_best = repeated + 2 * np.eye(4)[0]
     assert compare(second_best, repeated).metrics == {"nearest_neighbour_error": 2, "recall@3": 6}
     for queries, items in [(repeated, np.ones((6, 4))), (0 * repeated, np.eye(4)[[0, 1, 2, 3, 1, 2]])]:
         assert compare(queries, items).metrics == {"nearest_neighbour_error": 6, "recall@3": 0}
 
 
-def test_two_towers_learn_which_item_a_user_likes():
+def test_two_towers_learn_which_item_a_user_likes(multiplier):
     schema, rng = Schema(("user", "item"), ()), np.random.default_rng(0)
     net = bound(Net(two_tower_net(schema, items=["item"], dim=8, hidden=(16, 8), topk=1), schema))
     table, recalls = 0.3 * rng.standard_normal((60, 8), np.float32), []
