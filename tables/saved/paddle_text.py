@@ -49,7 +49,7 @@ def _refuse(path: Path, line: Any, why: str) -> NoReturn:
 
 
 def find_tables(source: Path) -> dict[str, list[Path]]:
-    """The files of each sparse table at or below `source`, by its param's name (2.0) or its folder's (2.3 and later)."""
+    """The files of each sparse table at or below `source`, by its param's name (2.0) or its folder's (from 2.3)."""
     if not source.exists():
         raise InputError(f"{source} does not exist")
     tables: dict[str, list[Path]] = {}
