@@ -116,7 +116,5 @@ def _recast(table: pa.Table, dictionaries: bool) -> pa.Table:
 
 
 def _serialised(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write(table)
-    return bytes(sink.getvalue())
+    """An Arrow stream, put together from its messages so that no buffer has to grow."""
+    return b"".join([table.schema.serialize(), *(batch.serialize() for batch in table.to_batches())])

@@ -86,6 +86,9 @@ class Batch:
     def with_slots(self, keys: NDArray[np.uint64]) -> Batch:
         """These rows with further slots of one key each, given as [rows, new slots]."""
         rows, added = keys.shape
+        if self.offsets is None and self.values is None:
+            joined = np.hstack([self.keys.reshape(rows, self.slots), keys]).ravel()
+            return replace(self, keys=joined, slots=self.slots + added)
         ends = np.arange(1, rows + 1) * self.slots
         places = np.repeat(ends if self.offsets is None else self.offsets[ends], added)
         offsets = (

@@ -14,12 +14,6 @@ from .limits import LARGEST_VALUE
 from .scaling import Numbers
 from .tokens import Text, text_kernel
 
-_MISSING = (b"NA", b"N/A", b"#N/A", b"<NA>", b"NAN", b"NULL", b"NONE", b"\\N", b"?", b"-")
-_MISSING_WORDS = np.array(
-    [int.from_bytes(form, "little") for word in _MISSING for form in (word, word.lower(), word.title())]
-    + [int.from_bytes(b"NaN", "little")],
-    np.uint64,
-)
 _PRINTED_ITEM = r"""(?:'([^']*)'|"([^"]*)"|([-+.\deE]+)(?:[,\s]|$)|([^,]+))[,\s]*"""
 _MARK = "\x1f"  # ASCII's own separator of items
 
@@ -84,10 +78,11 @@ def numbers(cells: pa.Array) -> Numbers:
     """NaN where the value is missing, and infinity where it is no number or an absurd one."""
     if is_numeric(cells.type) or pa.types.is_boolean(cells.type):
         values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    else:
-        values = np.empty(len(cells))
-        _read(*_spans(cells), False, values)
-    return np.where(abs(values) > LARGEST_VALUE, np.inf, values)
+        absurd = abs(values) > LARGEST_VALUE
+        return np.where(absurd, np.inf, values) if absurd.any() else values
+    values = np.empty(len(cells))
+    _read(*_spans(cells), False, values)
+    return values
 
 
 def labels(cells: pa.Array, regression: bool) -> Numbers:
@@ -99,30 +94,28 @@ def labels(cells: pa.Array, regression: bool) -> Numbers:
     return values
 
 
-def _spans(cells: pa.Array) -> tuple[Text, NDArray[np.int64]]:
+def _spans(cells: pa.Array) -> tuple[Text, NDArray[np.int32]]:
     """The cells' text end to end, and where each starts."""
     cells = as_text(cells)
     if not len(cells):
-        return tokens.padded(b""), np.zeros(1, np.int64)
+        return tokens.padded(b""), np.zeros(1, np.int32)
     _, edges, data = cells.buffers()
-    offsets = np.frombuffer(edges, np.int32, len(cells) + 1, 4 * cells.offset).astype(np.int64)
+    offsets = np.frombuffer(edges, np.int32, len(cells) + 1, 4 * cells.offset)
     return tokens.padded(memoryview(data or b"")[offsets[0] : offsets[-1]]), offsets - offsets[0]
 
 
 @text_kernel
 def _hash(text: Any, offsets: Any, salt: Any, found: Any) -> None:
     for i in range(len(found)):
-        found[i] = tokens.text_key(salt, text, offsets[i], offsets[i + 1])
+        found[i] = tokens.text_key(salt, text, np.int64(offsets[i]), np.int64(offsets[i + 1]))
 
 
 @text_kernel
 def _read(text: Any, offsets: Any, as_labels: Any, values: Any) -> None:
     for i in range(len(values)):
-        start, stop = tokens.trimmed(text, offsets[i], offsets[i + 1])
-        values[i] = tokens.label(text, start, stop) if as_labels else tokens.number(text, start, stop)
-        if not as_labels and start < stop and np.isnan(values[i]):
-            word = tokens.word_at(text, start, min(stop - start, 8))
-            values[i] = np.inf
-            for missing in _MISSING_WORDS:
-                if word == missing:
-                    values[i] = np.nan
+        start, stop = np.int64(offsets[i]), np.int64(offsets[i + 1])
+        if as_labels:
+            start, stop = tokens.trimmed(text, start, stop)
+            values[i] = tokens.label(text, start, stop)
+        else:
+            values[i] = tokens.cell_number(text, start, stop)

@@ -9,14 +9,26 @@ import numpy as np
 from ..protos.errors import InputError
 from ..protos.input_pb2 import Column, InputProto
 from ..tables.hashing import salt
-from ..tables.kernel import inline
 from ..tables.simd import lowest_bit
 from . import tokens
 from .batch import Batch
 from .faults import BadRows, bad_label, new_report
 from .layout import CRITEO_CATEGORIES, CRITEO_NUMBERS, Layout
 from .scaling import MISSING_BUCKET, bucket_slot, count_buckets
-from .tokens import LINE_FEED, POINT, QUOTE, RETURN, SPACE, ZERO, Text, find_all, note_fault, text_kernel, word_at
+from .tokens import (
+    LINE_FEED,
+    POINT,
+    QUOTE,
+    RETURN,
+    SPACE,
+    ZERO,
+    Text,
+    find_all,
+    inline,
+    note_fault,
+    text_kernel,
+    word_at,
+)
 
 _NUMBERS, _CATEGORIES = len(CRITEO_NUMBERS), len(CRITEO_CATEGORIES)
 _FIELDS = 1 + _NUMBERS + _CATEGORIES
@@ -71,6 +83,7 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, fields: Any) ->
         in_line = (ends - 1) & ~ends
         marks = find_all(text, at, separator) & in_line
         unusual |= (find_all(text, at, POINT) | find_all(text, at, SPACE) | find_all(text, at, QUOTE)) & in_line
+        unusual |= find_all(text, at, RETURN) & (in_line >> 1)
         place = np.uint64(min(fields, _FIELDS) + 1)
         fields += tokens.count_bits(marks)
         while marks:
@@ -84,29 +97,10 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, fields: Any) ->
 
 
 @inline
-def _small_count(text: Any, start: Any, size: Any) -> Any:
-    """Up to eight digits at once, or -1 if the field is anything else. An empty one is 0."""
-    half = np.uint64(32 - 4 * min(size, 8))
-    digits = (word_at(text, start, 8) ^ np.uint64(0x3030303030303030)) << half << half
-    strays = (digits | (digits + np.uint64(0x0606060606060606))) & np.uint64(0xF0F0F0F0F0F0F0F0)
-    digits = (digits * np.uint64(10 << 8 | 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
-    digits = (digits * np.uint64(100 << 16 | 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
-    digits = digits * np.uint64(10000 << 32 | 1) >> np.uint64(32)
-    return -1 if (strays != 0) | (size > 8) else np.int64(digits)
-
-
-@inline
 def _unquoted(text: Any, start: Any, stop: Any) -> Any:
     start, stop = tokens.trimmed(text, start, stop)
     quoted = stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE
     return start + quoted, stop - quoted
-
-
-@inline
-def _is_empty(text: Any, start: Any, stop: Any, separator: Any) -> Any:
-    while start < stop and (text[start] == separator or text[start] == QUOTE or tokens.is_blank(text[start])):
-        start += 1
-    return start >= stop
 
 
 @text_kernel
@@ -133,11 +127,11 @@ def _parse(
         last, end, plain = _find_fields(text, line, separator, edges, first)
         following = end + 1
         end -= end > line and text[end - 1] == RETURN
-        if _is_empty(text, line, end, separator):
+        if tokens.is_empty(text, line, end, separator):
             continue
         edges[first] = line - 1
         if last >= _FIELDS:
-            if not _is_empty(text, edges[_FIELDS], end, separator):
+            if not tokens.is_empty(text, edges[_FIELDS], end, separator):
                 note_fault(report, _LONG, _FIELDS - 1, edges[_FIELDS] + 1, end)
                 continue
         elif last < _NUMBERS or (last < _FIELDS - 1 and edges[last] + 1 == end):
@@ -161,7 +155,7 @@ def _parse(
         good = True
         for i in range(_NUMBERS):
             start, stop = edges[i + 1] + 1, edges[i + 2]
-            count = np.uint64(_small_count(text, start, stop - start))
+            count = np.uint64(tokens.small_count(text, start, stop - start))
             if count < np.uint64(_TABULATED):
                 dense[row, i], bucket = logs[count], np.int64(buckets[count])
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -17,9 +18,10 @@ from .choices import folded
 from .faults import BadRows, BadText
 from .frames import TableParser
 from .layout import Layout
+from .plain_csv import PlainCsvParser
 from .quoting import row_starts, runaway_quote
 from .recognise import COMMA_NUMBER
-from .tokens import PADDING, Text
+from .tokens import PADDING, QUOTE, Text, count_byte
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,12 @@ class Divided:
 
 class CsvParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
-        self._cells = TableParser(spec, labelled)
+        self._plain, self._cells = PlainCsvParser(spec, labelled), TableParser(spec, labelled)
         self._lists = [column.name for column in spec.column if column.separator == ","]
 
     def parse(self, text: Text, layout: Layout) -> tuple[Batch, BadRows | None]:
+        if (plain := self._plain.parse(text, layout)) is not None:
+            return plain, None
         divided = divide(text, layout, self._lists)
         batch, bad = self._cells.parse(divided.table, layout)
         faults = [] if bad is None else [(int(divided.records[bad.place]), bad.reason)]
@@ -49,12 +53,13 @@ class CsvParser:
 
 def divide(text: Text, layout: Layout, lists: Iterable[str]) -> Divided:
     """The cells of the rows that have the header's shape and are not empty. In `lists`, `1,2` is two items."""
-    data = text[:-PADDING].tobytes()
+    data = text[:-PADDING]
     try:
-        data.decode()
+        if data.max() > 127:
+            codecs.utf_8_decode(data.data, "strict", True)
     except UnicodeDecodeError as error:
         raise BadText(error.start, "this is not UTF-8; save the file as UTF-8") from None
-    if b'"' in data and (place := runaway_quote(text, layout.separator)) is not None:
+    if count_byte(text, QUOTE) and (place := runaway_quote(text, layout.separator)) is not None:
         raise BadText(place, 'a quote opens here and is not closed; write a quote inside a field as ""')
     left_out, misshapen = [], []
 

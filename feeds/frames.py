@@ -23,6 +23,7 @@ from .layout import Layout
 from .limits import IDS_PER_SLOT
 from .scaling import Numbers
 
+_BLOCK_ROWS = 1024
 _BAD_CELL = {
     Column.weight: BAD_WEIGHT,
     Column.number: BAD_NUMBER + "; mend it, or list the column in input.category",
@@ -43,7 +44,7 @@ class TableParser:
     def parse(self, table: pa.Table, layout: Layout) -> tuple[Batch, BadRows | None]:
         names, rows = Names(table.column_names, layout.path), table.num_rows
         slots: list[Slot] = []
-        written, labels, weights = [np.empty((rows, 0))], None, None
+        written, labels, weights = [], None, None
         bad, first, reason = np.zeros(rows, bool), rows, ""
         for column in self._columns:
             if column.role == Column.weight and column.name not in names:
@@ -58,7 +59,7 @@ class TableParser:
                     wrong = ~(weights >= 0) | np.isinf(weights)
                 elif column.role == Column.number:
                     written.append(_numbers(column, given))
-                    wrong = np.asarray(np.isinf(written[-1]).any(axis=1))
+                    wrong = np.isinf(written[-1][:, 0] if column.width == 1 else np.nansum(written[-1], axis=1))
                 else:
                     slots.append(_slot(column, given))
                     wrong = np.zeros(0, bool) if (counts := slots[-1][1]) is None else counts > IDS_PER_SLOT
@@ -69,7 +70,7 @@ class TableParser:
                 if (row := int(wrong.argmax())) < first:
                     form = _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
                     first, reason = row, form.format(column=f"column {column.name!r}", found=quoted(given[row]))
-        numbers: Any = np.hstack(written)
+        numbers: Any = _side_by_side(written, rows, np.float64)
         keys, offsets = _row_by_row(slots, rows)
         batch = Batch(numbers, keys, len(slots), offsets, None, labels, weights, self._groups(table, names, layout))
         if reason:
@@ -88,6 +89,10 @@ class TableParser:
 
 def unreadable(layout: Layout, name: str, kind: pa.DataType) -> InputError:
     return InputError(f"{layout.path}: column {name!r} holds {kind}, which cannot be read; convert it or ignore it")
+
+
+def empty_table(names: Sequence[str]) -> pa.Table:
+    return pa.table([pa.array([], pa.string())] * len(names), list(names))
 
 
 def joined_tables(pieces: Sequence[Piece]) -> Iterator[tuple[list[Piece], pa.Table]]:
@@ -119,9 +124,18 @@ def _slot(column: Column, given: pa.Array) -> Slot:
     return cells.keys(items, salt(column.name)), counts
 
 
+def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[Any]:
+    """As `np.hstack`, but a block of rows at a time, which stays in the cache."""
+    joined: NDArray[Any] = np.empty((rows, sum(part.shape[1] for part in parts)), dtype)
+    for start in range(0, rows if parts else 0, _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        np.concatenate([part[block] for part in parts], axis=1, out=joined[block])
+    return joined
+
+
 def _row_by_row(slots: list[Slot], rows: int) -> tuple[NDArray[np.uint64], NDArray[np.int64] | None]:
     if all(counts is None for _, counts in slots):
-        return np.array([keys for keys, _ in slots], np.uint64).T.ravel(), None
+        return _side_by_side([keys[:, None] for keys, _ in slots], rows, np.uint64).ravel(), None
     every = [np.ones(rows, np.int64) if counts is None else counts for _, counts in slots]
     offsets = offsets_of(np.stack(every, axis=1))
     joined = np.empty(offsets[-1], np.uint64)

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..protos.input_pb2 import Column, InputProto
 from ..tables.hashing import salt
-from ..tables.kernel import inline
 from . import tokens
 from .batch import Batch, offsets_of
 from .dense import DensePart
@@ -16,7 +15,7 @@ from .faults import BAD_ID, BAD_NUMBER, TOO_MANY, BadRows, bad_label, new_report
 from .layout import Layout
 from .limits import IDS_PER_SLOT, LARGEST_VALUE
 from .multislot import FLOATS, IDS, LABEL, NUMBERS, SKIPPED, slot_plan
-from .tokens import COLON, HASH, Text, next_token, note_fault, text_kernel
+from .tokens import COLON, HASH, Text, inline, next_token, note_fault, text_kernel
 
 _LIBSVM, _LIBFFM, _SLOT = range(3)
 _QUERY = np.uint64(int.from_bytes(b"qid:", "little"))

@@ -36,8 +36,12 @@ class Reader:
     def warm(self) -> None:
         """Load the kernels, so that the first split does not wait for them."""
         names = tuple(column.name for column in self._spec.column)
-        layout = Layout("", "csv" if self._spec.format in ARROW_FORMATS else self._spec.format, names=names)
-        self._parser(layout.format).parse(padded(b""), layout)
+        layout, nothing = Layout("", self._spec.format, names=names), padded(b"")
+        if layout.format in ARROW_FORMATS:
+            from .frames import empty_table
+
+            nothing = empty_table(names)
+        self._parser(layout.format).parse(nothing, layout)
 
     def read(self, split: Split) -> Batch:
         """The split's rows. A bad one is an InputError or, with `skip_bad_rows`, is counted and left out."""
@@ -129,11 +133,14 @@ def _parser_class(format: str) -> Any:
         from .multislot import MultiSlotParser
 
         return MultiSlotParser
-    if format == "csv" or format in ARROW_FORMATS:
+    if format == "csv":
         from .delimited import CsvParser
+
+        return CsvParser
+    if format in ARROW_FORMATS:
         from .frames import TableParser
 
-        return CsvParser if format == "csv" else TableParser
+        return TableParser
     from .pairs import PairParser
 
     return PairParser

@@ -25,6 +25,9 @@ from .splits import Split
 from .tokens import padded
 
 _FEW = 10  # integers with no more values than this lose nothing as categories
+_ONE_LABEL = (
+    "has a single value in every sampled row; if a large gzip or Parquet file is sorted by it, shuffle the file first"
+)
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(\w?id|ids|code|key|zip|sku|hash)$|^id[\W_]|^(user|item|movie|ad|product)(id)?$)|[a-z]I[dD]$"
 )
@@ -51,6 +54,8 @@ def table_columns(spec: InputProto, layout: Layout, sample: Iterable[Split]) -> 
     if labels is None:
         raise unreadable(layout, layout.names[label], values[label].type)
     columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(layout.names)]
+    if len(labels) >= 100 and len(np.unique(labels[~np.isnan(labels)])) == 1:
+        columns[label].warning.append(_ONE_LABEL)
     for index in used:
         column = columns[index]
         if index in multi_valued:
@@ -131,9 +136,10 @@ def _is_number(name: str, given: pa.Array, values: Numbers, labels: Numbers, lay
         and len(words) + len(distinct) > _FEW
         and pc.all(pc.match_substring_regex(words, _DRESSED_NUMBER)).as_py()
     ):
-        if any(not word.isdecimal() for word in words[:100].to_pylist()):
+        example = max((word for word in words[:100].to_pylist() if not word.isdecimal()), key=len, default=None)
+        if example:
             raise InputError(
-                f"{layout.path}: column {name!r} has numbers written like {quoted(max(words[:100].to_pylist(), key=len))}; save them without units "
+                f"{layout.path}: column {name!r} has numbers written like {quoted(example)}; save them without units "
                 "and thousands separators, or list the column in input.category"
             )
         return False

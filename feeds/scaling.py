@@ -1,4 +1,4 @@
-"""Numbers as a net wants them: scaled, and sorted into buckets. NaN stands for a missing one."""
+"""Choosing how numbers are scaled and sorted into buckets. NaN stands for a missing one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from ..protos.input_pb2 import Column
 
 Numbers = NDArray[np.float64]
 MISSING_BUCKET = -(1 << 62)
-_MOST_SPREADS = 6
 _MOST_BUCKETS = 32
 
 
@@ -30,17 +29,6 @@ def fit(column: Column, sample: Numbers) -> None:
     column.center, column.spread = float(inner.mean()), float(inner.std()) or 1.0
 
 
-def scaled(column: Column, values: Numbers) -> Numbers:
-    """A missing value becomes 0, which is the centre."""
-    if column.scaling == Column.log_count:
-        values = np.log1p(np.maximum(values, 0))
-    elif column.scaling != Column.none:
-        with np.errstate(over="ignore"):
-            values = _compressed(values, column.unit) if column.scaling == Column.log_standard else values
-            values = np.clip((values - column.center) / column.spread, -_MOST_SPREADS, _MOST_SPREADS)
-    return np.where(np.isnan(values), 0.0, values)
-
-
 def _compressed(values: Numbers, unit: float) -> Numbers:
     return np.copysign(np.log1p(abs(values) / max(unit, 1e-100)), values)
 
@@ -55,14 +43,6 @@ def bucket_edges(values: Numbers) -> list[float]:
     shares = np.linspace(0, 1, min(round(len(rest) ** (1 / 3)) + 1, _MOST_BUCKETS), endpoint=False)[1:]
     own = distinct[commonest : commonest + 2] if counts[commonest] * _MOST_BUCKETS > len(values) else distinct[:0]
     return list(np.union1d(np.quantile(rest, shares, method="lower"), own).tolist())
-
-
-def buckets(column: Column, values: Numbers) -> NDArray[np.int64]:
-    if column.scaling == Column.log_count:
-        found = count_buckets(np.nan_to_num(values))
-    else:
-        found = np.searchsorted(np.array(column.edge), values, side="right").astype(np.float64)
-    return np.where(np.isnan(values), MISSING_BUCKET, np.maximum(found, MISSING_BUCKET)).astype(np.int64)
 
 
 def count_buckets(counts: Numbers) -> Numbers:

@@ -21,7 +21,7 @@ from .survey import survey
 
 _USUAL_ROWS, _FEWEST_ROWS, _FEWEST_SPLITS = 16_384, 512, 16
 _OPEN_STREAMS = 4
-_SHUFFLED_BYTES = 1 << 26
+_SHUFFLED_BYTES = 1 << 25
 
 Pieces = tuple[Piece, ...]
 Stream = tuple[Iterator[Piece], float]  # with about how many rows it has

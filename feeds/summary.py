@@ -28,7 +28,7 @@ def role_lines(spec: InputProto) -> list[str]:
 
 
 def warning_lines(spec: InputProto) -> list[str]:
-    """A sentence for each column that is unique per row or gives the label away."""
+    """A sentence for each column that is unique per row or gives the label away, and for a label that never varies."""
     return [f"Column {column.name!r} {warning}" for column in spec.column for warning in column.warning]
 
 

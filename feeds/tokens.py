@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, njit, types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
 from ..tables.hashing import mix
-from ..tables.kernel import inline, kernel
+from ..tables.kernel import kernel
 from .limits import LARGEST_VALUE
 
 intrinsic: Any = extending.intrinsic  # Numba's own annotations count the typing context among the arguments
@@ -26,14 +26,26 @@ PADDING = 64
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b'\t\n\r "#+-.0:'
 _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"TRUE", b"FALSE"))
 _LOWER_CASE = np.uint64(0x2020202020202020)
+_ZEROS = np.uint64(0x3030303030303030)
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _POWERS = 10.0 ** np.arange(309)
+_MISSING = (b"NA", b"N/A", b"#N/A", b"<NA>", b"NAN", b"NULL", b"NONE", b"\\N", b"?", b"-")
+_MISSING_WORDS = np.array(
+    [int.from_bytes(form, "little") for word in _MISSING for form in (word, word.lower(), word.title())]
+    + [int.from_bytes(b"NaN", "little")],
+    np.uint64,
+)
 _DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
 
 def text_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose cached build is dropped when this file, which it inlines, changes."""
     return kernel(function, variant=_DIGEST)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that is compiled into its callers. It counts no references: that would cost more than the parsing."""
+    return njit(function, forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 
 
 def padded(data: Any) -> Text:
@@ -113,10 +125,16 @@ def bucket_key(salt: Any, bucket: Any) -> Any:
 @inline
 def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
     """The key of a category. Saved models depend on it, so it never changes; docs/data.md spells it out."""
+    size = min(stop - start, 8)
+    word = word_at(text, start, size)
+    filled = word | (_ZEROS << np.uint64(4 * size) << np.uint64(4 * size))
+    below_zero = (filled - _ZEROS) & ~filled & np.uint64(0x8080808080808080)  # as blanks and points are
+    if (size == stop - start) & (below_zero == 0) & (not _is_truth_value(word, size)):
+        return word_key(salt, word, size)
     start, stop = trimmed(text, start, stop)
     stop = _without_zero_fraction(text, start, stop)
     word = word_at(text, start, min(stop - start, 8))
-    if stop - start < 8 and _is_truth_value(word):
+    if _is_truth_value(word, stop - start):
         word |= _LOWER_CASE >> np.uint64(64 - 8 * (stop - start))
     key = word_key(salt, word, stop - start)
     for at in range(start + 8, stop, 8):
@@ -125,8 +143,8 @@ def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
 
 
 @inline
-def _is_truth_value(word: Any) -> Any:
-    return (word & ~_LOWER_CASE == _TRUE) | (word & ~_LOWER_CASE == _FALSE)
+def _is_truth_value(word: Any, size: Any) -> Any:
+    return ((word & ~_LOWER_CASE == _TRUE) & (size == 4)) | ((word & ~_LOWER_CASE == _FALSE) & (size == 5))
 
 
 @inline
@@ -137,6 +155,13 @@ def is_blank(byte: Any) -> Any:
 @inline
 def is_digit(byte: Any) -> Any:
     return np.uint8(byte - ZERO) < 10
+
+
+@inline
+def is_empty(text: Any, start: Any, stop: Any, separator: Any) -> Any:
+    while start < stop and (text[start] == separator or text[start] == QUOTE or is_blank(text[start])):
+        start += 1
+    return start >= stop
 
 
 @inline
@@ -197,16 +222,46 @@ def number(text: Any, start: Any, stop: Any) -> Any:
         exponent += np.int64(min(power, np.uint64(10**9))) * (-1 if sign == MINUS else 1)
     if not seen:
         return np.nan
-    scale = _POWERS[min(abs(exponent), 308)]
+    scale = _POWERS[np.minimum(abs(exponent), 308)]
     size = digits / scale if exponent < 0 else digits * scale
     return -size if text[start] == MINUS else size
+
+
+@inline
+def small_count(text: Any, start: Any, size: Any) -> Any:
+    """Up to eight digits at once, or -1 if the field is anything else. An empty one is 0."""
+    half = np.uint64(32 - 4 * min(size, 8))
+    digits = (word_at(text, start, 8) ^ _ZEROS) << half << half
+    strays = (digits | (digits + np.uint64(0x0606060606060606))) & np.uint64(0xF0F0F0F0F0F0F0F0)
+    digits = (digits * np.uint64(10 << 8 | 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
+    digits = (digits * np.uint64(100 << 16 | 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
+    digits = digits * np.uint64(10000 << 32 | 1) >> np.uint64(32)
+    return -1 if (strays != 0) | (size > 8) else np.int64(digits)
+
+
+@inline
+def cell_number(text: Any, start: Any, stop: Any) -> Any:
+    """NaN where a table's cell says that the value is missing, and infinity where it is no number or an absurd one."""
+    count = small_count(text, start, stop - start)
+    if count >= 0:
+        return np.float64(count) if start < stop else np.nan
+    start, stop = trimmed(text, start, stop)
+    value = number(text, start, stop)
+    if abs(value) <= LARGEST_VALUE:
+        return value
+    word, missing = word_at(text, start, min(stop - start, 8)), start == stop
+    for each in _MISSING_WORDS:
+        missing |= word == each
+    return np.nan if missing else np.inf
 
 
 @inline
 def label(text: Any, start: Any, stop: Any) -> Any:
     """1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
     word = word_at(text, start, min(stop - start, 8))
-    value = np.float64(word & ~_LOWER_CASE == _TRUE) if _is_truth_value(word) else number(text, start, stop)
+    value = (
+        np.float64(word & ~_LOWER_CASE == _TRUE) if _is_truth_value(word, stop - start) else number(text, start, stop)
+    )
     return 1.0 if value == 1 else 0.0 if value == 0 or value == -1 else np.nan
 
 

@@ -8,14 +8,17 @@ import re
 import numba
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from rayps.feeds.cuts import Piece
+from rayps.feeds.delimited import divide
+from rayps.feeds.frames import TableParser
 from rayps.feeds.layout import CRITEO_COLUMNS, Layout
+from rayps.feeds.plain_csv import PlainCsvParser
 from rayps.feeds.reader import Reader
 from rayps.feeds.splits import Split
-from rayps.feeds.tokens import text_kernel, word_at
+from rayps.feeds.tokens import padded, text_kernel, word_at
 from rayps.protos.errors import InputError
 from rayps.protos.input_pb2 import Column, InputProto
 
@@ -204,6 +207,26 @@ def test_csv_agrees_with_pythons(key, plain, text):
             bad += 1
     check(plain(batch, values=True), expected)
     assert skipped >= bad
+
+
+PLAIN_CSV = '1,0.5,"p q",2,unused\r\n0,NA,260.0,"1",\n\n-1,12345678,0123456789abc,0,"z"'
+
+
+@settings(seeded, max_examples=400)
+@given(text=damaged(PLAIN_CSV), labelled=st.booleans(), regression=st.booleans())
+@example(text=PLAIN_CSV, labelled=True, regression=False)
+def test_the_short_cut_for_csv_agrees_with_arrow(plain, text, labelled, regression):
+    roles = {"click": "label", "x": "number", "a": "category", "w": "weight", "z": "ignored"}
+    spec = InputProto(column=[Column(name=name, role=role) for name, role in roles.items()], regression=regression)
+    layout, padded_text = Layout("text", "csv", separator=",", names=tuple(roles)), padded(text.encode())
+    quick = PlainCsvParser(spec, labelled).parse(padded_text, layout)
+    if quick is None:
+        assert text != PLAIN_CSV
+        return
+    divided = divide(padded_text, layout, [])
+    general, bad = TableParser(spec, labelled).parse(divided.table, layout)
+    assert bad is None and not divided.misshapen and plain(quick) == plain(general)
+    np.testing.assert_array_equal(quick.weights, general.weights)
 
 
 @pytest.mark.parametrize("format", SOUND)

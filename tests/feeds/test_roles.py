@@ -80,3 +80,8 @@ def test_warnings(described, columns):
 
 def test_a_name_cannot_steer_the_terminal(described):
     assert role_lines(described(pa.table({"click": [1], "a\x1b[2J": ["x"]})))[1] == r"Categories: 'a\x1b[2J'"
+
+
+def test_a_label_that_never_varies(described, columns):
+    (line,) = warning_lines(described(pa.table({"click": [0] * ROWS, "age": columns["age"]})))
+    assert line.startswith("Column 'click' has a single value")
