@@ -142,6 +142,7 @@ GROUPS = {
         Flag("l2", amount, "X", "the L2 penalty"),
         Flag("batch", whole(1, 1 << 20), "N", "rows in one trainer's step", "input.batch"),
         Flag("passes", whole(1), "N", "passes over the data", "input.passes"),
+        Flag("precision", one_of("float32", "bf16"), "NAME", "of matrix products: float32 or bf16", "precision"),
         Flag("seed", whole(0, 2**63 - 1), "N", "for first weights and shuffling", "seed"),
     ],
     "distribution": [
