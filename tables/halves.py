@@ -32,17 +32,18 @@ def _narrowed(bits: Any, brain: Any, dither: Any) -> Any:
 
 @kernel
 def _pack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int, brain: bool, seed: int) -> None:
-    saved = (stop - first) // 2
+    saved, salt = (stop - first) // 2, mix(np.uint64(seed))
     for i in range(len(rows)):
         row = rows[i]
         if row < 0:
             continue
         for j in range(first):
             words[row, j] = wide[i, j]
-        for j in range(first, stop):
-            bits = np.int64(wide[i, j])
-            dither = np.int64(mix(mix(np.uint64(seed)) ^ np.uint64(j << 32 | bits)) >> np.uint64(32)) if seed else -1
-            halves[row, first + j] = _narrowed(bits, brain, dither)
+        source, target = wide[i, first:stop], halves[row, 2 * first :]
+        for j in range(stop - first):
+            bits = np.int64(source[j])
+            dither = np.int64(mix(salt ^ np.uint64(j << 32 | bits)) >> np.uint64(32)) if seed else -1
+            target[j] = _narrowed(bits, brain, dither)
         for j in range(stop, wide.shape[1]):
             words[row, j - saved] = wide[i, j]
 

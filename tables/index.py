@@ -6,7 +6,7 @@ written last, so a writer that is killed leaves a key whole or absent.
 
 The index has 64 parts that double one at a time, so growing never pauses for long. Part p with 2^L lines
 begins at line (p + 1) * 2^L. Doubled, it lands where parts 2p + 1 and 2p + 2 were, so those double first:
-the file has no holes, and needs no second copy of itself. A reader checks afterwards that its part has not moved.
+the file needs no second copy of itself. A reader checks afterwards that its part has not moved.
 """
 
 import math
@@ -214,7 +214,7 @@ class KeyIndex:
         for in_the_way in (2 * part + 1, 2 * part + 2):
             if in_the_way < PARTS and self._doublings[in_the_way] == doublings:
                 self._double(in_the_way)
-        self.file.reserve(self._bytes_up_to(part, doublings + 1))
+        self.file.reserve_range(self._bytes_up_to(part - 1, doublings + 1), self._bytes_up_to(part, doublings + 1))
         _build_doubled(self.file.address, part, *self.items(part))
 
     @classmethod

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .hashing import mix, shard_of
-from .kernel import frozen, kernel
+from .kernel import ROWS_WORTH_A_THREAD, frozen, in_parallel, kernel
 from .simd import add_row, address_of, prefetch
 
 _AHEAD = 16
+_GROUPS = 16  # of a large call's keys: each fits a cache, and threads share them out
 
 
 @kernel
@@ -60,6 +61,12 @@ def _group_by_shard(keys: Any, inverse: Any, shards: int) -> tuple[Any, Any]:
 
 
 @kernel
+def _renumber(places: Any, numbers: Any, inverse: Any) -> None:
+    for i in range(len(places)):
+        inverse[i] = numbers[np.uint32(places[i])]
+
+
+@kernel
 def _owned_by(keys: Any, shard: int, shards: int, owned: Any) -> None:
     for i in range(len(keys)):
         owned[i] = shard_of(mix(keys[i]), shards) == shard
@@ -72,12 +79,13 @@ def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bo
 
 
 @kernel
-def _add_rows(totals: Any, inverse: Any, rows: Any) -> None:
+def _add_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
     width = rows.shape[1]
     for i in range(len(inverse)):
-        if i + _AHEAD < len(inverse):
+        if i + _AHEAD < len(inverse) and start <= inverse[i + _AHEAD] < stop:
             prefetch(address_of(totals) + 4 * width * inverse[i + _AHEAD])
-        add_row(address_of(totals) + 4 * width * inverse[i], address_of(rows) + 4 * width * i, width, 1)
+        if start <= inverse[i] < stop:
+            add_row(address_of(totals) + 4 * width * inverse[i], address_of(rows) + 4 * width * i, width, 1)
 
 
 class KeySet(NamedTuple):
@@ -89,11 +97,30 @@ class KeySet(NamedTuple):
 
     @classmethod
     def of(cls, keys: NDArray[np.uint64], shards: int) -> KeySet:
+        if len(keys) >= 2 * ROWS_WORTH_A_THREAD:
+            return cls._of_many(np.array(keys, np.uint64), shards)
         distinct, inverse = _distinct(frozen(keys, np.uint64))
         if shards == 1:
             return cls(distinct, inverse, [slice(0, len(distinct))])
         grouped, bounds = _group_by_shard(distinct, inverse, shards)
         return cls(grouped, inverse, [slice(*pair) for pair in pairwise(bounds.tolist())])
+
+    @classmethod
+    def _of_many(cls, keys: NDArray[np.uint64], shards: int) -> KeySet:
+        each, places = -(-_GROUPS // shards), np.arange(len(keys), dtype=np.int32)
+        grouped, bounds = _group_by_shard(keys, places, shards * each)  # a shard's groups are consecutive
+        found = [(keys[:0], places[:0])] * (shards * each)
+
+        def search(some: slice) -> None:
+            for group in range(*bounds[:-1].searchsorted([some.start, some.stop])):
+                found[group] = _distinct(frozen(grouped[bounds[group] : bounds[group + 1]], np.uint64))
+
+        in_parallel(search, len(keys))
+        starts = [0, *accumulate(len(distinct) for distinct, _ in found)]
+        numbers = np.concatenate([inverse + start for (_, inverse), start in zip(found, starts[:-1], strict=True)])
+        in_parallel(lambda some: _renumber(places[some], numbers, places[some]), len(keys))
+        by_shard = [slice(*pair) for pair in pairwise(starts[::each])]
+        return cls(np.concatenate([distinct for distinct, _ in found]), places, by_shard)
 
     def of_shard(self, shard: int) -> NDArray[np.uint64]:
         return self.keys[self.by_shard[shard]]
@@ -104,6 +131,6 @@ class KeySet(NamedTuple):
 
     def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         """From a row for each key of the call, the sum for each distinct key."""
-        totals = np.zeros((len(self.keys), rows.shape[1]), np.float32)
-        _add_rows(totals, self.inverse, frozen(rows, np.float32))
+        totals, rows = np.zeros((len(self.keys), rows.shape[1]), np.float32), frozen(rows, np.float32)
+        in_parallel(lambda some: _add_rows(totals, self.inverse, rows, some.start, some.stop), len(totals))
         return totals

@@ -79,13 +79,23 @@ class MappedFile:
 
     def reserve(self, size: int) -> None:
         """Back the first `size` bytes with memory now, so that a full device is an error here and never a SIGBUS."""
-        if size <= self._reserved:
-            return
-        start, stop = self._reserved, backed_bytes(size)
+        if size > self._reserved:
+            stop = backed_bytes(size)
+            self._back(self._reserved, stop, stop - self.allocated_bytes())  # another process may have done some of it
+            self._reserved = stop
+
+    def reserve_range(self, start: int, stop: int) -> None:
+        """The same for some bytes further on, which may leave a hole before them."""
+        if stop <= _HUGE_PAGE:
+            self.reserve(stop)
+        else:
+            self._back(start - start % _HUGE_PAGE, backed_bytes(stop), stop - start)
+
+    def _back(self, start: int, stop: int, new_bytes: int) -> None:
         try:
             if stop > self._limit:
                 raise OSError(0, "that is more than the machine has")
-            if (more := stop - self.allocated_bytes()) > _SMALL_STEP and more > spare_bytes():
+            if new_bytes > _SMALL_STEP and new_bytes > spare_bytes():
                 raise OSError(0, "the node's memory is nearly used up")
             self._ask_for_huge_pages(start - start % _HUGE_PAGE, stop - stop % _HUGE_PAGE)
             os.posix_fallocate(self._descriptor, start, stop - start)
@@ -95,7 +105,6 @@ class MappedFile:
                 "Set a memory budget, make more room there, or spread the tables over more nodes."
             ) from None
         _libc.madvise(self.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
-        self._reserved = stop
 
     def _ask_for_huge_pages(self, start: int, stop: int) -> None:
         """Random access is bound by page walks. Linux 6.1 and later grant this to a range that has one page."""

@@ -13,7 +13,6 @@ from ...protos import updater_pb2 as pb
 from ...protos.errors import InputError
 from ...protos.table_pb2 import SparseTableProto
 from ..index import KeyIndex
-from ..keyset import KeySet
 from ..sparse import sparse_optimizer
 from ..store import Clocks
 from ..updater import updater_for
@@ -107,11 +106,10 @@ def _write(place: Place, file_name: str, table: SparseTableProto, rows: _Rows) -
 
     def batches() -> Iterator[pa.RecordBatch]:
         for lines, kept, cells in rows:
-            # Distinct keys are numbered as they first appear.
-            numbers = KeySet.of(lines.keys, 1).inverse
-            repeated = (numbers != np.arange(len(numbers))) | (seen.find(lines.keys) >= 0)
+            repeated, firsts = np.ones(len(cells), np.bool_), np.unique(lines.keys, return_index=True)[1]
+            repeated[firsts] = seen.find(lines.keys[firsts]) >= 0
             lines.refuse(repeated, "its key has come before: import one save at a time")
-            seen.insert(lines.keys, np.zeros(len(numbers), np.int64))
+            seen.insert(lines.keys, np.zeros(len(cells), np.int64))
             yield batch_of_cells(lines.keys[kept], cells[kept], optimizer)
 
     schema = batch_of_cells(np.empty(0, np.uint64), np.empty((0, optimizer.cells), np.float32), optimizer).schema

@@ -55,7 +55,7 @@ def test_a_key_costs_the_index_under_44_bytes_at_every_size():
 
 
 @pytest.mark.parametrize("shards", [1, 3, 8])
-@pytest.mark.parametrize("count", [0, 1, 5000, 200_000])
+@pytest.mark.parametrize("count", [0, 1, 5000, 200_000, 700_000])
 def test_a_key_set_gives_back_its_keys_and_sums_their_rows(shards, count):
     rng = np.random.default_rng(count)
     keys, rows = rng.integers(count // 2 + 1, size=count, dtype=np.uint64), rng.integers(9, size=(count, 3))
