@@ -20,12 +20,14 @@ from .crew import Crew
 from .display import metrics_line
 from .findings import findings
 from .first_state import fill_tables, saved_progress
+from .gauges import gauges
 from .launcher import Launcher, Lost, NewLauncher
 from .passes import Passes
 from .plan import Data, Plan
 from .steps import Steps
 from .tally import Event, Tally
 from .timetable import Timetable
+from .trainer import Trainer
 
 _LISTEN_S = 0.5
 _MOST_ROLLBACKS = 5  # to one and the same checkpoint
@@ -38,7 +40,6 @@ class Coordinator:
         self._new_launcher, self._plan, self._data = new_launcher, plan, data
         self._checkpoints, self._timetable, self._tally = Checkpoints(plan.out), Timetable(plan), Tally()
         self._stopping = threading.Event()
-        self.launcher: Launcher | None = None
 
     def run(self) -> dict[str, Any]:
         """The figures of the finished run, or of the stopped one, which then has `stopped_at` its checkpoint."""
@@ -54,6 +55,8 @@ class Coordinator:
             events.append(self._tally.events.get(timeout=_LISTEN_S))
             while True:
                 events.append(self._tally.events.get_nowait())
+        if progress := [event for event in events if event["event"] == "progress"]:
+            progress[-1].update(gauges(self._crew))
         return events
 
     def stop(self) -> None:
@@ -66,9 +69,9 @@ class Coordinator:
             self._tally.restore(saved_progress(saved)["totals"])
         self._safe, rollbacks = saved, [saved]
         while True:
-            with contextlib.closing(self._new_launcher()) as self.launcher:
+            with contextlib.closing(self._new_launcher()) as launcher:
                 try:
-                    return self._attempt(self.launcher)
+                    return self._attempt(launcher)
                 except Lost as lost:
                     if not self._safe:
                         remedy = "There is no checkpoint to go back to; --checkpoint-every SECONDS makes them"
@@ -87,6 +90,8 @@ class Coordinator:
         self._checkpoints.base = None
         crew.start(marks_for(plan.groups, progress.get("marks", ()), plan.job.step))
         course.begin(crew)
+        if plan.job.precision not in crew.ask_trainers("visit", _precision):
+            self._tally.tell(f"This processor lacks {plan.job.precision} instructions, so the job runs in float32.")
         self._tally.start_clock()
         try:
             finished = self._train(fresh=not self._safe)
@@ -154,6 +159,10 @@ class Coordinator:
         self._crew.abandon_orders()
         self._crew.reconcile()
         return f"What has been learned is saved in {self._save()}; go on from there with --resume."
+
+
+def _precision(trainer: Trainer) -> str:
+    return trainer.loop.learner.net.precision
 
 
 def _course_class(plan: Plan) -> type[Course]:

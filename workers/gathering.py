@@ -95,8 +95,7 @@ class _Board:
 
 
 def _board(shard: Any, folder: Path, groups: int) -> _Board:
-    board = vars(shard).get("board") or vars(shard).setdefault("board", _Board(folder, groups))
-    return board  # type: ignore[no-any-return]
+    return vars(shard).get("board") or vars(shard).setdefault("board", _Board(folder, groups))  # type: ignore[no-any-return]
 
 
 def _deposit(folder: Path, group: int, step: int, rank: int) -> Path:

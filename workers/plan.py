@@ -98,6 +98,7 @@ class Plan:
 
     def net(self, phase: int = net_pb2.kTrain, partition: Partition | None = None) -> Net:
         job, how = self.job, {"skip": self.program.skip, "shapes": self.shapes, "partition": partition}
+        how["precision"] = job.precision if phase == net_pb2.kTrain else "float32"
         return Net(job.neuralnet, self.schema, phase=phase, seed=job.seed, **how)  # type: ignore[arg-type]
 
     @cached_property
