@@ -41,3 +41,53 @@ def ray_cluster(_ray_at_exit):
     if not _ray_at_exit.is_initialized():
         _ray_at_exit.init("local", num_cpus=2, include_dashboard=False, log_to_driver=False)
     return _ray_at_exit
+
+
+@pytest.fixture(scope="session")
+def saved_rows():
+    """Reads a full save with pyarrow alone: every column of its sparse rows, sorted by key, and of its dense params."""
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def read(folder):
+        folder = Path(folder) / "model" if (Path(folder) / "model").is_dir() else Path(folder)
+        columns = {}
+        if parts := [pq.read_table(path) for path in folder.glob("sparse-*-rows-*.parquet")]:
+            rows = pa.concat_tables(parts).sort_by("key").drop_columns("stamp")
+            columns = {name: np.array(rows[name].to_pylist(), "u8" if name == "key" else "f4") for name in rows.column_names}
+        for path in folder.glob("dense-*.parquet"):
+            dense = pq.read_table(path).drop_columns(["name", "shape"])
+            columns |= {f"dense {n}": np.array(sum(dense[n].to_pylist(), []), "f4") for n in dense.column_names}
+        return columns
+
+    return read
+
+
+@pytest.fixture
+def counted_job(tmp_path):
+    """Makes files whose every row has a key of its own, and a job in which that key counts how often it is trained."""
+
+    def make(*rows_by_file, extra=""):
+        first, files = 1, []
+        for number, rows in enumerate(rows_by_file):
+            files.append(tmp_path / f"part-{number}.libsvm")
+            files[-1].write_text("".join(f"{key % 2} {key}:1\n" for key in range(first, first + rows)))
+            first += rows
+        job = tmp_path / "counted.conf"
+        job.write_text(f'model: "lr" sparse_table {{ name: "embedding" counters: true }} {extra}')
+        return {"job": job, "train": files, "format": "libsvm", "out": tmp_path / "run"}
+
+    return make
+
+
+@pytest.fixture
+def mapped_folders():
+    """Lists the folders of mapped files that have appeared since the test began."""
+    from rayps.tables.folders import roots
+
+    def listed():
+        return {path for root in roots() for path in root.glob(f"rayps-{'[0-9a-f]' * 12}-*")}
+
+    before = listed()
+    return lambda: listed() - before

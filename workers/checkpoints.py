@@ -13,6 +13,7 @@ from ..tables.saved import read_manifest, save_tables
 from ..tables.saved.manifest import MANIFEST
 from ..tables.saved.place import Place
 from .crew import Crew
+from .geo_state import save_copies
 from .plan import DENSE
 from .scorer import split_by_param
 from .singa_files import write_params
@@ -55,6 +56,7 @@ class Checkpoints:
         extra = {"job": job_text(job), "shapes": dict(crew.plan.shapes), "serial": serial, **progress}
         tables = [*crew.plan.sparse_tables, crew.plan.dense_table]
         base = self.base if incremental else None
+        save_copies(crew, place.address)
         save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)
         self.base, self._since_full = None if final else place.address, self._since_full + 1 if incremental else 0
         if crew.plan.reads_records:
@@ -81,6 +83,12 @@ class Checkpoints:
             first -= 1
         for _, place in reversed(self._places()):
             if place.address not in whole[first:]:
-                place.delete([MANIFEST, *place.names()])
-                with contextlib.suppress(OSError):  # an object store has no folders
-                    os.rmdir(place.address)
+                _remove(place)
+
+
+def _remove(place: Place) -> None:
+    place.delete([MANIFEST])  # first, so that what a kill leaves is not taken for a save
+    for name in place.names():
+        _remove(place.follow(name)) if name.startswith("trainer-") else place.delete([name])
+    with contextlib.suppress(OSError):  # an object store has no folders
+        os.rmdir(place.address)

@@ -21,6 +21,7 @@ from .display import metrics_line
 from .findings import findings
 from .first_state import fill_tables, saved_progress
 from .gauges import gauges
+from .geo_state import load_copies
 from .launcher import Launcher, Lost, NewLauncher
 from .passes import Passes
 from .plan import Data, Plan
@@ -89,6 +90,8 @@ class Coordinator:
         fill_tables(crew, self._safe)
         self._checkpoints.base = None
         crew.start(marks_for(plan.groups, progress.get("marks", ()), plan.job.step))
+        if self._safe:
+            load_copies(crew, self._safe)
         course.begin(crew)
         if plan.job.precision not in crew.ask_trainers("visit", _precision):
             self._tally.tell(f"This processor lacks {plan.job.precision} instructions, so the job runs in float32.")

@@ -26,6 +26,8 @@ def findings(crew: Crew, course: Course, tally: Tally) -> dict[str, Any]:
         "row_bytes": 4 * sum(k * c for k, c in zip(keys, cells, strict=True)) / max(sum(keys), 1),
         "skipped_rows": 0,
         "skipped_gradients": sum(part.skipped_gradients for parts in sizes for part in parts),
+        "evicted": sum(part.evicted for parts in sizes for part in parts),
+        "turned_away": sum(part.turned_away for parts in sizes for part in parts),
         "dense_pulls": pulls,
         "calls": totals["calls"] + calls,
         "wire_bytes": totals["wire_bytes"] + wire_bytes,

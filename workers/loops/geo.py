@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ...tables.clients import Pending
 from ...tables.keyset import KeySet
 from ...tables.ledger import Receipt
 from ...tables.schedules import Position
+from ...tables.shards import SparseShard
 from ...tables.sparse import SparsePart
 from ...tables.updater import updater_for
 from ..learner import Step
@@ -58,6 +59,8 @@ class LocalCopy:
         """Those of the keys that are new here. They start as they would on a shard."""
         new = keys[self._known.index.find(keys) < 0]
         self._known.resolve(new)
+        if len(loaded := new[self.rows.index.find(new) >= 0]):  # of a checkpoint, only the optimizer state counts
+            self.rows.restore(loaded, self._known.pull(loaded, create=False))
         return new
 
     def take_deltas(self, keys: Keys) -> Floats:
@@ -73,6 +76,16 @@ class LocalCopy:
         self._known.restore(keys, theirs)
 
 
+class _CopiesAsShard(SparseShard):
+    """So that they are saved and loaded as any table is."""
+
+    def __init__(self, copies: Mapping[str, LocalCopy]) -> None:
+        self._parts = {name: copy.rows for name, copy in copies.items()}
+
+    def describe(self, name: str) -> Any:
+        return self._parts[name].table if name in self._parts else None
+
+
 class GeoLoop(Loop):
     """Dense weights need nothing of it: they are the node's replica, reconciled at the same interval."""
 
@@ -81,6 +94,7 @@ class GeoLoop(Loop):
         self.window_steps = plan.job.geo_steps
         self._copies = {table.name: LocalCopy(table) for table in plan.job.sparse_table}
         self._parts = {name: [copy.rows] for name, copy in self._copies.items()}
+        self.as_shard = _CopiesAsShard(self._copies)
         self._trade: tuple[Pending, Mark] | None = None
         self._coming: WindowKeys | None = None
         self._trained: WindowKeys | None = None

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from rayps.jobs.flags import checked
+from rayps.jobs.resolve import Draft
+from rayps.tables.clients import DenseClient
+from rayps.tables.schedules import Position
+from rayps.tables.shards import DenseShard
+from rayps.workers.launcher import LocalLauncher
+from rayps.workers.plan import DENSE, Site
+from rayps.workers.pull_dense import PullDense
+from rayps.workers.servers import start_shards
+
+
+@pytest.fixture
+def nodes(clicks):
+    """Makes the pull-dense workers of some nodes with three trainers each, over one dense shard."""
+    launcher = LocalLauncher()
+
+    def make(count=1, **rule):
+        settings = {"train": clicks["train"], "model": "lr", "optimizer": "sgd", "lr": 1, "trainers": 3 * count}
+        fields = {f"trainer.pull_dense_param.{name}": value for name, value in rule.items()}
+        plan = Draft(None, checked({**settings, "set": fields})).resolve().plan
+        dense = start_shards(launcher, DenseShard, 1, [launcher.node])
+        DenseClient(dense, None).create(plan.dense_table)
+        pullers = [PullDense(plan, Site(launcher.node, number, 3, [], dense)) for number in range(count)]
+        for puller in pullers:
+            puller.load()
+            puller.replica.working[:] = True
+        return pullers
+
+    yield make
+    launcher.close()
+
+
+def pull_times(puller, until_ms, step_ms):
+    """Run the worker under a fake clock, while trainer i makes a step every step_ms[i], and stops where that is None."""
+    now, times, pulls = 0, [], puller.replica.pulls
+
+    def sleep(seconds):
+        nonlocal now, pulls
+        if puller.replica.pulls > pulls:
+            times.append(now)
+        now, pulls = now + round(seconds * 1000), puller.replica.pulls
+        if now > until_ms:
+            raise StopIteration
+        puller.replica.steps[:] = [now // period for period in step_ms]
+
+    puller.watch(sleep)
+    return times
+
+
+def test_it_pulls_when_the_slowest_has_made_threshold_steps(nodes):
+    (puller,) = nodes(threshold=3, sleep_time_ms=1)
+    assert pull_times(puller, 100, [1, 10, 2]) == [30, 60, 90]
+
+
+def test_it_looks_only_every_sleep_time(nodes):
+    (puller,) = nodes(threshold=1, sleep_time_ms=25)
+    assert pull_times(puller, 100, [1, 1, 1]) == [25, 50, 75, 100]
+
+
+def test_only_the_first_device_num_trainers_hold_a_pull_back(nodes):
+    (puller,) = nodes(threshold=2, sleep_time_ms=1, device_num=2)
+    assert pull_times(puller, 35, [1, 5, 1000]) == [10, 20, 30]
+
+
+def test_a_trainer_that_has_finished_holds_nothing_back(nodes):
+    (puller,) = nodes(threshold=2, sleep_time_ms=1)
+    puller.replica.working[2] = False
+    assert pull_times(puller, 35, [1, 5, 1000]) == [10, 20, 30]
+    puller.replica.working[:] = False
+    assert pull_times(puller, 35, [1, 1, 1]) == []
+
+
+def step(puller, amount):
+    puller.replica.step(np.full(len(puller.replica.values), -amount, np.float32), Position())
+
+
+def test_nodes_end_with_the_sum_of_everyones_steps(nodes):
+    first, second = nodes(2)
+    step(first, 1), step(second, 10)
+    first.exchange(), step(first, 100), second.exchange(), first.exchange(), second.exchange()
+    assert set(first.replica.values) == set(second.replica.values) == {111}
+
+
+def test_steps_made_during_an_exchange_are_kept_and_a_cut_one_counts_once(nodes):
+    first, second = nodes(2)
+    step(second, 10), second.exchange(), step(first, 1)
+    shards = first._client
+
+    def dies_before_the_reply(delta, receipt):
+        shards.exchange(deltas={DENSE: delta}, receipt=receipt).values()
+        step(first, 100)
+        raise ProcessLookupError
+
+    with pytest.raises(ProcessLookupError):
+        first.replica.reconcile(dies_before_the_reply)
+    first.exchange()
+    assert set(first.replica.values) == set(shards.exchange(pulls=[DENSE]).values()[DENSE]) == {111}
