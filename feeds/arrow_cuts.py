@@ -99,7 +99,7 @@ def _plain(table: pa.Table) -> pa.Table:
 
 def _recast(table: pa.Table, dictionaries: bool) -> pa.Table:
     def plain(kind: pa.DataType) -> pa.DataType:
-        if pa.types.is_dictionary(kind):
+        if pa.types.is_dictionary(kind) and not isinstance(kind.value_type, pa.ExtensionType):
             return pa.dictionary(kind.index_type, plain(kind.value_type)) if dictionaries else plain(kind.value_type)
         if is_list(kind) and plain(kind.value_type) != kind.value_type:
             return pa.large_list(plain(kind.value_type))

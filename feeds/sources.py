@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from ..protos.errors import InputError
@@ -87,6 +87,22 @@ def _files_under(path: str) -> Iterator[str]:
         )
 
 
+def as_source(data: Any) -> pa.Table | TableStream:
+    """A frame as an Arrow table, and a Ray Data dataset as a stream of its blocks, in their order."""
+    if type(data).__module__.startswith("ray.data."):
+        return TableStream(partial(_blocks, data), data.count())
+    return data if isinstance(data, TableStream) else as_table(data)
+
+
+def _blocks(dataset: Any) -> Iterator[pa.Table]:
+    options = dataset.context.execution_options
+    before, options.preserve_order = options.preserve_order, True
+    try:
+        yield from dataset.iter_batches(batch_format="pyarrow", batch_size=None)
+    finally:
+        options.preserve_order = before
+
+
 def as_table(frame: Any) -> pa.Table:
     """A pandas, Polars or Arrow table as an Arrow table. A pandas index is left out."""
     import pyarrow as pa
@@ -104,10 +120,13 @@ def as_table(frame: Any) -> pa.Table:
 def _from_pandas(column: Any) -> pa.Array:
     import pyarrow as pa
 
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # numbers among words, or integers past 64 bits: as a CSV file has them
-        return pa.array(column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
+    with suppress(pa.ArrowException, OverflowError):
+        cells = pa.array(column, from_pandas=True)
+        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+        if not isinstance(kind, pa.ExtensionType):
+            return cells
+    # Numbers among words, integers past 64 bits, intervals, periods: as a CSV file would have them.
+    return pa.array(column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
 
 
 def file_size(path: str) -> int:

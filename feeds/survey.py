@@ -52,6 +52,8 @@ def _survey_file(path: str, format: str, pipe_command: str) -> Layout:
         head += finish_line(stream, path)
         mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         text = head[mark:].decode(errors="surrogateescape")
+        blank = text.rfind("\n", 0, len(text) - len(text.lstrip("\r\n"))) + 1
+        mark, text = mark + blank, text[blank:]
         layout = recognise(
             path, text.split("\n", _LINES_JUDGED)[:_LINES_JUDGED], "" if format in ARROW_FORMATS else format
         )

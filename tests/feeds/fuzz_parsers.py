@@ -200,7 +200,7 @@ def test_csv_agrees_with_pythons(key, plain, text):
     expected, bad = [], 0
     for cells in csv.reader(io.StringIO(text, newline="")):
         try:
-            if "".join(cells).strip(" \t\r\n"):
+            if "".join(cells).strip(" \t\r\n" if len(cells) == 3 else ' \t\r\n",'):
                 click, x, a = cells
                 expected.append((label(click.strip(" \t\r")), [], [[(key("x", x), 1)], [(key("a", a), 1)]]))
         except ValueError:

@@ -35,6 +35,7 @@ def one_column(role, **fields):
 FORMS = {
     "clean": text([HEADER, *ROWS]),
     "accents apart": normalize("NFD", text([HEADER, *ROWS])),
+    "many empty lines first": "\r\n" * 300 + text([HEADER, *ROWS]),
     "tabs": text([HEADER, *ROWS], delimiter="\t"),
     "pipes": text([HEADER, *ROWS], delimiter="|").rstrip(),
     "excel": "\ufeff" + text([HEADER, *ROWS], lineterminator="\r\n"),
@@ -102,6 +103,7 @@ def test_real_csv(shared, described, read, key):
         (pa.array([datetime.datetime(2024, 2, 1, 9, 30)], pa.timestamp("ns")), ["2024-02-01 09:30:00"]),
         (pa.array([0, 2**31, 2**53, 2**53 + 1, 2**63, 2**64 - 1], pa.uint64()), None),
         (pa.array([-(2**63), 2**63 - 1, 99999999, 100000000, -9999999]), None),
+        (as_table(pd.DataFrame({"x": pd.cut([1, 7, 99], [0, 5, 10])}))["x"], ["(0, 5]", "(5, 10]", ""]),
         (as_table(pd.DataFrame({"x": [260, "a", None, 2**70]}))["x"], ["260", "a", "", str(2**70)]),
     ],
 )
