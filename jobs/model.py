@@ -19,19 +19,27 @@ from ..protos import net_pb2
 from ..protos.errors import InputError
 from ..protos.input_pb2 import InputProto
 from ..protos.job_pb2 import JobProto
-from ..tables.saved import open_served
+from ..tables.saved import open_served, read_manifest
+from ..tables.saved.manifest import MANIFEST
+from ..tables.saved.place import Place
 from ..workers import records
 from ..workers.plan import DENSE, Plan, reads_records
 from ..workers.scorer import Scorer, pull_each
 from . import flags, singa
+from .forms import column_table, kind_of
 from .inputs import parts_of
-from .run_folder import job_in, saved_in
+from .markup import card, table
+from .run_folder import folder_named, job_in, saved_in
 
 Floats = NDArray[np.float32]
 
 
 class Model:
-    """A trained model, from `rayps.load` or `Result.model`. One thread uses it at a time."""
+    """A trained model, from `rayps.load` or `Result.model`, held in this process. One thread uses it at a time.
+
+    Data is paths, or pandas, Polars or Arrow tables, or Ray Data datasets. A value that training never saw adds nothing
+    to a score. Bad data raises InputError, with the row and the column.
+    """
 
     def __init__(self, folder: str, *, allow_pipe_command: bool = False) -> None:
         self._served, self._folder = open_served(saved_in(folder)), folder
@@ -76,14 +84,27 @@ class Model:
 
     def update(self, folder: str | os.PathLike[str]) -> None:
         """Move on to a later export. Of a delta that follows this one, only the changes are read."""
-        self._served.update(saved_in(flags.path(folder)))
-        self._folder = flags.path(folder)
+        self._served.update(saved_in(folder_named(folder)))
+        self._folder = folder_named(folder)
         self._bind()
 
     def __repr__(self) -> str:
-        keys = sum(self._served.size(table.name) for table in self._job.sparse_table)
-        kind = self._job.model or self._job.name or "net"
-        return f"<rayps.Model {kind}: {keys:,} keys, {self._scorer.net.size:,} dense weights, from {self._folder}>"
+        keys, weights = sum(self._served.size(own.name) for own in self._job.sparse_table), self._scorer.net.size
+        return (
+            f"<rayps.Model {kind_of(self._job)}: {keys:,} keys, {weights:,} dense weights, from {Place(self._folder)}>"
+        )
+
+    def _repr_html_(self) -> str:
+        job, net = self._job, self._scorer.net
+        facts = [
+            (f"Table {own.name}", f"{self._served.size(own.name):,} keys of {own.dim}") for own in job.sparse_table
+        ]
+        facts += [
+            ("Dense weights", f"{net.size:,}"),
+            ("Layers", ", ".join(net.layers)),
+            ("From", str(Place(self._folder))),
+        ]
+        return card(f"rayps.Model: {kind_of(job)}", table(facts), column_table(job))
 
     def _bind(self) -> None:
         manifest = self._served.manifest
@@ -123,4 +144,15 @@ class Model:
 
 def load(folder: str | os.PathLike[str], *, allow_pipe_command: bool = False) -> Model:
     """Open a run's folder, one of its checkpoints or an export, on disk or at a `pyarrow.fs` address. Needs no Ray."""
-    return Model(flags.path(folder), allow_pipe_command=allow_pipe_command)
+    return Model(folder_named(folder), allow_pipe_command=allow_pipe_command)
+
+
+def load_unchanged(folder: str, save_id: str, allow_pipe_command: bool) -> Model:
+    """A run's model, unless the folder has since been removed, resumed or given to another run."""
+    if not Place(folder).holds(MANIFEST):
+        raise InputError(f"this run's model is no longer in {Place(folder)}; if it was moved, open it with rayps.load")
+    if read_manifest(folder).id != save_id:
+        raise InputError(
+            f"a later run has replaced this run's model in {Place(folder)}; rayps.load opens the one that is there now"
+        )
+    return Model(folder, allow_pipe_command=allow_pipe_command)

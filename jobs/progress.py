@@ -1,4 +1,4 @@
-"""Showing a run as it goes, on standard error: a bar in a terminal, and plain lines in a log."""
+"""Showing a run as it goes: a bar in a notebook or a terminal, and plain lines in a log."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import datetime
 import shutil
 import sys
 import time
+from typing import Any
 
 from ..workers.tally import Event
+from .markup import tag
 
 _LOG_EVERY_S = 5
 _BAR_CELLS = 20
@@ -18,35 +20,82 @@ def say(text: str) -> None:
 
 
 class Progress:
+    """`expected_rows` is an estimate, and a run may stop early: the bar is full once `finish` is called."""
+
     def __init__(self, expected_rows: int) -> None:
-        self._expected_rows, self._live = expected_rows, sys.stderr.isatty()
-        self._logged_at, self._unshown, self._bar_is_up = time.monotonic(), "", False
+        self._expected_rows, self._state = expected_rows, ""
+        in_kernel = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+        self._view = _Notebook() if in_kernel else _Terminal() if sys.stderr.isatty() else _Log()
 
     def show(self, event: Event) -> None:
         match event["event"]:
             case "progress":
                 self._advance(event)
             case "line":
-                self._say(event["text"])
+                self.say(event["text"])
             case "checkpoint":
-                self._say(f"Checkpoint at step {event['step']:,}: {event['folder']}")
-            case "end" if self._unshown:
-                self._say(self._unshown)
+                self.say(f"Checkpoint at step {event['step']:,}: {event['folder']}")
+
+    def say(self, text: str) -> None:
+        self._view.say(text)
+
+    def finish(self) -> None:
+        if self._state:
+            self._view.draw(1, self._state, last=True)
+
+    def close(self) -> None:
+        self._view.close()
 
     def _advance(self, event: Event) -> None:
         rows, rate = event["rows"], event["rows"] / max(event["seconds"], 1e-9)
-        share = min(rows / self._expected_rows, 1) if self._expected_rows else 0
-        self._unshown = line = f"{rows:,} rows, {rate:,.0f} a second, loss {event['loss']:.4f}"
+        self._state = line = f"{rows:,} rows, {rate:,.0f} a second, loss {event['loss']:.4f}"
         if rows and self._expected_rows > rows:
             line += f", {datetime.timedelta(seconds=round((self._expected_rows - rows) / rate))} left"
-        if self._live:
-            bar = f"{share:4.0%} |{'█' * round(share * _BAR_CELLS):{_BAR_CELLS}}| {line}"
-            print(f"\r{bar[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
-            self._bar_is_up = True
-        elif time.monotonic() - self._logged_at >= _LOG_EVERY_S:
-            self._say(f"{share:.0%}: {line}")
-            self._logged_at, self._unshown = time.monotonic(), ""
+        self._view.draw(min(rows / self._expected_rows, 0.99) if self._expected_rows else 0, line, last=False)
 
-    def _say(self, text: str) -> None:
+
+class _Log:
+    def __init__(self) -> None:
+        self._drawn_at = time.monotonic()
+
+    def draw(self, share: float, line: str, *, last: bool) -> None:
+        if last or time.monotonic() - self._drawn_at >= _LOG_EVERY_S:
+            say(f"{share:.0%}: {line}")
+            self._drawn_at = time.monotonic()
+
+    def say(self, text: str) -> None:
+        say(text)
+
+    def close(self) -> None:
+        """Only a terminal has a line to end."""
+
+
+class _Terminal(_Log):
+    _bar_is_up = False
+
+    def draw(self, share: float, line: str, *, last: bool) -> None:
+        bar = f"{share:4.0%} |{'█' * round(share * _BAR_CELLS):{_BAR_CELLS}}| {line}"
+        print(f"\r{bar[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+        self._bar_is_up = True
+
+    def say(self, text: str) -> None:
         say(f"\r\x1b[K{text}" if self._bar_is_up else text)
         self._bar_is_up = False
+
+    def close(self) -> None:
+        if self._bar_is_up:
+            say("")
+
+
+class _Notebook(_Log):
+    """One output that is replaced as the run goes, so it needs no widget extension."""
+
+    _output: Any = None
+
+    def draw(self, share: float, line: str, *, last: bool) -> None:
+        bar = tag("progress", value=f"{share:.3f}", style="width:16em;margin-right:1em;vertical-align:middle")
+        forms = {"text/html": str(tag("div", bar, line)), "text/plain": f"{share:.0%}: {line}"}
+        if self._output is None:
+            self._output = sys.modules["IPython.display"].display(forms, raw=True, display_id=True)
+        else:
+            self._output.update(forms, raw=True)

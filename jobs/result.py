@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from ..workers.display import metrics_line
+from .forms import metric_rows, run_rows
+from .markup import card, table
 from .model import Model, load
 
 
 class Result:
     """A finished run. Each figure of `--json` is an attribute: `rows`, `seconds`, `samples_per_s`, `keys` and so on.
 
-    `test` holds the metrics on the test data, and is empty without any. `out` is the run's folder.
+    `test` holds the metrics on the test data, and is empty without any. `model` is the trained model.
+    `out` is the run's folder, which also holds `report.html` and `metrics.jsonl`.
     """
 
     test: dict[str, Any]
     out: str
 
-    def __init__(self, figures: dict[str, Any]) -> None:
-        self._figures = figures
+    def __init__(self, figures: dict[str, Any], open_model: Callable[[], Model] | None = None) -> None:
+        self._figures, self._open_model = figures, open_model
         vars(self).update({"test": {}, **figures})
 
     @cached_property
     def model(self) -> Model:
-        """The trained model, read from the run's folder."""
-        return load(self.out)
+        """This run's model, read from its folder on first use. Raises InputError if it is no longer there."""
+        return self._open_model() if self._open_model else load(self.out)
 
     def as_dict(self) -> dict[str, Any]:
         """The figures, as `--json` prints them."""
@@ -42,3 +46,8 @@ class Result:
         if self.test:
             lines.append(f"Test: {metrics_line(self.test)}")
         return "\n".join([*lines, f"Saved in {self.out}"])
+
+    def _repr_html_(self) -> str:
+        tested = [table(metric_rows(self.test), ("Test", ""))] if self.test else []
+        trained = table([*run_rows(self._figures), ("Model and report.html", self.out)], ("Training", ""))
+        return card("rayps.Result", *tested, trained)

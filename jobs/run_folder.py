@@ -19,11 +19,14 @@ from ..tables.saved import Manifest, read_manifest
 from ..tables.saved.place import Place
 from ..workers.checkpoints import CHECKPOINTS, MODEL, Checkpoints, newest_in
 from ..workers.tally import Event
+from . import flags
 from .progress import say
+from .report import page
 
 JOB, METRICS, RESULT, REPORT = "resolved.conf", "metrics.jsonl", "result.json", "report.html"
 
 _OF_A_RUN = (JOB, METRICS, RESULT, REPORT, MODEL, CHECKPOINTS)
+_TEMPORARY = "/runtime_resources/working_dir_files/"  # where `ray job submit` runs its command
 _POINTS_A_DOUBLING = 200  # of progress, so that a run of months has a file of thousands of lines
 
 
@@ -31,6 +34,15 @@ def job_in(manifest: Manifest, folder: str) -> JobProto:
     if "job" not in manifest.extra:
         raise InputError(f"{Place(folder)} holds a Cluster's tables, not a model; open them with Cluster.load")
     return text_format.Parse(manifest.extra["job"], JobProto(), allow_unknown_extension=True)
+
+
+def folder_named(given: Any) -> str:
+    try:
+        return flags.path(given)
+    except ValueError:
+        raise InputError(
+            f"a folder is named by a path or an address, not by a {type(given).__name__}: {given!r:.60}"
+        ) from None
 
 
 def saved_in(folder: str) -> str:
@@ -52,7 +64,7 @@ class RunFolder:
         new = os.path.join("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
         self.place = Place(out or workspace or new)
         self.events: list[Event] = []
-        self._existed, self._kept_at = os.path.exists(self.place.address), 0.0
+        self._existed, self._begun, self._kept_at = os.path.exists(self.place.address), False, 0.0
         try:
             names = self.place.names()
         except OSError as error:
@@ -70,10 +82,19 @@ class RunFolder:
     def saved_job(self) -> JobProto | None:
         return job_in(read_manifest(self.latest), self.latest) if self.latest else None
 
+    def warnings(self) -> list[str]:
+        if _TEMPORARY not in os.path.realpath(self.place.address) or "://" in self.place.address:
+            return []
+        return [
+            f"Warning: {self.place} is inside Ray's temporary copy of the working directory, which Ray deletes after "
+            "the job. To keep the model, give --out an absolute path or an object store's address."
+        ]
+
     def begin(self, job: JobProto) -> None:
         self.place.create()
         if self._in_the_way:
             self._move_aside()
+        self._begun = True
         saved = JobProto.FromString(job.SerializeToString())
         saved.ClearField("resume")
         self.place.publish(JOB, job_text(saved).encode())
@@ -97,15 +118,19 @@ class RunFolder:
             self._write_events()
 
     def finish(self, job: JobProto, figures: dict[str, Any]) -> dict[str, Any]:
-        """Return the figures that make the result."""
+        """Write the report, of a stopped run too, and return the figures that make the result."""
         result = {name: value for name, value in figures.items() if name != "curves"}
         self._write_events()
-        self.place.publish(RESULT, as_json(result).encode())
+        self.place.publish(REPORT, page(job, figures, self.events).encode())
+        if "stopped_at" in figures:
+            self.place.delete([RESULT])  # of the run that this one went on from
+        else:
+            self.place.publish(RESULT, as_json(result).encode())
         return result
 
     def withdraw(self) -> None:
-        """After a failure that saved nothing, leave the name free for the next try."""
-        if self._fresh and not Checkpoints(self.place.address).latest():
+        """After a failure that began no save, leave the name free for the next try."""
+        if self._fresh and self._begun and not {MODEL, CHECKPOINTS} & {*self.place.names()}:
             self.place.delete([JOB, METRICS])
             if not self._existed:
                 with contextlib.suppress(OSError):

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import os
 import time
+from collections import deque
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..protos.errors import InputError
 from ..tables.remote import Handle
+from ..tables.saved import read_manifest
+from ..workers.checkpoints import MODEL
+from ..workers.tally import Event
 from .driver import coordinator_of
-from .flags import Settings, checked, path
+from .flags import Settings, checked
+from .model import load_unchanged
 from .progress import Progress, say
 from .resolve import Draft
 from .result import Result
@@ -28,12 +35,18 @@ def train(job: str | os.PathLike[str] | None = None, **settings: Any) -> Result:
         model: "lr", "fm", "dnn", "wide_deep", "deepfm" (the default) or "dcn"
         out: the run's folder, by default a new one under runs/
         local: True to run in this process, without Ray
+        address: a Ray cluster, such as "ray://head:10001"; by default the connected or running one, else a new one
         set: any field of the job, as in {"updater.learning_rate.base_lr": 0.01}
 
     `job` is a job file. Raises InputError for bad input, and JobError if the job fails.
-    An interrupt saves a checkpoint and frees everything; `resume=True` goes on from there.
+    An interrupt saves a checkpoint and frees everything; `resume=True` goes on from there. A second does not wait.
+
+        result = rayps.train(train=frame, test=later_frame, label="click")
+        result.test["auc"], result.model.predict(new_frame)
     """
-    return run(None if job is None else path(job), checked(settings), began=time.monotonic())
+    if not isinstance(job, str | os.PathLike | None):
+        raise InputError(f"the first argument is a job file; pass a {type(job).__name__} of data as train=...")
+    return run(None if job is None else os.fspath(job), checked(settings), began=time.monotonic())
 
 
 def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
@@ -48,40 +61,50 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
         raise InputError("there is no data to train on; name it with --train PATH")
     if plan.job.resume and not folder.latest:
         notices.append(f"{folder.place} has no checkpoint yet, so the run starts from the beginning.")
-    for notice in notices:
+    for notice in (*notices, *folder.warnings()):
         say(notice)
     try:
-        with coordinator_of(replace(plan, out=folder.place.address), data, settings, folder) as coordinator:
-            figures = _follow(coordinator, folder, Progress(data.rows * max(plan.job.input.passes, 1)), began)
+        with (
+            closing(Progress(data.rows * max(plan.job.input.passes, 1))) as progress,
+            coordinator_of(replace(plan, out=folder.place.address), data, settings, folder) as coordinator,
+        ):
+            figures = _follow(coordinator, folder, progress, began)
     except BaseException:
         folder.withdraw()
         raise
+    figures = folder.finish(plan.job, {**figures, "out": str(folder.place)})
     if "stopped_at" in figures:
         raise KeyboardInterrupt(
             f"Stopped after {figures['rows']:,} rows. Add --resume to go on from {figures['stopped_at']}"
         )
-    figures["out"] = str(folder.place)
-    return Result(folder.finish(plan.job, figures))
+    model = folder.place.follow(MODEL).address
+    trusted = settings.get("allow_pipe_command", False)
+    return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted))
 
 
 def _follow(coordinator: Handle, folder: RunFolder, progress: Progress, began: float) -> dict[str, Any]:
-    """The first interrupt asks for a checkpoint. The second does not wait for it."""
+    """The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it."""
     outcome, stopping, ended, startup_seconds = coordinator.call("run"), False, False, 0.0
     listening: Future[Any] | None = None
-    while not ended:
+    unseen: deque[Event] = deque()
+    while unseen or not ended:
         try:
-            listening = listening or coordinator.call("listen")
-            events, listening = listening.result(), None
-            for event in events:
-                if event["event"] == "start":
-                    startup_seconds = time.monotonic() - began
-                ended |= event["event"] == "end"
-                folder.record(event)
-                progress.show(event)
+            if not unseen:
+                was_over, listening = outcome.done(), listening or coordinator.call("listen")
+                unseen, listening = deque(listening.result()), None
+                ended = (was_over and not unseen) or any(event["event"] == "end" for event in unseen)
+                continue
+            event = unseen.popleft()
+            if event["event"] == "start":
+                startup_seconds = time.monotonic() - began
+            folder.record(event)
+            progress.show(event)
         except KeyboardInterrupt:
-            if stopping:
+            if stopping or not startup_seconds:
                 raise
             stopping = True
             coordinator.call("stop")
-            say("Stopping at a checkpoint. Interrupt again to stop without one.")
+            progress.say("Stopping at a checkpoint. Interrupt again to stop without one.")
+    if "stopped_at" not in outcome.result():
+        progress.finish()
     return {**outcome.result(), "startup_seconds": startup_seconds}
