@@ -1,0 +1,152 @@
+"""The search's vectors for one shard's part of one table, in mapped files beside it.
+
+There is a ring of slots, each with a point and its gradient. The caller names the slots that hold the history,
+oldest first and ending at the accepted point, and the slot of the trial point. No method writes what it reads,
+so one that is cut short or repeated does no harm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...tables.dense import DensePart
+from ...tables.mapped import MappedFile
+from ...tables.sparse import SparsePart
+
+PAIRS = 10
+SLOTS = PAIRS + 2
+
+Doubles = NDArray[np.float64]
+
+_SCALE, _SHARE, _VECTORS = 2 * SLOTS, 2 * SLOTS + 1, 2 * SLOTS + 2  # they follow the points and the gradients
+_HEAD_BYTES = 64
+_RUN = 1 << 13  # weights at a time, so that their basis stays in the cache
+
+
+class Measures(NamedTuple):
+    """Of a trial point. Each adds up over the parts."""
+
+    penalty: float
+    nonzeros: int
+    products: Doubles  # of each two vectors of the basis that it would have, once accepted
+
+
+class Vectors:
+    def __init__(self, part: SparsePart | DensePart, stem: Path) -> None:
+        self._part, self._stem, self._width = part, stem, part.rows.optimizer.width
+        self._l1, self._l2 = part.table.updater.l1, part.table.updater.l2
+        self.file = MappedFile(stem, ".vectors")
+        self.file.reserve(_HEAD_BYTES)
+        self.last_call, self._rows = self.file.array(np.int64, 2).reshape(2, 1)
+        self._seats: dict[int, MappedFile] = {}
+
+    def enrol(self, seat: int, keys: NDArray[np.uint64] | None, curvatures: Doubles) -> None:
+        """Note which rows a trainer reads and gives sums for. A dense part has one row, and no keys."""
+        part, file = self._part, self._seat_file(seat)
+        rows = part.resolve(keys) if isinstance(part, SparsePart) and keys is not None else np.zeros(1, np.int64)
+        file.reserve(8 * (1 + len(rows) * (1 + self._width)))
+        file.array(np.int64, 1 + len(rows))[:] = np.append(len(rows), rows)
+        self.deposit(seat, curvatures)
+
+    def read(self, seat: int, slot: int) -> NDArray[np.float32]:
+        return self._by_row(self._vectors()[slot]).take(self._seat(seat)[0], axis=0).ravel()
+
+    def deposit(self, seat: int, sums: Doubles) -> None:
+        """In place of the trainer's last."""
+        self._seat(seat)[1][:] = sums
+
+    def start(self, trainers: int, slot: int, shares: ArrayLike, movable: ArrayLike) -> None:
+        """Once all have enrolled, make the table's weights the trial point. Each bears its share of the penalties."""
+        self._rows[0] = count = self._part.rows.count
+        self.file.reserve(_HEAD_BYTES + 4 * _VECTORS * count * self._width)
+        vectors = self._vectors()
+        self._by_row(vectors[slot])[:] = self._weights()
+        vectors[_SHARE] = shares
+        curvatures = self._total(trainers) + 2 * self._l2 * vectors[_SHARE]
+        vectors[_SCALE] = np.where(curvatures > 1e-60, curvatures, 1) ** -0.5 * np.asarray(movable)
+
+    @np.errstate(over="ignore", invalid="ignore")  # a trial may have gone too far, which its measures then show
+    def measure(self, trainers: int, history: Sequence[int]) -> Measures:
+        """Once all have deposited their gradients at the trial point, which ends this `history`."""
+        vectors, trial = self._vectors(), history[-1]
+        point = vectors[trial].astype(np.float64)
+        penalised = point * vectors[_SHARE]
+        vectors[SLOTS + trial] = self._total(trainers) + 2 * self._l2 * penalised
+        products = np.zeros((2 * len(history) - 1,) * 2)
+        for _, basis in self._bases(history):
+            products += basis @ basis.T
+        penalty = self._l1 * np.abs(penalised).sum() + self._l2 * (penalised @ point)
+        return Measures(float(penalty), int(np.count_nonzero(penalised)), products)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def move(self, history: Sequence[int], coefficients: Doubles, trial: int) -> float:
+        """Step by this mix of the basis, as far as each weight's orthant allows. Return the first-order change."""
+        vectors, change = self._vectors(), 0.0
+        vectors[trial] = vectors[history[-1]]
+        for free, basis in self._bases(history):
+            old, scale, slope = vectors[history[-1], free], vectors[_SCALE, free], basis[-1]
+            new = (old + coefficients @ basis * scale).astype(np.float32)
+            if self._l1:
+                orthant = np.where(old != 0, np.sign(old), -np.sign(slope))
+                new[(new * orthant <= 0) & (vectors[_SHARE, free] != 0)] = 0
+            vectors[trial, free] = new
+            change += (slope / scale) @ np.subtract(new, old, dtype=np.float64)
+        return float(change)
+
+    def publish(self, slot: int) -> None:
+        """Copy a point into the table."""
+        rows, point = self._part.rows, self._by_row(self._vectors()[slot])
+        with rows.locked():
+            rows.stamps()[: len(point)][(self._weights() != point).any(axis=1)] |= np.uint32(1)  # for the next save
+            self._weights()[:] = point
+
+    def _bases(self, history: Sequence[int]) -> Iterator[tuple[NDArray[np.intp], Doubles]]:
+        """Run by run, the weights that are free to move, and for those each s, each y and the pseudo-gradient.
+
+        The basis is in units that give every weight about the same curvature.
+        """
+        vectors, pairs = self._vectors(), len(history) - 1
+        slots = np.array([*history, *(SLOTS + slot for slot in history)])
+        for start in range(0, vectors.shape[1], _RUN):
+            run = vectors[:, start : start + _RUN]
+            point, gradient, l1 = run[history[-1]], run[SLOTS + history[-1]], self._l1 * run[_SHARE]
+            free = np.flatnonzero(((point != 0) | ~(np.abs(gradient) <= l1)) & (run[_SCALE] != 0))
+            past, scale = run[slots].take(free, axis=1).astype(np.float64), run[_SCALE, free].astype(np.float64)
+            point, gradient, basis = past[pairs], past[-1], np.empty((2 * pairs + 1, len(free)))
+            np.subtract(past[1 : pairs + 1], past[:pairs], out=basis[:pairs])
+            np.subtract(past[pairs + 2 :], past[pairs + 1 : -1], out=basis[pairs:-1])
+            basis[-1] = gradient + l1[free] * np.sign(np.where(point != 0, point, -gradient))
+            basis[:pairs] /= scale
+            basis[pairs:] *= scale
+            yield start + free, basis
+
+    def _total(self, trainers: int) -> Doubles:
+        total = np.zeros(self._vectors().shape[1])
+        for rows, sums in map(self._seat, range(trainers)):
+            self._by_row(total)[rows] += sums.reshape(len(rows), self._width)
+        return total
+
+    def _vectors(self) -> NDArray[np.float32]:
+        size = int(self._rows[0]) * self._width
+        return self.file.array(np.float32, _VECTORS * size, _HEAD_BYTES).reshape(_VECTORS, size)
+
+    def _by_row(self, vector: NDArray[Any]) -> NDArray[Any]:
+        return vector.reshape(int(self._rows[0]), self._width)
+
+    def _weights(self) -> NDArray[np.float32]:
+        return self._part.rows.cells(0, int(self._rows[0]))[:, : self._width]
+
+    def _seat(self, seat: int) -> tuple[NDArray[np.int64], Doubles]:
+        file = self._seat_file(seat)
+        count = int(file.array(np.int64, 1)[0])
+        return file.array(np.int64, count, 8), file.array(np.float64, count * self._width, 8 * (1 + count))
+
+    def _seat_file(self, seat: int) -> MappedFile:
+        if seat not in self._seats:
+            self._seats[seat] = MappedFile(self._stem, f".seat-{seat}")
+        return self._seats[seat]
