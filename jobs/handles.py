@@ -14,11 +14,13 @@ from ..protos.errors import InputError
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..tables.clients import DenseClient, SparseClient
 from ..tables.geo import GeoPart
+from ..tables.keyset import KeySet
 from ..tables.remote import Address, Direct
 from ..tables.shards import DenseShard, SparseShard
 from ..workers.launcher import LocalLauncher
 from .arguments import as_floats, as_keys
 from .flags import whole
+from .traffic import Traffic
 
 Floats = NDArray[np.float32]
 
@@ -30,12 +32,13 @@ class Wire:
         self._addresses, self._rpc, self._lock = (sparse, dense), rpc, threading.RLock()
         self._local = dense[0].node == LocalLauncher.node
         self._clients: tuple[SparseClient, DenseClient] | None = None
-        self.closed = False
+        self._traffic: dict[str, Traffic] = {}
+        self.job_id, self.closed = dense[0].job_id, False
 
     def __reduce__(self) -> tuple[Any, ...]:
         sparse, dense = self._addresses
         if self._local:
-            return _local_wire, (dense[0].job_id, len(dense), self._rpc)
+            return _local_wire, (self.job_id, len(dense), self._rpc)
         return _wire, (sparse, dense, self._rpc)
 
     @contextmanager
@@ -48,9 +51,16 @@ class Wire:
                 self._clients = SparseClient(sparse, self._node()), DenseClient(dense, self._node())
             yield self._clients
 
+    @contextmanager
+    def traffic(self, name: str) -> Iterator[Traffic]:
+        with self.clients() as (client, _):
+            if name not in self._traffic:
+                self._traffic[name] = Traffic(client, name)
+            yield self._traffic[name]
+
     def close(self) -> None:
         with self._lock:
-            self.closed, self._clients = True, None
+            self.closed, self._clients, self._traffic = True, None, {}
 
     def _node(self) -> str | None:
         if self._rpc or self._local:
@@ -82,11 +92,19 @@ class SparseTable:
     def pull(self, keys: Any, *, create: bool = True) -> Floats:
         """A row for each key: the keys' shape, then `dim`. Without `create`, an unseen key reads as zeros."""
         keys = as_keys(keys)
-        with self._wire.clients() as (client, _):
-            distinct = client.key_set(keys.ravel())
-            pending = client.exchange({}, {self.name: distinct}, create=[self.name] * create, served=not create)
-            rows = pending.values()[self.name]
+        distinct, rows = self._pull_distinct(keys.ravel(), create=create)
         return rows.take(distinct.inverse, axis=0).reshape(*keys.shape, self.dim)
+
+    def prefetch(self, keys: Any, *, create: bool = True) -> None:
+        """Start a pull and return. The next `pull` with the same arguments takes its rows.
+
+        Those have this process's pushes up to that pull, but may lack what others pushed after the prefetch.
+        Where every shard is in this node's memory there is no wait to hide, and nothing is started.
+        """
+        keys = as_keys(keys)
+        with self._wire.clients() as (client, _), self._wire.traffic(self.name) as traffic:
+            if not all(isinstance(link, Direct) for link in client.links):
+                traffic.prefetch(keys.ravel(), bool(create))
 
     def push(self, keys: Any, grads: Any) -> None:
         """Apply the update rule once to each key's summed gradients. It has happened, exactly once, on return.
@@ -97,7 +115,24 @@ class SparseTable:
         grads = as_floats("the gradients", grads, (*keys.shape, self.dim)).reshape(-1, self.dim)
         with self._wire.clients() as (client, _):
             distinct = client.key_set(keys.ravel())
-            client.exchange({self.name: (distinct, distinct.summed(grads))}, {}).replies()
+        self._push_distinct(distinct, distinct.summed(grads))
+
+    # The PyTorch layers keep a pull's distinct keys for its push, and check their arguments as a pull does.
+
+    _as_keys = staticmethod(as_keys)
+
+    def _pull_distinct(self, keys: NDArray[np.uint64], *, create: bool) -> tuple[KeySet, Floats]:
+        with self._wire.traffic(self.name) as traffic:
+            return traffic.pull(keys, bool(create))
+
+    def _push_distinct(self, distinct: KeySet, grads: Floats) -> None:
+        with self._wire.traffic(self.name) as traffic:
+            traffic.push(distinct, grads)
+
+    @property
+    def _identity(self) -> tuple[str, str]:
+        """The same for every handle on one table."""
+        return self._wire.job_id, self.name
 
     @property
     def skipped_gradients(self) -> int:

@@ -1,1 +1,34 @@
-"""Layers, the graph that joins them, and metrics."""
+"""Layers, the graph that joins them, and metrics. `rayps.nets.torch` has layers for PyTorch models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..tables.rules import Rule
+    from .layer import Layer
+    from .params import Param
+    from .registry import register_initialiser, register_layer, register_param
+
+__all__ = ["Layer", "Param", "Rule", "register_initialiser", "register_layer", "register_param"]
+
+_HOMES = {
+    "Layer": ".layer",
+    "Param": ".params",
+    "Rule": "..tables.rules",
+    "register_initialiser": ".registry",
+    "register_layer": ".registry",
+    "register_param": ".registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names are imported when first used: PyTorch is optional, and slow to load."""
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
