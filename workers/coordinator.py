@@ -12,7 +12,6 @@ from typing import Any
 from ..nets.metrics import Metrics
 from ..protos import job_pb2
 from ..protos.errors import JobError
-from ..tables.eviction import forgets
 from ..tables.mapped import OutOfMemory
 from .checkpoints import Checkpoints
 from .course import Course, marks_for
@@ -26,6 +25,7 @@ from .launcher import Launcher, Lost, NewLauncher
 from .passes import Passes
 from .plan import Data, Plan
 from .steps import Steps
+from .sweeper import Sweeper
 from .tally import Event, Tally
 from .timetable import Timetable
 from .trainer import Trainer
@@ -39,7 +39,7 @@ class Coordinator:
 
     def __init__(self, new_launcher: NewLauncher, plan: Plan, data: Data) -> None:
         self._new_launcher, self._plan, self._data = new_launcher, plan, data
-        self._checkpoints, self._timetable, self._tally = Checkpoints(plan.out), Timetable(plan), Tally()
+        self._checkpoints, self._timetable, self._tally = Checkpoints(plan.out), Timetable(plan.job), Tally()
         self._stopping = threading.Event()
 
     def run(self) -> dict[str, Any]:
@@ -92,6 +92,7 @@ class Coordinator:
         crew.start(marks_for(plan.groups, progress.get("marks", ()), plan.job.step))
         if self._safe:
             load_copies(crew, self._safe)
+        self._sweeper = Sweeper(crew, progress.get("sweeper", {}))
         course.begin(crew)
         if plan.job.precision not in crew.ask_trainers("visit", _precision):
             self._tally.tell(f"This processor lacks {plan.job.precision} instructions, so the job runs in float32.")
@@ -122,12 +123,15 @@ class Coordinator:
             if "checkpoint" in due or time.monotonic() >= self._next_save:
                 self._save()
                 self._next_save = time.monotonic() + every_s
-            until, due = timetable.next_stop(stop), []
+            until, due = min(timetable.next_stop(stop), self._sweeper.next_step), []
             if self._course.advance(until, self._must_pause):
                 stop, due = until, timetable.due(until)
             crew.reconcile()
-            if "evict" in due or self._course.finished:
-                self._evict()
+            if stop >= self._sweeper.next_step:
+                self._sweeper.evict()
+                self._sweeper.plan_next()
+            elif self._course.finished:
+                self._sweeper.evict()
         return True
 
     def _must_pause(self) -> bool:
@@ -142,15 +146,11 @@ class Coordinator:
                 self._tally.tell(f"{purpose.capitalize()} @ step {step}: {metrics_line(report)}")
         return metrics
 
-    def _evict(self) -> None:
-        names = [table.name for table in self._plan.sparse_tables if forgets(table)]
-        if names and self._crew.sparse.wants_eviction(names):
-            self._crew.sparse.evict(names)
-
     def _save(self, *, final: bool = False) -> str:
         progress = {
             "position": self._course.position(),
             "marks": [group.done for group in self._crew.groups],
+            "sweeper": self._sweeper.state(),
             "totals": self._tally.state(),
         }
         self._safe = self._checkpoints.save(self._crew, progress, final=final)

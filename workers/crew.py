@@ -32,6 +32,7 @@ class Crew:
 
     def __init__(self, launcher: Launcher, plan: Plan, tell: Callable[[str], None]) -> None:
         self.plan, self._launcher, self._tell = plan, launcher, tell
+        self.node = launcher.node
         self._answered = threading.Event()
         job = plan.job
         nodes = launcher.reserve(Needs(job.trainers, plan.per_node, len(job.gpu) * (job.torch_device == "cuda")))

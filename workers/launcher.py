@@ -70,6 +70,13 @@ class OnThreads:
         self._pool.shutdown(wait, cancel_futures=True)
 
 
+class _AsIfDistant:
+    """Clients count and pack what they send through it, so that `--local --transport rpc` shows the real traffic."""
+
+    def __init__(self, target: Any) -> None:
+        self.call = Direct(target).call
+
+
 class LocalLauncher:
     """Everything in this process, with a thread for each trainer."""
 
@@ -90,7 +97,7 @@ class LocalLauncher:
 
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
         if seat is None:
-            return Direct(kind(*arguments))
+            return _AsIfDistant(kind(*arguments))
         self._trainers.append(OnThreads(kind(*arguments), who))
         return self._trainers[-1]
 

@@ -58,6 +58,7 @@ class Trainer:
     def start(self, mark: Mark, first_step: int, leases: Sequence[Lease]) -> None:
         """Go on from the group's mark, with the leases that hold its next rows."""
         with self._keeping_failure():
+            self._calls = self._wire_bytes = 0
             self._started, self.loop = mark, self._new_loop(mark, first_step)
             self.loop.replica.working[self.seat.on_node] = False
             self._inherited = int(self.loop.replica.done[self.seat.on_node])

@@ -43,6 +43,7 @@ def test_twenty_batches_equal_ten_and_ten(rule, clicks, tmp_path, saved_rows):
         {"transport": "rpc", "sets": ["window=5"]},
         {"sets": ["dense_on_shard=true"]},
         {"sets": ["sparse_table.0.admit_count=3"]},
+        {"memory": "700KB", "batch": 20},
         {"sets": ["updater.average_window=0.5", "sparse_table.0.updater.l1=0.001"]},
     ],
 )
