@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ..feeds import columns, sources, splits
+from ..feeds.reader import Reader
 from ..feeds.summary import role_lines, warning_lines
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
@@ -18,10 +20,12 @@ from .flags import FLAGS, Settings
 from .inputs import parts_of
 from .modes import settle_mode
 from .preset_nets import preset_net
-from .rules import fill_tables_and_rules
+from .rules import fill_tables_and_rules, fill_widths
+from .stand_ins import invent_columns
 from .topology import apply_topology
 
 _SHAPING = {"model", "dim", "hidden", "no_bias"}
+_SELF_DESCRIBING = ("criteo", "libsvm")
 _FILLED_LAST = ("sparse_table", "updater")
 
 
@@ -36,6 +40,7 @@ class Draft:
 
     def __init__(self, job_file: str | None, settings: Settings, saved: JobProto | None = None) -> None:
         self.notices: list[str] = []
+        self.without_columns: JobProto | None = None  # if they had to be made up: the job as it was before that
         self._settings, self.job = settings, paddle.read_files(job_file, settings, self.notices)
         if saved is not None:
             self._inherit(saved)
@@ -44,13 +49,14 @@ class Draft:
         self._assignments = settings.get("set", [])
         self._assign(but=() if self.job.neuralnet.layer and not self.job.model else ("neuralnet", *_FILLED_LAST))
 
-    def resolve(self, *, open_records: bool = True) -> Resolved:
-        """`defaults.fit` then adds what depends on the cluster."""
+    def resolve(self, *, open_records: bool = True, needs_data: bool = True) -> Resolved:
+        """`defaults.fit` then adds what depends on the cluster. Unless it `needs_data`, columns may be made up."""
         job = self.job
         apply_topology(job)
         settle_mode(job, chosen="mode" in self._settings)
         check_fields(job)
-        plan, data = self._for_records(open_records) if reads_records(job) else self._for_click_log()
+        plan, data = self._for_records(open_records) if reads_records(job) else self._for_click_log(needs_data)
+        plan = self._bind_params(plan)
         check_required(job)
         check_plan(plan, tested=bool(data.test))
         return Resolved(plan, data, self.notices)
@@ -59,19 +65,33 @@ class Draft:
         job, settings = self.job, self._settings
         singa.apply_flags(job, settings)
         singa.check(job, settings)
+        paddle.settle_skip_ops(job, self.notices)
+        paddle.bind_sparse_tables(job, self.notices)
         fill_tables_and_rules(job, settings, 0)
         plan, rows = singa.open_data(job, settings) if open_records else (Plan(job), 0)
         return plan, Data(rows=rows)
 
-    def _for_click_log(self) -> tuple[Plan, Data]:
-        job, data = self.job, self._find_data()
-        self.notices += [*role_lines(job.input), *warning_lines(job.input)]
+    def _for_click_log(self, needs_data: bool) -> tuple[Plan, Data]:
+        job, data = self.job, self._find_data(needs_data)
+        paddle.check_label(job, self.notices, chosen="label" in self._settings)
         self._build_net(data.rows)
         self._assign(but=_FILLED_LAST)
+        paddle.settle_skip_ops(job, self.notices)
+        paddle.bind_sparse_tables(job, self.notices)
         fill_tables_and_rules(job, self._settings, data.rows)
         self._assign()
+        fill_widths(job)
         defaults.fill_schedule(job, data.rows)
         return Plan(job, self._settings.get("local", False)), data
+
+    def _bind_params(self, plan: Plan) -> Plan:
+        job, net = self.job, plan.net()
+        if all(layer.shape is not None for layer in net.layers.values()):  # else only the records can tell the params
+            paddle.bind_dense_tables(job, net, self.notices)
+            paddle.settle_fetches(job, net, self.notices)
+        if job.debug and not (job.disp_freq or job.trainer.fetch_var_names):
+            self.notices.append("debug adds to the display lines, and there are none; set disp_freq.")
+        return replace(plan)  # without what it has worked out from the unbound job
 
     def _inherit(self, saved: JobProto) -> None:
         """The columns keep their roles and scales, or the saved weights would mean something else."""
@@ -98,33 +118,64 @@ class Draft:
             later.append(assignment) if assignment.lstrip().startswith(but) else set_field(self.job, assignment)
         self._assignments = later
 
-    def _find_data(self) -> Data:
+    def _find_data(self, needs_data: bool) -> Data:
         job, settings = self.job, self._settings
         spec, desc = job.input, job.trainer.data_desc
+        train, test = self._training_parts(needs_data), parts_of(settings.get("test", [*spec.test]))
         if sources.is_piped(desc.pipe_command) and not settings.get("allow_pipe_command"):
-            raise InputError(
+            warning = (
                 f"data_desc.pipe_command would run {desc.pipe_command!r} in a shell; "
                 "if you trust it, add --allow-pipe-command"
             )
-        train = parts_of(settings.get("train", [*spec.train] or [*job.trainer.filelist]))
-        test = parts_of(settings.get("test", [*spec.test]))
+            if train or needs_data:
+                raise InputError(warning)
+            self.notices.append(warning)
         spec.train[:], spec.test[:] = _paths(train), _paths(test)
-        if not (train or spec.column or spec.format or desc.multi_slot_desc.slots):
-            raise InputError("there is no data to train on; name it with --train PATH")
+        paddle.choose_columns(job, self.notices)
+        if not (train or spec.column or spec.format in _SELF_DESCRIBING or desc.multi_slot_desc.slots):
+            if needs_data:
+                raise InputError("there is no data to train on; name it with --train PATH")
+            self.without_columns = JobProto()
+            self.without_columns.CopyFrom(job)
+            defaults.fill_reading(job, 0)
+            invent_columns(job)
+            self.notices.append("There is no data, so the job is checked on made-up columns; name some with --train.")
+            return Data()
         rows = splits.estimate_rows(train, spec, pipe_command=desc.pipe_command)
         defaults.fill_reading(job, rows)
         table = next((part for part in train if not isinstance(part, str)), None)
         columns.describe(spec, desc, table=table, pipe_command=desc.pipe_command)
+        self.notices += [*role_lines(spec), *warning_lines(spec)]
+        if train:
+            Reader(spec)  # which refuses data without a label
         return Data(train, test, rows)
+
+    def _training_parts(self, needs_data: bool) -> list[Any]:
+        if given := self._settings.get("train", [*self.job.input.train]):
+            return parts_of(given)
+        try:
+            return parts_of([*self.job.trainer.filelist])
+        except InputError as error:
+            if needs_data:
+                raise InputError(f"trainer.filelist: {error}") from None
+            self.notices.append(f"trainer.filelist cannot be read here: {error}")
+            return []
 
     def _build_net(self, rows: int) -> None:
         job, shaping = self.job, sorted(_SHAPING & self._settings.keys())
-        if job.neuralnet.layer and not job.model and shaping:
-            raise InputError(f"{FLAGS[shaping[0]].option} shapes a preset, but the job file has its own neuralnet")
-        if shaping or not job.neuralnet.layer:
+        if job.neuralnet.layer and not job.model:
+            if shaping:
+                raise InputError(f"{FLAGS[shaping[0]].option} shapes a preset, but the job file has its own neuralnet")
+            return
+        anew = shaping or not job.neuralnet.layer
+        if anew or job.trainer.downpour_param.sparse_table:
             defaults.fill_preset(job, rows)
+            schema = columns.schema(job.input)
             shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
-            job.neuralnet.CopyFrom(preset_net(job.model, columns.schema(job.input), **shape))  # type: ignore[arg-type]
+            preset = preset_net(job.model, schema, **shape)  # type: ignore[arg-type]
+            net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._settings)
+            if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
+                job.neuralnet.CopyFrom(net)
 
 
 def _paths(parts: Sequence[object]) -> list[str]:

@@ -1,5 +1,8 @@
 """A job's sparse tables, which follow from its layers, and the update rules of those and of its dense weights."""
 
+from collections import Counter
+
+from ..nets.graph import Net
 from ..nets.slots import COUNTERS
 from ..protos import job_pb2
 from ..protos.errors import InputError
@@ -20,21 +23,34 @@ def fill_tables_and_rules(job: job_pb2.JobProto, settings: Settings, rows: int) 
             table.eviction.memory_bytes = settings["memory"] // len(job.sparse_table)
 
 
-def _fill_tables(job: job_pb2.JobProto) -> None:
+def fill_widths(job: job_pb2.JobProto) -> None:
+    """Last of all, since `--set` may give a table counters."""
     net = Plan(job).net()
-    described = [table.name for table in job.sparse_table]
-    for name in described:
-        if name not in net.tables or described.count(name) > 1:
+    _check_names(job, net)
+    for table in job.sparse_table:
+        if table.name in net.counted_tables and not table.counters:
+            raise InputError(f"a layer with cvm reads sparse_table {table.name!r}, so it needs its counters")
+        width = net.tables[table.name] + COUNTERS * (table.counters and table.name not in net.counted_tables)
+        if table.dim not in (0, width) and not job.model:
+            raise InputError(f"sparse_table {table.name!r} has dim {table.dim}, but its layers make it {width}")
+        table.dim = width
+
+
+def _check_names(job: job_pb2.JobProto, net: Net) -> None:
+    for name, count in Counter(table.name for table in job.sparse_table).items():
+        if name not in net.tables or count > 1:
             known = ", ".join(map(repr, net.tables)) or "none"
             raise InputError(f"sparse_table {name!r} must be given once, and be read by a layer; they read {known}")
+
+
+def _fill_tables(job: job_pb2.JobProto) -> None:
+    net = Plan(job).net()
+    _check_names(job, net)
+    described = [table.name for table in job.sparse_table]
     for name in net.tables:
         table = job.sparse_table[described.index(name)] if name in described else job.sparse_table.add(name=name)
         if name in net.counted_tables:
             table.counters = True
-        width = net.tables[name] + COUNTERS * (table.counters and name not in net.counted_tables)
-        if table.dim not in (0, width) and not job.model:
-            raise InputError(f"sparse_table {name!r} has dim {table.dim}, but its layers make it {width}")
-        table.dim = width
         if not table.HasField("seed"):
             table.seed = job.seed
         if not table.HasField("init"):

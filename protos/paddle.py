@@ -63,6 +63,18 @@ class PaddleTrainer:
     hogwild_skip_ops: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()  # to show the user
 
+    def whole(self) -> TrainerDesc:
+        """As a job holds it, with the later settings in fields of our own."""
+        desc = TrainerDesc()
+        desc.CopyFrom(self.desc)
+        for name in ("use_cvm", "no_cvm", "scale_sparse_gradient_with_batch_size"):
+            if getattr(self, name) != desc.DESCRIPTOR.fields_by_name[name].default_value:
+                setattr(desc, name, getattr(self, name))
+        desc.fetch_labels.extend(self.fetch_labels)
+        if self.hogwild_skip_ops:
+            desc.hogwild_param.skip_ops.extend(self.hogwild_skip_ops)
+        return desc
+
 
 def recognise(path: AnyPath) -> Kind:
     """Whether a file is a job, a trainer description or a data description. It may still be a faulty one."""
@@ -82,8 +94,7 @@ def recognise(path: AnyPath) -> Kind:
 def read_trainer_desc(path: AnyPath) -> PaddleTrainer:
     """Read and check a TrainerDesc, in text or binary form."""
     desc, later = _read(path, "trainer")
-    if desc.device_worker_name == "DownpourLiteWorker":
-        desc.device_worker_name = "DownpourWorker"
+    name_worker_as_in_2019(desc)
     if later.HasField("fetch_config"):
         if desc.fetch_var_names or desc.HasField("batch_per_print"):
             raise InputError(f"{path}: fetch_config replaces fetch_var_names and batch_per_print; keep one form")
@@ -112,6 +123,11 @@ def read_trainer_desc(path: AnyPath) -> PaddleTrainer:
         hogwild_skip_ops=tuple(later.hogwild_param.skip_ops),
         notices=tuple(notices),
     )
+
+
+def name_worker_as_in_2019(desc: TrainerDesc) -> None:
+    if desc.device_worker_name == "DownpourLiteWorker":
+        desc.device_worker_name = "DownpourWorker"
 
 
 def read_data_desc(path: AnyPath) -> DataFeedDesc:
@@ -154,7 +170,7 @@ def _deal(entries: list[Entry], early: Schema, later: Schema) -> tuple[list[Entr
     for entry in entries:
         field = later.fields_by_name.get(entry.name)
         shared = early.fields_by_name.get(entry.name)
-        if field is None or (shared is not None and not isinstance(entry.value, list)):
+        if field is None or (shared is not None and shared.message_type and not isinstance(entry.value, list)):
             early_entries.append(entry)
         elif shared is not None and shared.message_type is not None and field.message_type is not None:
             early_part, later_part = _deal(entry.children, shared.message_type, field.message_type)

@@ -7,11 +7,13 @@ from google.protobuf.message import Message
 
 from .errors import InputError
 from .fields import is_repeated, suggest
+from .net_pb2 import PASS_METRIC_TRAIN, PASS_METRIC_TRAIN_WITH_NOERROR, PASS_TRAIN, PassType
 from .trainer_pb2 import DataFeedDesc, TableParameter, TrainerDesc
 
 _WORKERS = {"MultiTrainer": "HogwildWorker", "DistMultiTrainer": "DownpourWorker"}
 _FEEDS = ("MultiSlotDataFeed", "MultiSlotInMemoryDataFeed", "SlotRecordInMemoryDataFeed")
 _SLOT_TYPES = ("uint64", "uint32", "float")
+_TRAINING_PASSES = (PASS_TRAIN, PASS_METRIC_TRAIN, PASS_METRIC_TRAIN_WITH_NOERROR)
 _COUNTERS = 2  # show and click
 _NAME_LISTS = {
     "sparse": ("sparse_key_name", "sparse_value_name", "sparse_grad_name"),
@@ -22,6 +24,15 @@ _NAME_LISTS = {
 def check_trainer(desc: TrainerDesc, prefix: str = "trainer.", *, whole_rows: bool | None = None) -> None:
     """`whole_rows` says whether the net sees all of a row (use_cvm or no_cvm). With None, either width will do."""
     _check_pair(desc, prefix)
+    if desc.pass_type not in _TRAINING_PASSES:
+        raise InputError(
+            f"{prefix}pass_type {PassType.Name(desc.pass_type)} does not train (see rayps eval, gradcheck and "
+            f"predict --layer); choose {', '.join(map(PassType.Name, _TRAINING_PASSES))}"
+        )
+    if desc.use_cvm and desc.no_cvm:
+        raise InputError(f"{prefix}use_cvm shows the net the counters that no_cvm takes away; keep one")
+    if desc.use_cvm or desc.no_cvm:
+        whole_rows = True
     _check_least(desc, prefix, thread_num=0, batch_per_print=1)
     _check_least(desc.pull_dense_param, f"{prefix}pull_dense_param.", threshold=0, device_num=0, sleep_time_ms=0)
     for kind, path, tables in [
@@ -93,6 +104,12 @@ def _check_program(desc: TrainerDesc, subject: str) -> None:
                     raise InputError(
                         f"{subject}.{name} is {min(unknown)}, but the {kind} tables' ids are {sorted(known)}"
                     )
+            pulled, pushed = (set(getattr(program, f"{verb}_{kind}_table_id")) for verb in ("pull", "push"))
+            if blind := pushed - pulled:
+                raise InputError(
+                    f"{subject} pushes {kind} table {min(blind)} without pulling it, so the net would never see "
+                    f"what it learns; add pull_{kind}_table_id: {min(blind)}"
+                )
 
 
 def _check_least(message: Message, prefix: str, **least: int) -> None:

@@ -12,31 +12,32 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from rayps.protos import net_pb2 as rayps_dot_protos_dot_net__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arayps/protos/trainer.proto\x12\x05rayps\"\x88\x03\n\x0bTrainerDesc\x12\x12\n\nclass_name\x18\x01 \x01(\t\x12\x1a\n\x12\x64\x65vice_worker_name\x18\x02 \x01(\t\x12\x12\n\nthread_num\x18\x03 \x01(\x05\x12\x1a\n\x0b\x62inding_cpu\x18\x04 \x01(\x08:\x05\x66\x61lse\x12\x10\n\x08\x66ilelist\x18\x05 \x03(\t\x12\x17\n\x0f\x66\x65tch_var_names\x18\x06 \x03(\t\x12\x1c\n\x0f\x62\x61tch_per_print\x18\x07 \x01(\x05:\x03\x31\x30\x30\x12\x34\n\rhogwild_param\x18\x65 \x01(\x0b\x32\x1d.rayps.HogwildWorkerParameter\x12\x39\n\x10pull_dense_param\x18\x66 \x01(\x0b\x32\x1f.rayps.PullDenseWorkerParameter\x12\x36\n\x0e\x64ownpour_param\x18g \x01(\x0b\x32\x1e.rayps.DownpourWorkerParameter\x12\'\n\tdata_desc\x18\xc9\x01 \x01(\x0b\x32\x13.rayps.DataFeedDesc\"\x18\n\x16HogwildWorkerParameter\"\xb2\x01\n\x17\x44ownpourWorkerParameter\x12+\n\x0csparse_table\x18\x01 \x03(\x0b\x32\x15.rayps.TableParameter\x12*\n\x0b\x64\x65nse_table\x18\x02 \x03(\x0b\x32\x15.rayps.TableParameter\x12\x10\n\x08skip_ops\x18\x03 \x03(\t\x12,\n\x0eprogram_config\x18\x04 \x03(\x0b\x32\x14.rayps.ProgramConfig\"\x99\x01\n\rProgramConfig\x12\x12\n\nprogram_id\x18\x01 \x02(\t\x12\x1c\n\x14push_sparse_table_id\x18\x02 \x03(\x05\x12\x1b\n\x13push_dense_table_id\x18\x03 \x03(\x05\x12\x1c\n\x14pull_sparse_table_id\x18\x04 \x03(\x05\x12\x1b\n\x13pull_dense_table_id\x18\x05 \x03(\x05\"\x8a\x01\n\x18PullDenseWorkerParameter\x12\x14\n\tthreshold\x18\x01 \x01(\x05:\x01\x31\x12\x12\n\ndevice_num\x18\x02 \x01(\x05\x12\x18\n\rsleep_time_ms\x18\x03 \x01(\x05:\x01\x32\x12*\n\x0b\x64\x65nse_table\x18\x04 \x03(\x0b\x32\x15.rayps.TableParameter\"\x9c\x02\n\x0eTableParameter\x12\x10\n\x08table_id\x18\x01 \x01(\x03\x12\x18\n\x10\x64\x65nse_value_name\x18\x02 \x03(\t\x12\x17\n\x0f\x64\x65nse_grad_name\x18\x03 \x03(\t\x12\x1d\n\x15push_dense_wait_times\x18\x05 \x03(\x05\x12\x17\n\x0fsparse_key_name\x18\x06 \x03(\t\x12\x19\n\x11sparse_value_name\x18\x07 \x03(\t\x12\x18\n\x10sparse_grad_name\x18\x08 \x03(\t\x12\x1e\n\x16push_sparse_wait_times\x18\t \x03(\x05\x12\x0f\n\x07\x65mb_dim\x18\n \x01(\x05\x12\x0f\n\x07\x66\x65\x61_dim\x18\x0b \x01(\x05\x12\x16\n\x0elabel_var_name\x18\x0c \x01(\t\"\x8d\x01\n\x0c\x44\x61taFeedDesc\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\nbatch_size\x18\x02 \x01(\x05:\x02\x33\x32\x12-\n\x0fmulti_slot_desc\x18\x03 \x01(\x0b\x32\x14.rayps.MultiSlotDesc\x12\x14\n\x0cpipe_command\x18\x04 \x01(\t\x12\x12\n\nthread_num\x18\x05 \x01(\x05\"+\n\rMultiSlotDesc\x12\x1a\n\x05slots\x18\x01 \x03(\x0b\x32\x0b.rayps.Slot\"b\n\x04Slot\x12\x0c\n\x04name\x18\x01 \x02(\t\x12\x0c\n\x04type\x18\x02 \x02(\t\x12\x17\n\x08is_dense\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x16\n\x07is_used\x18\x04 \x01(\x08:\x05\x66\x61lse\x12\r\n\x05shape\x18\x05 \x03(\x05')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arayps/protos/trainer.proto\x12\x05rayps\x1a\x16rayps/protos/net.proto\"\xb7\x04\n\x0bTrainerDesc\x12\x12\n\nclass_name\x18\x01 \x01(\t\x12\x1a\n\x12\x64\x65vice_worker_name\x18\x02 \x01(\t\x12\x12\n\nthread_num\x18\x03 \x01(\x05\x12\x1a\n\x0b\x62inding_cpu\x18\x04 \x01(\x08:\x05\x66\x61lse\x12\x10\n\x08\x66ilelist\x18\x05 \x03(\t\x12\x17\n\x0f\x66\x65tch_var_names\x18\x06 \x03(\t\x12\x1c\n\x0f\x62\x61tch_per_print\x18\x07 \x01(\x05:\x03\x31\x30\x30\x12\x34\n\rhogwild_param\x18\x65 \x01(\x0b\x32\x1d.rayps.HogwildWorkerParameter\x12\x39\n\x10pull_dense_param\x18\x66 \x01(\x0b\x32\x1f.rayps.PullDenseWorkerParameter\x12\x36\n\x0e\x64ownpour_param\x18g \x01(\x0b\x32\x1e.rayps.DownpourWorkerParameter\x12\'\n\tdata_desc\x18\xc9\x01 \x01(\x0b\x32\x13.rayps.DataFeedDesc\x12\x17\n\x07use_cvm\x18\xca\x01 \x01(\x08:\x05\x66\x61lse\x12\x16\n\x06no_cvm\x18\xcb\x01 \x01(\x08:\x05\x66\x61lse\x12\x34\n%scale_sparse_gradient_with_batch_size\x18\xcc\x01 \x01(\x08:\x04true\x12\x15\n\x0c\x66\x65tch_labels\x18\xcd\x01 \x03(\t\x12/\n\tpass_type\x18\xce\x01 \x01(\x0e\x32\x0f.rayps.PassType:\nPASS_TRAIN\"+\n\x16HogwildWorkerParameter\x12\x11\n\x08skip_ops\x18\xc9\x01 \x03(\t\"\xb2\x01\n\x17\x44ownpourWorkerParameter\x12+\n\x0csparse_table\x18\x01 \x03(\x0b\x32\x15.rayps.TableParameter\x12*\n\x0b\x64\x65nse_table\x18\x02 \x03(\x0b\x32\x15.rayps.TableParameter\x12\x10\n\x08skip_ops\x18\x03 \x03(\t\x12,\n\x0eprogram_config\x18\x04 \x03(\x0b\x32\x14.rayps.ProgramConfig\"\x99\x01\n\rProgramConfig\x12\x12\n\nprogram_id\x18\x01 \x02(\t\x12\x1c\n\x14push_sparse_table_id\x18\x02 \x03(\x05\x12\x1b\n\x13push_dense_table_id\x18\x03 \x03(\x05\x12\x1c\n\x14pull_sparse_table_id\x18\x04 \x03(\x05\x12\x1b\n\x13pull_dense_table_id\x18\x05 \x03(\x05\"\x8a\x01\n\x18PullDenseWorkerParameter\x12\x14\n\tthreshold\x18\x01 \x01(\x05:\x01\x31\x12\x12\n\ndevice_num\x18\x02 \x01(\x05\x12\x18\n\rsleep_time_ms\x18\x03 \x01(\x05:\x01\x32\x12*\n\x0b\x64\x65nse_table\x18\x04 \x03(\x0b\x32\x15.rayps.TableParameter\"\xaf\x02\n\x0eTableParameter\x12\x10\n\x08table_id\x18\x01 \x01(\x03\x12\x18\n\x10\x64\x65nse_value_name\x18\x02 \x03(\t\x12\x17\n\x0f\x64\x65nse_grad_name\x18\x03 \x03(\t\x12\x1d\n\x15push_dense_wait_times\x18\x05 \x03(\x05\x12\x17\n\x0fsparse_key_name\x18\x06 \x03(\t\x12\x19\n\x11sparse_value_name\x18\x07 \x03(\t\x12\x18\n\x10sparse_grad_name\x18\x08 \x03(\t\x12\x1e\n\x16push_sparse_wait_times\x18\t \x03(\x05\x12\x0f\n\x07\x65mb_dim\x18\n \x01(\x05\x12\x0f\n\x07\x66\x65\x61_dim\x18\x0b \x01(\x05\x12\x16\n\x0elabel_var_name\x18\x0c \x01(\t\x12\x11\n\x08\x62ound_to\x18\xc9\x01 \x03(\t\"\x8d\x01\n\x0c\x44\x61taFeedDesc\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\nbatch_size\x18\x02 \x01(\x05:\x02\x33\x32\x12-\n\x0fmulti_slot_desc\x18\x03 \x01(\x0b\x32\x14.rayps.MultiSlotDesc\x12\x14\n\x0cpipe_command\x18\x04 \x01(\t\x12\x12\n\nthread_num\x18\x05 \x01(\x05\"+\n\rMultiSlotDesc\x12\x1a\n\x05slots\x18\x01 \x03(\x0b\x32\x0b.rayps.Slot\"b\n\x04Slot\x12\x0c\n\x04name\x18\x01 \x02(\t\x12\x0c\n\x04type\x18\x02 \x02(\t\x12\x17\n\x08is_dense\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x16\n\x07is_used\x18\x04 \x01(\x08:\x05\x66\x61lse\x12\r\n\x05shape\x18\x05 \x03(\x05')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rayps.protos.trainer_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_TRAINERDESC']._serialized_start=38
-  _globals['_TRAINERDESC']._serialized_end=430
-  _globals['_HOGWILDWORKERPARAMETER']._serialized_start=432
-  _globals['_HOGWILDWORKERPARAMETER']._serialized_end=456
-  _globals['_DOWNPOURWORKERPARAMETER']._serialized_start=459
-  _globals['_DOWNPOURWORKERPARAMETER']._serialized_end=637
-  _globals['_PROGRAMCONFIG']._serialized_start=640
-  _globals['_PROGRAMCONFIG']._serialized_end=793
-  _globals['_PULLDENSEWORKERPARAMETER']._serialized_start=796
-  _globals['_PULLDENSEWORKERPARAMETER']._serialized_end=934
-  _globals['_TABLEPARAMETER']._serialized_start=937
-  _globals['_TABLEPARAMETER']._serialized_end=1221
-  _globals['_DATAFEEDDESC']._serialized_start=1224
-  _globals['_DATAFEEDDESC']._serialized_end=1365
-  _globals['_MULTISLOTDESC']._serialized_start=1367
-  _globals['_MULTISLOTDESC']._serialized_end=1410
-  _globals['_SLOT']._serialized_start=1412
-  _globals['_SLOT']._serialized_end=1510
+  _globals['_TRAINERDESC']._serialized_start=62
+  _globals['_TRAINERDESC']._serialized_end=629
+  _globals['_HOGWILDWORKERPARAMETER']._serialized_start=631
+  _globals['_HOGWILDWORKERPARAMETER']._serialized_end=674
+  _globals['_DOWNPOURWORKERPARAMETER']._serialized_start=677
+  _globals['_DOWNPOURWORKERPARAMETER']._serialized_end=855
+  _globals['_PROGRAMCONFIG']._serialized_start=858
+  _globals['_PROGRAMCONFIG']._serialized_end=1011
+  _globals['_PULLDENSEWORKERPARAMETER']._serialized_start=1014
+  _globals['_PULLDENSEWORKERPARAMETER']._serialized_end=1152
+  _globals['_TABLEPARAMETER']._serialized_start=1155
+  _globals['_TABLEPARAMETER']._serialized_end=1458
+  _globals['_DATAFEEDDESC']._serialized_start=1461
+  _globals['_DATAFEEDDESC']._serialized_end=1602
+  _globals['_MULTISLOTDESC']._serialized_start=1604
+  _globals['_MULTISLOTDESC']._serialized_end=1647
+  _globals['_SLOT']._serialized_start=1649
+  _globals['_SLOT']._serialized_end=1747
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from rayps.protos import net_pb2 as _net_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -6,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class TrainerDesc(_message.Message):
-    __slots__ = ("class_name", "device_worker_name", "thread_num", "binding_cpu", "filelist", "fetch_var_names", "batch_per_print", "hogwild_param", "pull_dense_param", "downpour_param", "data_desc")
+    __slots__ = ("class_name", "device_worker_name", "thread_num", "binding_cpu", "filelist", "fetch_var_names", "batch_per_print", "hogwild_param", "pull_dense_param", "downpour_param", "data_desc", "use_cvm", "no_cvm", "scale_sparse_gradient_with_batch_size", "fetch_labels", "pass_type")
     CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
     DEVICE_WORKER_NAME_FIELD_NUMBER: _ClassVar[int]
     THREAD_NUM_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +19,11 @@ class TrainerDesc(_message.Message):
     PULL_DENSE_PARAM_FIELD_NUMBER: _ClassVar[int]
     DOWNPOUR_PARAM_FIELD_NUMBER: _ClassVar[int]
     DATA_DESC_FIELD_NUMBER: _ClassVar[int]
+    USE_CVM_FIELD_NUMBER: _ClassVar[int]
+    NO_CVM_FIELD_NUMBER: _ClassVar[int]
+    SCALE_SPARSE_GRADIENT_WITH_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FETCH_LABELS_FIELD_NUMBER: _ClassVar[int]
+    PASS_TYPE_FIELD_NUMBER: _ClassVar[int]
     class_name: str
     device_worker_name: str
     thread_num: int
@@ -29,11 +35,18 @@ class TrainerDesc(_message.Message):
     pull_dense_param: PullDenseWorkerParameter
     downpour_param: DownpourWorkerParameter
     data_desc: DataFeedDesc
-    def __init__(self, class_name: _Optional[str] = ..., device_worker_name: _Optional[str] = ..., thread_num: _Optional[int] = ..., binding_cpu: bool = ..., filelist: _Optional[_Iterable[str]] = ..., fetch_var_names: _Optional[_Iterable[str]] = ..., batch_per_print: _Optional[int] = ..., hogwild_param: _Optional[_Union[HogwildWorkerParameter, _Mapping]] = ..., pull_dense_param: _Optional[_Union[PullDenseWorkerParameter, _Mapping]] = ..., downpour_param: _Optional[_Union[DownpourWorkerParameter, _Mapping]] = ..., data_desc: _Optional[_Union[DataFeedDesc, _Mapping]] = ...) -> None: ...
+    use_cvm: bool
+    no_cvm: bool
+    scale_sparse_gradient_with_batch_size: bool
+    fetch_labels: _containers.RepeatedScalarFieldContainer[str]
+    pass_type: _net_pb2.PassType
+    def __init__(self, class_name: _Optional[str] = ..., device_worker_name: _Optional[str] = ..., thread_num: _Optional[int] = ..., binding_cpu: bool = ..., filelist: _Optional[_Iterable[str]] = ..., fetch_var_names: _Optional[_Iterable[str]] = ..., batch_per_print: _Optional[int] = ..., hogwild_param: _Optional[_Union[HogwildWorkerParameter, _Mapping]] = ..., pull_dense_param: _Optional[_Union[PullDenseWorkerParameter, _Mapping]] = ..., downpour_param: _Optional[_Union[DownpourWorkerParameter, _Mapping]] = ..., data_desc: _Optional[_Union[DataFeedDesc, _Mapping]] = ..., use_cvm: bool = ..., no_cvm: bool = ..., scale_sparse_gradient_with_batch_size: bool = ..., fetch_labels: _Optional[_Iterable[str]] = ..., pass_type: _Optional[_Union[_net_pb2.PassType, str]] = ...) -> None: ...
 
 class HogwildWorkerParameter(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("skip_ops",)
+    SKIP_OPS_FIELD_NUMBER: _ClassVar[int]
+    skip_ops: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, skip_ops: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DownpourWorkerParameter(_message.Message):
     __slots__ = ("sparse_table", "dense_table", "skip_ops", "program_config")
@@ -74,7 +87,7 @@ class PullDenseWorkerParameter(_message.Message):
     def __init__(self, threshold: _Optional[int] = ..., device_num: _Optional[int] = ..., sleep_time_ms: _Optional[int] = ..., dense_table: _Optional[_Iterable[_Union[TableParameter, _Mapping]]] = ...) -> None: ...
 
 class TableParameter(_message.Message):
-    __slots__ = ("table_id", "dense_value_name", "dense_grad_name", "push_dense_wait_times", "sparse_key_name", "sparse_value_name", "sparse_grad_name", "push_sparse_wait_times", "emb_dim", "fea_dim", "label_var_name")
+    __slots__ = ("table_id", "dense_value_name", "dense_grad_name", "push_dense_wait_times", "sparse_key_name", "sparse_value_name", "sparse_grad_name", "push_sparse_wait_times", "emb_dim", "fea_dim", "label_var_name", "bound_to")
     TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     DENSE_VALUE_NAME_FIELD_NUMBER: _ClassVar[int]
     DENSE_GRAD_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +99,7 @@ class TableParameter(_message.Message):
     EMB_DIM_FIELD_NUMBER: _ClassVar[int]
     FEA_DIM_FIELD_NUMBER: _ClassVar[int]
     LABEL_VAR_NAME_FIELD_NUMBER: _ClassVar[int]
+    BOUND_TO_FIELD_NUMBER: _ClassVar[int]
     table_id: int
     dense_value_name: _containers.RepeatedScalarFieldContainer[str]
     dense_grad_name: _containers.RepeatedScalarFieldContainer[str]
@@ -97,7 +111,8 @@ class TableParameter(_message.Message):
     emb_dim: int
     fea_dim: int
     label_var_name: str
-    def __init__(self, table_id: _Optional[int] = ..., dense_value_name: _Optional[_Iterable[str]] = ..., dense_grad_name: _Optional[_Iterable[str]] = ..., push_dense_wait_times: _Optional[_Iterable[int]] = ..., sparse_key_name: _Optional[_Iterable[str]] = ..., sparse_value_name: _Optional[_Iterable[str]] = ..., sparse_grad_name: _Optional[_Iterable[str]] = ..., push_sparse_wait_times: _Optional[_Iterable[int]] = ..., emb_dim: _Optional[int] = ..., fea_dim: _Optional[int] = ..., label_var_name: _Optional[str] = ...) -> None: ...
+    bound_to: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, table_id: _Optional[int] = ..., dense_value_name: _Optional[_Iterable[str]] = ..., dense_grad_name: _Optional[_Iterable[str]] = ..., push_dense_wait_times: _Optional[_Iterable[int]] = ..., sparse_key_name: _Optional[_Iterable[str]] = ..., sparse_value_name: _Optional[_Iterable[str]] = ..., sparse_grad_name: _Optional[_Iterable[str]] = ..., push_sparse_wait_times: _Optional[_Iterable[int]] = ..., emb_dim: _Optional[int] = ..., fea_dim: _Optional[int] = ..., label_var_name: _Optional[str] = ..., bound_to: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DataFeedDesc(_message.Message):
     __slots__ = ("name", "batch_size", "multi_slot_desc", "pipe_command", "thread_num")

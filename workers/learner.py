@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..feeds.batch import Batch
 from ..nets.graph import Net, Partition
 from ..nets.slots import COUNTERS
-from ..protos import job_pb2, net_pb2
+from ..protos import job_pb2
 from ..tables.clients import DenseClient
 from ..tables.lookup import Lookup
 from ..tables.schedules import Position
@@ -66,6 +66,7 @@ class Learner:
         self.display = Display(plan.job, self.net, speaks=seat.number == 0)
         self.loss, self.loss_rows = 0.0, 0
         self._counted = {table.name for table in plan.job.sparse_table if table.counters} & self.pushed
+        self._summed, self._pass_type = plan.program.summed_tables & self.pushed, plan.job.trainer.pass_type
         algorithm = plan.job.train_one_batch
         self._cd_k = algorithm.cd_conf.cd_k if algorithm.alg == job_pb2.kCD else 0
         self.after_step: Callable[[], None] | None = None
@@ -76,31 +77,31 @@ class Learner:
     def run(self, step: Step, lookups: Mapping[str, Lookup]) -> None:
         """Overwrite `net.grads`, and add to each lookup's `grads`."""
         seen = self.tables.for_net(step.batch, lookups)
-        # Counted tables take the gradient of the summed loss, and their rule divides it by the shows.
-        sums = {name: np.zeros(seen[name].values.shape, np.float32) for name in self._counted}
-        own = {name: seen[name]._replace(grads=grads) for name, grads in sums.items()}
+        means = {name: np.zeros(seen[name].values.shape, np.float32) for name in self._summed}
+        own = {name: seen[name]._replace(grads=grads) for name, grads in means.items()}
         self.net.reseed(step.at.step, self._seat.group)
         self.mailbox.begin(step.at.step)
         batch = step.batch if step.inputs is None else step.inputs
         outcome = self.net.run(
-            batch, seen | own, net_pb2.PASS_TRAIN, divisor=step.rows, cd_k=self._cd_k, first_row=step.first_row
+            batch, seen | own, self._pass_type, divisor=step.rows, cd_k=self._cd_k, first_row=step.first_row
         )
         if self.after_step:
             self.after_step()
-        if sums:
-            self._count(step, lookups, sums)
+        for name, mean in means.items():
+            np.add(seen[name].grads, step.rows * mean, out=seen[name].grads)  # type: ignore[arg-type]
+        if self._counted:
+            self._count(step.batch, lookups)
         self.loss += outcome.loss
         self.loss_rows += outcome.rows
         self.display.add(step.at.step, outcome, step.batch)
 
-    def _count(self, step: Step, lookups: Mapping[str, Lookup], mean_grads: Mapping[str, NDArray[np.float32]]) -> None:
-        batch = step.batch
-        assert batch.labels is not None
-        clicked = np.repeat(batch.labels > 0.5, batch.counts().sum(axis=1)).astype(np.uint64)
+    def _count(self, batch: Batch, lookups: Mapping[str, Lookup]) -> None:
+        """Shows and clicks travel as the first two columns of a gradient. A rule divides the rest by the shows."""
+        labels = np.zeros(len(batch)) if batch.labels is None else batch.labels
+        clicked = np.repeat(labels > 0.5, batch.counts().sum(axis=1)).astype(np.uint64)
         clicks = self.net.keys(replace(batch, keys=clicked))  # for each key of each table, its row's label
-        for name, grad in mean_grads.items():
+        for name in self._counted:
             _, inverse, grads = lookups[name]
             assert grads is not None
-            grads[:, -grad.shape[1] :] += step.rows * grad
             grads[:, 0] += np.bincount(inverse, minlength=len(grads))
             grads[:, 1] += np.bincount(inverse, clicks[name], len(grads))

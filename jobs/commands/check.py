@@ -14,15 +14,23 @@ from ..run_folder import as_json
 
 def run(args: Namespace) -> None:
     """Standard output is itself a job file: the layers are comments."""
-    plan, _, notices = Draft(args.job, settings_in(args)).resolve(open_records=False)
+    settings = settings_in(args)
+    draft, described = Draft(args.job, settings), args.job or settings.keys() & {"trainer_desc", "data_desc"}
+    plan, _, notices = draft.resolve(open_records=False, needs_data=not described)
     for notice in notices:
         say(notice)
-    layers = plan.net().summary()
+    # What follows from made-up columns would be wrong for the real ones.
+    job, layers = (plan.job, plan.net().summary()) if draft.without_columns is None else (draft.without_columns, [])
     if args.json:
-        job = MessageToDict(plan.job, preserving_proto_field_name=True)
-        print(as_json({"job": job, "layers": [layer._asdict() for layer in layers]}))
+        fields = MessageToDict(job, preserving_proto_field_name=True)
+        print(as_json({"job": fields, "layers": [layer._asdict() for layer in layers]}))
         return
-    print(job_text(plan.job))
+    print(job_text(job))
+    if layers:
+        _print_layers(layers)
+
+
+def _print_layers(layers: list[LayerSummary]) -> None:
     rows = [("layer", "type", "sources", "shape", "weights"), *map(_cells, layers)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
