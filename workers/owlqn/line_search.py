@@ -100,7 +100,7 @@ class LineSearch:
         descent, tally, found = self._descent, self._tally, self._found
         passes: list[Pass] = self._with_data(lambda: self._ask_trainers(Portion.evaluate, self._serial, descent.trial))
         by_part = self._call(Vectors.measure, len(passes), descent.history_if_accepted)
-        loss, measures = sum(own.loss for own in passes), Measures(*map(sum, zip(*by_part, strict=True)))
+        loss, measures = sum(own.loss for own in passes), Measures._make(map(sum, zip(*by_part, strict=True)))
         if accepted := descent.judge(loss + measures.penalty, expected_change, measures.products):
             found.update(objective=loss + measures.penalty, nonzeros=measures.nonzeros)
             self._loss = loss

@@ -115,19 +115,21 @@ class Portion:
         loss, (sums, dense) = 0.0, self._zeros()
         for numbers, (batch, places, inverses) in self._blocks():
             rows = {name: values[name].take(own, axis=0) for name, own in places.items()}
-            lookups = {name: Lookup(own, inverses[name], np.zeros_like(own)) for name, own in rows.items()}
+            grads = {name: np.zeros_like(own) for name, own in rows.items()}
+            lookups = {name: Lookup(rows[name], inverses[name], grads[name]) for name in rows}
             net.reseed(*numbers)  # the same dropout in every pass, or there would be no one function to minimise
             loss += net.run(batch, lookups, net_pb2.PASS_TRAIN, divisor=1).loss
             dense += net.grads
-            for name, lookup in lookups.items():
-                sums[name][places[name]] += lookup.grads
+            for name, own in grads.items():
+                sums[name][places[name]] += own
         self._parts.call(serial, Vectors.deposit, self._seat, own=self._by_part(sums, dense))
         return Pass(loss, self._parts.take_traffic())
 
     def _block(self, batch: Batch) -> _Block:
         keep, sets = self._stock.keep, {name: KeySet.of(keys, 1) for name, keys in self._net.keys(batch).items()}
+        kept: dict[str, Any] = {name: keep(part) for name, part in vars(batch).items() if isinstance(part, np.ndarray)}
         return _Block(
-            replace(batch, **{name: keep(part) for name, part in vars(batch).items() if isinstance(part, np.ndarray)}),
+            replace(batch, **kept),
             {name: keep(self._vocabularies[name].places(own.keys)) for name, own in sets.items()},
             {name: keep(own.inverse) for name, own in sets.items()},
         )
