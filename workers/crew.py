@@ -12,10 +12,10 @@ from typing import Any
 from ..protos import job_pb2
 from ..tables.clients import DenseClient, SparseClient
 from ..tables.shards import DenseShard, SparseShard
-from .gathering import abandon_turns
 from .group import Group, Member
 from .launcher import Launcher, Needs
 from .orders import Mark
+from .parcels import abandon
 from .plan import Plan, Seat, Site
 from .pull_dense import PullDense
 from .servers import start_shards
@@ -87,7 +87,7 @@ class Crew:
     def abandon_orders(self) -> None:
         """After a failure: wait until nobody trains. The groups' marks stay at what was last acknowledged."""
         for client in (self.sparse, self.dense):
-            client.send("visit", [(abandon_turns, ())] * len(client.links)).replies()
+            client.send("visit", [(abandon, ())] * len(client.links)).replies()
         self.ask_trainers("visit", id)
 
     def ask_pullers(self, method: str) -> list[Any]:

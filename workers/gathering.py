@@ -6,24 +6,20 @@ and a step that is sent again changes nothing.
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.lib.format as npy
 from numpy.typing import NDArray
 
-from ..protos.errors import JobError
 from ..tables.hashing import salt
 from ..tables.keyset import KeySet
 from ..tables.ledger import Receipt
 from ..tables.mapped import MappedFile
 from ..tables.shards import DenseExchange, DenseShard, SparseExchange, SparseShard
+from .parcels import read_arrays, wait_for, write_arrays
 
-_FIRST_NAP_S, _LONGEST_NAP_S = 2e-5, 2e-3
-_ABANDONED = "abandoned"
 _PUSHES, _DISCARDED, _HEAD_WORDS = 0, 1, 2
 
 Exchange = Any  # a SparseExchange or a DenseExchange
@@ -54,35 +50,6 @@ def take_turn(shard: SparseShard | DenseShard, folder: Path, turn: Turn, call: E
 
 def discarded_steps(shard: DenseShard, folder: Path, groups: int) -> int:
     return int(_board(shard, folder, groups).head[_DISCARDED])
-
-
-def abandon_turns(_shard: object, folder: Path) -> None:
-    """Free the trainers that wait for one that has failed."""
-    (folder / _ABANDONED).touch()
-
-
-def wait_for(condition: Callable[[], object], folder: Path) -> None:
-    """Waiters are in several processes, any of which may be killed, so they poll."""
-    nap = _FIRST_NAP_S
-    while not condition():
-        if not folder.exists() or (folder / _ABANDONED).exists():
-            raise JobError("the job ended while a trainer was waiting for the others")
-        time.sleep(nap)
-        nap = min(1.5 * nap, _LONGEST_NAP_S)
-
-
-def write_arrays(path: Path, arrays: Sequence[NDArray[Any]]) -> None:
-    """The file appears whole or not at all."""
-    draft = path.with_name(f"{path.name}.{time.monotonic_ns()}")
-    with draft.open("wb") as file:
-        for array in arrays:
-            npy.write_array(file, array, allow_pickle=False)
-    draft.replace(path)
-
-
-def read_arrays(path: Path, count: int) -> list[NDArray[Any]]:
-    with path.open("rb") as file:
-        return [npy.read_array(file) for _ in range(count)]
 
 
 class _Board:
@@ -120,7 +87,7 @@ def _apply_whole_steps(shard: Any, folder: Path, board: _Board, turn: Turn, call
             board.head[_DISCARDED] += 1
         else:
             own = _arrays_of(call)
-            ranks = [own if rank == turn.rank else read_arrays(path, len(own)) for rank, path in enumerate(paths)]
+            ranks = [own if rank == turn.rank else read_arrays(path) for rank, path in enumerate(paths)]
             receipt = Receipt(int(salt("group", turn.group)) >> 1 | 1, turn.step - turn.first_step + 1)
             shard.exchange(_summed(call, ranks or [own])._replace(receipt=receipt))
         board.head[_PUSHES] += 1

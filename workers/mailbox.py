@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..tables.clients import DenseClient
-from .gathering import read_arrays, wait_for, write_arrays
+from .parcels import read_arrays, wait_for, write_arrays
 from .plan import Seat
 
 _STEPS_KEPT = 4  # a worker that takes over a seat repeats the last steps, and must find their messages
@@ -42,4 +42,4 @@ def _swap(
         write_arrays(letter(step, rank, other), [arrays[other]])
         letter(step - _STEPS_KEPT, rank, other).unlink(missing_ok=True)
     wait_for(lambda: all(letter(step, other, rank).exists() for other in others), folder)
-    return [read_arrays(letter(step, j, rank), 1)[0] if j != rank else arrays[j] for j in range(len(arrays))]
+    return [read_arrays(letter(step, j, rank))[0] if j != rank else arrays[j] for j in range(len(arrays))]
