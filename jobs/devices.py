@@ -1,14 +1,79 @@
-"""Whether a job's nets run on GPUs."""
+"""Whether a job's nets run on GPUs. The command line demands them; a job file or a saved run only prefers them."""
 
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from ..nets.graph import needs_exchange
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
+from ..protos.net_pb2 import LayerProto, NetProto
 from .flags import Settings
 from .progress import say
 
+_NO_PYTORCH = "PyTorch is not installed (pip install 'rayps[torch]')"
+
 
 def choose_devices(job: JobProto, settings: Settings, *, gpus: int | None) -> None:
-    """`gpus` is how many the cluster has, or None for a local run."""
-    if settings.get("gpu"):
-        raise InputError("--gpu needs a GPU, and there is none")
-    if job.gpu:
-        say("The job names GPUs and there is none, so it runs on the CPU.")
+    """Set `torch_device` and `gpu`. `gpus` is how many the cluster has, or None for a local run."""
+    if job.torch_device not in ("", "cpu", "cuda"):
+        raise InputError(f"torch_device must be cuda or cpu, not {job.torch_device!r}")
+    asked = settings.get("gpu")
+    by_name = any(text.split("=")[0].strip() == "torch_device" for text in settings.get("set", ()))
+    if asked is not None and by_name and (job.torch_device == "cuda") != (asked > 0):
+        raise InputError(f"--gpu {asked} and torch_device={job.torch_device} disagree; keep one")
+    if asked is not None:
+        job.gpu[:] = job.gpu if len(job.gpu) == asked else range(asked)
+        if asked or job.torch_device == "cuda":
+            job.torch_device = "cuda" if asked else ""
+    if job.torch_device == "cpu":
+        if not settings.get("address") and not find_spec("torch"):
+            raise InputError(f"torch_device is cpu, and {_NO_PYTORCH}")
+    elif job.torch_device or (job.gpu and not by_name):
+        demand = f"--gpu {asked}" if asked else "torch_device=cuda" if by_name else ""
+        _take_gpus(job, demand, *_usable(gpus, elsewhere=bool(settings.get("address"))))
+    if job.torch_device and needs_exchange(job.neuralnet):
+        say("Through PyTorch a group divides its work by rows, so partition_dim 1 is read as 0.")
+        for part in _parts(job.neuralnet):
+            if part.partition_dim == 1:
+                part.partition_dim = 0
+
+
+def _usable(gpus: int | None, *, elsewhere: bool) -> tuple[int, str]:
+    """How many GPUs a job can have, and why no more. What is installed here says nothing of a cluster `elsewhere`."""
+    if gpus is None or (gpus and not elsewhere):
+        if not find_spec("torch"):
+            return 0, _NO_PYTORCH
+        from ..nets.torch.device import gpu_count, has_cuda
+
+        if not has_cuda():
+            return 0, "this PyTorch is built without CUDA, so it finds no GPU"
+        if gpus is None:
+            return gpu_count(), f"this machine has {gpu_count() or 'no GPU'}"
+    return gpus, f"the cluster has {gpus or 'no GPU'}"
+
+
+def _take_gpus(job: JobProto, demand: str, usable: int, reason: str) -> None:
+    named = list(job.gpu) or [0]
+    if demand and len(named) > usable:
+        raise InputError(f"{demand} needs {'a GPU' if len(named) == 1 else f'{len(named)} GPUs'}, and {reason}")
+    if not usable:
+        job.ClearField("torch_device")
+        say(f"The job names GPUs and {reason}; it runs on the CPU.")
+        return
+    trainers = job.trainers or job.trainer.thread_num or job.trainer.data_desc.thread_num
+    if demand and 0 < trainers < len(named):
+        raise InputError(f"{demand} needs a trainer for each GPU, and the job has {trainers}; raise --trainers")
+    if len(named) > usable:
+        say(f"The job names {len(named)} GPUs and {reason}; any other trainers run on the CPU.")
+    named = named[: min(usable, trainers or usable)]
+    real = len(set(named)) == len(named) and all(0 <= number < usable for number in named)
+    job.torch_device, job.gpu[:] = "cuda", named if real else range(len(named))
+    if not trainers:
+        job.trainers = len(named)
+
+
+def _parts(net: NetProto) -> Iterator[NetProto | LayerProto]:
+    yield net
+    for layer in net.layer:
+        yield layer
+        yield from layer.prefetch_conf.sublayers

@@ -34,7 +34,7 @@ class Table(Protocol):
 
 
 class _Outbox:
-    """Every pull of a table hangs on `anchor`, so autograd reaches that only when all have left their gradients here."""
+    """Every pull of a table hangs on `anchor`, so autograd gets there only when all have left their gradients."""
 
     def __init__(self, table: Table) -> None:
         self.grads: list[tuple[KeySet, Tensor]] = []
