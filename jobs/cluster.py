@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..actors.cluster_shards import start_both_kinds
 from ..protos.errors import InputError
 from ..protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..protos.updater_pb2 import PARAMETER_VALUE, UpdaterProto
 from ..tables.dense import DenseState, dense_optimizer
+from ..tables.remote import Address
 from ..tables.saved import load_tables, save_tables
-from ..tables.shards import DenseShard, SparseShard
 from ..tables.sparse import sparse_optimizer
 from ..tables.updater import updater_for
 from ..workers.launcher import Launcher, LocalLauncher
-from ..workers.servers import start_shards
-from . import flags
+from . import flags, markup
 from .arguments import as_floats
 from .handles import DenseTable, GeoTable, SparseTable, Wire
-from .run_folder import saved_in
+from .run_folder import folder_named, saved_in
 
 _USUAL_INIT = ParamGenProto(type=kUniform, low=-0.01, high=0.01)
 
@@ -35,20 +35,32 @@ class Cluster:
 
     `shards` is by default one for each node. `local=True` keeps them in this process, without Ray.
     `transport="rpc"` makes calls even to a shard on this node. `address` is as for `rayps.train`.
+
+    With a `name`, the tables stay on the Ray cluster when this process ends, until someone calls `destroy`.
+    `Cluster(name=...)` attaches to the one of that name if there is one, and otherwise starts it.
+
+        with rayps.Cluster(shards=2) as cluster:
+            items = cluster.sparse_table("items", dim=8)
+            items.push(keys, gradient_of(items.pull(keys)))
     """
 
     def __init__(
-        self, shards: int | None = None, *, local: bool = False, transport: str = "auto", address: str | None = None
+        self,
+        shards: int | None = None,
+        *,
+        name: str | None = None,
+        local: bool = False,
+        transport: str = "auto",
+        address: str | None = None,
     ) -> None:
         settings = flags.checked({"shards": shards, "local": local, "transport": transport, "address": address})
+        if name is not None and not (isinstance(name, str) and name):
+            raise InputError(f"a Cluster's name must be some text, not {name!r:.80}")
+        if local and (name or address):
+            raise InputError(f"local=True runs without Ray, so it takes no {'name' if name else 'address'}; keep one")
         with ExitStack() as stack:
-            launcher = _launcher(stack, settings)
-            stack.callback(launcher.close)
-            nodes = launcher.nodes()
-            self.shards: int = settings.get("shards", len(nodes))
-            sparse, dense = (start_shards(launcher, kind, self.shards, nodes) for kind in (SparseShard, DenseShard))
-            for started in [shard.handle.call("describe", "") for shard in (*sparse, *dense)]:
-                started.result()
+            (sparse, dense), self._end = _shards(stack, settings, name)
+            self.name, self.shards = name, len(sparse)
             self._wire = Wire(sparse, dense, rpc=settings["transport"] == "rpc")
             self._close = weakref.finalize(self._wire, stack.pop_all().close)
 
@@ -70,7 +82,7 @@ class Cluster:
     ) -> SparseTable:
         """A new table with rows of `dim` values. A row starts as the constant `init`, or else uniform in ±0.01.
 
-        With `memory`, such as "2GB", or `max_idle_updates`, the table forgets the rows that it has not used for longest.
+        With `memory`, such as "2GB", or `max_idle_updates`, the table forgets the rows that have been idle longest.
         A key gets a row once it has been pulled `admit_count` times, and then with `admit_probability`.
         `precision` may be "float16" or "bfloat16". Further keywords go to the rule: `momentum`, `l1`, `l2` and so on.
         """
@@ -126,17 +138,26 @@ class Cluster:
         """
         with self._wire.clients() as (sparse, dense):
             tables = list(self._descriptions().values())
-            save_tables(flags.path(folder), sparse, dense, tables, base=None if base is None else flags.path(base))
+            save_tables(folder_named(folder), sparse, dense, tables, base=None if base is None else folder_named(base))
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Bring in the tables of a save or a run, from any number of shards. One of the same name is replaced."""
         with self._wire.clients() as (sparse, dense):
-            load_tables(saved_in(flags.path(folder)), sparse, dense)
+            load_tables(saved_in(folder_named(folder)), sparse, dense)
 
     def close(self) -> None:
-        """End the shards and free their memory."""
+        """End the shards and free their memory. From a named Cluster, only detach."""
         self._wire.close()
         self._close()
+
+    def destroy(self) -> None:
+        """End the shards and free their memory, also those of a named Cluster, for all who are attached."""
+        if self._end and self._wire.closed:
+            raise InputError(f"this Cluster has been detached; end it with Cluster(name={self.name!r}).destroy()")
+        if self._end:
+            self._end()
+            self._end = None
+        self.close()
 
     def __enter__(self) -> Cluster:
         return self
@@ -146,7 +167,22 @@ class Cluster:
 
     def __repr__(self) -> str:
         state = "closed" if self._wire.closed else ", ".join(map(repr, self._descriptions())) or "no tables"
-        return f"<rayps.Cluster of {self.shards} shards: {state}>"
+        return f"<{self._title()}: {state}>"
+
+    def _repr_html_(self) -> str:
+        if self._wire.closed or not (tables := self._descriptions()):
+            return markup.card(f"{self._title()}: {'closed' if self._wire.closed else 'no tables'}")
+        rows = [(name, *self._summary(table), table.updater.rule) for name, table in tables.items()]
+        return markup.card(self._title(), markup.table(rows, ("Table", "Kind", "Size", "Rule")))
+
+    def _title(self) -> str:
+        named = f" {self.name!r}" if self.name else ""
+        return f"rayps.Cluster{named} of {self.shards} shard{'s' * (self.shards > 1)}"
+
+    def _summary(self, table: SparseTableProto | DenseTableProto) -> tuple[str, str]:
+        if isinstance(table, DenseTableProto):
+            return "dense", f"shape {DenseTable(self._wire, table).shape}"
+        return "Geo" if table.geo_trainers else "sparse", f"{len(SparseTable(self._wire, table)):,} keys of {table.dim}"
 
     def _descriptions(self) -> dict[str, Any]:
         with self._wire.clients() as clients:
@@ -165,14 +201,31 @@ class Cluster:
             raise InputError(f"there is already a table {name!r}; get it with cluster.table({name!r})")
 
 
-def _launcher(stack: ExitStack, settings: flags.Settings) -> Launcher:
+def _shards(
+    stack: ExitStack, settings: flags.Settings, name: str | None
+) -> tuple[list[list[Address]], Callable[[], None] | None]:
+    """The sparse and the dense ones. The stack ends them unless they have a name: then the function does."""
+    launcher: Launcher
     if settings["local"]:
-        return LocalLauncher()
-    from ..actors.connection import connected, own_node
-    from ..actors.launcher import RayLauncher
+        launcher = LocalLauncher()
+    else:
+        from ..actors import connection, keeper, shipping
+        from ..actors.launcher import RayLauncher
 
-    stack.enter_context(connected(settings.get("address")))
-    return RayLauncher(own_node())
+        if name and connection.is_embedded(settings.get("address")):
+            raise InputError(
+                "a named Cluster outlives this process, so it needs a Ray cluster that does; "
+                "start one with `ray start --head`, or name one with address="
+            )
+        stack.enter_context(connection.connected(settings.get("address")))
+        if (runtime_env := shipping.runtime_env()) or name or connection.through_client():
+            kept = keeper.Kept(name, runtime_env)
+            if not name:
+                stack.callback(kept.close)
+            return kept.open(settings.get("shards")), kept.close if name else None
+        launcher = RayLauncher(connection.own_node())
+    stack.callback(launcher.close)
+    return start_both_kinds(launcher, settings.get("shards")), None
 
 
 def _tables_in(shard: Any, folder: Path) -> list[Any]:

@@ -25,6 +25,7 @@ _METRICS = {
 }
 _UNLESS_ZERO = {
     "passes": "Passes",
+    "best_pass": "Best pass",
     "keys": "Keys",
     "objective": "Objective",
     "nonzeros": "Weights that are not zero",
@@ -38,12 +39,18 @@ def kind_of(job: JobProto) -> str:
     return job.model or job.name or "net"
 
 
-def metric_rows(metrics: Mapping[str, Any]) -> Rows:
+def sections(figures: Mapping[str, Any]) -> dict[str, Rows]:
+    """A run's figures, by heading."""
+    measured = {name.capitalize(): _metric_rows(figures[name]) for name in ("test", "validation") if figures.get(name)}
+    return {**measured, "Training": _run_rows(figures)}
+
+
+def _metric_rows(metrics: Mapping[str, Any]) -> Rows:
     names = [*(name for name in _METRICS if name in metrics), *(name for name in metrics if name not in _METRICS)]
     return [(_METRICS.get(name, name), metrics[name]) for name in names]
 
 
-def run_rows(figures: Mapping[str, Any]) -> Rows:
+def _run_rows(figures: Mapping[str, Any]) -> Rows:
     return [
         ("Rows trained", figures["rows"]),
         ("Seconds", f"{figures['seconds']:,.2f}"),

@@ -6,10 +6,20 @@ from typing import Any
 from ..feeds import sources
 
 
-def parts_of(given: Sequence[Any]) -> list[Any]:
-    """Files and Arrow tables, from paths and frames."""
-    return [found for part in given for found in (sources.expand([part]) if isinstance(part, str) else [_table(part)])]
+def parts_of(given: Sequence[Any], *, counted: bool = True) -> list[Any]:
+    """Files, Arrow tables and streams of them. Unless `counted`, a stream need not know how long it is."""
+    return [
+        found
+        for part in given
+        for found in (sources.expand([part]) if isinstance(part, str) else [_table(part, counted)])
+    ]
 
 
-def _table(frame: Any) -> Any:
+def _table(frame: Any, counted: bool) -> Any:
+    if isinstance(frame, sources.TableStream):
+        return frame
+    if type(frame).__module__.startswith("ray.data."):
+        from ..actors.datasets import stream_of
+
+        return stream_of(frame, counted=counted)
     return sources.as_table(frame)

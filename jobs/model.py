@@ -139,7 +139,7 @@ class Model:
                 f"this model reads its files through {command!r}; if you trust it, add --allow-pipe-command"
             )
         reader = Reader(spec, labelled=labelled)
-        return map(reader.read, splits(parts_of(flags.data(data)), spec, pipe_command=command))
+        return map(reader.read, splits(parts_of(flags.data(data), counted=False), spec, pipe_command=command))
 
 
 def load(folder: str | os.PathLike[str], *, allow_pipe_command: bool = False) -> Model:

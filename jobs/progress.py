@@ -20,7 +20,7 @@ def say(text: str) -> None:
 
 
 class Progress:
-    """`expected_rows` is an estimate, and a run may stop early: the bar is full once `finish` is called."""
+    """`expected_rows` is an estimate, or 0 if there is none. So the bar is full only once `finish` is called."""
 
     def __init__(self, expected_rows: int) -> None:
         self._expected_rows, self._state = expected_rows, ""
@@ -51,16 +51,20 @@ class Progress:
         self._state = line = f"{rows:,} rows, {rate:,.0f} a second, loss {event['loss']:.4f}"
         if rows and self._expected_rows > rows:
             line += f", {datetime.timedelta(seconds=round((self._expected_rows - rows) / rate))} left"
-        self._view.draw(min(rows / self._expected_rows, 0.99) if self._expected_rows else 0, line, last=False)
+        self._view.draw(min(rows / self._expected_rows, 0.99) if self._expected_rows else None, line, last=False)
+
+
+def _plain(share: float | None, line: str) -> str:
+    return line if share is None else f"{share:.0%}: {line}"
 
 
 class _Log:
     def __init__(self) -> None:
         self._drawn_at = time.monotonic()
 
-    def draw(self, share: float, line: str, *, last: bool) -> None:
+    def draw(self, share: float | None, line: str, *, last: bool) -> None:
         if last or time.monotonic() - self._drawn_at >= _LOG_EVERY_S:
-            say(f"{share:.0%}: {line}")
+            say(_plain(share, line))
             self._drawn_at = time.monotonic()
 
     def say(self, text: str) -> None:
@@ -73,8 +77,8 @@ class _Log:
 class _Terminal(_Log):
     _bar_is_up = False
 
-    def draw(self, share: float, line: str, *, last: bool) -> None:
-        bar = f"{share:4.0%} |{'█' * round(share * _BAR_CELLS):{_BAR_CELLS}}| {line}"
+    def draw(self, share: float | None, line: str, *, last: bool) -> None:
+        bar = line if share is None else f"{share:4.0%} |{'█' * round(share * _BAR_CELLS):{_BAR_CELLS}}| {line}"
         print(f"\r{bar[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
         self._bar_is_up = True
 
@@ -91,10 +95,17 @@ class _Notebook(_Log):
     """One output that is replaced as the run goes, so it needs no widget extension."""
 
     _output: Any = None
+    _still_moving = ""  # the line beside a bar without a share, which a browser animates
 
-    def draw(self, share: float, line: str, *, last: bool) -> None:
-        bar = tag("progress", value=f"{share:.3f}", style="width:16em;margin-right:1em;vertical-align:middle")
-        forms = {"text/html": str(tag("div", bar, line)), "text/plain": f"{share:.0%}: {line}"}
+    def close(self) -> None:
+        if self._still_moving:
+            self.draw(0, self._still_moving, last=True)
+
+    def draw(self, share: float | None, line: str, *, last: bool) -> None:
+        self._still_moving = line if share is None else ""
+        filled = {} if share is None else {"value": f"{share:.3f}"}
+        bar = tag("progress", **filled, style="width:16em;margin-right:1em;vertical-align:middle")
+        forms = {"text/html": str(tag("div", bar, line)), "text/plain": _plain(share, line)}
         if self._output is None:
             self._output = sys.modules["IPython.display"].display(forms, raw=True, display_id=True)
         else:

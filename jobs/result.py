@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from ..workers.display import metrics_line
-from .forms import metric_rows, run_rows
-from .markup import card, table
+from .forms import sections
+from .markup import card, table, tag
 from .model import Model, load
 
 
@@ -43,11 +43,18 @@ class Result:
         lines[0] += f", over {figures['keys']:,} keys" if figures["keys"] else ""
         if figures["skipped_rows"]:
             lines.append(f"Skipped {figures['skipped_rows']:,} bad rows")
+        if "objective" in figures:
+            lines.append(
+                f"Objective {figures['objective']:.6g}, with {figures['nonzeros']:,} weights that are not zero"
+            )
+        if validation := figures.get("validation"):
+            best = f" after pass {figures['best_pass']}" if "best_pass" in figures else ""
+            lines.append(f"Validation{best}: {metrics_line(validation)}")
         if self.test:
             lines.append(f"Test: {metrics_line(self.test)}")
         return "\n".join([*lines, f"Saved in {self.out}"])
 
     def _repr_html_(self) -> str:
-        tested = [table(metric_rows(self.test), ("Test", ""))] if self.test else []
-        trained = table([*run_rows(self._figures), ("Model and report.html", self.out)], ("Training", ""))
-        return card("rayps.Result", *tested, trained)
+        tables = (table(rows, (title, "")) for title, rows in sections(self._figures).items())
+        side_by_side = tag("div", *tables, style="display:flex;flex-wrap:wrap;gap:0 2em;align-items:flex-start")
+        return card("rayps.Result", side_by_side, tag("p", "The model and report.html are in ", tag("code", self.out)))

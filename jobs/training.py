@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from ..protos.errors import InputError
+from ..protos.job_pb2 import JobProto, owlqn
 from ..tables.remote import Handle
 from ..tables.saved import read_manifest
 from ..workers.checkpoints import MODEL
@@ -65,7 +66,7 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
         say(notice)
     try:
         with (
-            closing(Progress(data.rows * max(plan.job.input.passes, 1))) as progress,
+            closing(Progress(_expected_rows(plan.job, data.rows))) as progress,
             coordinator_of(replace(plan, out=folder.place.address), data, settings, folder) as coordinator,
         ):
             figures = _follow(coordinator, folder, progress, began)
@@ -80,6 +81,11 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
     model = folder.place.follow(MODEL).address
     trusted = settings.get("allow_pipe_command", False)
     return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted))
+
+
+def _expected_rows(job: JobProto, rows: int) -> int:
+    """Nothing, where a job stops when it no longer gains."""
+    return 0 if job.mode == owlqn or job.input.holdout else rows * max(job.input.passes, 1)
 
 
 def _follow(coordinator: Handle, folder: RunFolder, progress: Progress, began: float) -> dict[str, Any]:

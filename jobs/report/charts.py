@@ -38,9 +38,14 @@ def _learning(test: Mapping[str, Any], progress: list[Event], measured: dict[str
         losses.append(Line("constant guess", drawable([(0, guess), (last, guess)]), guide=True))
         note = "Each training point is the mean loss since the one before."
         yield _figure("Learning curve", note, lines(losses, _ROWS, "loss"))
+    if objective := _series(progress, "objective"):
+        note = "The loss with its penalties, at each point that the line search accepted."
+        yield _figure("Objective", note, lines([Line("", objective)], _ROWS, "objective"))
     for metric, title in _SCORES.items():
         if any(len(line.points) > 1 for line in by_rows(metric)):
-            yield _figure(title, "On rows that were not trained on.", lines(by_rows(metric), _ROWS, title))
+            chart = lines([Line("training", []), *by_rows(metric)], _ROWS, title)  # in the learning curve's colours
+            yield _figure(title, "On rows that were not trained on.", chart)
+            return
 
 
 def _curves(test: Mapping[str, Any], curves: Mapping[str, Any]) -> Iterator[Markup]:
@@ -61,8 +66,8 @@ def _system(figures: Mapping[str, Any], progress: list[Event]) -> Iterator[Marku
         chart = lines([Line("", rates)], "seconds", "rows a second", from_zero=True)
         yield _figure("Throughput", "Of all trainers. Tests and checkpoints show as dips.", chart)
     if staleness := _series(progress, "staleness"):
-        note = "Updates by others between a trainer's reading the dense weights and its own update arriving."
-        yield _figure("Staleness", note, lines([Line("", staleness)], _ROWS, "mean updates", from_zero=True))
+        note = "Updates by other trainers that a step does not yet see."
+        yield _figure("Staleness", note, lines([Line("", staleness)], _ROWS, "updates", from_zero=True))
     if figures["keys"]:
         growth = sorted({**dict(_series(progress, "keys")), figures["rows"]: figures["keys"]}.items())
         note = f"{figures['keys']:,} keys at the end, in all sparse tables."

@@ -44,12 +44,11 @@ class _Axis:
 
 
 def lines(every: Sequence[Line], x_title: str, y_title: str, *, from_zero: bool = False) -> Markup:
-    every = [line for line in every if line.points]
     xs, ys = zip(*(point for line in every for point in line.points), strict=True)
     across, up = _Axis([0, *xs], _LEFT, _RIGHT), _Axis([*ys, *[0] * from_zero], _BOTTOM, _TOP)
     marks = [_text(_short(tick), across.at(tick), _BOTTOM + 16) for tick in across.ticks]
     legend_at = float(_LEFT)
-    for number, line in enumerate(every):
+    for number, line in ((number, line) for number, line in enumerate(every) if line.points):
         kind, places = "guide" if line.guide else f"series{number}", [(across.at(x), up.at(y)) for x, y in line.points]
         marks.append(tag("polyline", points=" ".join(f"{x},{y}" for x, y in places), class_=kind))
         if not line.guide and len(places) <= _MOST_DOTS:
@@ -57,7 +56,7 @@ def lines(every: Sequence[Line], x_title: str, y_title: str, *, from_zero: bool 
                 marks.append(
                     tag("circle", tag("title", ", ".join(map(figure_text, point))), cx=x, cy=y, r=3, class_=kind)
                 )
-        if len(every) > 1:
+        if line.name:
             marks.append(tag("polyline", points=f"{legend_at},10 {legend_at + 16},10", class_=kind))
             marks.append(_text(line.name, legend_at + 20, 14, "start"))
             legend_at += 34 + 6 * len(line.name)

@@ -9,7 +9,7 @@ from ...feeds.summary import warning_lines
 from ...protos.job_pb2 import JobProto, Mode
 from ...protos.reading import job_text
 from ...workers.tally import Event
-from ..forms import column_table, kind_of, metric_rows, run_rows
+from ..forms import column_table, kind_of, sections
 from ..markup import Markup, table, tag
 from .charts import charts
 
@@ -39,12 +39,12 @@ def page(job: JobProto, figures: Mapping[str, Any], events: Sequence[Event]) -> 
     """`figures` are the coordinator's, with `out` added."""
     title, trainers = f"rayps: {kind_of(job)}", f"{job.trainers} trainer{'s' * (job.trainers > 1)}"
     stopped = [f"The run was stopped before its end, at {figures['stopped_at']}"] if "stopped_at" in figures else []
-    tables = {"Test": metric_rows(figures.get("test", {})), "Training": run_rows(figures)}
+    tables = [tag("div", tag("h2", name), table(rows)) for name, rows in sections(figures).items()]
     body = tag(
         "body",
         tag("header", tag("h1", title), tag("p", f"{Mode.Name(job.mode)}, {trainers}, in {figures['out']}")),
         *(tag("p", line, class_="warning") for line in (*stopped, *warning_lines(job.input))),
-        tag("div", *(tag("div", tag("h2", name), table(rows)) for name, rows in tables.items() if rows), class_="grid"),
+        tag("div", *tables, class_="grid"),
         tag("h2", "Charts"),
         tag("div", *charts(figures, events), class_="grid"),
         *([tag("h2", "Columns"), column_table(job)] if job.input.column else []),

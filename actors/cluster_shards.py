@@ -1,0 +1,15 @@
+"""Starting a Cluster's shards, with any launcher. It does not import Ray, since a local Cluster comes this way too."""
+
+from ..tables.remote import Address
+from ..tables.shards import DenseShard, SparseShard
+from ..workers.launcher import Launcher
+from ..workers.servers import start_shards
+
+
+def start_both_kinds(launcher: Launcher, shards: int | None) -> list[list[Address]]:
+    """The sparse shards and the dense ones, once they answer. By default each node gets one of each."""
+    nodes = launcher.nodes()
+    kinds = [start_shards(launcher, kind, shards or len(nodes), nodes) for kind in (SparseShard, DenseShard)]
+    for started in [shard.handle.call("describe", "") for kind in kinds for shard in kind]:
+        started.result()
+    return kinds

@@ -1,0 +1,148 @@
+"""A real cluster that wants a token, lacks rayps and cannot see the notebook's folder. Each notebook is a process."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+import rayps
+
+APART = ["unshare", "--mount", "--map-root-user"]
+PREAMBLE = """
+import json, os, sys
+import numpy as np, ray, rayps
+CLIENT, ATTACHED = sys.argv[1:]
+def tell(**found): print(json.dumps(found))
+def refusal(action):
+    try: action()
+    except rayps.InputError as error: return str(error)
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="module")
+def distant(tmp_path_factory):
+    home, bare = tmp_path_factory.mktemp("notebook"), tmp_path_factory.mktemp("bare")
+    hiding = [*APART, "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', home]
+    if not shutil.which("unshare") or subprocess.run([*hiding, "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace, to keep a folder from the cluster")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", bare], check=True)
+    # The .pth files of a borrowed folder are not read, so this lends every package but the editable rayps.
+    (next(bare.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    scratch, port, client_port = Path(tempfile.mkdtemp(prefix="ray")), free_port(), free_port()
+    env = os.environ | {
+        "RAY_TMPDIR": str(scratch),  # or other programs would take this for the machine's running cluster
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    start = f"start --head --block --num-cpus 2 --port {port} --ray-client-server-port {client_port}"
+    start += " --include-dashboard false --disable-usage-stats --object-store-memory 200000000"
+    command = [*hiding, bare / "bin/python", "-m", "ray.scripts.scripts", *start.split()]
+    head = subprocess.Popen(command, env=env, cwd=bare, stdout=subprocess.DEVNULL)
+
+    def notebook(code, **variables):
+        addresses = f"ray://127.0.0.1:{client_port}", f"127.0.0.1:{port}"
+        script = [sys.executable, "-c", PREAMBLE + textwrap.dedent(code), *addresses]
+        done = subprocess.run(script, env=env | variables, cwd=home, capture_output=True, text=True, timeout=500)
+        assert done.returncode == 0, done.stderr
+        return SimpleNamespace(**json.loads(done.stdout.splitlines()[-1]), said=done.stderr)
+
+    try:
+        deadline = time.monotonic() + 120
+        while not listens(client_port):
+            assert head.poll() is None and time.monotonic() < deadline
+            time.sleep(0.1)
+        yield SimpleNamespace(notebook=notebook, home=home, scratch=scratch)
+    finally:
+        for process in [*psutil.Process(head.pid).children(recursive=True), head]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        head.wait()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def test_a_run_goes_up_through_ray_client_and_its_saves_come_down(distant, clicks):
+    home, same = distant.home, {"model": "lr", "trainers": 1, "mode": "sync", "batch": 500}
+    shutil.copy(clicks["train"], home / "train.tsv")
+    shutil.copy(clicks["test"], home / "test.tsv")
+    rayps.train(train=home / "train.tsv", passes=1, local=True, out=home / "run", **same)
+    unbroken = rayps.train(train=home / "train.tsv", passes=3, local=True, out=home / "unbroken", **same)
+
+    found = distant.notebook("""
+        import pandas as pd
+        names = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+        frame = pd.read_csv("test.tsv", sep="\\t", names=names, dtype=dict.fromkeys(names[14:], str))
+        ray.init(CLIENT)
+        bare = ray.get(ray.remote(lambda: __import__("importlib.util").util.find_spec("rayps") is None).remote())
+        result = rayps.train(
+            train="train.tsv", test=frame, passes=3, out="run", resume=True,
+            set={"checkpoint_freq": 4, "keep_checkpoints": 1},
+        )
+        unseen = refusal(lambda: rayps.train(
+            train=frame, model="lr", out="warm", set={"checkpoint_path": os.path.abspath("run")}
+        ))
+        tell(bare=bare, figures=result.as_dict(), scores=result.model.predict(frame).tolist(), unseen=unseen)
+    """)
+
+    assert found.bare and "so it is sent there" in found.said
+    assert (found.figures["rows"], found.figures["test"]["rows"]) == (12_000, 1000)
+    np.testing.assert_allclose(found.scores, unbroken.model.predict(clicks["test"]), atol=1e-6)
+    (checkpoint,) = (home / "run/checkpoints").iterdir()
+    assert f"Checkpoint at step 20: {checkpoint}" in found.said
+    assert len(rayps.load(checkpoint).predict(clicks["test"])) == 1000
+    assert len(os.listdir(home / "run/model")) == len(os.listdir(home / "unbroken/model"))
+    assert f"cannot see {home}/run/model" in found.unseen and not (home / "warm").exists()
+    assert not [path for path in distant.scratch.glob("rayps-*-stage")]
+
+
+def test_named_tables_outlive_their_notebook(distant):
+    distant.notebook("""
+        cluster = rayps.Cluster(1, name="shop", address=CLIENT)
+        cluster.sparse_table("items", 2, optimizer="sgd", lr=1, init=0).push([7, 8], [[1, 2], [3, 4]])
+        cluster.save("saved")
+        tell()
+    """)
+    found = distant.notebook("""
+        ray.init(ATTACHED, log_to_driver=False)
+        wrong = refusal(lambda: rayps.Cluster(2, name="shop"))
+        cluster = rayps.Cluster(name="shop", transport="rpc")
+        rows = cluster.table("items").pull([7, 8]).tolist()
+        cluster.destroy()
+        tell(wrong=wrong, rows=rows, left=ray.util.list_named_actors(all_namespaces=True))
+    """)
+
+    assert found.rows == [[-1, -2], [-3, -4]]
+    assert "has 1 shards, not 2" in found.wrong
+    assert not [actor for actor in found.left if actor["namespace"] == "rayps"]
+    with rayps.Cluster(local=True) as cluster:
+        cluster.load(distant.home / "saved")
+        assert cluster.table("items").pull([7, 8]).tolist() == found.rows
+
+
+def test_a_wrong_token_is_bad_input(distant):
+    found = distant.notebook("tell(why=refusal(lambda: rayps.Cluster(address=CLIENT)))", RAY_AUTH_TOKEN="wrong")
+    assert "cannot reach a Ray cluster" in found.why and "token" in found.why
