@@ -3,10 +3,13 @@
 from ..protos import job_pb2 as pb
 from ..protos import net_pb2
 from ..protos.errors import InputError
-from ..protos.table_pb2 import DenseTableProto
+from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..protos.trainer_checks import check_trainer
 from ..tables.dense import dense_optimizer
-from ..tables.sparse import sparse_optimizer
+from ..tables.saved import read_manifest
+from ..tables.sparse import COUNTERS, sparse_optimizer
+from ..workers.checkpoints import newest_in
+from ..workers.owlqn import check_owlqn
 from ..workers.plan import DENSE, Plan
 
 _LEAST = {
@@ -45,6 +48,8 @@ def check_plan(plan: Plan, *, tested: bool) -> None:
     """Build what the workers will build."""
     job = plan.job
     check_fields(job)
+    if job.mode == pb.owlqn:
+        check_owlqn(plan)
     if not plan.reads_records:
         for name in ("test_steps", "validate_steps"):
             if getattr(job, name):
@@ -62,3 +67,27 @@ def check_plan(plan: Plan, *, tested: bool) -> None:
     dense_optimizer(plan.dense_table if shaped else DenseTableProto(name=DENSE, updater=job.updater))
     for table in (*job.sparse_table, *plan.sparse_tables):
         sparse_optimizer(table)
+    for folder in filter(None, map(newest_in, job.checkpoint_path)):
+        _check_first_rows(job, folder)
+
+
+def _check_first_rows(job: pb.JobProto, folder: str) -> None:
+    """Saved tables are matched by name, and a folder that would give the job nothing is a mistake."""
+    manifest, own = read_manifest(folder), {table.name: table for table in job.sparse_table}
+    if not (manifest.dense_tables or manifest.sparse_tables.keys() & own.keys()):
+        theirs, ours = (", ".join(map(repr, names)) or "none" for names in (manifest.sparse_tables, own))
+        raise InputError(
+            f"checkpoint_path: the tables in {folder} are {theirs}, and the job's are {ours}; "
+            "give one the job's name with rayps import --table"
+        )
+    for name in manifest.sparse_tables.keys() & own.keys():
+        saved, wanted = (_row_text(table) for table in (manifest.sparse_tables[name].description, own[name]))
+        if saved != wanted:
+            raise InputError(
+                f"checkpoint_path: a row of table {name!r} has {saved} in {folder}, but {wanted} in the job; "
+                f"change --dim or emb_dim, or sparse_table.{name}.counters"
+            )
+
+
+def _row_text(table: SparseTableProto) -> str:
+    return f"show, click and {table.dim - COUNTERS} weights" if table.counters else f"{table.dim} weights"

@@ -11,7 +11,7 @@ from ..feeds import columns, sources, splits
 from ..feeds.reader import Reader
 from ..feeds.summary import role_lines, warning_lines
 from ..protos.errors import InputError
-from ..protos.job_pb2 import JobProto
+from ..protos.job_pb2 import JobProto, owlqn
 from ..protos.reading import check_required, set_field
 from ..workers.plan import Data, Plan, reads_records
 from . import defaults, paddle, singa
@@ -55,6 +55,8 @@ class Draft:
         apply_topology(job)
         settle_mode(job, chosen="mode" in self._settings)
         check_fields(job)
+        if job.mode == owlqn and (unused := {"lr", "batch"} & self._settings.keys()):
+            raise InputError(f"--{min(unused)} has no use in mode owlqn, whose line search takes all the rows")
         plan, data = self._for_records(open_records) if reads_records(job) else self._for_click_log(needs_data)
         plan = self._bind_params(plan)
         check_required(job)
@@ -74,7 +76,7 @@ class Draft:
     def _for_click_log(self, needs_data: bool) -> tuple[Plan, Data]:
         job, data = self.job, self._find_data(needs_data)
         paddle.check_label(job, self.notices, chosen="label" in self._settings)
-        self._build_net(data.rows)
+        self._build_net(data)
         self._assign(but=_FILLED_LAST)
         paddle.settle_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
@@ -98,6 +100,10 @@ class Draft:
         job = self.job
         if not job.ByteSize():
             job.CopyFrom(saved)
+            if saved.refit and "passes" in self._settings:  # with --passes, nothing is held out
+                job.ClearField("refit")
+                job.ClearField("patience")
+                job.input.ClearField("holdout")
         elif saved.input.column and not job.input.column:
             job.input.column.extend(saved.input.column)
             job.input.format, job.input.bucket_numbers = saved.input.format, saved.input.bucket_numbers
@@ -161,7 +167,7 @@ class Draft:
             self.notices.append(f"trainer.filelist cannot be read here: {error}")
             return []
 
-    def _build_net(self, rows: int) -> None:
+    def _build_net(self, data: Data) -> None:
         job, shaping = self.job, sorted(_SHAPING & self._settings.keys())
         if job.neuralnet.layer and not job.model:
             if shaping:
@@ -169,13 +175,14 @@ class Draft:
             return
         anew = shaping or not job.neuralnet.layer
         if anew or job.trainer.downpour_param.sparse_table:
-            defaults.fill_preset(job, rows)
+            defaults.fill_preset(job, data.rows)
             schema = columns.schema(job.input)
             shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
             preset = preset_net(job.model, schema, **shape)  # type: ignore[arg-type]
             net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._settings)
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
+                defaults.fit_output(job, data.train)
 
 
 def _paths(parts: Sequence[object]) -> list[str]:

@@ -14,7 +14,6 @@ from ...nets.wiring import in_phase, unpack_prefetch
 from ...protos.net_pb2 import kTrain
 from ...tables.keyset import KeySet
 from ...tables.lookup import Lookup
-from ...workers.first_state import first_weights
 from ...workers.plan import RECORD_INPUTS, Data, Plan
 from ...workers.records import NO_ROWS, conf_of, open_records, stores_of
 from ...workers.source import Source
@@ -54,7 +53,7 @@ def run(args: Namespace) -> int:
 def _net(plan: Plan, rng: np.random.Generator) -> Net:
     """A weight that starts at zero would pass no gradient down, and so hide any fault below it."""
     net = plan.net()
-    net.bind(first_weights(plan))
+    net.bind(net.initial_weights())
     for param in net.params:
         if not param.value.any():
             param.value[...] = rng.normal(0, _SPREAD / param.size**0.5, param.shape)

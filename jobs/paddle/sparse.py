@@ -118,7 +118,7 @@ def _describe(job: JobProto, table: TableParameter, name: str, net: Net) -> str:
         own.counters = True
         if not own.HasField("updater"):
             own.updater.CopyFrom(updater_for("ctr"))
-    facts = [f"table {name!r}, with {weights} weights a row"]
+    facts = [f"table {name!r}, with rows of {weights} weight{'s' * (weights > 1)}"]
     if own.counters:
         facts.append("show and click counters" + " that the net sees" * shown)
     program = program_of(job)
