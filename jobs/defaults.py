@@ -1,26 +1,65 @@
-"""What a click job gets where it is silent. Most of it goes by the number of rows."""
+"""What a click job gets where it is silent. Most of it goes by the number of rows; docs/defaults.md says why."""
 
+import math
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..feeds.reader import Reader
+from ..feeds.splits import splits
 from ..protos import job_pb2 as pb
+from ..protos.input_pb2 import InputProto
 from ..protos.param_pb2 import ParamGenProto, kConstant, kUniform
-from ..protos.updater_pb2 import UpdaterProto
+from ..protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
 from ..tables.updater import updater_for
 
+_SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
+_HELD_OUT_ROWS, _MOST_HELD_OUT = 20_000, 0.2
+_MOST_PASSES = 100
+_PATIENCE_STEPS, _LEAST_PATIENCE, _MOST_PATIENCE = 200, 3, 15
+_AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
 _OWLQN_PASSES = 2000  # it stops sooner, on convergence
 _STEPS_BETWEEN_DISTANT_PULLS = 8
+_FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
+_SAMPLED_SPLITS = 4
+
+_SHALLOW = ("lr", "fm")
+_SPARSE_RULE, _DENSE_RULE = "rowwise_adagrad", "adam"
 
 
 def fill_reading(job: pb.JobProto, rows: int) -> None:
     """Before the columns are described."""
+    spec = job.input
     if not job.neuralnet.layer and not job.model:
         job.model = "lr" if job.mode == pb.owlqn else "deepfm"
-    if job.model and not job.input.column and not job.input.HasField("bucket_numbers"):
-        job.input.bucket_numbers = job.model != "dnn" and job.mode != pb.owlqn
+    if job.model and not spec.column and not spec.HasField("bucket_numbers"):
+        spec.bucket_numbers = job.model != "dnn" and job.mode != pb.owlqn
+    of_paddle = job.trainer.class_name or job.trainer.HasField("data_desc")  # where a job is one pass
+    own_length = spec.HasField("passes") or job.HasField("train_steps") or job.mode == pb.owlqn or of_paddle
+    if job.model and not own_length and not spec.HasField("holdout") and 0 < rows < _SMALL_ROWS:
+        spec.holdout = round(min(_HELD_OUT_ROWS / rows, _MOST_HELD_OUT), 2)
 
 
 def fill_preset(job: pb.JobProto, rows: int) -> None:
     job.dim = job.dim or 8
     job.hidden[:] = list(job.hidden) or [64, 32]
+
+
+def fit_output(job: pb.JobProto, train: Sequence[Any]) -> None:
+    """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
+    spec, layers = job.input, {layer.name: layer for layer in job.neuralnet.layer}
+    if job.mode == pb.owlqn or not (spec.regression or spec.holdout) or not len(labels := _some_labels(job, train)):
+        return
+    if spec.regression:
+        conf = layers["loss"].squaredloss_conf
+        conf.center = labels.mean() if job.bias else 0
+        conf.spread = math.sqrt(np.square(labels - conf.center).mean()) or 1
+    elif job.bias:
+        layers["logit"].param[0].init.value = math.log((labels.sum() + 1) / ((1 - labels).sum() + 1))
 
 
 def first_rows(job: pb.JobProto) -> ParamGenProto:
@@ -32,25 +71,40 @@ def first_rows(job: pb.JobProto) -> ParamGenProto:
 def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     if job.mode == pb.owlqn:
         return updater_for("sgd")
-    return updater_for("adam", 0.001)
+    rate = 0.01 if job.model in _SHALLOW else 0.001
+    return updater_for(_DENSE_RULE, rate, **_averaging(job))
 
 
 def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     if job.mode == pb.owlqn:
         return updater_for("sgd")
-    return updater_for("rowwise_adagrad", 0.01)
+    if job.model == "lr":
+        return updater_for(_SPARSE_RULE, 0.05, **_averaging(job))
+    if not job.input.holdout:
+        return updater_for(_SPARSE_RULE, 0.01)
+    # On the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
+    rate, penalty = (0.02, 3) if job.model == "fm" else (0.04, min(max(rows * 0.0015, 10), 100))
+    return updater_for(_SPARSE_RULE, rate, l2=penalty / max(rows, 1), **_averaging(job))
 
 
 def fill_schedule(job: pb.JobProto, rows: int) -> None:
+    """Once the rules are settled."""
     spec, desc = job.input, job.trainer.data_desc
     if not spec.HasField("batch"):
-        spec.batch = desc.batch_size if job.trainer.HasField("data_desc") else 64 if rows < 200_000 else 512
+        spec.batch = desc.batch_size if job.trainer.HasField("data_desc") else _batch(rows)
+    steps, rules = rows // spec.batch, [job.updater, *(table.updater for table in job.sparse_table)]
+    if spec.holdout and not spec.HasField("passes"):
+        spec.passes = _MOST_PASSES
+        if not job.HasField("refit"):  # a schedule would go on from where the search left it
+            job.refit = all(_is_constant(rule) for rule in rules)
+    if spec.holdout and not job.HasField("patience"):
+        job.patience = min(max(_PATIENCE_STEPS // (job.validate_freq or steps or 1), _LEAST_PATIENCE), _MOST_PATIENCE)
     if not spec.HasField("passes"):
         spec.passes = _OWLQN_PASSES if job.mode == pb.owlqn else 1
-    steps = rows // spec.batch
-    for name in ("window", "geo_steps"):  # a short run cannot afford stale rows
+    #FULL
+    for name, exchanges in _FEWEST_EXCHANGES.items():
         if not job.HasField(name):
-            setattr(job, name, max(min(getattr(job, name), steps // 100), 1))
+            setattr(job, name, max(min(getattr(job, name), steps // exchanges), 1))
 
 
 def fit(job: pb.JobProto, rows: int, *, cpus: int, nodes: int) -> None:
@@ -65,3 +119,26 @@ def fit(job: pb.JobProto, rows: int, *, cpus: int, nodes: int) -> None:
             pulls.threshold = job.geo_steps
         elif nodes > 1 or job.transport == pb.rpc:
             pulls.threshold = 1 if job.dense_on_shard else min(_STEPS_BETWEEN_DISTANT_PULLS, job.window)
+
+
+def _batch(rows: int) -> int:
+    return 32 if rows < 2_000 else 128 if rows < 200_000 else 512
+
+
+def _averaging(job: pb.JobProto) -> dict[str, float]:
+    """Validation should judge what has been learned, not the noise of the last steps."""
+    return {"average_window": _AVERAGED_SHARE, "min_average_window": 1} if job.input.holdout else {}
+
+
+def _is_constant(rule: UpdaterProto) -> bool:
+    rate = rule.learning_rate
+    return rate.type in (kFixed, kUserChange) and not rate.user_type and rate.schedule in ("", "constant")
+
+
+def _some_labels(job: pb.JobProto, train: Sequence[Any]) -> NDArray[np.float64]:
+    """From all over the data. Bad rows are left for training to report."""
+    spec = InputProto.FromString(job.input.SerializeToString())
+    spec.skip_bad_rows = True
+    reader, command = Reader(spec), job.trainer.data_desc.pipe_command
+    sample = islice(splits(train, spec, shuffle_seed=0, pipe_command=command), _SAMPLED_SPLITS)
+    return np.concatenate([np.empty(0), *(reader.read(split).labels for split in sample)])  # type: ignore[list-item]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from ..feeds.splits import Part
 from ..nets.metrics import Metrics
 from .crew import ORDERS_IN_FLIGHT, Crew
 from .group import Group
@@ -82,8 +83,12 @@ class Passes:
     def findings(self) -> dict[str, Any]:
         return {"skipped_rows": self._skipped + self._skipped_in_test, "passes": self._pass}
 
+    def _part(self) -> Part:
+        """The rows that this pass trains on."""
+        return Part.ALL
+
     def _remaining(self) -> Iterator[Lease]:
-        for lease in self._train.leases(self._pass, shuffled=self._plan.job.input.shuffle):
+        for lease in self._train.leases(self._pass, shuffled=self._plan.job.input.shuffle, part=self._part()):
             if lease.number >= self._dealt or lease.number in self._returned:
                 yield lease._replace(skip=self._returned.get(lease.number, 0))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..feeds.sources import file_size
-from ..feeds.splits import splits
+from ..feeds.splits import Part, splits
 from ..nets.metrics import Metrics
 from .crew import Crew
 from .orders import Lease
@@ -25,14 +25,14 @@ class Source:
             (os.path.basename(p), file_size(p)) if isinstance(p, str) else getattr(p, "shape", ()) for p in self.parts
         ]
         spec = self._job.input
-        return hashlib.sha256(repr((sizes, spec.shuffle, self._job.seed)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((sizes, spec.shuffle, spec.holdout, self._job.seed)).encode()).hexdigest()[:16]
 
     def meet(self, crew: Crew) -> None:
         """Trainers that do not see the same files as the coordinator are sent the bytes."""
         files = {part: size for part in self.parts if isinstance(part, str) and (size := _size(part)) is not None}
         self._inline = bool(files) and not all(crew.ask_trainers("visit", _sees, files))
 
-    def leases(self, pass_number: int = 0, *, shuffled: bool = False) -> Iterator[Lease]:
+    def leases(self, pass_number: int = 0, *, shuffled: bool = False, part: Part = Part.ALL) -> Iterator[Lease]:
         job = self._job
         cuts = splits(
             self.parts,
@@ -40,13 +40,14 @@ class Source:
             shuffle_seed=job.seed * 1_000_003 + pass_number if shuffled else None,
             inline=self._inline,
             pipe_command=job.trainer.data_desc.pipe_command,
+            part=part,
         )
         return (Lease(pass_number, number, split) for number, split in enumerate(cuts))
 
-    def measure(self, crew: Crew) -> tuple[Metrics, int]:
-        """Test on every row. Also return how many were bad."""
+    def measure(self, crew: Crew, part: Part = Part.ALL) -> tuple[Metrics, int]:
+        """Test on every row of the part. Also return how many were bad."""
         total, skipped = Metrics(), 0
-        for metrics, bad in crew.spread("measure", self.leases()):
+        for metrics, bad in crew.spread("measure", self.leases(part=part)):
             total.merge(metrics)
             skipped += bad
         return total, skipped

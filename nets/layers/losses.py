@@ -123,10 +123,18 @@ def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any,
 
 
 class SquaredLoss(_Scoring):
-    """Half the squared difference of a prediction and a label of any size. The output is the prediction."""
+    """Half the squared difference of a prediction and a label, in units of `spread`. The output is the prediction."""
+
+    confs = ("squaredloss_conf",)
+
+    def setup(self) -> Shape:
+        self._center, self._spread = self.proto.squaredloss_conf.center, self.proto.squaredloss_conf.spread
+        if not (math.isfinite(self._center) and 0 < self._spread < math.inf):
+            raise self.error("squaredloss_conf needs a finite center, and a finite spread above 0")
+        return super().setup()
 
     def forward(self, run: Pass) -> None:
-        self.output.data = flat(self.sources[0].data)
+        self.output.data = self._center + self._spread * flat(self.sources[0].data)
         predictions, labels, outcome = self.output.data.ravel(), self.labels(run), run.outcome
         if outcome.scores is None:
             outcome.scores, outcome.regression = predictions.copy(), True
@@ -135,9 +143,9 @@ class SquaredLoss(_Scoring):
                 raise self.error("labels must be finite")
             difference = np.subtract(predictions, labels, out=self._grad(len(labels)))
             error = self.total(run, np.square(difference, dtype=np.float64))
-            outcome.loss += error / 2
+            outcome.loss += error / self._spread**2 / 2
             self.report(run, "squared_error", error)
-            difference[:, None] *= self.row_scale(run)
+            difference[:, None] *= self.row_scale(run) / self._spread
 
 
 class SoftmaxLoss(Loss):
