@@ -11,7 +11,7 @@ from .hashing import mix
 from .kernel import frozen, inline, kernel
 from .simd import address_of, prefetch
 
-_AHEAD, _SIGN, _INFINITY = 12, 1 << 31, 0x7F800000
+_AHEAD, _SIGN, _INFINITY = 24, 1 << 31, 0x7F800000
 _FRACTION = 0xFFFFFFFF
 
 
@@ -61,8 +61,9 @@ def _unpack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int
             continue
         for j in range(first):
             wide[i, j] = words[row, j]
-        for j in range(first, stop):
-            wide[i, j] = widened[halves[row, first + j]]
+        source, target = halves[row, 2 * first :], wide[i, first:stop]
+        for j in range(stop - first):
+            target[j] = widened[source[j]]
         for j in range(stop, wide.shape[1]):
             wide[i, j] = words[row, j - saved]
 

@@ -23,7 +23,8 @@ from .simd import clear_row, finish_reads, load32, load64, lowest_bit, match_lin
 
 MAX_ROWS = 1 << 32
 
-PARTS, _FIRST_LEVEL, _AHEAD = 64, 2, 16
+PARTS, _FIRST_LEVEL, _AHEAD = 64, 2, 32
+_KEYS_AT_ONCE = 2048
 _SLOTS, _ROWS_AT, _CONTROL_AT, _FULL, _PASSED_ON = 5, 40, 60, 0b11111, 1 << 8
 # The head of the file: a uint32 for each part with its doublings, then an int64 for each with its count of keys.
 _COUNTS_AT, _HEAD_BYTES = 4 * PARTS, 1024
@@ -75,28 +76,50 @@ def _place(base: Any, level: Any, key: Any, row: Any) -> None:
         number += 1
 
 
+@inline
+def _search(base: Any, key: Any) -> Any:
+    hashed = mix(key)
+    part = _part_of(hashed)
+    while True:
+        level, row = _level(base, part), -1
+        home = _home(hashed, level)
+        for number in range(home, home + (1 << level)):
+            line = _line(base, part, level, number)
+            control = load32(line + _CONTROL_AT)
+            found = match_line(line, key) & control & _FULL
+            if found:
+                row = load32(line + _ROWS_AT + 4 * lowest_bit(found))
+            if found or control < _PASSED_ON:
+                break
+        finish_reads()
+        if _level(base, part) == level:
+            return row
+
+
 @kernel
 def _find(base: int, keys: Any, rows: Any) -> None:
-    for i in range(len(keys)):
-        if i + _AHEAD < len(keys):
-            _prefetch_home(base, keys[i + _AHEAD])
-        hashed = mix(keys[i])
-        part = _part_of(hashed)
-        while True:
-            level, row = _level(base, part), -1
-            home = _home(hashed, level)
-            for number in range(home, home + (1 << level)):
-                line = _line(base, part, level, number)
-                control = load32(line + _CONTROL_AT)
-                found = match_line(line, keys[i]) & control & _FULL
-                if found:
-                    row = load32(line + _ROWS_AT + 4 * lowest_bit(found))
-                if found or control < _PASSED_ON:
-                    break
+    """Most keys are settled by their home line, with no branch. The rest wait until their next line has arrived."""
+    unsettled = np.empty(_KEYS_AT_ONCE, np.int64)
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        count = 0
+        for i in range(start, min(start + _KEYS_AT_ONCE, len(keys))):
+            if i + _AHEAD < len(keys):
+                _prefetch_home(base, keys[np.uint64(i + _AHEAD)])
+            key = keys[np.uint64(i)]
+            part = _part_of(mix(key))
+            level = _level(base, part)
+            line = _line(base, part, level, _home(mix(key), level))
+            control = load32(line + _CONTROL_AT)
+            found = match_line(line, key) & control & _FULL
+            row = load32(line + _ROWS_AT + 4 * lowest_bit(found | 1 << _SLOTS))
+            rows[np.uint64(i)] = row if found else -1
             finish_reads()
-            if _level(base, part) == level:
-                break
-        rows[i] = row
+            unsure = ((found == 0) & (control >= _PASSED_ON)) | (_level(base, part) != level)
+            prefetch(line + 64 * unsure)
+            unsettled[np.uint64(count)] = i
+            count += unsure
+        for i in unsettled[:count]:
+            rows[i] = _search(base, keys[i])
 
 
 @kernel

@@ -12,7 +12,7 @@ from .hashing import mix, shard_of
 from .kernel import ROWS_WORTH_A_THREAD, frozen, in_parallel, kernel
 from .simd import add_row, address_of, prefetch
 
-_AHEAD = 16
+_AHEAD, _ROWS_AT_ONCE = 16, 4096
 _GROUPS = 16  # of a large call's keys: each fits a cache, and threads share them out
 
 
@@ -80,12 +80,19 @@ def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bo
 
 @kernel
 def _add_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
-    width = rows.shape[1]
-    for i in range(len(inverse)):
-        if i + _AHEAD < len(inverse) and start <= inverse[i + _AHEAD] < stop:
-            prefetch(address_of(totals) + 4 * width * inverse[i + _AHEAD])
-        if start <= inverse[i] < stop:
-            add_row(address_of(totals) + 4 * width * inverse[i], address_of(rows) + 4 * width * i, width, 1)
+    """Add the rows whose total lies from `start` to `stop`. They are picked out first, with no branch."""
+    width, own = rows.shape[1], np.empty(_ROWS_AT_ONCE, np.uint32)
+    for first in range(0, len(inverse), _ROWS_AT_ONCE):
+        count, some = np.uint64(0), inverse[first : first + _ROWS_AT_ONCE]
+        for i in range(len(some)):
+            own[count] = i
+            count += np.uint64((start <= some[i]) & (some[i] < stop))
+        for j in range(np.int64(count)):
+            if j + _AHEAD < count:
+                prefetch(address_of(totals) + 4 * width * some[own[j + _AHEAD]])
+                prefetch(address_of(rows) + 4 * width * (first + own[j + _AHEAD]))
+            row = address_of(rows) + 4 * width * (first + own[j])
+            add_row(address_of(totals) + 4 * width * some[own[j]], row, width, 1)
 
 
 class KeySet(NamedTuple):

@@ -22,7 +22,7 @@ from .updater import rule_of, settings_of
 
 MAX_GRADIENT_NORM = 1e15  # its square, summed over a long run, still fits a float32
 
-_AHEAD, _FOLD_EVERY = 12, 16384
+_AHEAD, _FOLD_EVERY = 24, 16384
 _RATE, _HELD = SETTINGS.index("rate"), SETTINGS.index("held")
 
 apply_to_block: Any = None  # each build of a kernel binds its own
