@@ -45,9 +45,8 @@ class Backlog:
         for _ in range(steps):
             batch, at = self._take(step_rows), Position(start.step, start.rows * self._plan.groups, self._pass_number)
             start, own = Mark(start.step + 1, start.rows + len(batch)), share_of(len(batch), self._seat.rank, size)
-            window.append(
-                Step(batch.slice(own.start, own.stop) if size > 1 else batch, len(batch), at, start, own.start)
-            )
+            share = batch.slice(own.start, own.stop) if size > 1 else batch
+            window.append(Step(share, step_rows if self._job.input.full_divisor else len(batch), at, start, own.start))
         return window
 
     def _take(self, rows: int) -> Batch:

@@ -94,7 +94,12 @@ class Plan:
 
     def device(self, seat: Seat) -> str:
         """Where PyTorch runs a trainer's net, or nothing. As in SINGA, those past the last GPU use our own kernels."""
-        return "" if self.job.torch_device == "cuda" and seat.number >= len(self.job.gpu) else self.job.torch_device
+        job = self.job
+        if job.torch_device != "cuda":
+            return job.torch_device
+        if seat.number >= len(job.gpu):
+            return ""
+        return f"cuda:{job.gpu[seat.number]}" if self.local else "cuda"  # Ray shows an actor only its own
 
     def net(self, phase: int = net_pb2.kTrain, partition: Partition | None = None) -> Net:
         job, how = self.job, {"skip": self.program.skip, "shapes": self.shapes, "partition": partition}

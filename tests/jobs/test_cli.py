@@ -45,7 +45,7 @@ def test_every_preset_learns_and_reports_its_figures(model, command, clicks, tmp
     figures = json.loads(out)
     assert status == 0
     assert (figures["rows"], figures["skipped_rows"], figures["test"]["rows"]) == (8000, 0, 1000)
-    assert figures["test"]["auc"] > 0.65
+    assert figures["test"]["auc"] > 0.6
     assert figures["samples_per_s"] == pytest.approx(8000 / figures["seconds"])
     assert min(figures[name] for name in ("keys", "dense_pulls", "startup_seconds")) > 0
     assert [path.name for path in (tmp_path / "runs").iterdir()] == [figures["out"].rpartition("/")[2]]

@@ -52,7 +52,7 @@ def params(path):
 def by_pytorch(first, data, steps):
     import torch
 
-    weights = {name: torch.tensor(value, requires_grad=True) for name, value in first.items()}
+    weights = {name: torch.tensor(np.float64(value), requires_grad=True) for name, value in first.items()}
     optimizer, (x, y) = torch.optim.SGD(weights.values(), 0.2, momentum=0.5), map(torch.tensor, data["train"])
 
     def scores(x):

@@ -43,13 +43,20 @@ def test_twenty_batches_equal_ten_and_ten(rule, clicks, tmp_path, saved_rows):
         {"transport": "rpc", "sets": ["window=5"]},
         {"sets": ["dense_on_shard=true"]},
         {"sets": ["sparse_table.0.admit_count=3"]},
-        {"memory": "700KB", "batch": 20},
         {"sets": ["updater.average_window=0.5", "sparse_table.0.updater.l1=0.001"]},
     ],
 )
 def test_a_resumed_run_is_the_unbroken_one_across_passes_and_shard_counts(way, clicks, tmp_path, saved_rows):
     how = {"train": clicks["train"], "batch": 300, "passes": 3, **way}
     assert same(*map(saved_rows, broken_and_unbroken(tmp_path, shards_later=3, **how)))
+
+
+def test_a_resumed_run_evicts_the_same_rows(counted_job, tmp_path, saved_rows):
+    job = counted_job(20_000)
+    how = {"job": job["job"], "train": job["train"], "memory": "700KB", "batch": 500, "passes": 1}
+    whole, resumed = map(saved_rows, broken_and_unbroken(tmp_path, **how))
+    assert len(whole["key"]) < 10_000
+    assert same(whole, resumed)
 
 
 def test_geo_trainers_get_their_optimizer_state_back(clicks, tmp_path, saved_rows):
