@@ -1,0 +1,117 @@
+"""Jobs on real actors, on one node."""
+
+import _thread
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rayps
+from rayps.actors.launcher import RayLauncher
+from rayps.actors.placement import reserve
+from rayps.jobs.flags import checked
+from rayps.jobs.resolve import Draft
+from rayps.tables.clients import DenseClient
+from rayps.tables.replica import Replica
+from rayps.tables.shards import DenseShard
+from rayps.workers.launcher import Needs
+from rayps.workers.plan import Site
+from rayps.workers.pull_dense import PullDense
+from rayps.workers.servers import start_shards
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(ray_cluster, actors, mapped_folders, eventually):
+    yield
+    eventually(lambda: not actors() and not mapped_folders() and ray_cluster.available_resources().get("CPU") == 2, 30)
+
+
+@pytest.mark.parametrize("transport", ["auto", "rpc"])
+def test_the_main_job_reaches_its_auc(transport, shared, tmp_path):
+    data = {name: shared / f"data/criteo/{name}.tsv.gz" for name in ("train", "test")}
+    result = rayps.train(**data, model="deepfm", passes=1, trainers=2, shards=2, transport=transport, out=tmp_path)
+    assert (result.rows, result.test["rows"]) == (33_346, 8337)
+    assert result.test["auc"] >= 0.755
+    assert (result.calls > 0) == (transport == "rpc")
+
+
+def test_four_sync_trainers_on_two_cpus_equal_one_local_trainer(clicks, tmp_path, saved_rows):
+    same = {"train": clicks["train"], "optimizer": "sgd", "lr": 0.05, "passes": 1}
+    alone = saved_rows(rayps.train(**same, batch=256, local=True, out=tmp_path / "alone").out)
+    joint = saved_rows(rayps.train(**same, batch=64, mode="sync", trainers=4, shards=2, out=tmp_path / "joint").out)
+    for name in "value", "dense value":
+        np.testing.assert_allclose(joint[name], alone[name], atol=1e-5)
+
+
+def test_a_job_that_cannot_be_placed_says_what_it_needs(ray_cluster, clicks, tmp_path):
+    with pytest.raises(rayps.InputError, match="50 trainers need at least 12.5 CPUs, and the cluster has 2"):
+        rayps.train(train=clicks["train"], trainers=50, out=tmp_path / "run")
+    held = reserve(Needs(2))
+    with pytest.raises(rayps.InputError, match="only 0 are free"):
+        reserve(Needs(1), patience_s=1)
+    ray_cluster.util.remove_placement_group(held.group)
+
+
+def test_a_failure_inside_an_actor_ends_the_job_with_its_cause(clicks, tmp_path):
+    class Faulty(rayps.nets.Layer):
+        def setup(self):
+            return self.sources[0].shape
+
+        def forward(self, run):
+            raise ZeroDivisionError("planted")
+
+    rayps.nets.register_layer("faulty", Faulty)
+    with pytest.raises(rayps.JobError, match=r"(?s)trainer 0 failed.*in forward.*planted"):
+        rayps.train(train=clicks["train"], set="neuralnet.layer.relu1.user_type=faulty", out=tmp_path / "run")
+
+
+def test_an_interrupted_run_resumes_and_a_second_job_compiles_nothing(counted_job, saved_rows, eventually):
+    def kernels():
+        return {path: path.stat().st_mtime for path in Path(rayps.__file__).parent.glob("[a-z]*/**/*.nbc")}
+
+    def interrupt():
+        eventually(lambda: (job["out"] / "checkpoints").exists())
+        _thread.interrupt_main()
+
+    job = counted_job(20_000)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt, match="resume"):
+        rayps.train(**job, trainers=2, transport="rpc", passes=10**6, checkpoint_every=0.2)
+    passes, compiled = int(saved_rows(max((job["out"] / "checkpoints").iterdir()))["value"][:, 0].max()) + 1, kernels()
+    assert rayps.train(out=job["out"], resume=True, passes=passes).rows == 20_000 * passes
+    assert saved_rows(job["out"])["value"][:, 0].tolist() == [passes] * 20_000
+    assert compiled
+    assert all("saved" in str(path) or compiled[path] == time for path, time in kernels().items() if path in compiled)
+
+
+def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, clicks, actors, eventually):
+    rule = {"trainer.pull_dense_param.threshold": 3, "trainer.pull_dense_param.sleep_time_ms": 1}
+    plan = Draft(None, checked({"train": clicks["train"], "trainers": 2, "set": rule})).resolve().plan
+    launcher = RayLauncher(ray_cluster.get_runtime_context().get_node_id())
+    try:
+        site = Site(launcher.node, 0, 2, [], start_shards(launcher, DenseShard, 1, [launcher.node]))
+        puller = launcher.start(PullDense, "pull-dense", launcher.node, (plan, site))
+        DenseClient(site.dense, None).create(plan.dense_table)
+        puller.call("load").result(), puller.call("start").result()
+        replica = Replica(site.job_id, 0, plan.dense_table, 2)
+        replica.working[:], replica.steps[:] = True, [50, 2]
+        puller.call("poll").result()
+        assert replica.pulls == 1
+        replica.steps[1] = 3
+        eventually(lambda: replica.pulls == 2)
+        actors("PullDense")[0].kill()
+        replica.steps[0], replica.working[1] = 53, False
+        eventually(lambda: replica.pulls == 3)
+    finally:
+        launcher.close()
+
+
+def test_seeded_kills_lose_nothing_and_double_nothing():
+    flags = "--kills 5 --shard-kills 2 --jobs sync"
+    command = [sys.executable, "-m", "benchmarks.kills", *flags.split()]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "0 rows lost, 0 twice" in done.stdout

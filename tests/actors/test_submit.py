@@ -1,0 +1,71 @@
+"""The command line in processes of its own: under `ray job submit`, and on an embedded cluster."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+BIN = Path(sys.executable).parent
+
+
+@pytest.fixture
+def env():
+    ray.shutdown()
+    with tempfile.TemporaryDirectory(prefix="ray") as short:  # a socket's path is limited to 107 bytes
+        yield {**os.environ, "RAY_TMPDIR": short, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_ray_job_submit_trains_on_the_running_cluster(env, clicks, tmp_path, eventually):
+    (work := tmp_path / "work").mkdir()
+    shutil.copy(clicks["train"], work), shutil.copy(clicks["test"], work)
+    dashboard = f"http://127.0.0.1:{(port := free_port())}"
+    ports = f"--port {free_port()} --dashboard-port {port} --dashboard-agent-listen-port {free_port()}"
+    start = f"ray start --head --block --num-cpus 2 --disable-usage-stats {ports}"
+    with (tmp_path / "head.log").open("w") as log:
+        head = subprocess.Popen(start.split(), env={**env, "PYTHONUNBUFFERED": "1"}, stdout=log, stderr=log)
+    try:
+        eventually(lambda: head.poll() or "Ray runtime started" in (tmp_path / "head.log").read_text())
+        job = f"python -m rayps train --train train.tsv --test test.tsv --passes 1 --trainers 2 --out {tmp_path}/run --json"
+        submit = ["ray", "job", "submit", "--address", dashboard, "--working-dir", work, "--", *job.split()]
+        done = subprocess.run(submit, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        listed = subprocess.check_output(f"ray list actors --address {dashboard} --format json".split(), env=env)
+    finally:
+        family = psutil.Process(head.pid).children(recursive=True)
+        head.terminate(), head.wait()
+        for process in psutil.wait_procs(family, 3)[1]:
+            process.kill()
+    figures = json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
+    assert figures["rows"] == 4000
+    assert figures["test"]["auc"] > 0.6
+    assert (tmp_path / "run/model/manifest.json").exists()
+    names = {actor["class_name"] for actor in json.loads(listed)}
+    assert names >= {"Coordinator", "SparseShard", "DenseShard", "PullDense", "Trainer"}
+
+
+def test_a_killed_driver_leaves_no_process_and_no_mapped_file(env, clicks, tmp_path, mapped_folders, eventually):
+    command = [BIN / "rayps", "train", "--train", clicks["train"], "--passes", "1000000", "--out", tmp_path / "run"]
+    driver, metrics = subprocess.Popen(command, env=env), tmp_path / "run/metrics.jsonl"
+    try:
+        eventually(lambda: driver.poll() or (metrics.exists() and "progress" in metrics.read_text()))
+        family = psutil.Process(driver.pid).children(recursive=True)
+        listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]
+    finally:
+        driver.kill(), driver.wait()
+    assert listening
+    assert set(listening) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    eventually(lambda: not any(p.is_running() and p.status() != "zombie" for p in family) and not mapped_folders())
