@@ -73,10 +73,11 @@ class RunFolder:
             raise InputError(
                 f"--out {self.place} is not empty; name another folder, or add --resume to go on with its run"
             )
-        if out and names and JOB not in names:
+        holds_a_run = JOB in names or CHECKPOINTS in names  # a job that was given up may still have ended its save
+        if out and names and not holds_a_run:
             raise InputError(f"--out {self.place} holds other files than a run's, so there is nothing to resume")
         self._in_the_way = [] if resume else [name for name in _OF_A_RUN if name in names]
-        self._fresh = not (resume and JOB in names)
+        self._fresh = not (resume and holds_a_run)
         self.latest = None if self._fresh else Checkpoints(self.place.address).latest()
 
     def saved_job(self) -> JobProto | None:

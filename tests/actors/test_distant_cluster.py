@@ -116,7 +116,7 @@ def test_a_run_goes_up_through_ray_client_and_its_saves_come_down(distant, click
     assert len(rayps.load(checkpoint).predict(clicks["test"])) == 1000
     assert len(os.listdir(home / "run/model")) == len(os.listdir(home / "unbroken/model"))
     assert f"cannot see {home}/run/model" in found.unseen and not (home / "warm").exists()
-    assert not [path for path in distant.scratch.glob("rayps-*-stage")]
+    assert not list(distant.scratch.glob("rayps-*-stage"))
 
 
 def test_named_tables_outlive_their_notebook(distant):

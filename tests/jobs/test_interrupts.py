@@ -1,0 +1,80 @@
+"""Interrupts are real signals, sent at chosen points of the driver's work."""
+
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+import rayps
+from rayps.jobs.progress import Progress
+from rayps.tables.folders import roots
+from rayps.workers import launcher
+from rayps.workers.checkpoints import Checkpoints
+
+JOB_ID = os.urandom(6).hex()
+
+
+@pytest.fixture
+def interrupted(clicks, tmp_path, monkeypatch):
+    monkeypatch.setattr(launcher, "new_job_id", lambda: JOB_ID)
+
+    def train(interrupts, **settings):
+        left = list(range(interrupts))
+
+        def show(_, event):
+            if left and event["event"] == "progress" and mapped_files():
+                left.pop()
+                signal.raise_signal(signal.SIGINT)
+
+        monkeypatch.setattr(Progress, "show", show)
+        with pytest.raises(KeyboardInterrupt) as caught:
+            rayps.train(train=clicks["train"], model="lr", passes=10**6, out=tmp_path / "run", **settings)
+        assert not left
+        return str(caught.value)
+
+    return train
+
+
+def mapped_files():
+    return [path for root in roots() for path in root.glob(f"rayps-{JOB_ID[:9]}*")]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_an_interrupt_leaves_a_checkpoint_and_a_report(interrupted, clicks, tmp_path):
+    assert "--resume" in interrupted(1, local=True)
+    assert not mapped_files()
+    assert "stopped before its end" in (tmp_path / "run/report.html").read_text()
+    assert rayps.load(tmp_path / "run").evaluate(clicks["train"])["auc"] > 0.5
+
+
+def test_a_second_interrupt_does_not_wait_for_a_local_job(interrupted, tmp_path, monkeypatch):
+    released, waits = threading.Event(), []
+    monkeypatch.setattr("rayps.workers.coordinator.Coordinator.stop", lambda _: waits.append(released.wait(60)))
+    interrupted(2, local=True)
+    assert not waits
+    released.set()
+    eventually(lambda: not mapped_files() and not any(t.name.startswith("rayps c") for t in threading.enumerate()))
+    assert not Checkpoints(str(tmp_path / "run")).latest() and not (tmp_path / "run").exists()
+
+
+def test_a_second_interrupt_frees_the_cluster(ray_cluster, interrupted, monkeypatch):
+    from rayps.actors import coordinator
+    from rayps.actors.handle import ActorHandle
+
+    def living():
+        return {name for name, actor in ray_cluster._private.state.actors().items() if actor["State"] != "DEAD"}
+
+    call, before = ActorHandle.call, living()
+    monkeypatch.setattr(coordinator, "new_job_id", lambda: JOB_ID)
+    monkeypatch.setattr(ActorHandle, "call", lambda own, method, *rest: method == "stop" or call(own, method, *rest))
+    interrupted(2)
+    eventually(lambda: ray_cluster.available_resources().get("CPU") == 2)
+    eventually(lambda: living() <= before and not mapped_files())
