@@ -53,7 +53,8 @@ def run(args: Namespace) -> int:
 def _net(plan: Plan, rng: np.random.Generator) -> Net:
     """A weight that starts at zero would pass no gradient down, and so hide any fault below it."""
     net = plan.net()
-    net.bind(net.initial_weights())
+    from_checkpoint = {param.name: np.zeros(param.shape) for param in net.params if not param.proto.HasField("init")}
+    net.bind(net.initial_weights(from_checkpoint))
     for param in net.params:
         if not param.value.any():
             param.value[...] = rng.normal(0, _SPREAD / param.size**0.5, param.shape)

@@ -7,7 +7,7 @@ from ...nets.graph import Net
 from ...nets.slots import COUNTERS
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
-from ...protos.net_pb2 import LayerProto, kSparseEmbedding
+from ...protos.net_pb2 import LayerProto, SparseEmbeddingProto, kSparseEmbedding
 from ...protos.trainer_pb2 import TableParameter
 from ...tables.updater import updater_for
 from ...workers.plan import Plan
@@ -39,15 +39,17 @@ def bind_sparse_tables(job: JobProto, notices: list[str]) -> None:
     layers, slots = embeddings(job.neuralnet.layer), schema(job.input).slots
     if not layers:
         raise InputError("the trainer describes a sparse table, but the net has no kSparseEmbedding layer")
+    for table in tables:
+        check_keys(table, slots)
+    fed = {} if job.model else _feed_layers(tables, layers)
     owners: dict[str, int] = {}
     for table in sorted(tables, key=_names_nothing):
-        check_keys(table, slots)
         if job.model:
             names = [table_name(table, tables)]
         elif _names_nothing(table):
             names = [own for layer in layers if (own := layer.sparse_embedding_conf.table) not in owners]
         else:
-            names = [layer.sparse_embedding_conf.table for layer in _take_layers(table, tables, layers)]
+            names = [conf.table for conf in fed[table.table_id]]
         if not names:
             raise InputError(f"no table of the net is left for sparse_table {table.table_id}; set sparse_value_name")
         table.bound_to[:] = dict.fromkeys(names)
@@ -66,8 +68,18 @@ def _names_nothing(table: TableParameter) -> bool:
     return not (table.sparse_key_name or table.sparse_value_name or table.sparse_grad_name)
 
 
-def _take_layers(table: TableParameter, tables: Sequence[TableParameter], layers: list[LayerProto]) -> list[LayerProto]:
-    """The layers of a job's own net that a table feeds. One that names no slots or no table gets them from it."""
+def _feed_layers(tables: Sequence[TableParameter], layers: list[LayerProto]) -> dict[int, list[SparseEmbeddingProto]]:
+    """By table id, the layers of a job's own net that it feeds. Tables that would meet in the default one are parted."""
+    fed = {table.table_id: _layers_fed(table, layers) for table in tables if not _names_nothing(table)}
+    unplaced = {key: own for key, confs in fed.items() if (own := [c for c in confs if not c.HasField("table")])}
+    for table in tables if len(unplaced) > 1 else ():
+        for conf in unplaced.get(table.table_id, ()):
+            conf.table = table_name(table, tables)
+    return fed
+
+
+def _layers_fed(table: TableParameter, layers: list[LayerProto]) -> list[SparseEmbeddingProto]:
+    """A layer that names no slots gets the keys that pair with it."""
     subject, keys = f"sparse_table {table.table_id}", table.sparse_key_name
     confs = [layer.sparse_embedding_conf for layer in layers]
     ours = [*(layer.name for layer in layers), *(conf.table for conf in confs)]
@@ -89,9 +101,7 @@ def _take_layers(table: TableParameter, tables: Sequence[TableParameter], layers
     for at, own_keys in fed.items():
         if not confs[at].slots:
             confs[at].slots.extend(dict.fromkeys(own_keys))
-        if not confs[at].HasField("table") and (layers[at].name in values or not values):
-            confs[at].table = table_name(table, tables)
-    return [layers[at] for at in fed]
+    return [confs[at] for at in fed]
 
 
 def _describe(job: JobProto, table: TableParameter, name: str, net: Net) -> str:
