@@ -60,7 +60,7 @@ class Learner:
         if device := plan.device(seat):
             from ..nets.torch.backend import on_device
 
-            self.net = on_device(self.net, device)
+            self.net = on_device(self.net, device, plan.job.precision)
         self.tables = TableView(plan, self.net)
         self.pushed = self.net.tables.keys() - plan.program.frozen_tables - plan.program.unread_tables
         self.display = Display(plan.job, self.net, speaks=seat.number == 0)

@@ -69,7 +69,7 @@ def _names_nothing(table: TableParameter) -> bool:
 
 
 def _feed_layers(tables: Sequence[TableParameter], layers: list[LayerProto]) -> dict[int, list[SparseEmbeddingProto]]:
-    """By table id, the layers of a job's own net that it feeds. Tables that would meet in the default one are parted."""
+    """By table id, the layers of the job's own net that it feeds. Those that would share the default table part."""
     fed = {table.table_id: _layers_fed(table, layers) for table in tables if not _names_nothing(table)}
     unplaced = {key: own for key, confs in fed.items() if (own := [c for c in confs if not c.HasField("table")])}
     for table in tables if len(unplaced) > 1 else ():
@@ -84,9 +84,9 @@ def _layers_fed(table: TableParameter, layers: list[LayerProto]) -> list[SparseE
     confs = [layer.sparse_embedding_conf for layer in layers]
     ours = [*(layer.name for layer in layers), *(conf.table for conf in confs)]
     values = value_names(table, "sparse", subject, ours)
-    for value in values:
-        if value not in ours:
-            raise unknown(f"{subject}: sparse_value_name", value, "an embedding layer or a table of the net", ours)
+    for name in values:
+        if name not in ours:
+            raise unknown(f"{subject}: sparse_value_name", name, "an embedding layer or a table of the net", ours)
     fed: dict[int, list[str]] = {}  # by the layer's place, the keys that pair with it
     for place in range(max(len(keys), len(values))):
         key, value = (names[place] if names else None for names in (keys, values))

@@ -48,9 +48,7 @@ def test_a_pulled_but_unpushed_table_is_frozen(bench, how):
 
 def test_a_value_name_may_be_a_table(bench):
     net = NET.replace("{ dim: 3", '{ slots: "user" dim: 3').replace("{ dim: 2", '{ table: "own" slots: "item" dim: 2')
-    tables = (
-        'sparse_table { table_id: 0 sparse_key_name: "user" } sparse_table { table_id: 1 sparse_value_name: "own" }'
-    )
+    tables = 'sparse_table { sparse_key_name: "user" } sparse_table { table_id: 1 sparse_value_name: "own" }'
     result = bench.train(bench.job(tables + program([0, 1], [0], [], []), rest=net))
     assert (result.tables.size("embedding"), result.tables.size("own")) == (6, 0)
 
