@@ -7,7 +7,8 @@ from collections import deque
 
 import numpy as np
 
-from .vectors import PAIRS, SLOTS, Doubles
+from .kernels import PAIRS, SLOTS
+from .vectors import Doubles
 
 TOLERANCE = 1e-7  # it has converged once PATIENCE steps together gain less than this share of the objective
 PATIENCE = 10

@@ -19,6 +19,7 @@ from ..tally import Tally
 from ..trainer import Trainer
 from .checks import check_owlqn
 from .descent import Descent
+from .kernels import warm
 from .parts import Part, Parts
 from .portion import Pass, Portion, with_portion
 from .vectors import Measures, Vectors
@@ -50,9 +51,11 @@ class LineSearch:
         return bool(self._found["converged"] or self._found["passes"] >= self._plan.job.input.passes)
 
     def begin(self, crew: Crew) -> None:
-        self._crew, self._parts = crew, Parts(self._plan, crew.sites[0]._replace(node=crew._launcher.node))
+        self._crew, self._parts = crew, Parts(self._plan, crew.sites[0]._replace(node=crew.node))
         self._train.meet(crew)
         self._test.meet(crew)
+        self._parts.call(0, warm)
+        crew.ask_trainers("visit", warm)
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         descent, found = self._descent, self._found
@@ -87,7 +90,7 @@ class LineSearch:
 
     def _start(self) -> None:
         """Evaluate the weights that the tables hold."""
-        self._with_data(lambda: [True])
+        self._with_data(lambda: [True])  # the vectors' size is known only once all keys have rows
         shares, movable = _dense_roles(self._plan)
         own: dict[Part, tuple[Any, ...]] = dict.fromkeys(self._parts.sparse, (1, True))
         own |= {part: (shares[elements], movable[elements]) for part, elements in self._parts.dense.items()}

@@ -18,6 +18,7 @@ from ...tables.keyset import KeySet
 from ...tables.lookup import Lookup
 from ..orders import Lease
 from ..trainer import Trainer
+from .kernels import add_at
 from .parts import Part, Parts
 from .stock import Stock
 from .vectors import Doubles, Vectors
@@ -121,7 +122,7 @@ class Portion:
             loss += net.run(batch, lookups, net_pb2.PASS_TRAIN, divisor=1).loss
             dense += net.grads
             for name, own in grads.items():
-                sums[name][places[name]] += own
+                add_at(sums[name], places[name], own)
         self._parts.call(serial, Vectors.deposit, self._seat, own=self._by_part(sums, dense))
         return Pass(loss, self._parts.take_traffic())
 

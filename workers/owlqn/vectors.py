@@ -17,15 +17,12 @@ from numpy.typing import ArrayLike, NDArray
 from ...tables.dense import DensePart
 from ...tables.mapped import MappedFile
 from ...tables.sparse import SparsePart
-
-PAIRS = 10
-SLOTS = PAIRS + 2
+from .kernels import SCALE, SHARE, VECTORS, add_at, fill_basis, penalise, step_within_orthant
 
 Doubles = NDArray[np.float64]
 
-_SCALE, _SHARE, _VECTORS = 2 * SLOTS, 2 * SLOTS + 1, 2 * SLOTS + 2  # they follow the points and the gradients
 _HEAD_BYTES = 64
-_RUN = 1 << 13  # weights at a time, so that their basis stays in the cache
+_RUN = 2000  # free weights at a time, so that their basis stays in the cache
 
 
 class Measures(NamedTuple):
@@ -63,40 +60,29 @@ class Vectors:
     def start(self, trainers: int, slot: int, shares: ArrayLike, movable: ArrayLike) -> None:
         """Once all have enrolled, make the table's weights the trial point. Each bears its share of the penalties."""
         self._rows[0] = count = self._part.rows.count
-        self.file.reserve(_HEAD_BYTES + 4 * _VECTORS * count * self._width)
+        self.file.reserve(_HEAD_BYTES + 4 * VECTORS * count * self._width)
         vectors = self._vectors()
         self._by_row(vectors[slot])[:] = self._weights()
-        vectors[_SHARE] = shares
-        curvatures = self._total(trainers) + 2 * self._l2 * vectors[_SHARE]
-        vectors[_SCALE] = np.where(curvatures > 1e-60, curvatures, 1) ** -0.5 * np.asarray(movable)
+        vectors[SHARE] = shares
+        curvatures = self._total(trainers) + 2 * self._l2 * vectors[SHARE]
+        vectors[SCALE] = np.where(curvatures > 1e-60, curvatures, 1) ** -0.5 * np.asarray(movable)
 
     @np.errstate(over="ignore", invalid="ignore")  # a trial may have gone too far, which its measures then show
     def measure(self, trainers: int, history: Sequence[int]) -> Measures:
         """Once all have deposited their gradients at the trial point, which ends this `history`."""
-        vectors, trial = self._vectors(), history[-1]
-        point = vectors[trial].astype(np.float64)
-        penalised = point * vectors[_SHARE]
-        vectors[SLOTS + trial] = self._total(trainers) + 2 * self._l2 * penalised
+        penalty, nonzeros = penalise(self._vectors(), history[-1], self._total(trainers), self._l1, self._l2)
         products = np.zeros((2 * len(history) - 1,) * 2)
         for _, basis in self._bases(history):
             products += basis @ basis.T
-        penalty = self._l1 * np.abs(penalised).sum() + self._l2 * (penalised @ point)
-        return Measures(float(penalty), int(np.count_nonzero(penalised)), products)
+        return Measures(penalty, nonzeros, products)
 
-    @np.errstate(over="ignore", invalid="ignore")
-    def move(self, history: Sequence[int], coefficients: Doubles, trial: int) -> float:
-        """Step by this mix of the basis, as far as each weight's orthant allows. Return the first-order change."""
+    def move(self, history: Sequence[int], mix: Doubles, trial: int) -> float:
+        """Make the trial point, a step of this mix of the basis away. Return the objective's first-order change."""
         vectors, change = self._vectors(), 0.0
         vectors[trial] = vectors[history[-1]]
         for free, basis in self._bases(history):
-            old, scale, slope = vectors[history[-1], free], vectors[_SCALE, free], basis[-1]
-            new = (old + coefficients @ basis * scale).astype(np.float32)
-            if self._l1:
-                orthant = np.where(old != 0, np.sign(old), -np.sign(slope))
-                new[(new * orthant <= 0) & (vectors[_SHARE, free] != 0)] = 0
-            vectors[trial, free] = new
-            change += (slope / scale) @ np.subtract(new, old, dtype=np.float64)
-        return float(change)
+            change += step_within_orthant(vectors, history[-1], trial, self._l1, free, mix @ basis, basis[-1])
+        return change
 
     def publish(self, slot: int) -> None:
         """Copy a point into the table."""
@@ -105,35 +91,23 @@ class Vectors:
             rows.stamps()[: len(point)][(self._weights() != point).any(axis=1)] |= np.uint32(1)  # for the next save
             self._weights()[:] = point
 
-    def _bases(self, history: Sequence[int]) -> Iterator[tuple[NDArray[np.intp], Doubles]]:
-        """Run by run, the weights that are free to move, and for those each s, each y and the pseudo-gradient.
-
-        The basis is in units that give every weight about the same curvature.
-        """
-        vectors, pairs = self._vectors(), len(history) - 1
-        slots = np.array([*history, *(SLOTS + slot for slot in history)])
-        for start in range(0, vectors.shape[1], _RUN):
-            run = vectors[:, start : start + _RUN]
-            point, gradient, l1 = run[history[-1]], run[SLOTS + history[-1]], self._l1 * run[_SHARE]
-            free = np.flatnonzero(((point != 0) | ~(np.abs(gradient) <= l1)) & (run[_SCALE] != 0))
-            past, scale = run[slots].take(free, axis=1).astype(np.float64), run[_SCALE, free].astype(np.float64)
-            point, gradient, basis = past[pairs], past[-1], np.empty((2 * pairs + 1, len(free)))
-            np.subtract(past[1 : pairs + 1], past[:pairs], out=basis[:pairs])
-            np.subtract(past[pairs + 2 :], past[pairs + 1 : -1], out=basis[pairs:-1])
-            basis[-1] = gradient + l1[free] * np.sign(np.where(point != 0, point, -gradient))
-            basis[:pairs] /= scale
-            basis[pairs:] *= scale
-            yield start + free, basis
+    def _bases(self, history: Sequence[int]) -> Iterator[tuple[NDArray[np.uint64], Doubles]]:
+        """Run by run, the weights that are free to move and their basis. Each run overwrites the last."""
+        vectors, slots, start = self._vectors(), np.array(history), 0
+        free, basis = np.empty(_RUN, np.uint64), np.empty((2 * len(history) - 1, _RUN))
+        while start < vectors.shape[1]:
+            count, start = fill_basis(vectors, slots, self._l1, start, free, basis)
+            yield free[:count], basis[:, :count]
 
     def _total(self, trainers: int) -> Doubles:
         total = np.zeros(self._vectors().shape[1])
         for rows, sums in map(self._seat, range(trainers)):
-            self._by_row(total)[rows] += sums.reshape(len(rows), self._width)
+            add_at(self._by_row(total), rows, sums.reshape(len(rows), self._width))
         return total
 
     def _vectors(self) -> NDArray[np.float32]:
         size = int(self._rows[0]) * self._width
-        return self.file.array(np.float32, _VECTORS * size, _HEAD_BYTES).reshape(_VECTORS, size)
+        return self.file.array(np.float32, VECTORS * size, _HEAD_BYTES).reshape(VECTORS, size)
 
     def _by_row(self, vector: NDArray[Any]) -> NDArray[Any]:
         return vector.reshape(int(self._rows[0]), self._width)
