@@ -1,15 +1,20 @@
 """Layers, the graph that joins them, and metrics. `rayps.nets.torch` has layers for PyTorch models."""
 
+from __future__ import annotations
+
 import importlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ..protos.updater_pb2 import LRGenProto
     from ..tables.rules import Rule
+    from ..tables.schedules import Schedule
     from .layer import Layer
     from .params import Param
     from .registry import register_initialiser, register_layer, register_param
 
-__all__ = ["Layer", "Param", "Rule", "register_initialiser", "register_layer", "register_param"]
+__all__ = ["Layer", "Param", "Rule", "register_initialiser", "register_layer", "register_param", "register_schedule"]
 
 _HOMES = {
     "Layer": ".layer",
@@ -19,6 +24,16 @@ _HOMES = {
     "register_layer": ".registry",
     "register_param": ".registry",
 }
+
+
+def register_schedule(user_type: str, schedule: Callable[[LRGenProto], Schedule]) -> None:
+    """Let `learning_rate { user_type: ... }` name a function of those settings, in this process.
+
+    It returns the rate as a function of the run's position, which has `step`, `samples` and `pass_number`.
+    """
+    from ..tables.schedules import USER_SCHEDULES
+
+    USER_SCHEDULES[user_type] = schedule
 
 
 def __getattr__(name: str) -> Any:

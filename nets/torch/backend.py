@@ -75,6 +75,7 @@ class DeviceNet(Net):
             raise InputError("through PyTorch a group divides its work by rows; set every partition_dim to 0")
         vars(self).update(vars(net))
         self.device, self.precision = device, precision
+        device.warm()
         self._program = _Program(self, net._steps)
         self._steps = [self._program]  # type: ignore[list-item]
 

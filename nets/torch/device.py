@@ -40,6 +40,12 @@ class Device:
                     "install a build for CUDA, or train with --gpu 0"
                 )
 
+    def warm(self) -> None:
+        """Load what the first product and backward pass would, so that a job's first batch does not wait."""
+        with torch.enable_grad():
+            x = torch.ones(2, 2, device=self.place, requires_grad=True)
+            torch.autograd.grad(x @ x, x, x.detach())
+
     def staged(self, array: NDArray[Any]) -> Tensor:
         """A copy in pinned memory, which a GPU reads while the CPU goes on. PyTorch reuses it only after that."""
         kind = torch.from_numpy(np.empty(0, array.dtype)).dtype

@@ -52,7 +52,7 @@ class _RowLoss(Judge):
         return output
 
     def output(self, first: Tensor, second: Tensor) -> Tensor:
-        return first
+        raise NotImplementedError
 
     def grad(self, output: Tensor, labels: Tensor) -> Tensor:
         """Of one row's loss."""
@@ -60,7 +60,12 @@ class _RowLoss(Judge):
 
 
 class SquaredLoss(_RowLoss):
-    pass
+    def output(self, first: Tensor, second: Tensor) -> Tensor:
+        conf = self.layer.proto.squaredloss_conf
+        return conf.center + conf.spread * first
+
+    def grad(self, output: Tensor, labels: Tensor) -> Tensor:
+        return super().grad(output, labels) / self.layer.proto.squaredloss_conf.spread
 
 
 class LogisticLoss(_RowLoss):

@@ -18,7 +18,7 @@ from rayps.nets.torch.device import Device
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
-from .cases import CASES, HEAD, SHAPES
+from .cases import CASES, HEAD, SHAPES, judged
 from .kit import SCHEMA, dense, describe, layer, lookups_for, random_batch, records
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -36,6 +36,7 @@ def rbm(hidden_conf=""):
 
 
 NETS = CASES | {
+    "scaled squared loss": judged("kSquaredLoss", 1, "squaredloss_conf { center: 2 spread: 3 }"),
     "rbm": rbm(),
     "rbm, gaussian": rbm("gaussian: true"),
     "random values and gradient": describe(
