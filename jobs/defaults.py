@@ -16,6 +16,7 @@ from ..protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ..protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
 from ..tables.updater import updater_for
 
+_TINY_ROWS = 2_000
 _SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
 _HELD_OUT_ROWS, _MOST_HELD_OUT = 20_000, 0.2
 _MOST_PASSES = 100
@@ -27,7 +28,7 @@ _STEPS_BETWEEN_DISTANT_PULLS = 8
 _FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
 _SAMPLED_SPLITS = 4
 
-_SHALLOW = ("lr", "fm")
+_SHALLOW, _WITHOUT_FIRST_ORDER = ("lr", "fm"), ("dnn", "dcn")
 _SPARSE_RULE, _DENSE_RULE = "rowwise_adagrad", "adam"
 
 
@@ -71,7 +72,8 @@ def first_rows(job: pb.JobProto) -> ParamGenProto:
 def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     if job.mode == pb.owlqn:
         return updater_for("sgd")
-    rate = 0.01 if job.model in _SHALLOW else 0.001
+    # Over many passes, fast hidden layers learn to read rows' own labels from their rare keys.
+    rate = 0.01 if job.model in _SHALLOW else 0.0003 if job.input.holdout and rows >= _TINY_ROWS else 0.001
     return updater_for(_DENSE_RULE, rate, **_averaging(job))
 
 
@@ -81,9 +83,10 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     if job.model == "lr":
         return updater_for(_SPARSE_RULE, 0.05, **_averaging(job))
     if not job.input.holdout:
-        return updater_for(_SPARSE_RULE, 0.01)
+        # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
+        return updater_for(_SPARSE_RULE, 0.02 if job.model in _WITHOUT_FIRST_ORDER else 0.01)
     # On the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
-    rate, penalty = (0.02, 3) if job.model == "fm" else (0.04, min(max(rows * 0.0015, 10), 100))
+    rate, penalty = (0.02, 3) if job.model == "fm" else (0.04, min(max(rows / 800, 10), 100))
     return updater_for(_SPARSE_RULE, rate, l2=penalty / max(rows, 1), **_averaging(job))
 
 
@@ -101,7 +104,8 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
         job.patience = min(max(_PATIENCE_STEPS // (job.validate_freq or steps or 1), _LEAST_PATIENCE), _MOST_PATIENCE)
     if not spec.HasField("passes"):
         spec.passes = _OWLQN_PASSES if job.mode == pb.owlqn else 1
-    #FULL
+    if job.model and not spec.HasField("full_divisor") and _has_usual_rules(job):
+        spec.full_divisor = True
     for name, exchanges in _FEWEST_EXCHANGES.items():
         if not job.HasField(name):
             setattr(job, name, max(min(getattr(job, name), steps // exchanges), 1))
@@ -122,12 +126,16 @@ def fit(job: pb.JobProto, rows: int, *, cpus: int, nodes: int) -> None:
 
 
 def _batch(rows: int) -> int:
-    return 32 if rows < 2_000 else 128 if rows < 200_000 else 512
+    return 32 if rows < _TINY_ROWS else 128 if rows < 200_000 else 512
 
 
 def _averaging(job: pb.JobProto) -> dict[str, float]:
     """Validation should judge what has been learned, not the noise of the last steps."""
     return {"average_window": _AVERAGED_SHARE, "min_average_window": 1} if job.input.holdout else {}
+
+
+def _has_usual_rules(job: pb.JobProto) -> bool:
+    return job.updater.rule == _DENSE_RULE and all(table.updater.rule == _SPARSE_RULE for table in job.sparse_table)
 
 
 def _is_constant(rule: UpdaterProto) -> bool:

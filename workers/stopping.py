@@ -49,7 +49,7 @@ class _Search:
 
 class EarlyStopping(Passes):
     """Validates after each pass, and every `validate_freq` steps. It ends with the best model or, with `refit`, with
-    one that is trained afresh on all the rows for as many passes as the best had.
+    one that is trained afresh on all the rows in whole passes, for about as many steps as the best had.
     """
 
     def __init__(self, plan: Plan, data: Data, tally: Tally, position: Mapping[str, Any]) -> None:
@@ -127,7 +127,8 @@ class EarlyStopping(Passes):
             tell("The held-out rows cannot choose a model: they are too few, or their labels are all the same.")
         self._search.last_pass = self._pass
         if self._search.refit:
-            passes = max(best.passes if best else min(job.patience, job.input.passes), 1)
+            trained = 1 - job.input.holdout
+            passes = max(math.ceil(best.passes * trained) if best else min(job.patience, job.input.passes), 1)
             tell(f"Training afresh on all the rows, for {passes} pass{'es' * (passes > 1)}.")
             self._search.last_pass += passes
             _empty_sparse_tables(self._crew)
