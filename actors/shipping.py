@@ -32,9 +32,14 @@ def runtime_env() -> dict[str, Any]:
     if is_embedded() or _all_have_it(context.get_job_id(), frozenset(live_nodes())):
         return {}
     address, content = _package()
-    packaging.pin_runtime_env_uri(address, expiration_s=_KEPT_S)
-    if not packaging.package_exists(address):
-        packaging.upload_package_to_gcs(address, content)
+
+    def store() -> None:
+        """As a task, because Ray Client cannot pin a package once it is connected."""
+        packaging.pin_runtime_env_uri(address, expiration_s=_KEPT_S)
+        if not packaging.package_exists(address):
+            packaging.upload_package_to_gcs(address, content)
+
+    ray.get(ray.remote(num_cpus=0)(store).remote())
     return {"py_modules": [address, *context.runtime_env.get("py_modules", ())]}
 
 

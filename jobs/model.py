@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from ..feeds.batch import Batch
 from ..feeds.reader import Reader
@@ -32,6 +35,9 @@ from .markup import card, table
 from .run_folder import folder_named, job_in, saved_in
 
 Floats = NDArray[np.float32]
+
+_ROWS_PULLED = 4096  # at once: their keys and vectors stay in the cache
+_WEIGHTS_WORTH_THREADS = 1 << 18
 
 
 class Model:
@@ -62,14 +68,10 @@ class Model:
         if reads_records(self._job):
             yield from self._stream_records(data, layer)
             return
-        for chunk in self._chunks(data, labelled=False):
-            for batch, outcome in self._scorer.run(chunk, net_pb2.PASS_TEST if layer is None else net_pb2.PASS_METRIC):
-                if layer is not None:
-                    yield net.output(layer).reshape(len(batch), -1).copy()
-                elif outcome.scores is None:
-                    raise InputError(f"this net gives no score; name one of its layers: {', '.join(net.layers)}")
-                else:
-                    yield outcome.scores.copy()
+        for chunk in filter(len, self._chunks(data, labelled=False)):
+            with self._blas_threads():
+                parts = [part for rows in _slices(chunk) for part in self._outputs(rows, layer)]
+            yield np.concatenate(parts)
 
     def evaluate(self, data: Any = None) -> dict[str, Any]:
         """The metrics over labelled paths or frames, as in `Result.test`. By default, over the job's own test files."""
@@ -79,7 +81,9 @@ class Model:
             raise InputError("there is no data to test on; name it with --test PATH")
         total = Metrics()
         for chunk in self._chunks(data, labelled=True):
-            total.merge(self._scorer.measure(chunk))
+            with self._blas_threads():
+                for rows in _slices(chunk):
+                    total.merge(self._scorer.measure(rows))
         return total.report()
 
     def update(self, folder: str | os.PathLike[str]) -> None:
@@ -111,6 +115,20 @@ class Model:
         self._job = job_in(manifest, self._folder)
         self._scorer = self._scorer_of(self._job)
 
+    def _outputs(self, rows: Batch, layer: str | None) -> Iterator[Floats]:
+        net = self._scorer.net
+        for batch, outcome in self._scorer.run(rows, net_pb2.PASS_TEST if layer is None else net_pb2.PASS_METRIC):
+            if layer is not None:
+                yield net.output(layer).reshape(len(batch), -1).copy()
+            elif outcome.scores is None:
+                raise InputError(f"this net gives no score; name one of its layers: {', '.join(net.layers)}")
+            else:
+                yield outcome.scores.copy()
+
+    def _blas_threads(self) -> AbstractContextManager[Any]:
+        """A small net's products are over before BLAS's threads have woken, and those then spin."""
+        return _blas().limit(limits=1) if self._scorer.net.size < _WEIGHTS_WORTH_THREADS else nullcontext()
+
     def _scorer_of(self, job: JobProto) -> Scorer:
         plan = Plan(job, shapes=self._served.manifest.extra.get("shapes", {}))
         return Scorer(plan, self._served.dense(DENSE), pull_each(self._served.pull))
@@ -140,6 +158,15 @@ class Model:
             )
         reader = Reader(spec, labelled=labelled)
         return map(reader.read, splits(parts_of(flags.data(data), counted=False), spec, pipe_command=command))
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _slices(chunk: Batch) -> Iterator[Batch]:
+    return (chunk.slice(start, start + _ROWS_PULLED) for start in range(0, len(chunk), _ROWS_PULLED))
 
 
 def load(folder: str | os.PathLike[str], *, allow_pipe_command: bool = False) -> Model:
