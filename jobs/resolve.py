@@ -25,6 +25,7 @@ from .stand_ins import invent_columns
 from .topology import apply_topology
 
 _SHAPING = {"model", "dim", "hidden", "no_bias"}
+_OF_RULES = {"optimizer", "lr", "l1", "l2", "memory"}
 _SELF_DESCRIBING = ("criteo", "libsvm")
 _FILLED_LAST = ("sparse_table", "updater")
 
@@ -81,7 +82,12 @@ class Draft:
         paddle.settle_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
         fill_tables_and_rules(job, self._settings, data.rows)
+        rules_changed = self._assignments or _OF_RULES & self._settings.keys()
         self._assign()
+        if self.without_columns is not None and rules_changed:
+            self.without_columns.updater.CopyFrom(job.updater)
+            del self.without_columns.sparse_table[:]
+            self.without_columns.sparse_table.extend(job.sparse_table)
         fill_widths(job)
         defaults.fill_schedule(job, data.rows)
         return Plan(job, self._settings.get("local", False)), data
@@ -106,6 +112,7 @@ class Draft:
                 job.input.ClearField("holdout")
         elif saved.input.column and not job.input.column:
             job.input.column.extend(saved.input.column)
+            job.input.label = job.input.label or saved.input.label
             job.input.format, job.input.bucket_numbers = saved.input.format, saved.input.bucket_numbers
 
     def _apply_flags(self) -> None:

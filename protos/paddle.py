@@ -78,12 +78,10 @@ class PaddleTrainer:
 
 def recognise(path: AnyPath) -> Kind:
     """Whether a file is a job, a trainer description or a data description. It may still be a faulty one."""
-    content = load(path)
+    content = _load(path)
     if isinstance(content, bytes):
         return _recognise_binary(content)
     names = {entry.name for entry in content}
-    if "server_param" in names:
-        raise InputError(f"{path} is a fleet description, which rayps does not read; set its tables in the job file")
 
     def known_names(kind: Kind) -> int:
         return len(names & {name for message in _MESSAGES[kind] for name in message.DESCRIPTOR.fields_by_name})
@@ -137,6 +135,13 @@ def read_data_desc(path: AnyPath) -> DataFeedDesc:
     return desc
 
 
+def _load(path: AnyPath) -> list[Entry] | bytes:
+    content = load(path)
+    if not isinstance(content, bytes) and any(entry.name == "server_param" for entry in content):
+        raise InputError(f"{path} is a fleet description, which rayps does not read; set its tables in the job file")
+    return content
+
+
 def _recognise_binary(data: bytes) -> Kind:
     # Field 2 is a trainer's worker name, a data description's batch size, and absent from a job.
     with suppress(DecodeError):
@@ -153,7 +158,7 @@ def _recognise_binary(data: bytes) -> Kind:
 def _read(path: AnyPath, kind: Kind) -> tuple[Any, Any]:
     """A file's 2019 fields, and its later ones."""
     early, later = (message() for message in _MESSAGES[kind])
-    content = load(path)
+    content = _load(path)
     if isinstance(content, bytes):
         merge_binary(content, str(path), early, later)
     else:

@@ -34,10 +34,16 @@ def test_check_takes_a_description_by_itself(paddles, capsys, name):
     assert field in printed and command(capsys, "check", flag, paddles / name).out == printed
 
 
+@pytest.mark.parametrize("flag", ["--trainer-desc", "--data-desc"])
+def test_a_fleet_description_is_named_as_such(bench, capsys, flag):
+    assert "is a fleet description" in command(capsys, "check", flag, bench.file("server_param {}"), status=2).err
+
+
 def test_checking_without_data_leaves_no_made_up_column_in_the_job(bench, capsys):
     desc = 'filelist: "/no/such/part-0" downpour_param { sparse_table { sparse_key_name: "user" emb_dim: 4 } }'
     printed, said = command(capsys, "check", bench.file(desc))
     assert "filelist cannot be read" in said and "made-up columns" in said
+    assert "l2: 0.25" in command(capsys, "check", bench.file(desc), "--set", "updater.l2=0.25").out
     result = bench.train(bench.file(printed), data_desc=bench.file(DATA_DESC))
     assert (result.tables.size("embedding"), rows(result, "embedding", [1]).shape) == (6, (1, 4))
     assert "trainer.filelist" in command(capsys, "train", bench.file(desc), "--local", status=2).err

@@ -139,13 +139,14 @@ def test_with_a_preset_a_lone_dense_table_is_all_dense_weights(bench):
 
 
 @pytest.mark.parametrize(("tables", "rest"), [(COUNTED, NET), (PADDLES, "")], ids=["own", "preset"])
-def test_a_binding_is_stable(bench, capsys, tables, rest):
+@pytest.mark.parametrize("again", [False, True], ids=["saved job", "job file again"])
+def test_a_binding_is_stable(bench, capsys, tables, rest, again):
     downpour = f'{tables} {program([0, 1], [1], [2], [])} skip_ops: "lookup_table"'
     job = bench.job(downpour, 'fetch_var_names: ["x_0.tmp_0", "mean_0.tmp_0"] fetch_labels: ["x", "cost"]', rest)
     checked = command(capsys, "check", job, "--train", bench.data, "--passes", 2).out
     assert command(capsys, "check", bench.file(checked)).out == checked
     whole, half = bench.train(bench.file(checked), passes=2), bench.train(job)
-    resumed = bench.train(out=half.out, resume=True, passes=2)
+    resumed = bench.train(job if again else None, out=half.out, resume=True, passes=2)
     np.testing.assert_array_equal(resumed.model.predict(bench.data), whole.model.predict(bench.data))
     assert resumed.tables.size("embedding_0") == 0
 
