@@ -57,6 +57,7 @@ def distant(tmp_path_factory):
         "RAY_TMPDIR": str(scratch),  # or other programs would take this for the machine's running cluster
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        "RAY_metrics_report_interval_ms": "500",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
     start = f"start --head --block --num-cpus 2 --port {port} --ray-client-server-port {client_port}"
@@ -141,6 +142,30 @@ def test_named_tables_outlive_their_notebook(distant):
     with rayps.Cluster(local=True) as cluster:
         cluster.load(distant.home / "saved")
         assert cluster.table("items").pull([7, 8]).tolist() == found.rows
+
+
+def test_events_reach_rays_own_metrics(distant):
+    found = distant.notebook("""
+        import http.client, time
+        from rayps.actors.metrics import RunMetrics
+        ray.init(ATTACHED)
+        metrics, text, deadline = RunMetrics("first"), "", time.monotonic() + 60
+        metrics.record({"event": "start", "rows": 100})
+        metrics.record({"event": "test", "metrics": {"auc": 0.75, "calibration": None}})
+        for rows in (300, 1100):
+            metrics.record({"event": "progress", "rows": rows, "loss": 0.5})
+        while not all(f"ray_rayps_{name}" in text for name in ("rows", "loss")) and time.monotonic() < deadline:
+            time.sleep(0.2)
+            connection = http.client.HTTPConnection("127.0.0.1", ray.nodes()[0]["MetricsExportPort"])
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read().decode()
+        lines = [line for line in text.splitlines() if 'run="first"' in line]
+        tell(values={line.partition("{")[0]: float(line.split()[-1]) for line in lines})
+    """)
+    assert (
+        found.values.items()
+        >= {"ray_rayps_rows_total": 1000, "ray_rayps_loss": 0.5, "ray_rayps_measured": 0.75}.items()
+    )
 
 
 def test_a_wrong_token_is_bad_input(distant):
