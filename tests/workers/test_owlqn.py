@@ -20,7 +20,7 @@ from rayps.protos.errors import InputError
 from rayps.workers.checkpoints import Checkpoints
 from rayps.workers.coordinator import Coordinator
 from rayps.workers.launcher import LocalLauncher
-from rayps.workers.owlqn import LineSearch, stock, vectors
+from rayps.workers.owlqn import LineSearch, losses, stock, vectors
 from rayps.workers.owlqn.descent import Descent
 
 ROWS, COLUMNS, L1 = 1500, 40, 4.0
@@ -152,6 +152,28 @@ def test_columns_of_very_different_sizes(fit, data, tmp_path):
     result = fit(path)
     assert result.objective == pytest.approx(objective(data.x, data.y, *sklearn_fit(data.x, data.y, 0, 0), 0, 0), 1e-6)
     assert result.passes < 100
+
+
+def test_columns_far_from_zero(fit, data, tmp_path):
+    """With an intercept, moving a column leaves the optimum as it was."""
+    x = data.x[:, :10].astype(np.float32) + np.float32(300)
+    result, centred = fit(write(tmp_path / "far.libsvm", x, data.y), l2=1), x.astype(np.float64) - 300
+    best = objective(centred, data.y, *sklearn_fit(centred, data.y, 0, 1), 0, 1)
+    assert result.objective == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize(("change", "linear"), [({}, True), ({"pooling": "MEAN"}, False), ({"slots": ["a"]}, False)])
+def test_the_linear_kernel_stands_in_only_for_a_net_that_it_equals(fit, monkeypatch, change, linear):
+    rng = np.random.default_rng(0)
+    columns = {"a": rng.choice(list("xyz"), 200), "b": rng.choice(list("xy"), 200), "c": rng.normal(size=200)}
+    frame = pd.DataFrame(columns).assign(label=rng.integers(2, size=200), times=rng.random(200))
+    changes = {f"neuralnet.layer[1].sparse_embedding_conf.{name}": value for name, value in change.items()}
+    settings, verdicts, real = {"label": "label", "weight": "times", "l2": 1, "set": changes}, [], losses._is_linear
+    monkeypatch.setattr(losses, "_is_linear", lambda *arguments: verdicts.append(real(*arguments)) or verdicts[-1])
+    usual = fit(frame, **settings)
+    monkeypatch.setattr(losses, "_is_linear", lambda *_: False)
+    assert fit(frame, **settings).objective == pytest.approx(usual.objective, rel=1e-6)
+    assert verdicts == [linear]
 
 
 def test_regression_is_the_elastic_net(fit, data, tmp_path):

@@ -55,7 +55,7 @@ class LineSearch:
         self._train.meet(crew)
         self._test.meet(crew)
         self._parts.call(0, warm)
-        crew.ask_trainers("visit", warm)
+        self._ask_trainers(Portion.warm)
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         descent, found = self._descent, self._found

@@ -11,21 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
-from ...nets.blob import aligned
-from ...protos import net_pb2
 from ...tables.index import KeyIndex
 from ...tables.keyset import KeySet
-from ...tables.lookup import Lookup
 from ..orders import Lease
 from ..trainer import Trainer
-from .kernels import add_at
+from .kernels import add_at, warm
+from .losses import loss_of
 from .parts import Part, Parts
 from .stock import Stock
 from .vectors import Doubles, Vectors
 
 T = TypeVar("T")
 
-_BLOCK_ROWS = 4096  # the net sums a block in float32, and blocks are summed in float64
+_BLOCK_ROWS = 4096  # a net sums a block in float32, and blocks are summed in float64
 _CURVATURE = 0.25  # the most that the logistic loss has
 
 _PORTIONS: WeakKeyDictionary[Trainer, Portion] = WeakKeyDictionary()
@@ -63,13 +61,16 @@ class _Vocabulary:
 class Portion:
     def __init__(self, trainer: Trainer) -> None:
         self._seat, self._reader = trainer.seat.number, trainer.backlog.reader
-        self._parts, self._stock, self._net = Parts(trainer.plan, trainer.site), Stock(), trainer.plan.net()
-        self._weights = aligned(self._net.size)
-        self._net.bind(self._weights)
+        self._parts, self._stock, self._loss = Parts(trainer.plan, trainer.site), Stock(), loss_of(trainer.plan)
+        self._net = self._loss.net
         self._vocabularies = {name: _Vocabulary() for name in self._net.tables}
         self._leases: dict[int, tuple[list[_Block], int]] = {}  # with how many of its rows were bad
         self._keys: dict[str, KeySet] = {}
         self.enrolled = False
+
+    def warm(self) -> None:
+        """Building it has loaded the loss's kernel."""
+        warm(self)
 
     def load(self, lease: Lease) -> tuple[int, int]:
         """Return how many rows it has, and how many bad ones were left out. May be repeated."""
@@ -108,7 +109,7 @@ class Portion:
             return None
         net, point = self._net, self._parts.call(serial, Vectors.read, self._seat, slot)
         for part, elements in self._parts.dense.items():
-            self._weights[elements] = point[part]
+            self._loss.weights[elements] = point[part]
         values = {
             name: np.concatenate([point[Part(name, n)] for n in range(self._parts.sparse_shards)]).reshape(-1, width)
             for name, width in net.tables.items()
@@ -116,11 +117,9 @@ class Portion:
         loss, (sums, dense) = 0.0, self._zeros()
         for numbers, (batch, places, inverses) in self._blocks():
             rows = {name: values[name].take(own, axis=0) for name, own in places.items()}
-            grads = {name: np.zeros_like(own) for name, own in rows.items()}
-            lookups = {name: Lookup(rows[name], inverses[name], grads[name]) for name in rows}
             net.reseed(*numbers)  # the same dropout in every pass, or there would be no one function to minimise
-            loss += net.run(batch, lookups, net_pb2.PASS_TRAIN, divisor=1).loss
-            dense += net.grads
+            block_loss, grads = self._loss.run(batch, rows, inverses, dense)
+            loss += block_loss
             for name, own in grads.items():
                 add_at(sums[name], places[name], own)
         self._parts.call(serial, Vectors.deposit, self._seat, own=self._by_part(sums, dense))
