@@ -28,8 +28,8 @@ def start_envoy(kind: type, *arguments: Any, **options: Any) -> Any:
     def ask(self: Any, sealed: bytes) -> Any:
         return self.answer(self.target, sealed)
 
-    actor = ray.remote(type(kind.__name__, (), {"__init__": begin, "ask": ask, "__module__": __name__}))
-    return actor.options(**options).remote(cloudpickle.dumps((_answer, kind, arguments)))  # type: ignore[attr-defined]
+    actor: Any = ray.remote(type(kind.__name__, (), {"__init__": begin, "ask": ask, "__module__": __name__}))
+    return actor.options(**options).remote(cloudpickle.dumps((_answer, kind, arguments)))
 
 
 class EnvoyHandle:

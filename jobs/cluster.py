@@ -89,7 +89,9 @@ class Cluster:
         table = _sparse(name, dim, _updater(optimizer, lr, rule), init, seed)
         with _settings_of(name):
             table.MergeFrom(SparseTableProto(admit_count=admit_count, admit_probability=admit_probability))
-            table.precision = table.Precision.Value(flags.one_of("float32", "float16", "bfloat16")(precision).upper())
+            table.MergeFrom(
+                SparseTableProto(precision=flags.one_of("float32", "float16", "bfloat16")(precision).upper())
+            )
             if memory is not None:
                 table.eviction.memory_bytes = flags.size_in_bytes(memory)
             if max_idle_updates is not None:
