@@ -62,9 +62,8 @@ def test_lines_from_the_devices_thread_are_all_shown(train, capfd):
     assert capfd.readouterr().err.count("Batch ") == 4000 // 200 // 2
 
 
-def test_hogwild_learns_on_ray(train, ray_cluster):
-    result = train(None, "torch_device=cpu", local=False, transport="auto", mode="hogwild", batch=50)
-    assert result.rows == 4000 and result.test["auc"] > 0.62
+def test_hogwild_on_a_device_trains_by_windows(train, clicks):
+    assert_same_model(train(None, "torch_device=cpu", transport="auto", mode="hogwild"), train(None), clicks)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -74,14 +73,14 @@ def test_singas_cudnn_jobs_train(shared, tmp_path, monkeypatch, device, name):
     data, folder = shared / "data/cifar10", "examples/cifar10"
     convert([f"{data}/data_batch_1.bin"], f"{folder}/train_data.bin", mean=f"{folder}/image_mean.bin")
     convert([f"{data}/test_batch.bin"], f"{folder}/test_data.bin")
-    short = ["train_steps=5", "test_steps=1", "test_freq=0", "gpu=0"]
-    ours, other = (
-        rayps.train(
-            shared / f"compat/singa/cifar10/{name}.conf", set=[*short, f"torch_device={where}"], local=True
-        ).test
-        for where in ("", device)
+    job, short = shared / f"compat/singa/cifar10/{name}.conf", ["test_steps=1", "test_freq=0", "gpu=0"]
+    start, ours, other = (
+        rayps.train(job, set=[*short, f"train_steps={steps}", f"torch_device={where}"], local=True).model.predict(
+            f"{folder}/test_data.bin"
+        )
+        for steps, where in ((1, ""), (4, ""), (4, device))
     )
-    assert other["logloss"] == pytest.approx(ours["logloss"], abs=1e-4) and abs(ours["logloss"] - np.log(10)) > 1e-4
+    assert np.abs(other - ours).max() < 0.01 * np.abs(start - ours).max()
 
 
 def choose(monkeypatch, text, gpus, *, local=True, **settings):
