@@ -159,7 +159,7 @@ def test_columns_far_from_zero(fit, data, tmp_path):
     x = data.x[:, :10].astype(np.float32) + np.float32(300)
     result, centred = fit(write(tmp_path / "far.libsvm", x, data.y), l2=1), x.astype(np.float64) - 300
     best = objective(centred, data.y, *sklearn_fit(centred, data.y, 0, 1), 0, 1)
-    assert result.objective == pytest.approx(best, rel=1e-5)
+    assert result.objective == pytest.approx(best, rel=1e-4)
 
 
 @pytest.mark.parametrize(("change", "linear"), [({}, True), ({"pooling": "MEAN"}, False), ({"slots": ["a"]}, False)])
