@@ -33,7 +33,7 @@ def own_error(error: BaseException, who: str) -> BaseException:
     if isinstance(error, RayTaskError):
         if isinstance(error.cause, InputError | JobError):
             return error.cause
-        return JobError(f"{who} failed:\n{error.traceback_str}")
+        return JobError(f"{who} failed:\n{error}")
     if isinstance(error, RayError):
         return Lost(who, next((line for line in reversed(str(error).splitlines()) if line.strip()), "it died").strip())
     return error

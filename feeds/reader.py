@@ -26,6 +26,7 @@ class Reader:
     """Reads the splits of a described job, for one thread. Unless `labelled`, labels are neither needed nor checked."""
 
     def __init__(self, spec: InputProto, *, labelled: bool = True) -> None:
+        labelled &= not spec.unlabelled
         if labelled and not any(column.role == Column.label for column in spec.column):
             raise InputError("no slot is named click or label; name the label's slot with --label")
         self.skipped_rows = 0

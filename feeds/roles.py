@@ -39,8 +39,8 @@ _DRESSED_NUMBER = rf"^\s*[-+(\x{{2212}}]?[$€£¥]?\s?-?({_GROUPED}|\d+([.,]\d+
 def table_columns(spec: InputProto, layout: Layout, sample: Iterable[Split]) -> list[Column]:
     names = Names(layout.names, layout.path)
     roles = chosen_roles(spec, names)
-    label = names.index(spec.label) if spec.label else names.usual_label()
-    if label is None or roles.setdefault(label, Column.label) != Column.label:
+    label = names.index(spec.label) if spec.label else None if spec.unlabelled else names.usual_label()
+    if not spec.unlabelled if label is None else roles.setdefault(label, Column.label) != Column.label:
         raise InputError(f"{layout.path}: name the label's column with --label; the header has {names}")
     for index, name in enumerate(layout.names):
         if _INDEX_NAME.fullmatch(name):
@@ -50,12 +50,14 @@ def table_columns(spec: InputProto, layout: Layout, sample: Iterable[Split]) -> 
     multi_valued = {names.index(name) for name in spec.multi_valued}
     used = [index for index in range(len(layout.names)) if roles.get(index) != Column.ignored]
     values = _gathered(_tables(sample, spec.multi_valued), {index: layout.names[index] for index in used})
-    labels = cells.labels(values[label], spec.regression) if not cells.is_list(values[label].type) else None
-    if labels is None:
-        raise unreadable(layout, layout.names[label], values[label].type)
     columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(layout.names)]
-    if len(labels) >= 100 and len(np.unique(labels[~np.isnan(labels)])) == 1:
-        columns[label].warning.append(_ONE_LABEL)
+    labels = np.full(max(map(len, values.values()), default=0), np.nan)
+    if label is not None:
+        if cells.is_list(values[label].type) or (read := cells.labels(values[label], spec.regression)) is None:
+            raise unreadable(layout, layout.names[label], values[label].type)
+        labels = read
+        if len(labels) >= 100 and len(np.unique(labels[~np.isnan(labels)])) == 1:
+            columns[label].warning.append(_ONE_LABEL)
     for index in used:
         column = columns[index]
         if index in multi_valued:

@@ -74,7 +74,7 @@ def _columns(
     _check_count(len(slots), layout)
     names = Names([slot.name for slot in slots], layout.path if needs_label else "the data_desc")
     roles = chosen_roles(spec, names)
-    if not spec.label:
+    if not (spec.label or spec.unlabelled):
         label = names.usual_label()
         if label is None and needs_label:
             label = _binary_slot(layout, slots, {i: each for i, each in enumerate(cells) if i not in roles})

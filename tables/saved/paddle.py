@@ -53,7 +53,7 @@ _Rows = Iterator[tuple[Lines, NDArray[np.bool_], Floats]]  # which of the lines 
 
 
 def import_paddle(
-    source: str,
+    source: str | Sequence[str],
     out: str,
     *,
     name: str | None = None,
@@ -69,10 +69,10 @@ def import_paddle(
     the `rule` of embedx, and `embed_rule` if that of the first weight differs. Without `counters` their shows and
     clicks are left out, as a SparseAccessor does.
     """
-    found, place = find_tables(Path(source).expanduser()), Place(out)
+    found, place = find_tables([source] if isinstance(source, str) else source), Place(out)
     if name is not None:
         if len(found) > 1:
-            raise InputError(f"{source} holds the tables {', '.join(found)}: to give one a name, import its own folder")
+            raise InputError(f"there are the tables {', '.join(found)}: to give one a name, import its own folder")
         found = {name: next(iter(found.values()))}
     if place.holds(MANIFEST):
         raise InputError(f"{place} already holds saved tables: name a new folder")

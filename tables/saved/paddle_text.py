@@ -1,7 +1,7 @@
 """The text files in which PaddlePaddle saves a sparse table, read as columns of numbers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -48,12 +48,15 @@ def _refuse(path: Path, line: Any, why: str) -> NoReturn:
     raise InputError(f"{path}, line {line}: {why}")
 
 
-def find_tables(source: Path) -> dict[str, list[Path]]:
-    """The files of each sparse table at or below `source`, by its param's name (2.0) or its folder's (from 2.3)."""
-    if not source.exists():
-        raise InputError(f"{source} does not exist")
+def find_tables(sources: Sequence[str]) -> dict[str, list[Path]]:
+    """The files of each sparse table at or below `sources`, by its param's name (2.0) or its folder's (from 2.3)."""
+    paths: list[Path] = []
+    for source in (Path(source).expanduser() for source in sources):
+        if not source.exists():
+            raise InputError(f"{source} does not exist")
+        paths += sorted(source.rglob("*")) if source.is_dir() else [source]
     tables: dict[str, list[Path]] = {}
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+    for path in dict.fromkeys(paths):
         if _PART.fullmatch(path.name):
             tables.setdefault(path.parent.name, []).append(path)
         elif path.suffix == ".meta" or (path.suffix == ".txt" and ".block" in path.name):
@@ -61,7 +64,7 @@ def find_tables(source: Path) -> dict[str, list[Path]]:
             if path.with_suffix(".txt") not in files:
                 files.append(path.with_suffix(".txt"))
     if not tables:
-        raise InputError(f"{source} holds no sparse table of Paddle's: neither NAME.block0.txt nor part-000-00000")
+        raise InputError(f"{sources[0]} holds no sparse table of Paddle's: neither NAME.block0.txt nor part-000-00000")
     for name, files in tables.items():
         if other := next((path for path in files if path.parent != files[0].parent), None):
             raise InputError(f"table {name!r} is saved in both {files[0].parent} and {other.parent}: name one save")
