@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..feeds.columns import schema
+from ..feeds.layout import ARROW_FORMATS
 from ..feeds.reader import Reader
 from ..feeds.splits import splits
 from ..protos import job_pb2 as pb
@@ -29,6 +31,7 @@ _FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one ca
 _SAMPLED_SPLITS = 4
 
 _SHALLOW, _WITHOUT_FIRST_ORDER = ("lr", "fm"), ("dnn", "dcn")
+_GENERAL_FORMATS = ("csv", *ARROW_FORMATS)
 _SPARSE_RULE, _DENSE_RULE = "rowwise_adagrad", "adam"
 
 
@@ -85,9 +88,9 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     if not job.input.holdout:
         # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
         return updater_for(_SPARSE_RULE, 0.02 if job.model in _WITHOUT_FIRST_ORDER else 0.01)
-    # On the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
-    rate, penalty = (0.02, 3) if job.model == "fm" else (0.04, min(max(rows / 800, 10), 100))
-    return updater_for(_SPARSE_RULE, rate, l2=penalty / max(rows, 1), **_averaging(job))
+    # Penalties are on the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
+    penalty = 3 if job.model == "fm" else 20 if rows < _TINY_ROWS else min(max(rows / 1250, 5), 100)
+    return updater_for(_SPARSE_RULE, _searching_rate(job), l2=penalty / max(rows, 1), **_averaging(job))
 
 
 def fill_schedule(job: pb.JobProto, rows: int) -> None:
@@ -106,6 +109,8 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
         spec.passes = _OWLQN_PASSES if job.mode == pb.owlqn else 1
     if job.model and not spec.HasField("full_divisor") and _has_usual_rules(job):
         spec.full_divisor = True
+        if spec.holdout and rows < _TINY_ROWS:
+            _hasten_numbers(job)
     for name, exchanges in _FEWEST_EXCHANGES.items():
         if not job.HasField(name):
             setattr(job, name, max(min(getattr(job, name), steps // exchanges), 1))
@@ -127,6 +132,20 @@ def fit(job: pb.JobProto, rows: int, *, cpus: int, nodes: int) -> None:
 
 def _batch(rows: int) -> int:
     return 32 if rows < _TINY_ROWS else 128 if rows < 200_000 else 512
+
+
+def _searching_rate(job: pb.JobProto) -> float:
+    """The steps of a row's keys add up in its score, so where it has few, each may be longer."""
+    lists = job.input.format not in _GENERAL_FORMATS or any(column.separator for column in job.input.column)
+    rate = 0.03 if lists else min(max(0.14 / math.sqrt(len(schema(job.input).slots) or 1), 0.03), 0.1)
+    return rate * 2 / 3 if job.model == "fm" else rate
+
+
+def _hasten_numbers(job: pb.JobProto) -> None:
+    """In a few dozen steps a number's slope must be learned before its buckets have fitted the noise."""
+    for param in (param for layer in job.neuralnet.layer if layer.name == "linear_numbers" for param in layer.param):
+        if not param.HasField("lr_scale"):
+            param.lr_scale = 3 if job.model in _SHALLOW else 30
 
 
 def _averaging(job: pb.JobProto) -> dict[str, float]:
