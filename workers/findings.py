@@ -31,6 +31,7 @@ def findings(crew: Crew, course: Course, tally: Tally) -> dict[str, Any]:
         "dense_pulls": pulls,
         "calls": totals["calls"] + calls,
         "wire_bytes": totals["wire_bytes"] + wire_bytes,
+        "dense_wire_bytes": totals["dense_wire_bytes"] + wire_bytes,
         "rollbacks": totals["rollbacks"],
     }
     if plan.job.HasField("async_lagged_grad_discard_ratio"):

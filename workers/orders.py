@@ -43,3 +43,4 @@ class Report(NamedTuple):
     lines: list[str]  # to show the user
     calls: int  # to shards, since the last report
     wire_bytes: int
+    dense_wire_bytes: int  # of those

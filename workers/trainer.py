@@ -38,7 +38,6 @@ class Trainer:
         self.outputs: Outputs | None = None
         self._scorers: dict[int, Scorer] = {}
         self._failure: Exception | None = None
-        self._calls = self._wire_bytes = 0
 
     def prepare(self) -> None:
         """Do what needs no shard, while those start. Nobody waits for this or for `start`: `check` tells."""
@@ -58,7 +57,7 @@ class Trainer:
     def start(self, mark: Mark, first_step: int, leases: Sequence[Lease]) -> None:
         """Go on from the group's mark, with the leases that hold its next rows."""
         with self._keeping_failure():
-            self._calls = self._wire_bytes = 0
+            self._reported = (0, 0, 0)
             self._started, self.loop = mark, self._new_loop(mark, first_step)
             self.loop.replica.working[self.seat.on_node] = False
             self._inherited = int(self.loop.replica.done[self.seat.on_node])
@@ -143,8 +142,10 @@ class Trainer:
 
     def _report(self, lease_rows: int, skipped_rows: int) -> Report:
         loop, learner = self.loop, self.loop.learner
-        calls, wire_bytes = loop.sparse.calls + loop.dense.calls, loop.sparse.wire_bytes + loop.dense.wire_bytes
-        _, dense_calls, dense_bytes = loop.puller.totals()
+        _, pull_calls, pull_bytes = loop.puller.totals()
+        dense_bytes = loop.dense.wire_bytes + pull_bytes
+        totals = loop.sparse.calls + loop.dense.calls + pull_calls, loop.sparse.wire_bytes + dense_bytes, dense_bytes
+        calls, wire_bytes, dense_bytes = (now - before for now, before in zip(totals, self._reported, strict=True))
         report = Report(
             done=loop.done,
             started=self._started,
@@ -154,10 +155,11 @@ class Trainer:
             loss=learner.loss,
             loss_rows=learner.loss_rows,
             lines=learner.display.lines,
-            calls=calls + dense_calls - self._calls,
-            wire_bytes=wire_bytes + dense_bytes - self._wire_bytes,
+            calls=calls,
+            wire_bytes=wire_bytes,
+            dense_wire_bytes=dense_bytes,
         )
-        self._calls, self._wire_bytes = calls + dense_calls, wire_bytes + dense_bytes
+        self._reported = totals
         learner.loss, learner.loss_rows, learner.display.lines = 0.0, 0, []
         return report
 
