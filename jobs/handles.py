@@ -98,7 +98,7 @@ class SparseTable:
     def prefetch(self, keys: Any, *, create: bool = True) -> None:
         """Start a pull and return. The next `pull` with the same arguments takes its rows.
 
-        Those have this process's pushes up to that pull, but may lack what others pushed after the prefetch.
+        Those have this handle's pushes up to that pull, but may lack what others pushed after the prefetch.
         Where every shard is in this node's memory there is no wait to hide, and nothing is started.
         """
         keys = as_keys(keys)

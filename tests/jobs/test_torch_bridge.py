@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -200,6 +201,10 @@ def test_prefetched_rows_have_the_pushes_made_since_and_cost_no_further_call(ray
         assert len(table) == len(KEYS)
         table.push([99], np.ones((1, DIM)))
         assert (table.pull([99], create=False) < -0.05).all()
+        table.prefetch([99, 7])
+        for keys in ([1], [], [7, 1], [7]):
+            table.push(keys, np.ones((len(keys), DIM)))
+        assert (table.pull([99, 7]) == table.pull([7, 99])[::-1]).all()
 
 
 def test_pytorch_is_loaded_only_when_asked_for_and_its_absence_is_explained():
@@ -212,3 +217,8 @@ rayps.nets.torch
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stderr.endswith("ModuleNotFoundError: rayps.nets.torch needs PyTorch: pip install 'rayps[torch]'\n")
+
+
+def test_the_manuals_example_runs():
+    page = Path(__file__).parents[2] / "docs/pytorch.md"
+    exec(page.read_text().split("```python\n")[1].split("```")[0], {})
