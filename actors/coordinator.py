@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import ray
-from ray.util.placement_group import PlacementGroup, placement_group_table, remove_placement_group
+from ray.exceptions import RayError
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 from ..tables.remote import Handle
 from ..tables.saved.place import Place
 from ..workers import coordinator
 from ..workers.janitor import watch_over
-from ..workers.launcher import new_job_id
 from ..workers.plan import Data, Plan
 from ..workers.tally import Event
 from .connection import home_node, own_node, through_client
@@ -31,9 +30,8 @@ _THREADS = 4  # to run, to listen, to stop and to hand over files
 
 
 class Coordinator(coordinator.Coordinator):
-    def __init__(self, _: Registered, plan: Plan, data: Data, run_id: str) -> None:
+    def __init__(self, _: Registered, plan: Plan, data: Data) -> None:
         super().__init__(self._launch, plan, data)
-        self._job_ids = (f"{run_id}{attempt:03x}" for attempt in itertools.count())
         self._stage, self._metrics = Stage(), RunMetrics(os.path.basename(str(Place(plan.out))))
 
     def listen(self) -> list[Event]:
@@ -54,15 +52,14 @@ class Coordinator(coordinator.Coordinator):
         )
 
     def _launch(self) -> RayLauncher:
-        launcher = RayLauncher(own_node(), next(self._job_ids))
+        launcher = RayLauncher(own_node())
         self._hold = watch_over(launcher.job_id, at_home=True)
         return launcher
 
 
 @contextmanager
 def coordinating(plan: Plan, data: Data, runtime_env: Mapping[str, Any] = {}) -> Iterator[Handle]:
-    run_id, who = new_job_id()[:-3], "the coordinator"
-    arguments = Registered(), plan, data, run_id
+    who, arguments = "the coordinator", (Registered(), plan, data)
     options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
     options |= {"runtime_env": dict(runtime_env)} if runtime_env else {}
     handle: EnvoyHandle | ActorHandle
@@ -73,14 +70,20 @@ def coordinating(plan: Plan, data: Data, runtime_env: Mapping[str, Any] = {}) ->
     try:
         yield handle
     except BaseException:
-        ray.kill(handle.actor)
-        _free_cpus(run_id)
+        with suppress(RayError, ConnectionError):  # the cluster may be what failed
+            ray.kill(handle.actor)
+            _free_cpus(handle.actor._actor_id.binary())
         raise
     ray.kill(handle.actor)
 
 
-def _free_cpus(run_id: str) -> None:
-    """Ray keeps the placement group of a killed actor for as long as the driver lives."""
-    for group_id, group in placement_group_table().items():
-        if run_id in group["name"] and group["state"] != "REMOVED":
-            remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group_id)))
+def _free_cpus(creator: bytes) -> None:
+    """Ray keeps a killed actor's placement group while the driver lives. Only its raw table says whose a group is."""
+
+    def free() -> None:
+        table = ray._private.state.state._connect_and_get_accessor().get_placement_group_table()
+        for group in map(ray.core.generated.gcs_pb2.PlacementGroupTableData.FromString, table):
+            if group.creator_actor_id == creator and group.state != group.REMOVED:
+                remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
+
+    ray.get(ray.remote(num_cpus=0)(free).remote()) if through_client() else free()

@@ -50,7 +50,9 @@ class Tally:
         answered = list(group.collect())
         self.totals["rows"] += sum(member.rows for member in group.members) - before
         for report in (report for _, reports in answered for report in reports):
-            self.totals.update(calls=report.calls, wire_bytes=report.wire_bytes, dense_wire_bytes=report.dense_wire_bytes)
+            self.totals.update(
+                calls=report.calls, wire_bytes=report.wire_bytes, dense_wire_bytes=report.dense_wire_bytes
+            )
             self.add_loss(report.loss, report.loss_rows)
             for line in report.lines:
                 self.tell(line)

@@ -1,10 +1,12 @@
 """Interrupts are real signals, sent at chosen points of the driver's work."""
 
 import os
+import re
 import signal
 import threading
 import time
 
+import psutil
 import pytest
 
 import rayps
@@ -24,7 +26,8 @@ def interrupted(clicks, tmp_path, monkeypatch):
         left = list(range(interrupts))
 
         def show(_, event):
-            if left and event["event"] == "progress" and mapped_files():
+            if left and event["event"] == "progress":
+                assert mapped_files() or not settings.get("local")
                 left.pop()
                 signal.raise_signal(signal.SIGINT)
 
@@ -38,7 +41,7 @@ def interrupted(clicks, tmp_path, monkeypatch):
 
 
 def mapped_files():
-    return [path for root in roots() for path in root.glob(f"rayps-{JOB_ID[:9]}*")]
+    return [path for root in roots() for path in root.glob(f"rayps-{JOB_ID}*")]
 
 
 def eventually(condition):
@@ -66,15 +69,20 @@ def test_a_second_interrupt_does_not_wait_for_a_local_job(interrupted, tmp_path,
 
 
 def test_a_second_interrupt_frees_the_cluster(ray_cluster, interrupted, monkeypatch):
-    from rayps.actors import coordinator
     from rayps.actors.handle import ActorHandle
 
     def living():
-        return {name for name, actor in ray_cluster._private.state.actors().items() if actor["State"] != "DEAD"}
+        return {actor["Pid"] for actor in ray_cluster._private.state.actors().values() if actor["State"] != "DEAD"}
 
-    call, before = ActorHandle.call, living()
-    monkeypatch.setattr(coordinator, "new_job_id", lambda: JOB_ID)
-    monkeypatch.setattr(ActorHandle, "call", lambda own, method, *rest: method == "stop" or call(own, method, *rest))
+    def instead_of_stopping(handle, method, *arguments):
+        if method != "stop":
+            return call(handle, method, *arguments)
+        maps = (entry.path for pid in living() - before for entry in psutil.Process(pid).memory_maps())
+        return files.update(path for path in maps if re.search("/rayps-[0-9a-f]{12}-", path))
+
+    call, before, files = ActorHandle.call, living(), set()
+    monkeypatch.setattr(ActorHandle, "call", instead_of_stopping)
     interrupted(2)
+    assert files
     eventually(lambda: ray_cluster.available_resources().get("CPU") == 2)
-    eventually(lambda: living() <= before and not mapped_files())
+    eventually(lambda: living() <= before and not any(map(os.path.exists, files)))
