@@ -89,11 +89,10 @@ TASKS: dict[str, Callable[[str, Path], Task]] = {
 }
 
 
-def score(task: Task, model: str, seed: int) -> tuple[float, int]:
-    """The test figure, and the passes that the model had."""
+def score(task: Task, model: str, seed: int) -> float:
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
         result = rayps.train(**task.settings, model=model, seed=seed, local=True, out=out).as_dict()
-    return result["test"].get("auc") or result["test"]["rmse"], result["best_pass"]
+    return result["test"].get("auc") or result["test"]["rmse"]  # type: ignore[no-any-return]
 
 
 def main() -> None:
@@ -103,14 +102,16 @@ def main() -> None:
     parser.add_argument("--seeds", type=count, default=3)
     parser.add_argument("--data", type=folder, default=CHECKOUT.parent / "shared/data", help="holds the public sets")
     options, missed = parser.parse_args(), []
-    print(f"| Data | Figure | Reference | {' | '.join(options.models)} |\n|---|---|{'--:|' * (1 + len(options.models))}")
+    print(
+        f"| Data | Figure | Reference | {' | '.join(options.models)} |\n|---|---|{'--:|' * (1 + len(options.models))}"
+    )
     for name in options.sets:
         task = TASKS[name](name, options.data)
         cells = [name, "RMSE" if task.settings.get("regression") else "AUC", f"{task.reference:.4f}"]
         for model in options.models:
-            figures, passes = zip(*(score(task, model, seed) for seed in range(options.seeds)), strict=True)
-            cells.append(f"{statistics.mean(figures):.4f} ({statistics.median_low(passes)})")
-            if model == "deepfm" and name in TARGETED and statistics.mean(figures) < task.reference - TOLERANCE:
+            figure = statistics.mean(score(task, model, seed) for seed in range(options.seeds))
+            cells.append(f"{figure:.4f}")
+            if model == "deepfm" and name in TARGETED and figure < task.reference - TOLERANCE:
                 missed.append(name)
         print(f"| {' | '.join(cells)} |", flush=True)
     if missed:

@@ -17,6 +17,7 @@ from ..protos.input_pb2 import InputProto
 from ..protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ..protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
 from ..tables.updater import updater_for
+from .progress import say
 
 _TINY_ROWS = 2_000
 _SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
@@ -25,6 +26,7 @@ _MOST_PASSES = 100
 _PATIENCE_STEPS, _LEAST_PATIENCE, _MOST_PATIENCE = 200, 3, 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
+_MOST_TRAINERS_A_CPU = 4  # as placement allows
 _OWLQN_PASSES = 2000  # it stops sooner, on convergence
 _STEPS_BETWEEN_DISTANT_PULLS = 8
 _FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
@@ -120,6 +122,10 @@ def fit(job: pb.JobProto, rows: int, *, cpus: int, nodes: int) -> None:
     """Add what depends on the cluster."""
     threads = job.trainer.thread_num or job.trainer.data_desc.thread_num
     if not job.HasField("trainers"):
+        if cpus > 1 and threads > _MOST_TRAINERS_A_CPU * cpus // nodes:  # --local has one, and room for any number
+            asked, threads = threads, max(cpus // nodes, 1)
+            job.trainer.thread_num = threads
+            say(f"thread_num {asked} is more than these CPUs can hold, so each node gets {threads}.")
         by_threads = threads * (1 if job.mode == pb.hogwild else nodes)
         job.trainers = by_threads or max(min(cpus, rows // _ROWS_WORTH_A_TRAINER), 1)
     pulls = job.trainer.pull_dense_param

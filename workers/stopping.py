@@ -28,7 +28,7 @@ from .tally import Tally
 Report = dict[str, float | None]
 
 _FEWEST_ROWS_TO_JUDGE = 10
-_LEAST_GAIN = 1e-4  # as a share of the best loss
+_LEAST_GAIN, _AS_GOOD = 1e-4, 4e-3  # as shares of the best loss
 
 
 @dataclass
@@ -44,12 +44,14 @@ class _Search:
     refit: bool
     validations: int = 0
     validated_at: int = -1  # a step
+    good_passes: int = 0  # the most after which the loss was about as good as the best
     last_pass: int | None = None  # known once the search is over
 
 
 class EarlyStopping(Passes):
-    """Validates after each pass, and every `validate_freq` steps. It ends with the best model or, with `refit`, with
-    one that is trained afresh on all the rows in whole passes, for about as many steps as the best had.
+    """Validates after each pass, and every `validate_freq` steps.
+
+    It ends with the best model or, with `refit`, with one that is trained afresh on all the rows for about as long.
     """
 
     def __init__(self, plan: Plan, data: Data, tally: Tally, position: Mapping[str, Any]) -> None:
@@ -62,6 +64,8 @@ class EarlyStopping(Passes):
         self._best = _Best(**position["best"]) if resumed and position["best"] else None
         if self._best and not self._search.refit and self._search.last_pass is None:
             self._best = self._kept_best()
+        if resumed and self.finished:
+            tally.tell("The saved run had already stopped early, so nothing is left to train.")
 
     @property
     def finished(self) -> bool:
@@ -108,8 +112,12 @@ class EarlyStopping(Passes):
         metrics, _ = self._train.measure(crew, Part.HELD_OUT)
         search.validations += search.validated_at != crew.step
         search.validated_at, report = crew.step, metrics.report()
-        if _can_judge(report) and _loss(report) < (self._best.loss * (1 - _LEAST_GAIN) if self._best else math.inf):
-            self._best = _Best(_loss(report), search.validations, self._pass + bool(self._dealt), report)
+        loss, least = _loss(report) if _can_judge(report) else math.nan, self._best.loss if self._best else math.inf
+        passes = self._pass + bool(self._dealt)
+        if loss <= least * (1 + _AS_GOOD):  # more rows bear more training, so a refit takes the longest of a tie
+            search.good_passes = passes
+        if loss < least * (1 - _LEAST_GAIN):
+            self._best = _Best(loss, search.validations, passes, report)
             if not search.refit:
                 tables = [*self._plan.sparse_tables, self._plan.dense_table]
                 save_tables(self._kept.address, crew.sparse, crew.dense, tables, extra={"best": asdict(self._best)})
@@ -127,8 +135,8 @@ class EarlyStopping(Passes):
             tell("The held-out rows cannot choose a model: they are too few, or their labels are all the same.")
         self._search.last_pass = self._pass
         if self._search.refit:
-            trained = 1 - job.input.holdout
-            passes = max(math.ceil(best.passes * trained) if best else min(job.patience, job.input.passes), 1)
+            same_steps = math.ceil(self._search.good_passes * (1 - job.input.holdout))
+            passes = max(same_steps if best else min(job.patience, job.input.passes), 1)
             tell(f"Training afresh on all the rows, for {passes} pass{'es' * (passes > 1)}.")
             self._search.last_pass += passes
             _empty_sparse_tables(self._crew)

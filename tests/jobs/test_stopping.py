@@ -60,7 +60,8 @@ def test_a_refit_is_a_fresh_run_on_all_the_rows(tmp_path, mode):
     how |= {"model": "deepfm", "no_bias": True}  # only early stopping starts the bias from the labels
     result = train(tmp_path / "refit", fields=fields, **how)
     passes = result.passes - len(validations(result.out))
-    assert passes == math.ceil(0.8 * result.best_pass)
+    losses = np.array([event["metrics"]["logloss"] for event in validations(result.out)])
+    assert passes == math.ceil(0.8 * (1 + np.flatnonzero(losses <= 1.004 * losses.min())[-1]))
     saved = rayps.load(result.out).predict(UNSEEN)
     fresh = train(tmp_path / "fresh", fields=fields, passes=passes, **how).model.predict(UNSEEN)
     np.testing.assert_array_equal(saved, fresh)
@@ -128,5 +129,5 @@ def test_a_bad_row_is_counted_once_and_otherwise_leaves_no_folder(tmp_path):
 def test_on_ray(tmp_path, ray_cluster):
     how = {"local": False, "trainers": 2, "shards": 2, "transport": "rpc"}
     result = train(tmp_path, noisy(3000), test=UNSEEN, fields={"patience": 1}, **how, **PLAIN)
-    assert result.passes == result.best_pass + 1 + math.ceil(0.8 * result.best_pass)
+    assert result.passes > len(validations(tmp_path)) == result.best_pass + 1
     assert result.test["logloss"] < result.test["baseline_logloss"]
