@@ -12,7 +12,7 @@ from ..protos.errors import InputError
 from ..workers.launcher import Needs
 
 PATIENCE_S = 30
-_LEAST_CPU = 0.25  # for a trainer
+_LEAST_CPU = 0.125  # for a trainer
 
 
 class Room(NamedTuple):

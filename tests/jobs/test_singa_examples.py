@@ -1,5 +1,7 @@
 """SINGA's own job files, unchanged, on real images."""
 
+from pathlib import Path
+
 import pytest
 
 import rayps
@@ -48,3 +50,11 @@ def test_each_job_of_the_rbm_chain_starts_from_the_last(train):
 def test_lenet_reaches_95_percent_in_500_steps(groups, train):
     result = train("mnist/conv", "train_steps=500", "test_freq=0", f"cluster.nworker_groups={groups}")
     assert result.test["accuracy"] >= 0.95
+
+
+@pytest.mark.parametrize("name", ["digits_conv", "digits_split"])
+def test_our_own_examples_beat_logistic_regression(name, examples, monkeypatch):
+    monkeypatch.chdir(examples.parent)
+    result = rayps.train(Path(rayps.__file__).parent / f"jobs/examples/{name}.conf", local=True)
+    assert result.test["rows"] == 2000
+    assert result.test["accuracy"] > 0.91
