@@ -17,12 +17,14 @@ from .report import Column, Target, print_report
 from .rounds import Contender, run_rounds
 
 BATCH, DIM, HIDDEN, WARM_STEPS = 4096, 16, (400, 400, 400), 5
-MODEL = f"--model dnn --dim {DIM} --hidden {','.join(map(str, HIDDEN))} --batch {BATCH} --passes 1 --trainers 1"
+MODEL = f"--model dnn --dim {DIM} --hidden {','.join(map(str, HIDDEN))} --batch {BATCH} --passes 1"
 
 COLUMNS = [Column("Samples/s", "samples_per_s", ",.0f"), Column("Test AUC", "auc", ".4f")]
 TARGETS = [
     Target("Against PyTorch", "rayps", "samples_per_s", 2, against="torch"),
     Target("Test AUC, against PyTorch's", "rayps", "auc", 0.997, against="torch"),
+    Target("4 trainers, against PyTorch", "rayps-4", "samples_per_s", 2, against="torch"),
+    Target("4 trainers' AUC, against PyTorch's", "rayps-4", "auc", 0.997, against="torch"),
 ]
 
 
@@ -84,9 +86,10 @@ def main() -> None:
 
     same = [f"--{name}={getattr(options, name)}" for name in ("rows", "device", "cache", "peers")]
     contenders = {
-        "rayps": ours("rayps, --local", "--local"),
-        "rayps-bf16": ours("rayps, --local, bf16", "--local --precision bf16"),
-        "rayps-ray": ours("rayps on Ray", ""),
+        "rayps": ours("rayps, --local", "--local --trainers 1"),
+        "rayps-4": ours("rayps, --local, 4 trainers on the card", "--local --trainers 4 --set gpu=0,0,0,0"),
+        "rayps-bf16": ours("rayps, --local, bf16", "--local --trainers 1 --precision bf16"),
+        "rayps-ray": ours("rayps on Ray", "--trainers 1"),
         "torch": Contender(
             "PyTorch, data on the device",
             [sys.executable, "-m", __spec__.name, "--measure", *same],

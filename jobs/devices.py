@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from ..nets.graph import needs_exchange
 from ..protos.errors import InputError
-from ..protos.job_pb2 import JobProto
+from ..protos.job_pb2 import JobProto, owlqn
 from ..protos.net_pb2 import LayerProto, NetProto
 from .flags import Settings
 from .progress import say
@@ -22,7 +22,7 @@ def choose_devices(job: JobProto, settings: Settings, *, gpus: int | None) -> No
     if asked is not None and by_name and (job.torch_device == "cuda") != (asked > 0):
         raise InputError(f"--gpu {asked} and torch_device={job.torch_device} disagree; keep one")
     if asked is not None:
-        job.gpu[:] = job.gpu if len(job.gpu) == asked else range(asked)
+        job.gpu[:] = job.gpu if len(set(job.gpu)) == asked else range(asked)
         if asked or job.torch_device == "cuda":
             job.torch_device = "cuda" if asked else ""
     if job.torch_device == "cpu":
@@ -30,7 +30,9 @@ def choose_devices(job: JobProto, settings: Settings, *, gpus: int | None) -> No
             raise InputError(f"torch_device is cpu, and {_NO_PYTORCH}")
     elif job.torch_device or (job.gpu and not by_name):
         demand = f"--gpu {asked}" if asked else "torch_device=cuda" if by_name else ""
-        _take_gpus(job, demand, *_usable(gpus, elsewhere=bool(settings.get("address"))))
+        if gpus is not None:  # Ray gives each trainer a whole one
+            job.gpu[:] = dict.fromkeys(job.gpu)
+        _take_gpus(job, demand, *_usable(job, gpus, elsewhere=bool(settings.get("address"))))
     if job.torch_device and needs_exchange(job.neuralnet):
         say("Through PyTorch a group divides its work by rows, so partition_dim 1 is read as 0.")
         for part in _parts(job.neuralnet):
@@ -38,8 +40,10 @@ def choose_devices(job: JobProto, settings: Settings, *, gpus: int | None) -> No
                 part.partition_dim = 0
 
 
-def _usable(gpus: int | None, *, elsewhere: bool) -> tuple[int, str]:
+def _usable(job: JobProto, gpus: int | None, *, elsewhere: bool) -> tuple[int, str]:
     """How many GPUs a job can have, and why no more. What is installed here says nothing of a cluster `elsewhere`."""
+    if job.mode == owlqn:
+        return 0, "mode owlqn can use none"
     if gpus is None or (gpus and not elsewhere):
         if not find_spec("torch"):
             return 0, _NO_PYTORCH
@@ -53,21 +57,23 @@ def _usable(gpus: int | None, *, elsewhere: bool) -> tuple[int, str]:
 
 
 def _take_gpus(job: JobProto, demand: str, usable: int, reason: str) -> None:
+    """`job.gpu` has a card for each of the first trainers, who may share one."""
     named = list(job.gpu) or [0]
-    if demand and len(named) > usable:
-        raise InputError(f"{demand} needs {'a GPU' if len(named) == 1 else f'{len(named)} GPUs'}, and {reason}")
+    cards = list(dict.fromkeys(named))
+    if demand and len(cards) > usable:
+        raise InputError(f"{demand} needs {'a GPU' if len(cards) == 1 else f'{len(cards)} GPUs'}, and {reason}")
     if not usable:
         job.ClearField("torch_device")
         say(f"The job names GPUs and {reason}; it runs on the CPU.")
         return
     trainers = job.trainers or job.trainer.thread_num or job.trainer.data_desc.thread_num
-    if demand and 0 < trainers < len(named):
+    if demand and 0 < trainers < len(cards):
         raise InputError(f"{demand} needs a trainer for each GPU, and the job has {trainers}; raise --trainers")
-    if len(named) > usable:
-        say(f"The job names {len(named)} GPUs and {reason}; any other trainers run on the CPU.")
-    named = named[: min(usable, trainers or usable)]
-    real = len(set(named)) == len(named) and all(0 <= number < usable for number in named)
-    job.torch_device, job.gpu[:] = "cuda", named if real else range(len(named))
+    if len(cards) > usable:
+        say(f"The job names {len(cards)} GPUs and {reason}; any other trainers run on the CPU.")
+    if not all(0 <= card < usable for card in cards):
+        named = [cards.index(card) for card in named if card in cards[:usable]]
+    job.torch_device, job.gpu[:] = "cuda", named[: trainers or None]
     if not trainers:
         job.trainers = len(named)
 

@@ -125,12 +125,18 @@ def test_the_choice_of_devices(monkeypatch, capfd, local, text, settings, gpus, 
         ("trainers: 1", {"gpu": 2}, 2, "a trainer for each GPU"),
         ("torch_device: 'cuda'", {"set": ["torch_device=cuda"]}, 0, "torch_device=cuda needs a GPU"),
         ("torch_device: 'cpu'", {"set": ["torch_device=cpu"], "gpu": 1}, 1, "disagree"),
+        ("mode: owlqn", {"gpu": 1}, 1, "owlqn can use none"),
         ("torch_device: 'tpu'", {}, 0, "must be cuda or cpu"),
     ],
 )
 def test_a_demand_that_cannot_be_met_is_refused(monkeypatch, text, settings, gpus, message):
     with pytest.raises(rayps.InputError, match=message):
         choose(monkeypatch, text, gpus, **settings)
+
+
+def test_only_local_trainers_share_a_card(monkeypatch):
+    assert choose(monkeypatch, "gpu: [0, 0, 0]", 1, gpu=1) == ("cuda", [0, 0, 0], 3)
+    assert choose(monkeypatch, "gpu: [0, 0, 0]", 1, local=False) == ("cuda", [0], 1)
 
 
 def test_without_pytorch_the_remedy_is_named(monkeypatch, capfd):
