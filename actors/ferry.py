@@ -20,13 +20,14 @@ from ..workers.launcher import OnThreads
 from ..workers.plan import RECORD_INPUTS, Data, Plan
 from ..workers.records import conf_of
 from ..workers.tally import Event
+from .connection import is_embedded
 from .stage import CHUNK_BYTES, stamp_of
 
 
 @contextlib.contextmanager
 def within_reach(coordinator: Handle, plan: Plan, data: Data, tell: Callable[[str], None]) -> Iterator[Handle]:
     """The coordinator, once it can read the input and has somewhere to write."""
-    inputs, sees_out = _unseen(coordinator, plan, data)
+    inputs, sees_out = ([], True) if is_embedded() else _unseen(coordinator, plan, data)
     if sees_out and not inputs:
         yield coordinator
         return
@@ -69,7 +70,7 @@ def _named_in_job(plan: Plan) -> list[str]:
     """A file of each store of records and of each save to start from."""
     job = plan.job
     stores = [Path(conf_of(layer).path) for layer in job.neuralnet.layer if layer.type in RECORD_INPUTS]
-    files = [str(next(filter(Path.is_file, (store, *store.glob("*"))), store)) for store in stores]
+    files = [str(next(filter(Path.is_file, (store, *sorted(store.glob("*")))), store)) for store in stores]
     saves = [Place(found).follow(MANIFEST) if (found := newest_in(own)) else Place(own) for own in job.checkpoint_path]
     return [*files, *(place.address for place in saves)]
 

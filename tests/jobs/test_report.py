@@ -112,3 +112,28 @@ def test_a_long_run_that_went_back_makes_a_short_page_that_goes_forward():
     source = page(JobProto(), FIGURES, events)
     assert len(source) < 50_000
     assert (np.diff(Page(source).lines("Learning curve")[0][:, 0]) >= 0).all()
+
+
+def test_owlqn_reports_its_objective(frame, tmp_path):
+    rayps.train(train=frame, label="click", mode="owlqn", l2=1, local=True, out=tmp_path / "run")
+    (line,) = Page((tmp_path / "run/report.html").read_text(encoding="utf-8")).lines("Objective")
+    assert len(line) > 1 and (np.diff(line[:, 1]) >= 0).all()  # pixels count downwards
+
+
+def test_a_singa_job_reports_accuracy_and_no_tables(tmp_path):
+    (tmp_path / "points.csv").write_text("0,1,0\n1,0,1\n" * 8)
+    (tmp_path / "job.conf").write_text(f"""
+        name: "points" train_steps: 20 test_steps: 1 test_freq: 5 train_one_batch {{ alg: kBP }}
+        updater {{ type: kSGD learning_rate {{ type: kFixed base_lr: 0.5 }} }}
+        cluster {{ workspace: "{tmp_path}/run" }}
+        neuralnet {{
+          layer {{ name: "data" type: kCSVInput
+                  store_conf {{ backend: "textfile" path: "{tmp_path}/points.csv" batchsize: 4 shape: 2 }} }}
+          layer {{ name: "fc" type: kInnerProduct srclayers: "data" innerproduct_conf {{ num_output: 2 }}
+                  param {{ name: "w" }} param {{ name: "b" }} }}
+          layer {{ name: "loss" type: kSoftmaxLoss srclayers: "fc" srclayers: "data" }}
+        }}""")
+    rayps.train(tmp_path / "job.conf", local=True)
+    shown = Page((tmp_path / "run/report.html").read_text(encoding="utf-8"))
+    assert {"Learning curve", "Accuracy", "Throughput"} <= shown.charts.keys()
+    assert not {"ROC", "Table growth", "Shard balance"} & shown.charts.keys()
