@@ -76,7 +76,7 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
     figures = folder.finish(plan.job, {**figures, "out": str(folder.place)})
     if "stopped_at" in figures:
         raise KeyboardInterrupt(
-            f"Stopped after {figures['rows']:,} rows. Add --resume, or resume=True, to go on from {figures['stopped_at']}"
+            f"Stopped after {figures['rows']:,} rows. Add --resume (resume=True) to go on from {figures['stopped_at']}"
         )
     model = folder.place.follow(MODEL).address
     trusted = settings.get("allow_pipe_command", False)

@@ -39,7 +39,7 @@ def _learning(test: Mapping[str, Any], progress: list[Event], measured: dict[str
         note = "Each training point is the mean loss since the one before."
         yield _figure("Learning curve", note, lines(losses, _ROWS, "loss"))
     if objective := _series(progress, "objective"):
-        note = "The loss with its penalties, at each point that the line search accepted."
+        note = "The summed loss and its penalties, as the line search goes."
         yield _figure("Objective", note, lines([Line("", objective)], _ROWS, "objective"))
     for metric, title in _SCORES.items():
         if any(len(line.points) > 1 for line in by_rows(metric)):

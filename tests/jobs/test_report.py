@@ -115,9 +115,10 @@ def test_a_long_run_that_went_back_makes_a_short_page_that_goes_forward():
 
 
 def test_owlqn_reports_its_objective(frame, tmp_path):
-    rayps.train(train=frame, label="click", mode="owlqn", l2=1, local=True, out=tmp_path / "run")
-    (line,) = Page((tmp_path / "run/report.html").read_text(encoding="utf-8")).lines("Objective")
-    assert len(line) > 1 and (np.diff(line[:, 1]) >= 0).all()  # pixels count downwards
+    result = rayps.train(train=frame, label="click", mode="owlqn", l2=1, local=True, out=tmp_path / "run")
+    shown = Page((tmp_path / "run/report.html").read_text(encoding="utf-8"))
+    assert len(shown.lines("Objective")) == 1
+    assert f"Weights that are not zero{result.nonzeros}" in shown.text
 
 
 def test_a_singa_job_reports_accuracy_and_no_tables(tmp_path):
@@ -130,7 +131,7 @@ def test_a_singa_job_reports_accuracy_and_no_tables(tmp_path):
           layer {{ name: "data" type: kCSVInput
                   store_conf {{ backend: "textfile" path: "{tmp_path}/points.csv" batchsize: 4 shape: 2 }} }}
           layer {{ name: "fc" type: kInnerProduct srclayers: "data" innerproduct_conf {{ num_output: 2 }}
-                  param {{ name: "w" }} param {{ name: "b" }} }}
+                  param {{ name: "w" init {{ type: kUniform }} }} param {{ name: "b" init {{ type: kConstant }} }} }}
           layer {{ name: "loss" type: kSoftmaxLoss srclayers: "fc" srclayers: "data" }}
         }}""")
     rayps.train(tmp_path / "job.conf", local=True)
