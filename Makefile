@@ -12,15 +12,15 @@ ISOLATED = $(shell $(LOOPBACK_ONLY) true 2>/dev/null && echo $(LOOPBACK_ONLY))
 PEERS ?= ../shared/peers
 PEER_ENVS ?= ../peers
 
-.PHONY: demo test lint protos check-protos check-installs bench peers dev
+.PHONY: demo test lint protos check-protos check-installs bench peers dev bytecode
 
-demo: .venv/has-rayps
+demo: .venv/has-rayps bytecode
 	$(ISOLATED) $(BIN)/rayps demo $(ARGS)
 
-test: .venv/has-test
+test: .venv/has-test bytecode
 	$(ISOLATED) $(BIN)/pytest $(ARGS)
 
-bench: .venv/has-rayps
+bench: .venv/has-rayps bytecode
 	$(ISOLATED) $(BIN)/python -m benchmarks.criteo_dnn --peers $(PEERS) --peer-envs $(PEER_ENVS) $(ARGS)
 
 lint: .venv/has-lint .build/rayps
@@ -46,6 +46,10 @@ check-protos: .venv-protoc/has-protoc .build/rayps .venv/has-test .build/oldest-
 
 check-installs: .venv/has-test
 	.ci/check-installs
+
+# pip does this for an ordinary install. Where Python may not write bytecode, every actor would compile the source again.
+bytecode: | .venv/pyvenv.cfg
+	@$(BIN)/python -m compileall -q __init__.py actors feeds jobs nets protos tables workers
 
 peers:
 	PYTHON=$(PYTHON) benchmarks/install-peers $(PEER_ENVS)

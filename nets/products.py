@@ -112,7 +112,10 @@ def _add_to_rows(bias: Any, matrix: Any) -> None:
 def sum_rows(matrix: Any, out: Any) -> None:
     width = len(out)
     if width == 1:
-        out[0] = matrix.sum()
+        total = np.float32(0)
+        for row in range(len(matrix)):  # `matrix.sum()` would make the cached kernel import SciPy
+            total += matrix[row, 0]
+        out[0] = total
         return
     clear_row(address_of(out), width)
     for row in range(len(matrix)):

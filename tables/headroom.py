@@ -1,10 +1,14 @@
 """How much more memory tables may take before Ray or the kernel would kill a process instead."""
 
+import time
 from pathlib import Path
 
 MEMINFO, CGROUP = Path("/proc/meminfo"), Path("/sys/fs/cgroup")
 
 _SHARE_LEFT_FREE = 0.08  # Ray starts killing workers at 5%, and a last save needs some room
+_TRUSTED_PART, _TRUSTED_S = 256, 1
+_credit, _credit_until = 0, 0.0
+
 # A container's limit, its use, and the part of that which the kernel can drop: under cgroup v2, then v1.
 _CGROUP_NAMES = (
     ("memory.max", "memory.current", "memory.stat", ("inactive_file", "active_file")),
@@ -28,3 +32,14 @@ def spare_bytes() -> int:
             used = int((CGROUP / used_name).read_text()) - sum(stat.get(name, 0) for name in droppable)
             limits.append((int(limit), int(limit) - used))
     return min(int(free - _SHARE_LEFT_FREE * total) for total, free in limits)
+
+
+def has_room(wanted: int) -> bool:
+    """Reading the figures is slow, so a good answer is trusted for a small share of it, and a short time."""
+    global _credit, _credit_until
+    if wanted > _credit or time.monotonic() > _credit_until:
+        if wanted > (spare := spare_bytes()):
+            return False
+        _credit, _credit_until = wanted + (spare - wanted) // _TRUSTED_PART, time.monotonic() + _TRUSTED_S
+    _credit -= wanted
+    return True

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import DTypeLike, NDArray
 
 T = TypeVar("T")
@@ -28,6 +30,15 @@ def source_digest(*file_names: str) -> str:
 _INLINED = source_digest("simd.py", "hashing.py")
 
 
+class _QuickCache(FunctionCache):
+    """Numba's own imports its whole compiler, and SciPy, before it loads a kernel: half a second in every actor."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Callable[..., Any], *, variant: str = "", cache: bool = True, **bindings: Any) -> Any:
     """Compile `function` at its first call, with `bindings` in place of its globals of those names.
 
@@ -39,7 +50,7 @@ def kernel(function: Callable[..., Any], *, variant: str = "", cache: bool = Tru
     compiled = numba.njit(build, nogil=True, error_model="numpy")
     if cache:
         with contextlib.suppress(RuntimeError):  # no writable cache folder
-            compiled.enable_caching()
+            compiled._cache = _QuickCache(build)
     return compiled
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..protos.errors import JobError
-from .headroom import spare_bytes
+from .headroom import has_room
 
 _SMALL_STEP, _HUGE_PAGE = 1 << 16, 1 << 21
 _MADV_POPULATE_WRITE, _MADV_COLLAPSE, _MAP_FIXED = 23, 25, 0x10
@@ -95,7 +95,7 @@ class MappedFile:
         try:
             if stop > self._limit:
                 raise OSError(0, "that is more than the machine has")
-            if new_bytes > _SMALL_STEP and new_bytes > spare_bytes():
+            if new_bytes > _SMALL_STEP and not has_room(new_bytes):
                 raise OSError(0, "the node's memory is nearly used up")
             self._ask_for_huge_pages(start - start % _HUGE_PAGE, stop - stop % _HUGE_PAGE)
             os.posix_fallocate(self._descriptor, start, stop - start)

@@ -12,15 +12,15 @@ from typing import Any
 from ..protos import job_pb2
 from ..tables.clients import DenseClient, SparseClient
 from ..tables.shards import DenseShard, SparseShard
+from ..tables.warming import warm_dense, warm_sparse
 from .group import Group, Member
 from .launcher import Launcher, Needs
 from .orders import Mark
 from .parcels import abandon
-from .plan import Plan, Seat, Site
+from .plan import DENSE, Plan, Seat, Site
 from .pull_dense import PullDense
 from .servers import start_shards
 from .trainer import Trainer
-from .warming import warm_dense, warm_sparse
 
 ORDERS_IN_FLIGHT = 2  # so that a trainer never waits for its next
 
@@ -67,10 +67,16 @@ class Crew:
         """Bring the replicas and the trainers to the state of the shards, and each group to its mark."""
         size = self.plan.group_size
         self.groups = [Group(self.members[g * size : (g + 1) * size], marks[g], self._tell) for g in range(len(marks))]
-        for table in self.plan.sparse_tables:
-            self.sparse.run(warm_sparse, table.name)
-        self.dense.run(warm_dense, self.plan.dense_table.name)
+        in_place = len({shard.node for shard in self.sites[0].sparse} | {site.node for site in self.sites}) == 1
+        called = self.plan.job.transport == job_pb2.rpc or not in_place
+        work = [(self.sparse, warm_sparse, table.name) for table in self.plan.sparse_tables]
+        warming = [
+            client.send("run", [(warm, name, ())] * len(client.links))
+            for client, warm, name in ([*work, (self.dense, warm_dense, DENSE)] if called else ())
+        ]
         self.ask_pullers("load")
+        for pending in warming:
+            pending.replies()
         self.ask_pullers("start")
         for group in self.groups:
             for member in group.members:

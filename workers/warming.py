@@ -1,4 +1,4 @@
-"""Loading the kernels that a job will need, on private scratch tables, so that its first batch does not wait."""
+"""Loading the kernels that a trainer will need, so that its first batch does not wait."""
 
 import numpy as np
 
@@ -7,31 +7,17 @@ from ..protos import net_pb2
 from ..protos.table_pb2 import DenseTableProto
 from ..tables.dense import DensePart
 from ..tables.keyset import KeySet
-from ..tables.ledger import receipts
 from ..tables.lookup import Lookup
 from ..tables.schedules import Position
-from ..tables.sparse import SparsePart
+from ..tables.warming import warm_rows
 from .plan import Plan
-
-_KEYS = np.arange(4096, dtype=np.uint64)  # enough to make the index grow
-
-
-def warm_sparse(part: SparsePart) -> None:
-    scratch, keys = SparsePart(None, part.table), KeySet.of(_KEYS[: (1 << 22) // part.table.dim], 2).keys
-    scratch.push(keys, scratch.pull(keys, create=True), next(receipts()))
-
-
-def warm_dense(part: DensePart) -> None:
-    scratch = DensePart(None, DenseTableProto(updater=part.table.updater, param=[{"shape": [1]}]))
-    scratch.push(scratch.pull(), next(receipts()))
-    scratch.add(scratch.pull(), next(receipts()))
 
 
 def warm_trainer(plan: Plan, *, updates_rows: bool) -> None:
     if updates_rows:
         for table in plan.job.sparse_table:
-            warm_sparse(SparsePart(None, table))
-    KeySet.of(_KEYS, 2)
+            warm_rows(table)
+    KeySet.of(np.arange(2, dtype=np.uint64), 2)
     scratch = DensePart(None, DenseTableProto(updater=plan.job.updater, param=[{"shape": [1]}]))
     scratch.step_in_place(np.zeros(1, np.float32), Position())
     if schema := plan.schema:

@@ -80,11 +80,12 @@ def test_an_interrupted_run_resumes_and_a_second_job_compiles_nothing(counted_jo
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt, match="resume"):
         rayps.train(**job, trainers=2, transport="rpc", passes=10**6, checkpoint_every=0.2)
-    passes, compiled = int(saved_rows(max((job["out"] / "checkpoints").iterdir()))["value"][:, 0].max()) + 1, kernels()
-    assert rayps.train(out=job["out"], resume=True, passes=passes).rows == 20_000 * passes
+    passes = int(saved_rows(max((job["out"] / "checkpoints").iterdir()))["value"][:, 0].max()) + 1
+    compiled = kernels()
+    assert rayps.train(**{**job, "out": job["out"].with_name("next")}, transport="rpc", passes=1).rows == 20_000
+    assert kernels() == compiled != {}
+    assert rayps.train(out=job["out"], resume=True, passes=passes, local=True).rows == 20_000 * passes
     assert saved_rows(job["out"])["value"][:, 0].tolist() == [passes] * 20_000
-    assert compiled
-    assert all("saved" in str(path) or compiled[path] == time for path, time in kernels().items() if path in compiled)
 
 
 def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, clicks, actors, eventually):

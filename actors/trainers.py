@@ -1,0 +1,21 @@
+"""The actors of a node that trains."""
+
+from ..workers import pull_dense, trainer
+from ..workers.janitor import watch_over
+from ..workers.plan import Plan, Seat, Site
+from .registered import Registered
+from .shards import is_restart
+
+
+class PullDense(pull_dense.PullDense):
+    def __init__(self, _: Registered, plan: Plan, site: Site) -> None:
+        super().__init__(plan, site)
+        self._hold = watch_over(site.job_id)
+        if is_restart():
+            self.start()
+
+
+class Trainer(trainer.Trainer):
+    def __init__(self, _: Registered, plan: Plan, site: Site, seat: Seat) -> None:
+        super().__init__(plan, site, seat)
+        self._hold = watch_over(site.job_id)

@@ -1,0 +1,26 @@
+"""Loading a table's kernels on a private scratch copy, so that its first real call does not wait for them."""
+
+import numpy as np
+
+from ..protos.table_pb2 import DenseTableProto, SparseTableProto
+from .dense import DensePart
+from .keyset import KeySet
+from .ledger import receipts
+from .sparse import SparsePart
+
+_KEYS = np.arange(4096, dtype=np.uint64)  # enough to make the index grow
+
+
+def warm_sparse(part: SparsePart) -> None:
+    warm_rows(part.table)
+
+
+def warm_rows(table: SparseTableProto) -> None:
+    scratch, keys = SparsePart(None, table), KeySet.of(_KEYS[: (1 << 22) // table.dim], 2).keys
+    scratch.push(keys, scratch.pull(keys, create=True), next(receipts()))
+
+
+def warm_dense(part: DensePart) -> None:
+    scratch = DensePart(None, DenseTableProto(updater=part.table.updater, param=[{"shape": [1]}]))
+    scratch.push(scratch.pull(), next(receipts()))
+    scratch.add(scratch.pull(), next(receipts()))
