@@ -22,7 +22,7 @@ from .progress import say
 _TINY_ROWS = 2_000
 _SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
 _HELD_OUT_ROWS, _MOST_HELD_OUT = 20_000, 0.2
-_MOST_PASSES = 100
+_MOST_PASSES = 50
 _PATIENCE_STEPS, _LEAST_PATIENCE, _MOST_PATIENCE = 200, 3, 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
@@ -86,7 +86,7 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     if job.mode == pb.owlqn:
         return updater_for("sgd")
     if job.model == "lr":
-        return updater_for(_SPARSE_RULE, 0.05, **_averaging(job))
+        return updater_for(_SPARSE_RULE, _searching_rate(job) if job.input.holdout else 0.03, **_averaging(job))
     if not job.input.holdout:
         # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
         return updater_for(_SPARSE_RULE, 0.02 if job.model in _WITHOUT_FIRST_ORDER else 0.01)
