@@ -157,7 +157,7 @@ def test_events_reach_rays_own_metrics(distant):
         while not all(f"ray_rayps_{name}" in text for name in ("rows", "loss")) and time.monotonic() < deadline:
             time.sleep(0.2)
             connection = http.client.HTTPConnection("127.0.0.1", ray.nodes()[0]["MetricsExportPort"])
-            connection.request("GET", "/metrics")
+            connection.request("GET", "/metrics", headers={"Authorization": "Bearer " + os.environ["RAY_AUTH_TOKEN"]})
             text = connection.getresponse().read().decode()
         lines = [line for line in text.splitlines() if 'run="first"' in line]
         tell(values={line.partition("{")[0]: float(line.split()[-1]) for line in lines})
@@ -168,6 +168,12 @@ def test_events_reach_rays_own_metrics(distant):
     )
 
 
-def test_a_wrong_token_is_bad_input(distant):
-    found = distant.notebook("tell(why=refusal(lambda: rayps.Cluster(address=CLIENT)))", RAY_AUTH_TOKEN="wrong")
-    assert "cannot reach a Ray cluster" in found.why and "token" in found.why
+def test_a_cluster_that_will_not_do_is_bad_input(distant):
+    code = """tell(
+        token=refusal(lambda: rayps.Cluster(address=CLIENT)),
+        dashboard=refusal(lambda: rayps.Cluster(address="http://127.0.0.1:8265")),
+        embedded=refusal(lambda: rayps.Cluster(name="shop", address="local")),
+    )"""
+    found = distant.notebook(code, RAY_AUTH_TOKEN="wrong")
+    assert "cannot reach a Ray cluster" in found.token and "token" in found.token
+    assert "ray://" in found.dashboard and "ray start --head" in found.embedded
