@@ -119,7 +119,7 @@ class EarlyStopping(Passes):
         if loss < least * (1 - _LEAST_GAIN):
             self._best = _Best(loss, search.validations, passes, report)
             if not search.refit:
-                tables = [*self._plan.sparse_tables, self._plan.dense_table]
+                tables: list[Any] = [*self._plan.sparse_tables, self._plan.dense_table]
                 save_tables(self._kept.address, crew.sparse, crew.dense, tables, extra={"best": asdict(self._best)})
         return metrics
 
