@@ -1,4 +1,4 @@
-"""One pass of a small DNN over Criteo-like rows, from raw TSV, beside Paddle's parameter server and PyTorch."""
+"""One pass over Criteo-like rows, from raw TSV, on Ray: beside Paddle's parameter server, PyTorch and Vowpal Wabbit."""
 
 import argparse
 import hashlib
@@ -8,67 +8,102 @@ from typing import Any
 
 from rayps.jobs import synthetic
 
-from .options import chosen, common_options, count
+from .options import CHECKOUT, chosen, common_options, count
 from .report import Column, Target, print_report, processor
 from .rounds import Contender, Figures, run_rounds
 
-MODEL = "--model dnn --dim 16 --hidden 64,32 --batch 512 --passes 1 --trainers 2"
+RUN = "--batch 512 --passes 1 --trainers 2"
+MODELS = {
+    "small": "--model dnn --dim 16 --hidden 64,32",
+    "paper": "--model dnn --dim 16 --hidden 400,400,400",
+    "lr": "--model lr",
+}
+MODEL = f"{MODELS['small']} {RUN}"
 
+RATE = "samples_per_s"
 COLUMNS = [
-    Column("Samples/s", "samples_per_s", ",.0f"),
+    Column("Samples/s", RATE, ",.0f"),
+    Column("From tensors", "from_tensors", ",.0f"),
     Column("Test AUC", "auc", ".4f"),
     Column("Table bytes a key", "bytes_per_key", ".1f"),
     Column("Wire bytes a sample", "wire_bytes_per_sample", ",.0f"),
 ]
-TARGETS = [
-    Target("Against Paddle", "rayps", "samples_per_s", 5, against="paddle"),
-    Target("Against PyTorch", "rayps", "samples_per_s", 2, against="torch"),
-    Target("By RPC, against Paddle", "rayps-rpc", "samples_per_s", 2, against="paddle"),
-    Target("Bytes a key beyond its row", "rayps", "overhead_per_key", 48, at_most=True),
-    Target("Test AUC", "rayps", "auc", 0.70),
-    Target("Test AUC by RPC", "rayps-rpc", "auc", 0.70),
-]
+
+
+def near(ours: str, peer: str) -> Target:
+    return Target(f"AUC of {ours} less {peer}'s", ours, "auc", -0.002, against=peer, as_difference=True)
+
+
+TARGETS = {
+    "small": [
+        Target("Against Paddle", "rayps", RATE, 8, against="paddle"),
+        Target("Against PyTorch from TSV", "rayps", RATE, 2, against="torch"),
+        Target("Against PyTorch from tensors", "rayps", RATE, 1.75, against="torch", their_figure="from_tensors"),
+        Target("Against two bare loops", "rayps", RATE, 0.95, against="bare"),
+        Target("By RPC, against Paddle", "rayps-rpc", RATE, 4, against="paddle"),
+        Target("In bf16, against Paddle", "rayps-bf16", RATE, 11, against="paddle"),
+        Target("Bytes a key beyond its row", "rayps", "overhead_per_key", 48, at_most=True),
+        *(Target(f"AUC of {ours}", ours, "auc", 0.70) for ours in ("rayps", "rayps-rpc")),
+        *(near(*pair) for pair in (("rayps", "torch"), ("rayps-rpc", "paddle"), ("rayps-bf16", "paddle"))),
+    ],
+    "paper": [
+        Target("Against Paddle", "rayps", RATE, 2.5, against="paddle"),
+        Target("Against PyTorch from tensors", "rayps", RATE, 1.25, against="torch", their_figure="from_tensors"),
+        Target("In bf16, against PyTorch's", "rayps-bf16", RATE, 1.4, against="torch-bf16", their_figure="from_tensors"),
+        near("rayps", "torch"),
+        near("rayps-bf16", "torch-bf16"),
+    ],
+    "lr": [Target("Against Vowpal Wabbit", "rayps", RATE, 2.5, against="vw"), near("rayps", "vw")],
+}
 
 
 def contenders(options: argparse.Namespace, train: Path, test: Path) -> dict[str, Contender]:
     def ours(title: str, flags: str = "") -> Contender:
         command = [sys.executable, "-m", "rayps", "train", "--train", train, "--test", test, "--out", "run", "--json"]
-        return Contender(title, [*command, *MODEL.split(), *flags.split()], our_figures, warm_up=True)
+        flags = f"--address local {MODELS[options.work]} {RUN} {flags}"
+        return Contender(title, [*command, *flags.split()], our_figures, warm_up=True)
 
-    def peer(title: str, venv: str, script: str, flags: list[object], rate: str, env: dict[str, str]) -> Contender:
+    def peer(title: str, venv: str, script: str, flags: str, env: dict[str, str]) -> Contender:
         program = [options.peer_envs / venv / "bin/python", options.peers / script]
-        return Contender(
-            title,
-            [*program, train, "--test", test, *flags],
-            lambda line: {"samples_per_s": line[rate], "auc": line["auc"]},
-            env,
-            needs=[*program, *([Path(env["LD_PRELOAD"])] if "LD_PRELOAD" in env else [])],
-        )
+        needs = [*program, *([Path(env["LD_PRELOAD"])] if "LD_PRELOAD" in env else [])]
+        cache = ["--cache", options.cache / "paddle"] if venv == "v-paddle" else []
+        return Contender(title, [*program, train, "--test", test, *flags.split(), *cache], their_figures, env, needs)
 
-    paddle_flags = ["--input", "raw", "--cache", options.cache / "paddle"]
-    torch_flags = ["--table", "fbgemm-rowwise", "--processes", "2"]
+    torch_flags = f"--model {options.work} --table fbgemm-rowwise --processes 2"
     torch_env = {"THP_MEM_ALLOC_ENABLE": "1"}
     if "AMD" in processor():  # where MKL would choose slow kernels
         torch_env["LD_PRELOAD"] = str(options.peer_envs / "intel.so")
-    return {
+    bare = options.peers / "bare_loop.py"
+    twice = [sys.executable, CHECKOUT / "benchmarks/twice.py", sys.executable, bare, train, test]
+    every = {
         "rayps": ours("rayps"),
-        "paddle": peer("Paddle async", "v-paddle", "paddle_dnn.py", paddle_flags, "samples_per_s", {}),
+        "paddle": peer("Paddle async", "v-paddle", "paddle_dnn.py", f"--model {options.work} --input raw", {}),
         "rayps-rpc": ours("rayps by RPC, 2 shards", "--transport rpc --shards 2"),
-        "torch": peer(
-            "PyTorch with FBGEMM", "v-torch", "torch_dnn.py", torch_flags, "samples_per_s_with_parsing", torch_env
-        ),
+        "torch": peer("PyTorch with FBGEMM", "v-torch", "torch_dnn.py", torch_flags, torch_env),
+        "rayps-bf16": ours("rayps in bf16", "--precision bf16"),
+        "torch-bf16": peer("PyTorch in bf16", "v-torch", "torch_dnn.py", f"{torch_flags} --bf16", torch_env),
+        "bare": Contender("Two bare loops", twice, their_figures, {"OPENBLAS_NUM_THREADS": "1"}, [bare]),
+        "vw": peer("Vowpal Wabbit", "v-torch", "vw_lr.py", "--input raw", {}),
     }
+    wanted = {name for target in TARGETS[options.work] for name in (target.contender, target.against)}
+    return {name: contender for name, contender in every.items() if name in wanted}
 
 
 def our_figures(line: dict[str, Any]) -> Figures:
     bytes_per_key = line["table_bytes"] / line["keys"]
     return {
-        "samples_per_s": line["samples_per_s"],
+        RATE: line[RATE],
         "auc": line["test"]["auc"],
         "bytes_per_key": bytes_per_key,
         "overhead_per_key": bytes_per_key - line["row_bytes"],
         "wire_bytes_per_sample": line["wire_bytes"] / line["rows"],
     }
+
+
+def their_figures(line: dict[str, Any]) -> Figures:
+    if "samples_per_s_with_parsing" in line:
+        return {RATE: line["samples_per_s_with_parsing"], "from_tensors": line[RATE], "auc": line["auc"]}
+    return {RATE: line[RATE], "auc": line["auc"]}
 
 
 def click_log(cache: Path, rows: int, seed: int) -> Path:
@@ -86,12 +121,13 @@ def click_log(cache: Path, rows: int, seed: int) -> Path:
 
 def main() -> None:
     parser = common_options(__doc__, cores=2)
+    parser.add_argument("--work", choices=MODELS, default="small", help="the model")
     parser.add_argument("--rows", type=count, default=1_000_000, help="to train on; a tenth as many are tested")
     options = parser.parse_args()
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, max(options.rows // 10, 1), 1)
     field = chosen(contenders(options, train, test), options.only)
     results = run_rounds(field, options.rounds, options.cores)
-    print_report(f"criteo-dnn small, {options.rows:,} rows", field, results, COLUMNS, TARGETS)
+    print_report(f"criteo {options.work}, {options.rows:,} rows", field, results, COLUMNS, TARGETS[options.work])
 
 
 if __name__ == "__main__":

@@ -27,11 +27,15 @@ class Target:
     bound: float
     against: str | None = None
     at_most: bool = False
+    their_figure: str | None = None  # if it is not the same one
+    as_difference: bool = False  # and not as a ratio
 
     def measure(self, results: Results) -> float | None:
         ours = results.median(self.contender, self.figure)
-        theirs = results.median(self.against, self.figure) if self.against else 1
-        return None if ours is None or not theirs else ours / theirs
+        theirs = results.median(self.against, self.their_figure or self.figure) if self.against else 1
+        if ours is None or not theirs:
+            return None
+        return ours - theirs if self.as_difference else ours / theirs
 
     def is_met(self, value: float | None) -> bool | None:
         if value is None:
@@ -62,7 +66,7 @@ def print_report(
     rows, verdicts = [], []
     for target in targets:
         value = target.measure(results)
-        met, unit = target.is_met(value), " times" if target.against else ""
+        met, unit = target.is_met(value), " times" if target.against and not target.as_difference else ""
         bound = f"{'at most' if target.at_most else 'at least'} {target.bound:g}{unit}"
         shown = "" if value is None else f"{value:.4g}{unit}"
         rows.append([target.title, bound, shown, {True: "yes", False: "no", None: "not run"}[met]])

@@ -55,6 +55,8 @@ def machine(tmp_path, monkeypatch):
     """Writes what the kernel would say of a machine of 100 GiB."""
     monkeypatch.setattr(headroom, "MEMINFO", tmp_path / "meminfo")
     monkeypatch.setattr(headroom, "CGROUP", tmp_path)
+    monkeypatch.setattr(headroom, "_credit", 0)
+    monkeypatch.setattr(headroom, "_TRUSTED_S", 0)
     (tmp_path / "memory").mkdir()
 
     def say(available_gib, files=()):
