@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import ray
+from ray.core.generated import gcs_pb2
 from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup, remove_placement_group
 
@@ -82,7 +83,7 @@ def _free_cpus(creator: bytes) -> None:
 
     def free() -> None:
         table = ray._private.state.state._connect_and_get_accessor().get_placement_group_table()
-        for group in map(ray.core.generated.gcs_pb2.PlacementGroupTableData.FromString, table):
+        for group in map(gcs_pb2.PlacementGroupTableData.FromString, table):  # type: ignore[attr-defined]
             if group.creator_actor_id == creator and group.state != group.REMOVED:
                 remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
 
