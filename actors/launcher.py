@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import ray
+from ray import cloudpickle
 from ray.exceptions import RayError
 from ray.util.placement_group import remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
@@ -26,6 +27,16 @@ _CHECK_EVERY_S, _CLOSING_S = 1, 20
 
 def on_node(node: str) -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+class _Sealed:
+    """Arrives as its content. Ray warns that an actor may not restart if it sees handles among its arguments."""
+
+    def __init__(self, content: Any) -> None:
+        self._pickled = cloudpickle.dumps(content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (self._pickled,)
 
 
 class RayLauncher:
@@ -50,7 +61,7 @@ class RayLauncher:
         options = {**role.options, **self._placing(who, node, seat)}
         if who in self.actors:  # given up for dead, but perhaps only cut off
             ray.kill(self.actors[who])
-        self.actors[who] = role.actor.options(**options).remote(Registered(), *arguments)
+        self.actors[who] = role.actor.options(**options).remote(Registered(), *map(_Sealed, arguments))
         self._residents[node].append(who)
         return ActorHandle(self.actors[who], who)
 
@@ -81,7 +92,7 @@ def _await_death(actors: Sequence[Any]) -> None:
     for actor in actors:
         with contextlib.suppress(RayError):
             while (left := deadline - time.monotonic()) > 0:
-                ray.get(actor.__ray_ready__.remote(), timeout=left)
+                ray.get(actor.__ray_ready__.options(max_task_retries=0).remote(), timeout=left)
 
 
 def sweep(job_id: str, nodes: Sequence[str], here: str | None) -> None:

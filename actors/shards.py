@@ -1,5 +1,7 @@
 """The shard actors. A restarted one finds its mapped files, and receipts make a repeated call harmless."""
 
+import warnings
+
 import ray
 
 from ..tables import shards
@@ -8,7 +10,8 @@ from .registered import Registered
 
 
 def is_restart() -> bool:
-    return bool(ray.get_runtime_context().was_current_actor_reconstructed)
+    with warnings.catch_warnings(action="ignore"):  # Ray calls a deprecated function of its own here
+        return bool(ray.get_runtime_context().was_current_actor_reconstructed)
 
 
 class SparseShard(shards.SparseShard):

@@ -49,7 +49,9 @@ TARGETS = {
     "paper": [
         Target("Against Paddle", "rayps", RATE, 2.5, against="paddle"),
         Target("Against PyTorch from tensors", "rayps", RATE, 1.25, against="torch", their_figure="from_tensors"),
-        Target("In bf16, against PyTorch's", "rayps-bf16", RATE, 1.4, against="torch-bf16", their_figure="from_tensors"),
+        Target(
+            "In bf16, against PyTorch's", "rayps-bf16", RATE, 1.4, against="torch-bf16", their_figure="from_tensors"
+        ),
         near("rayps", "torch"),
         near("rayps-bf16", "torch-bf16"),
     ],

@@ -77,7 +77,9 @@ def main() -> None:
         alone = json.loads(cluster[0].run(*job, "--trainers=1", "--local", f"--out={out}/alone", env=env))
         start_ray(cluster, env)
         print(f"One local trainer reaches AUC {alone['test']['auc']:.4f} on {options.rows:,} rows.\n")
-        print("| Three hosts | Round trip, ms | Samples/s | AUC | Calls in 1,000 samples | Bytes a sample | Of those, dense |")
+        print(
+            "| Three hosts | Round trip, ms | Samples/s | AUC | Calls in 1,000 samples | Bytes a sample | Of those, dense |"
+        )
         print("|---|--:|--:|--:|--:|--:|--:|")
         for number, name in enumerate(options.only.split(";") if options.only else SETTINGS):
             flags, delay_ms = SETTINGS[name]
@@ -88,7 +90,10 @@ def main() -> None:
                 run = submit(cluster, env, [*job, "--trainers=3", *flags.split(), f"--out={out}/{number}"])
             rows = run["rows"]
             cells = f"{round_trip:.1f} | {run['samples_per_s']:,.0f} | {run['test']['auc']:.4f} | {1000 * run['calls'] / rows:.2f}"
-            print(f"| {name} | {cells} | {run['wire_bytes'] / rows:,.0f} | {run['dense_wire_bytes'] / rows:,.0f} |", flush=True)
+            print(
+                f"| {name} | {cells} | {run['wire_bytes'] / rows:,.0f} | {run['dense_wire_bytes'] / rows:,.0f} |",
+                flush=True,
+            )
     print("\nNo host mapped another's memory.")
 
 

@@ -113,11 +113,16 @@ def torment(job: Job, victims: list[str], chance: random.Random) -> None:
         job.driver.kill()
     files = (job.run / "model").glob("sparse-*-rows-*")
     shows = np.concatenate([np.stack(pq.read_table(file)["value"].to_numpy())[:, 0] for file in files]).astype(int)
-    lost, twice = int((passes - shows).clip(0).sum()) + passes * (ROWS - len(shows)), int((shows - passes).clip(0).sum())
+    lost, twice = (
+        int((passes - shows).clip(0).sum()) + passes * (ROWS - len(shows)),
+        int((shows - passes).clip(0).sum()),
+    )
     replayed = figures["rows"] - passes * ROWS
     allowed = 0 if job.run.name == "sync" else min(replayed, 65_536 * victims.count("Trainer"))
     killed = ", ".join(f"{times} {victim}" for victim, times in sorted(Counter(victims).items()))
-    print(f"{job.run.name}: killed {killed}. In {passes} passes: {lost} rows lost, {twice} twice, {replayed} reported replayed.")
+    print(
+        f"{job.run.name}: killed {killed}. In {passes} passes: {lost} rows lost, {twice} twice, {replayed} reported replayed."
+    )
     if lost or twice > allowed:
         raise SystemExit("FAILED")
 
@@ -157,7 +162,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "rows.libsvm").write_text("".join(f"{key % 2} {key}:1\n" for key in range(1, ROWS + 1)))
-        (folder / "job.conf").write_text('model: "lr" full_checkpoint_every: 3 sparse_table { name: "embedding" counters: true }')
+        (folder / "job.conf").write_text(
+            'model: "lr" full_checkpoint_every: 3 sparse_table { name: "embedding" counters: true }'
+        )
         for name in options.jobs.split(","):
             victims = [victim for victim in VICTIMS if victim != JOBS[name][1]]
             drawn = (list(dict.fromkeys(victims)) + chance.choices(victims, k=options.kills))[: options.kills]

@@ -25,7 +25,10 @@ class Host:
         self._holder = subprocess.Popen([*unshare, "sh", "-c", _PRIVATE], stdout=subprocess.PIPE)
         self._holder.stdout.readline()
         self.pid = int(Path(f"/proc/{self._holder.pid}/task/{self._holder.pid}/children").read_text())
-        _ip(f"link add host{number} type veth peer name eth0 netns {self.pid}", f"link set host{number} master {_BRIDGE} up")
+        _ip(
+            f"link add host{number} type veth peer name eth0 netns {self.pid}",
+            f"link set host{number} master {_BRIDGE} up",
+        )
         self.run("sh", "-c", f"ip link set lo up && ip addr add {self.address}/24 dev eth0 && ip link set eth0 up")
 
     def command(self, *words: object) -> list[str]:
@@ -65,13 +68,20 @@ def hosts(count: int) -> Iterator[list[Host]]:
 def delayed(host: Host, delay_ms: int) -> Iterator[None]:
     """Lead the host's link through VDE's wirefilter, which needs no netem. It delays each direction."""
     link, near, far, side = (f"{name}{host.number}" for name in ("host", "near", "far", "side"))
-    _ip(f"link add {side} type bridge", f"tuntap add {near} mode tap", f"tuntap add {far} mode tap", f"link set {side} up")
+    _ip(
+        f"link add {side} type bridge",
+        f"tuntap add {near} mode tap",
+        f"tuntap add {far} mode tap",
+        f"link set {side} up",
+    )
     _ip(f"link set {link} master {side}", f"link set {near} master {side} up", f"link set {far} master {_BRIDGE} up")
     with tempfile.TemporaryDirectory() as scratch:
         quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         programs = [subprocess.Popen(["vde_switch", "--hub", "--tap", near, "--sock", f"{scratch}/hub"], **quiet)]
         time.sleep(1)
-        programs.append(subprocess.Popen(["wirefilter", "-v", f"{scratch}/hub:tap://{far}", "-d", str(delay_ms)], **quiet))
+        programs.append(
+            subprocess.Popen(["wirefilter", "-v", f"{scratch}/hub:tap://{far}", "-d", str(delay_ms)], **quiet)
+        )
         time.sleep(1)
         try:
             yield

@@ -3,7 +3,6 @@
 import argparse
 import os
 import tempfile
-from pathlib import Path
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -27,7 +26,9 @@ def pixels(path: str) -> tuple[np.ndarray, np.ndarray]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=folder, default=CHECKOUT.parent / "shared/data", help="holds mnist/ and cifar10/")
+    parser.add_argument(
+        "--data", type=folder, default=CHECKOUT.parent / "shared/data", help="holds mnist/ and cifar10/"
+    )
     parser.add_argument("--jobs", type=folder, default=CHECKOUT.parent / "shared/compat/singa", help="SINGA's examples")
     parser.add_argument("--cifar-steps", type=count, default=1000)
     options = parser.parse_args()
@@ -50,7 +51,10 @@ def main() -> None:
         (x, y), (test_x, test_y) = pixels(f"{cifar}/train_data.bin"), pixels(f"{cifar}/test_data.bin")
         linear = LogisticRegression(C=0.01, max_iter=500).fit(x - 0.5, y).score(test_x - 0.5, test_y)
         test = train("cifar10/job", f"train_steps={options.cifar_steps}", "test_steps=0")
-        print(f"cifar10/job.conf, {options.cifar_steps} steps: accuracy {test['accuracy']:.3f}, linear {linear:.3f}", flush=True)
+        print(
+            f"cifar10/job.conf, {options.cifar_steps} steps: accuracy {test['accuracy']:.3f}, linear {linear:.3f}",
+            flush=True,
+        )
 
         for number in 1, 2, 3, 4:
             train(f"rbm/rbm{number}", f"train_steps={RBM_STEPS}")

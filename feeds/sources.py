@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from ..protos.errors import InputError
@@ -85,22 +85,6 @@ def _files_under(path: str) -> Iterator[str]:
         raise InputError(
             f"{path} is a pipe, a device or a broken link; rayps reads its input twice, so save it to a file"
         )
-
-
-def as_source(data: Any) -> pa.Table | TableStream:
-    """A frame as an Arrow table, and a Ray Data dataset as a stream of its blocks, in their order."""
-    if type(data).__module__.startswith("ray.data."):
-        return TableStream(partial(_blocks, data), data.count())
-    return data if isinstance(data, TableStream) else as_table(data)
-
-
-def _blocks(dataset: Any) -> Iterator[pa.Table]:
-    options = dataset.context.execution_options
-    before, options.preserve_order = options.preserve_order, True
-    try:
-        yield from dataset.iter_batches(batch_format="pyarrow", batch_size=None)
-    finally:
-        options.preserve_order = before
 
 
 def as_table(frame: Any) -> pa.Table:

@@ -76,7 +76,9 @@ def _parser() -> argparse.ArgumentParser:
     imported = command("import", "turn PaddlePaddle's saved sparse table into a save that a job can start from")
     imported.add_argument("paths", nargs="+", metavar="PATH", help="the table's text files, or their folder")
     imported.add_argument("--out", required=True, metavar="DIR", help="a new folder")
-    imported.add_argument("--table", metavar="NAME", help="by default embedding, or Paddle's names if there are several")
+    imported.add_argument(
+        "--table", metavar="NAME", help="by default embedding, or Paddle's names if there are several"
+    )
     later = imported.add_argument_group("tables of Paddle 2.3 or later, whose files do not say")
     later.add_argument("--embedx-dim", type=int, default=8, metavar="N", help="the vector's width (default: 8)")
     later.add_argument("--rule", default="SparseAdaGradSGDRule", metavar="NAME", help="Paddle's rule for the vector")

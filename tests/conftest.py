@@ -55,7 +55,9 @@ def saved_rows():
         columns = {}
         if parts := [pq.read_table(path) for path in folder.glob("sparse-*-rows-*.parquet")]:
             rows = pa.concat_tables(parts).sort_by("key").drop_columns("stamp")
-            columns = {name: np.array(rows[name].to_pylist(), "u8" if name == "key" else "f4") for name in rows.column_names}
+            columns = {
+                name: np.array(rows[name].to_pylist(), "u8" if name == "key" else "f4") for name in rows.column_names
+            }
         for path in folder.glob("dense-*.parquet"):
             dense = pq.read_table(path).drop_columns(["name", "shape"])
             columns |= {f"dense {n}": np.array(sum(dense[n].to_pylist(), []), "f4") for n in dense.column_names}

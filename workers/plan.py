@@ -121,7 +121,8 @@ class Plan:
             return list(self.job.sparse_table)
         tables = [SparseTableProto.FromString(table.SerializeToString()) for table in self.job.sparse_table]
         for table in tables:
-            table.updater.CopyFrom(updater_for("sum"))
+            averaging = {field.name: value for field, value in table.updater.ListFields() if "average" in field.name}
+            table.updater.CopyFrom(updater_for("sum", **averaging))
             table.geo_trainers = self.job.trainers
         return tables
 

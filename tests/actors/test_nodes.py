@@ -48,7 +48,9 @@ def test_a_job_spreads_over_two_nodes(second_node, clicks, tmp_path):
 def test_a_lost_node_means_a_rollback(cluster, second_node, counted_job, saved_rows, mapped_folders, eventually):
     job = counted_job(20_000)
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(rayps.train, **job, trainers=2, passes=40, batch=256, set=["checkpoint_freq=400", "window=8"])
+        running = pool.submit(
+            rayps.train, **job, trainers=2, passes=40, batch=256, set=["checkpoint_freq=400", "window=8"]
+        )
         eventually(lambda: running.done() or len(list(job["out"].glob("checkpoints/*/manifest.json"))) > 1)
         lose(cluster, second_node, mapped_folders)
         result = running.result()
@@ -57,7 +59,9 @@ def test_a_lost_node_means_a_rollback(cluster, second_node, counted_job, saved_r
     assert saved_rows(result.out)["value"][:, 0].tolist() == [40] * 20_000
 
 
-def test_without_a_checkpoint_the_job_fails_naming_the_shard(cluster, second_node, counted_job, mapped_folders, eventually):
+def test_without_a_checkpoint_the_job_fails_naming_the_shard(
+    cluster, second_node, counted_job, mapped_folders, eventually
+):
     job = counted_job(20_000)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(rayps.train, **job, trainers=2, passes=10**6)

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -66,27 +64,3 @@ def test_a_pipe_command(write):
     assert rows("grep -v ^1") == 25_000
     with pytest.raises(InputError, match="ended with status 3: sorry"):
         rows("cat; echo sorry >&2; exit 3")
-
-
-RAY_DATA = """
-import time
-import ray
-from rayps.feeds import reader, sources, splits
-from rayps.protos.input_pb2 import InputProto
-
-def slow_at_first(block):
-    time.sleep(0.5 * (block["id"][0] == 0))
-    return block
-
-ray.init(address="local", num_cpus=2, include_dashboard=False)
-dataset = ray.data.range(4000, override_num_blocks=4).map_batches(slow_at_first, batch_size=None)
-source, spec = sources.as_source(dataset), InputProto(format="table", column=[{"name": "id", "role": "number"}])
-batches = map(reader.Reader(spec, labelled=False).read, splits.splits([source], spec))
-assert [number for batch in batches for number in batch.dense[:, 0]] == list(range(4000))
-assert source.shape == (4000, 1) and not dataset.context.execution_options.preserve_order
-"""
-
-
-def test_a_ray_dataset_streams_in_order():
-    done = subprocess.run([sys.executable, "-c", RAY_DATA], capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr[-3000:]

@@ -52,7 +52,9 @@ def test_every_preset_learns_and_reports_its_figures(model, command, clicks, tmp
 
 
 def test_eval_and_predict_give_the_runs_own_test(command, run, clicks):
-    assert last_line(command("eval", run.out, "--test", clicks["test"], "--json")[1]) == {"test": pytest.approx(run.test)}
+    assert last_line(command("eval", run.out, "--test", clicks["test"], "--json")[1]) == {
+        "test": pytest.approx(run.test)
+    }
     scores = np.array(command("predict", run.out, clicks["test"])[1].split(), float)
     labels = [int(line[0]) for line in open(clicks["test"])]
     assert roc_auc_score(labels, scores) == pytest.approx(run.test["auc"], abs=1e-6)
@@ -110,7 +112,9 @@ def test_what_check_prints_is_a_job_that_trains_the_same(command, run, clicks, t
 
 def test_set_reaches_a_presets_layers_and_rules(command, clicks):
     sets = ["neuralnet.layer.fc1.innerproduct_conf.num_output=7", "sparse_table.embedding.updater.l1=0.5", "window=3"]
-    out = command("check", "--train", clicks["train"], "--json", *(part for text in sets for part in ("--set", text)))[1]
+    out = command("check", "--train", clicks["train"], "--json", *(part for text in sets for part in ("--set", text)))[
+        1
+    ]
     found = last_line(out)
     assert next(layer["shape"] for layer in found["layers"] if layer["layer"] == "fc1") == [7]
     assert (found["job"]["sparse_table"][0]["updater"]["l1"], found["job"]["window"]) == (0.5, 3)

@@ -19,7 +19,11 @@ def examples(shared, tmp_path_factory):
         files = sorted(map(str, data.glob(f"mnist/{prefix}-*")))
         convert(files, f"{folder}/mnist/{name}_data.bin")
         convert(files, f"{folder}/mnist/mnist_{name}_shard", wrapped=True)
-    convert([f"{data}/cifar10/data_batch_1.bin"], f"{folder}/cifar10/train_data.bin", mean=f"{folder}/cifar10/image_mean.bin")
+    convert(
+        [f"{data}/cifar10/data_batch_1.bin"],
+        f"{folder}/cifar10/train_data.bin",
+        mean=f"{folder}/cifar10/image_mean.bin",
+    )
     convert([f"{data}/cifar10/test_batch.bin"], f"{folder}/cifar10/test_data.bin")
     return folder
 

@@ -61,7 +61,9 @@ def by_pytorch(first, data, steps):
     for step in range(steps):
         rows = torch.arange(12 * step, 12 * step + 12) % 100
         optimizer.zero_grad(), torch.nn.functional.cross_entropy(scores(x[rows]), y[rows]).backward(), optimizer.step()
-    return {name: w.detach().numpy() for name, w in weights.items()}, scores(torch.tensor(data["test"][0])).detach().numpy()
+    return {name: w.detach().numpy() for name, w in weights.items()}, scores(
+        torch.tensor(data["test"][0])
+    ).detach().numpy()
 
 
 BY_FEATURES = ["neuralnet.layer.hidden.partition_dim=1", "neuralnet.layer.squash.partition_dim=1"]
@@ -96,10 +98,16 @@ ASYNCHRONOUS = {
 
 @pytest.mark.parametrize("topology", ASYNCHRONOUS.values(), ids=ASYNCHRONOUS)
 def test_two_groups_add_up_to_twice_the_steps_on_different_rows(topology):
-    gentle = ["updater.momentum=0", "updater.learning_rate.base_lr=0.001", "checkpoint_freq=100"]  # order hardly matters
+    gentle = [
+        "updater.momentum=0",
+        "updater.learning_rate.base_lr=0.001",
+        "checkpoint_freq=100",
+    ]  # order hardly matters
     result = train(*gentle, *topology, out="two")
     train(*gentle, "train_steps=24", out="one")
-    first, one, two = (params(f"{run}-worker0") for run in ("one/checkpoint/step0", "one/checkpoint/step24", "two/checkpoint/step12"))
+    first, one, two = (
+        params(f"{run}-worker0") for run in ("one/checkpoint/step0", "one/checkpoint/step24", "two/checkpoint/step12")
+    )
     assert result.rows == 288
     for name, value in first.items():
         assert np.abs(two[name] - one[name]).max() < 0.02 * np.abs(one[name] - value).max()
@@ -135,7 +143,9 @@ def test_the_schedule_displays_tests_validates_and_saves(capfd):
     train(*periods, "checkpoint_after=2")
     said = [line.partition(":")[0] for line in capfd.readouterr().err.splitlines()]
     for action, steps in {"Train": [0, 5, 10], "Test": [3, 7, 11], "Validate": [0, 6]}.items():
-        assert [line for line in said if line.startswith(f"{action} @")] == [f"{action} @ step {step}" for step in steps]
+        assert [line for line in said if line.startswith(f"{action} @")] == [
+            f"{action} @ step {step}" for step in steps
+        ]
     assert {path.name for path in Path("space/checkpoint").iterdir()} == {f"step{t}-worker0" for t in (2, 9, 12)}
 
 
@@ -171,7 +181,9 @@ def test_output_layers_write_the_test_or_else_the_training(data):
         'neuralnet.layer.7={ name: "b" type: kCSVOutput srclayers: "data" include: kTrain store_conf { path: "seen.csv" } }',
     ]
     result = train(*layers)
-    np.testing.assert_allclose(np.loadtxt("scores.csv", delimiter=","), result.model.predict("test.csv", layer="scores"), atol=1e-5)
+    np.testing.assert_allclose(
+        np.loadtxt("scores.csv", delimiter=","), result.model.predict("test.csv", layer="scores"), atol=1e-5
+    )
     assert np.loadtxt("seen.csv", delimiter=",")[:, 0].tolist() == np.resize(data["train"][1], 144).tolist()
 
 

@@ -61,7 +61,9 @@ def test_a_run_repeats_bit_for_bit_on_any_number_of_shards(way, clicks, tmp_path
 def test_logistic_regression_follows_the_arithmetic(tmp_path):
     rng = np.random.default_rng(0)
     x, y = rng.random((50, 6)).round(2) * (rng.random((50, 6)) < 0.7), rng.integers(0, 2, 50)
-    lines = (f"{label} " + " ".join(f"{j + 1}:{v}" for j, v in enumerate(row) if v) for row, label in zip(x, y, strict=True))
+    lines = (
+        f"{label} " + " ".join(f"{j + 1}:{v}" for j, v in enumerate(row) if v) for row, label in zip(x, y, strict=True)
+    )
     (data := tmp_path / "rows.libsvm").write_text("\n".join(lines))
     w, b = np.zeros(6), 0.0
     for start in [*range(0, 50, 8)] * 2:
