@@ -50,8 +50,8 @@ def reserve(needs: Needs, patience_s: float = PATIENCE_S) -> Room:
         remove_placement_group(group)
         free = ray.available_resources().get("CPU", 0)
         raise InputError(
-            f"{wanted} need {needs.trainers * share:g} CPUs. After {patience_s:g} s {have}, but only {free:g} are free; "
-            "end the work that holds them, or ask for fewer trainers"
+            f"{wanted} need {needs.trainers * share:g} CPUs. After {patience_s:g} s {have}, but only {free:g} are "
+            "free; end the work that holds them, or ask for fewer trainers"
         )
     node_of = placement_group_table(group)["bundles_to_node_id"]
     return Room(group, bundles, [node_of[bundle] for bundle in bundles], share)

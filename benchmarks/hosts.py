@@ -78,7 +78,7 @@ def main() -> None:
         start_ray(cluster, env)
         print(f"One local trainer reaches AUC {alone['test']['auc']:.4f} on {options.rows:,} rows.\n")
         print(
-            "| Three hosts | Round trip, ms | Samples/s | AUC | Calls in 1,000 samples | Bytes a sample | Of those, dense |"
+            "| Three hosts | Round trip, ms | Samples/s | AUC | Calls a 1,000 samples | Bytes a sample | Dense bytes |"
         )
         print("|---|--:|--:|--:|--:|--:|--:|")
         for number, name in enumerate(options.only.split(";") if options.only else SETTINGS):
@@ -88,12 +88,9 @@ def main() -> None:
                     stack.enter_context(delayed(host, delay_ms))
                 round_trip = float(cluster[1].run("python", "-c", _ROUND_TRIP, cluster[0].address, env=env))
                 run = submit(cluster, env, [*job, "--trainers=3", *flags.split(), f"--out={out}/{number}"])
-            rows = run["rows"]
-            cells = f"{round_trip:.1f} | {run['samples_per_s']:,.0f} | {run['test']['auc']:.4f} | {1000 * run['calls'] / rows:.2f}"
-            print(
-                f"| {name} | {cells} | {run['wire_bytes'] / rows:,.0f} | {run['dense_wire_bytes'] / rows:,.0f} |",
-                flush=True,
-            )
+            calls, sent, dense = (run[count] / run["rows"] for count in ("calls", "wire_bytes", "dense_wire_bytes"))
+            cells = f"{round_trip:.1f} | {run['samples_per_s']:,.0f} | {run['test']['auc']:.4f} | {1000 * calls:.2f}"
+            print(f"| {name} | {cells} | {sent:,.0f} | {dense:,.0f} |", flush=True)
     print("\nNo host mapped another's memory.")
 
 

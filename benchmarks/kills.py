@@ -120,9 +120,7 @@ def torment(job: Job, victims: list[str], chance: random.Random) -> None:
     replayed = figures["rows"] - passes * ROWS
     allowed = 0 if job.run.name == "sync" else min(replayed, 65_536 * victims.count("Trainer"))
     killed = ", ".join(f"{times} {victim}" for victim, times in sorted(Counter(victims).items()))
-    print(
-        f"{job.run.name}: killed {killed}. In {passes} passes: {lost} rows lost, {twice} twice, {replayed} reported replayed."
-    )
+    print(f"{job.run.name}: killed {killed}. In {passes} passes: {lost} rows lost, {twice} twice, {replayed} replays.")
     if lost or twice > allowed:
         raise SystemExit("FAILED")
 

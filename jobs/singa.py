@@ -52,7 +52,7 @@ def read_from(job: job_pb2.JobProto, phase: int, paths: list[str]) -> None:
         twin.CopyFrom(own)
         for layer, phases in ((twin, others), (own, [phase])):
             layer.ClearField("exclude")
-            layer.include[:] = phases
+            layer.include[:] = phases  # type: ignore[assignment]
     conf_of(own).path = os.path.abspath(paths[0])
 
 

@@ -17,7 +17,7 @@ def apply_topology(job: pb.JobProto) -> None:
         return
     if cluster.nworker_groups % cluster.nserver_groups:
         raise InputError(
-            f"cluster.nworker_groups ({cluster.nworker_groups}) must be a multiple of nserver_groups ({cluster.nserver_groups})"
+            f"cluster.nworker_groups must be a multiple of nserver_groups, which is {cluster.nserver_groups}"
         )
     workers = cluster.nworker_groups * cluster.nworkers_per_group
     mode = pb.geo if cluster.nserver_groups > 1 else pb.sync if cluster.nworker_groups == 1 < workers else pb.downpour

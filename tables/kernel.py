@@ -50,7 +50,7 @@ def kernel(function: Callable[..., Any], *, variant: str = "", cache: bool = Tru
     compiled = numba.njit(build, nogil=True, error_model="numpy")
     if cache:
         with contextlib.suppress(RuntimeError):  # no writable cache folder
-            compiled._cache = _QuickCache(build)
+            compiled._cache = _QuickCache(build)  # type: ignore[attr-defined]
     return compiled
 
 

@@ -60,7 +60,7 @@ def saved_rows():
             }
         for path in folder.glob("dense-*.parquet"):
             dense = pq.read_table(path).drop_columns(["name", "shape"])
-            columns |= {f"dense {n}": np.array(sum(dense[n].to_pylist(), []), "f4") for n in dense.column_names}
+            columns |= {f"dense {n}": dense[n].combine_chunks().flatten().to_numpy() for n in dense.column_names}
         return columns
 
     return read

@@ -54,7 +54,7 @@ class Checkpoints:
         place = self._model if final else self._folder.follow(f"{serial:06}-step-{crew.step}")
         incremental = bool(self.base) and not final and self._since_full + 1 < job.full_checkpoint_every
         extra = {"job": job_text(job), "shapes": dict(crew.plan.shapes), "serial": serial, **progress}
-        tables = [*crew.plan.sparse_tables, crew.plan.dense_table]
+        tables: list[Any] = [*crew.plan.sparse_tables, crew.plan.dense_table]
         base = self.base if incremental else None
         save_copies(crew, place.address)
         save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)

@@ -7,6 +7,7 @@ import math
 import queue
 import threading
 import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..nets.metrics import Metrics
@@ -168,7 +169,7 @@ def _precision(trainer: Trainer) -> str:
     return trainer.loop.learner.net.precision
 
 
-def _course_class(plan: Plan) -> type[Course]:
+def _course_class(plan: Plan) -> Callable[[Plan, Data, Tally, Mapping[str, Any]], Course]:
     if plan.job.mode == job_pb2.owlqn:
         from .owlqn import LineSearch
 

@@ -17,7 +17,7 @@ from ..tables.hashing import salt
 from ..tables.keyset import KeySet
 from ..tables.ledger import Receipt
 from ..tables.mapped import MappedFile
-from ..tables.shards import DenseExchange, DenseShard, SparseExchange, SparseShard
+from ..tables.shards import DenseExchange, DenseShard, SparseExchange
 from .parcels import read_arrays, wait_for, write_arrays
 
 _PUSHES, _DISCARDED, _HEAD_WORDS = 0, 1, 2
@@ -36,7 +36,7 @@ class Turn(NamedTuple):
     max_lag: int  # above 0: drop a step if this many pushes have come since the group's last
 
 
-def take_turn(shard: SparseShard | DenseShard, folder: Path, turn: Turn, call: Exchange) -> dict[str, Any]:
+def take_turn(shard: Any, folder: Path, turn: Turn, call: Exchange) -> dict[str, Any]:
     board = _board(shard, folder, turn.groups)
     if turn.step is not None and turn.step >= turn.first_step + board.applied[turn.group]:
         alone_and_next = turn.size == 1 and turn.step == turn.first_step + board.applied[turn.group]

@@ -45,7 +45,7 @@ class Launcher(Protocol):
         """Make room for the trainers, and return the node of each."""
 
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
-        """Build `kind(*arguments)` on a node. A trainer, which has a `seat`, takes its calls one at a time, in order."""
+        """Build `kind(*arguments)` on a node. A trainer, which has a `seat`, takes its calls in order."""
 
     def check(self) -> None:
         """Raise Lost if a node of the job has gone."""

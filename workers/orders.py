@@ -8,7 +8,7 @@ NEVER = 1 << 62
 
 
 class Lease(NamedTuple):
-    """A chunk of one pass. Its rows are shuffled by the job's seed and its two numbers, so any trainer sees one order."""
+    """A chunk of one pass. Its rows are shuffled by the job's seed and its two numbers, whoever holds it."""
 
     pass_number: int
     number: int

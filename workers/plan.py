@@ -102,9 +102,16 @@ class Plan:
         return f"cuda:{job.gpu[seat.number]}" if self.local else "cuda"  # Ray shows an actor only its own
 
     def net(self, phase: int = net_pb2.kTrain, partition: Partition | None = None) -> Net:
-        job, how = self.job, {"skip": self.program.skip, "shapes": self.shapes, "partition": partition}
-        how["precision"] = job.precision if phase == net_pb2.kTrain else "float32"
-        return Net(job.neuralnet, self.schema, phase=phase, seed=job.seed, **how)  # type: ignore[arg-type]
+        return Net(
+            self.job.neuralnet,
+            self.schema,
+            phase=phase,
+            seed=self.job.seed,
+            skip=self.program.skip,
+            shapes=self.shapes,
+            partition=partition,
+            precision=self.job.precision if phase == net_pb2.kTrain else "float32",
+        )
 
     @cached_property
     def dense_table(self) -> DenseTableProto:

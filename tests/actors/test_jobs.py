@@ -47,7 +47,7 @@ def test_four_sync_trainers_on_two_cpus_equal_one_local_trainer(clicks, tmp_path
 
 
 def test_a_job_that_cannot_be_placed_says_what_it_needs(ray_cluster, clicks, tmp_path):
-    with pytest.raises(rayps.InputError, match="50 trainers need at least 6.25 CPUs, and the cluster has 2"):
+    with pytest.raises(rayps.InputError, match=r"50 trainers need at least 6\.25 CPUs, and the cluster has 2"):
         rayps.train(train=clicks["train"], trainers=50, out=tmp_path / "run")
     held = reserve(Needs(2))
     with pytest.raises(rayps.InputError, match="only 0 are free"):

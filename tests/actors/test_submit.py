@@ -39,7 +39,8 @@ def test_ray_job_submit_trains_on_the_running_cluster(env, clicks, tmp_path, eve
         head = subprocess.Popen(start.split(), env={**env, "PYTHONUNBUFFERED": "1"}, stdout=log, stderr=log)
     try:
         eventually(lambda: head.poll() or "Ray runtime started" in (tmp_path / "head.log").read_text())
-        job = f"python -m rayps train --train train.tsv --test test.tsv --passes 1 --trainers 2 --out {tmp_path}/run --json"
+        job = "python -m rayps train --train train.tsv --test test.tsv --passes 1 --trainers 2 --json"
+        job += f" --out {tmp_path}/run"
         submit = ["ray", "job", "submit", "--address", dashboard, "--working-dir", work, "--", *job.split()]
         done = subprocess.run(submit, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -56,12 +57,12 @@ def test_eval_and_predict_give_the_runs_own_test(command, run, clicks):
         "test": pytest.approx(run.test)
     }
     scores = np.array(command("predict", run.out, clicks["test"])[1].split(), float)
-    labels = [int(line[0]) for line in open(clicks["test"])]
+    labels = [int(line[0]) for line in Path(clicks["test"]).read_text().splitlines(True)]
     assert roc_auc_score(labels, scores) == pytest.approx(run.test["auc"], abs=1e-6)
 
 
 def test_predict_keeps_the_order_of_files_and_rows(command, run, clicks, tmp_path):
-    lines = open(clicks["train"]).readlines()
+    lines = Path(clicks["train"]).read_text().splitlines(True)
     (tmp_path / "back.tsv.gz").write_bytes(gzip.compress("".join(reversed(lines)).encode()))
     assert command("predict", run.out, clicks["train"], "back.tsv.gz", "--out", "scores")[:2] == (0, "")
     forth, back = np.loadtxt(tmp_path / "scores").reshape(2, 4000)
@@ -156,7 +157,7 @@ def test_bad_input_exits_with_2_and_names_the_place(flags, named, command, click
 
 
 def test_a_short_row_is_named_and_leaves_nothing_behind(command, clicks, tmp_path, mapped_folders):
-    lines = open(clicks["train"]).readlines()
+    lines = Path(clicks["train"]).read_text().splitlines(True)
     lines[3210] = "1\t2\tthree\n"
     (tmp_path / "bad.tsv").write_text("".join(lines))
     flags = ["train", "--train", "bad.tsv", "--local", "--trainers", 2, "--mode", "sync", "--passes", 2, "--out", "run"]

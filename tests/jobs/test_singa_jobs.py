@@ -19,10 +19,12 @@ neuralnet {
   layer { name: "data" type: kCSVInput exclude: kTrain
           store_conf { backend: "textfile" path: "test.csv" batchsize: 25 shape: 4 std_value: 2 } }
   layer { name: "hidden" type: kInnerProduct srclayers: "data" innerproduct_conf { num_output: 7 }
-          param { name: "w1" init { type: kGaussian std: 0.5 } } param { name: "b1" init { type: kConstant value: 0 } } }
+          param { name: "w1" init { type: kGaussian std: 0.5 } }
+          param { name: "b1" init { type: kConstant value: 0 } } }
   layer { name: "squash" type: kSigmoid srclayers: "hidden" }
   layer { name: "scores" type: kInnerProduct srclayers: "squash" innerproduct_conf { num_output: 3 }
-          param { name: "w2" init { type: kGaussian std: 0.5 } } param { name: "b2" init { type: kConstant value: 0 } } }
+          param { name: "w2" init { type: kGaussian std: 0.5 } }
+          param { name: "b2" init { type: kConstant value: 0 } } }
   layer { name: "loss" type: kSoftmaxLoss srclayers: "scores" srclayers: "data" }
 }
 """
@@ -178,7 +180,8 @@ def test_the_pieces_that_singas_workers_save_are_joined():
 def test_output_layers_write_the_test_or_else_the_training(data):
     layers = [
         'neuralnet.layer.6={ name: "a" type: kCSVOutput srclayers: "scores" store_conf { path: "scores.csv" } }',
-        'neuralnet.layer.7={ name: "b" type: kCSVOutput srclayers: "data" include: kTrain store_conf { path: "seen.csv" } }',
+        'neuralnet.layer.7={ name: "b" type: kCSVOutput srclayers: "data" include: kTrain '
+        'store_conf { path: "seen.csv" } }',
     ]
     result = train(*layers)
     np.testing.assert_allclose(

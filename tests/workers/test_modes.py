@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
@@ -76,7 +78,7 @@ def test_logistic_regression_follows_the_arithmetic(tmp_path):
 
 
 def test_metrics_are_over_all_the_trainers_rows(clicks, tmp_path):
-    lines = sorted(open(clicks["test"]).readlines())  # by label, so that most chunks hold one class
+    lines = sorted(Path(clicks["test"]).read_text().splitlines(True))  # by label, so that most chunks hold one class
     (test := tmp_path / "sorted.tsv").write_text("".join(lines))
     result = train(train=clicks["train"], test=test, trainers=3, out=tmp_path / "run")
     labels, scores = [int(line[0]) for line in lines], result.model.predict(test)
@@ -86,12 +88,14 @@ def test_metrics_are_over_all_the_trainers_rows(clicks, tmp_path):
 
 
 def test_one_class_makes_the_auc_undefined(clicks, tmp_path):
-    (test := tmp_path / "misses.tsv").write_text("".join(line for line in open(clicks["test"]) if line[0] == "0"))
+    (test := tmp_path / "misses.tsv").write_text(
+        "".join(line for line in Path(clicks["test"]).read_text().splitlines(True) if line[0] == "0")
+    )
     assert train(train=clicks["train"], test=test, out=tmp_path / "run").test["auc"] is None
 
 
 def test_testing_changes_nothing(clicks, tmp_path, saved_rows):
-    (unseen := tmp_path / "unseen.tsv").write_text(open(clicks["test"]).read().replace("a", "0"))
+    (unseen := tmp_path / "unseen.tsv").write_text(Path(clicks["test"]).read_text().replace("a", "0"))
     plain = train(train=clicks["train"], out=tmp_path / "plain")
     tested = train(train=clicks["train"], test=unseen, set="test_freq=9", out=tmp_path / "tested")
     before, after = saved_rows(plain.out), saved_rows(tested.out)

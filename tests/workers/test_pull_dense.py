@@ -34,7 +34,7 @@ def nodes(clicks):
 
 
 def pull_times(puller, until_ms, step_ms):
-    """Run the worker under a fake clock, while trainer i makes a step every step_ms[i], and stops where that is None."""
+    """Run the worker under a fake clock, while trainer i makes a step every step_ms[i]."""
     now, times, pulls = 0, [], puller.replica.pulls
 
     def sleep(seconds):

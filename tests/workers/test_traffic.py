@@ -7,7 +7,8 @@ import rayps
 
 def net(tables):
     layers = [
-        f'layer {{ name: "e{n}" type: kSparseEmbedding srclayers: "data" sparse_embedding_conf {{ table: "t{n}" slots: "C{n + 1}" dim: 1 join_slots: true }} }}'
+        f'layer {{ name: "e{n}" type: kSparseEmbedding srclayers: "data" '
+        f'sparse_embedding_conf {{ table: "t{n}" slots: "C{n + 1}" dim: 1 join_slots: true }} }}'
         for n in range(tables)
     ]
     sources = " ".join(f'srclayers: "e{n}"' for n in range(tables))

@@ -23,7 +23,8 @@ from ..plan import Plan, Seat, Site
 from .base import Loop, WindowKeys
 from .in_place import step_in_place
 
-Keys, Floats = NDArray[np.uint64], NDArray[np.float32]
+Keys = NDArray[np.uint64]
+Floats = NDArray[np.float32]
 
 
 class Trade(NamedTuple):
