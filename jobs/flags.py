@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import numbers
 import os
 import re
 from argparse import Namespace
@@ -58,6 +59,12 @@ def path(value: Any) -> str:
     return str(os.fspath(value))
 
 
+def column(value: Any) -> str:
+    if not isinstance(value, str | numbers.Integral):
+        raise ValueError("a column's name")
+    return str(value)
+
+
 def names(value: Any) -> list[str]:
     parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
     return [name for part in parts if (name := str(part))]
@@ -81,6 +88,8 @@ def size_in_bytes(value: Any) -> int:
 def assignments(value: Any) -> list[str]:
     if isinstance(value, Mapping):
         return [f"{name}={_as_text(own)}" for name, own in value.items()]
+    if not isinstance(value, Iterable):
+        raise ValueError('a mapping or a list, such as {"window": 8}')
     return [value] if isinstance(value, str) else list(map(str, value))
 
 
@@ -117,13 +126,13 @@ GROUPS = {
         Flag("train", data, "PATH", "files, folders or globs to train on"),
         Flag("test", data, "PATH", "the same, to test on"),
         Flag("format", _FORMATS, "NAME", "criteo, csv, parquet, libsvm, libffm, multislot or slot", "input.format"),
-        Flag("label", str, "COL", "the column to predict", "input.label"),
+        Flag("label", column, "COL", "the column to predict", "input.label"),
         Flag("dense", names, "COL,COL", "columns to read as numbers", "input.dense"),
         Flag("category", names, "COL,COL", "columns to read as categories", "input.category"),
         Flag("multi_valued", names, "COL,COL", "columns with several categories in a cell", "input.multi_valued"),
         Flag("ignore", names, "COL,COL", "columns to leave out", "input.ignore"),
-        Flag("weight", str, "COL", "the column that says how much each row counts", "input.weight"),
-        Flag("group", str, "COL", "also measure AUC within each value of this column", "input.group"),
+        Flag("weight", column, "COL", "the column that says how much each row counts", "input.weight"),
+        Flag("group", column, "COL", "also measure AUC within each value of this column", "input.group"),
         Flag("regression", switch, "", "the label is any number, not one of two classes", "input.regression"),
         Flag("skip_bad_rows", switch, "", "count a bad row and go on", "input.skip_bad_rows"),
     ],

@@ -92,6 +92,11 @@ class Model:
         self._folder = folder_named(folder)
         self._bind()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It pickles as its folder, which the receiver must see."""
+        load_again = functools.partial(load, allow_pipe_command=self._allow_pipe_command)
+        return load_again, (Place(self._folder).address,)
+
     def __repr__(self) -> str:
         keys, weights = sum(self._served.size(own.name) for own in self._job.sparse_table), self._scorer.net.size
         return (

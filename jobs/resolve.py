@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,7 +16,8 @@ from ..protos.job_pb2 import JobProto, owlqn
 from ..protos.reading import check_required, set_field
 from ..workers.plan import Data, Plan, reads_records
 from . import defaults, paddle, singa
-from .checks import check_fields, check_plan
+from .changes import changed_learning, changed_roles, changed_shape
+from .checks import check_fields, check_plan, idle_settings
 from .flags import FLAGS, Settings
 from .inputs import parts_of
 from .modes import settle_mode
@@ -45,10 +47,12 @@ class Draft:
         self._settings, self.job = settings, paddle.read_files(job_file, settings, self.notices)
         if saved is not None:
             self._inherit(saved)
+        self._saved, given = saved, JobProto.FromString(self.job.SerializePartialToString())
         self._apply_flags()
         # A preset's net, tables and rules must exist before they can be changed.
         self._assignments = settings.get("set", [])
         self._assign(but=() if self.job.neuralnet.layer and not self.job.model else ("neuralnet", *_FILLED_LAST))
+        self._forget_outdated(given)
 
     def resolve(self, *, open_records: bool = True, needs_data: bool = True) -> Resolved:
         """`defaults.fit` then adds what depends on the cluster. Unless it `needs_data`, columns may be made up."""
@@ -62,6 +66,9 @@ class Draft:
         plan = self._bind_params(plan)
         check_required(job)
         check_plan(plan, tested=bool(data.test))
+        self.notices += idle_settings(plan, self._settings)
+        if self._saved and (changes := changed_learning(self._saved, job)):
+            self.notices.append(f"The run goes on with {', '.join(changes)}.")
         return Resolved(plan, data, self.notices)
 
     def _for_records(self, open_records: bool) -> tuple[Plan, Data]:
@@ -115,6 +122,19 @@ class Draft:
             job.input.label = job.input.label or saved.input.label
             job.input.format, job.input.bucket_numbers = saved.input.format, saved.input.bucket_numbers
 
+    def _forget_outdated(self, given: JobProto) -> None:
+        """A resolved job holds what its settings led to, which must not outlive a change of those."""
+        job = self.job
+        roles = changed_roles(self._saved or given, job) if job.input.column else []
+        if roles and self._saved:
+            raise InputError(
+                f"a resumed run keeps its columns, so input.{roles[0]} cannot change; start a new run in another --out"
+            )
+        if roles:
+            job.input.ClearField("column")
+        if job.model and given.model and (roles or changed_shape(given, job)):
+            job.ClearField("neuralnet")
+
     def _apply_flags(self) -> None:
         for keyword, value in self._settings.items():
             if field := FLAGS[keyword].field:
@@ -128,7 +148,15 @@ class Draft:
     def _assign(self, but: tuple[str, ...] = ()) -> None:
         later: list[str] = []
         for assignment in self._assignments:
-            later.append(assignment) if assignment.lstrip().startswith(but) else set_field(self.job, assignment)
+            if assignment.lstrip().startswith(but):
+                later.append(assignment)
+                continue
+            set_field(self.job, assignment)
+            path = assignment.partition("=")[0].strip()
+            if path.endswith("updater.type"):  # a rule by name would overrule it
+                set_field(self.job, f"{path.removesuffix('type')}rule=")
+            elif self.job.model and re.fullmatch(r"sparse_table[^=]*[.\]]dim", path):
+                raise InputError(f"--set {path}: a preset's rows get their width from --dim")
         self._assignments = later
 
     def _find_data(self, needs_data: bool) -> Data:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections import deque
@@ -78,6 +79,11 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
         raise KeyboardInterrupt(
             f"Stopped after {figures['rows']:,} rows. Add --resume (resume=True) to go on from {figures['stopped_at']}"
         )
+    test = figures.get("test", {})
+    if test.get("rows") == 0:
+        say("The test data has no rows.")
+    elif (test.get("logloss") or 0) > 2 * (test.get("baseline_logloss") or math.inf):
+        say("The model is far worse than a constant guess. It may have diverged or overfitted: lower --lr or --passes.")
     model = folder.place.follow(MODEL).address
     trusted = settings.get("allow_pipe_command", False)
     return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted))

@@ -17,7 +17,7 @@ _SINGA_RULES = {
     pb.kAdam: "uncorrected_adam",
     pb.kAdamMax: "uncorrected_adamax",
 }
-_WITH_MOMENTUM = ("momentum", "nesterov", "sparse_momentum")
+WITH_MOMENTUM = ("momentum", "nesterov", "sparse_momentum")
 
 
 def rule_named(name: str) -> type[Rule]:
@@ -38,7 +38,7 @@ def updater_for(optimizer: str, lr: float | None = None, **fields: float) -> pb.
     rule = rule_named(optimizer)
     conf = pb.UpdaterProto(rule=rule.name)
     conf.learning_rate.base_lr = rule.default_rate if lr is None else lr
-    if rule.name in _WITH_MOMENTUM:
+    if rule.name in WITH_MOMENTUM:
         conf.momentum = 0.9
     if rule.name in ("adagrad", "rowwise_adagrad", "ftrl"):
         conf.delta = 1e-20  # inside the root, so PyTorch's 1e-10

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from ..feeds.batch import Batch
 from ..nets.graph import Net, Partition
 from ..nets.slots import COUNTERS
 from ..protos import job_pb2
+from ..protos.errors import JobError
 from ..tables.clients import DenseClient
 from ..tables.lookup import Lookup
 from ..tables.schedules import Position
@@ -20,6 +22,8 @@ from .display import Display
 from .mailbox import Mailbox
 from .orders import Mark
 from .plan import Plan, Seat
+
+_UNSOUND_STEPS_IN_A_ROW = 4  # one may be a freak row, whose gradient is skipped
 
 
 class Step(NamedTuple):
@@ -64,7 +68,7 @@ class Learner:
         self.tables = TableView(plan, self.net)
         self.pushed = self.net.tables.keys() - plan.program.frozen_tables - plan.program.unread_tables
         self.display = Display(plan.job, self.net, speaks=seat.number == 0)
-        self.loss, self.loss_rows = 0.0, 0
+        self.loss, self.loss_rows, self._unsound_steps = 0.0, 0, 0
         self._counted = {table.name for table in plan.job.sparse_table if table.counters} & self.pushed
         self._summed, self._pass_type = plan.program.summed_tables & self.pushed, plan.job.trainer.pass_type
         algorithm = plan.job.train_one_batch
@@ -91,8 +95,12 @@ class Learner:
             np.add(seen[name].grads, step.rows * mean, out=seen[name].grads)  # type: ignore[arg-type]
         if self._counted:
             self._count(step.batch, lookups)
-        self.loss += outcome.loss
-        self.loss_rows += outcome.rows
+        self._unsound_steps = 0 if math.isfinite(outcome.loss) else self._unsound_steps + 1
+        if self._unsound_steps >= _UNSOUND_STEPS_IN_A_ROW:
+            raise JobError(f"training has diverged: by step {step.at.step:,} the loss is not finite. Lower --lr")
+        if not self._unsound_steps:
+            self.loss += outcome.loss
+            self.loss_rows += outcome.rows
         self.display.add(step.at.step, outcome, step.batch)
 
     def _count(self, batch: Batch, lookups: Mapping[str, Lookup]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..feeds.splits import Part
 from ..nets.metrics import Metrics
+from ..protos.errors import InputError
 from .crew import ORDERS_IN_FLIGHT, Crew
 from .group import Group
 from .orders import Lease, Order
@@ -24,7 +25,7 @@ class Passes:
         self._train, self._test = Source(plan, data.train), Source(plan, data.test)
         self._fingerprint = self._train.fingerprint()
         if position and position["data"] != self._fingerprint:
-            tally.tell("The data is not what the saved run was reading, so its weights are a warm start.")
+            tally.tell("The saved run had other data, or another seed or held-out share, so it is a warm start.")
             position = {}
             tally.restore({"seconds": 0.0})
         self._pass, self._dealt = position.get("pass", 0), position.get("dealt", 0)
@@ -58,6 +59,8 @@ class Passes:
             for group in groups:
                 self._collect(group)
         if not any(group.unfinished() for group in groups) and self._is_dry():
+            if self._skipped and not self._crew.step:
+                raise InputError(f"all {self._skipped:,} rows are bad; leave --skip-bad-rows out to see why")
             self._tally.progress(force=True, step=self._crew.step, passes=self._pass + 1)
             self._pass, self._dealt, self._seen = self._pass + 1, 0, set()
             self._leases = self._remaining()

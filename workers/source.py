@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from ..feeds.sources import file_size
 from ..feeds.splits import Part, splits
@@ -14,6 +17,8 @@ from .crew import Crew
 from .orders import Lease
 from .plan import Plan
 
+_END_BYTES = 4096
+
 
 class Source:
     def __init__(self, plan: Plan, parts: Sequence[Any]) -> None:
@@ -21,11 +26,8 @@ class Source:
 
     def fingerprint(self) -> str:
         """Tells whether a saved position is in this data. The folder is left out, so that the files may move."""
-        sizes = [
-            (os.path.basename(p), file_size(p)) if isinstance(p, str) else getattr(p, "shape", ()) for p in self.parts
-        ]
-        spec = self._job.input
-        return hashlib.sha256(repr((sizes, spec.shuffle, spec.holdout, self._job.seed)).encode()).hexdigest()[:16]
+        spec, signs = self._job.input, [_signs_of(part) for part in self.parts]
+        return hashlib.sha256(repr((signs, spec.shuffle, spec.holdout, self._job.seed)).encode()).hexdigest()[:16]
 
     def meet(self, crew: Crew) -> None:
         """Trainers that do not see the same files as the coordinator are sent the bytes."""
@@ -51,6 +53,22 @@ class Source:
             total.merge(metrics)
             skipped += bad
         return total, skipped
+
+
+def _signs_of(part: Any) -> tuple[Any, ...]:
+    """Another day's data often has the same name or number of rows, so its first and last rows count too."""
+    if not isinstance(part, str):
+        ends = (
+            [part.slice(start, 8).to_pylist() for start in (0, max(len(part) - 8, 0))]
+            if isinstance(part, pa.Table)
+            else []
+        )
+        return part.shape, ends
+    ends, size = [], file_size(part)
+    if os.path.isfile(part):
+        with open(part, "rb") as file:
+            ends = [zlib.crc32(os.pread(file.fileno(), _END_BYTES, start)) for start in (0, max(size - _END_BYTES, 0))]
+    return os.path.basename(part), size, ends
 
 
 def _size(path: str) -> int | None:

@@ -1,6 +1,7 @@
 """`rayps predict`"""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
@@ -23,6 +24,8 @@ def run(args: Namespace) -> None:
     out = os.path.realpath(args.out)
     if out in map(os.path.realpath, expand(args.paths)):
         raise InputError(f"--out {args.out} is one of the inputs; name another file")
+    if os.path.isfile(out) and not _holds_scores(out):
+        raise InputError(f"--out {args.out} holds something other than scores; name another file, or remove it")
     # A file of scores appears whole or not at all. A device or a pipe cannot be replaced.
     draft = out if os.path.exists(out) and not os.path.isfile(out) else f"{out}.{os.getpid()}.partial"
     try:
@@ -34,6 +37,11 @@ def run(args: Namespace) -> None:
     finally:
         if draft != out and os.path.exists(draft):
             os.remove(draft)
+
+
+def _holds_scores(path: str) -> bool:
+    with open(path, "rb") as file:
+        return re.fullmatch(rb"[-+.\deinfa\t\n]*", file.read(4096)) is not None
 
 
 def _write(parts: Iterable[Floats], file: IO[bytes]) -> None:

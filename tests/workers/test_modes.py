@@ -109,10 +109,10 @@ def test_four_shards_with_one_key_train_save_and_load(tmp_path):
     assert result.model.predict(data)[0] == pytest.approx(2 / 3, abs=1e-3)
 
 
-def test_a_diverging_rate_leaves_the_tables_finite(clicks, tmp_path, saved_rows):
-    result = train(train=clicks["train"], optimizer="sgd", lr=1e30, out=tmp_path / "run")
-    assert result.skipped_gradients > 0
-    assert all(np.isfinite(column).all() for column in saved_rows(result.out).values())
+def test_a_diverging_rate_is_an_error_and_the_last_checkpoint_stays_finite(clicks, tmp_path, saved_rows):
+    with pytest.raises(rayps.JobError, match="diverged"):
+        train(train=clicks["train"], optimizer="sgd", lr=1e30, set="checkpoint_freq=1", out=tmp_path)
+    assert all(np.isfinite(column).all() for column in saved_rows(max(tmp_path.glob("checkpoints/*"))).values())
 
 
 @pytest.mark.parametrize("way", ["hogwild", "downpour by calls", "geo", "sync", "stale sync"])
