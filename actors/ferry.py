@@ -16,7 +16,7 @@ from ..tables.remote import Handle
 from ..tables.saved.manifest import MANIFEST
 from ..tables.saved.place import Place
 from ..workers.checkpoints import CHECKPOINTS, MODEL, newest_in
-from ..workers.launcher import OnThreads
+from ..workers.local import OnThreads
 from ..workers.plan import RECORD_INPUTS, Data, Plan
 from ..workers.records import conf_of
 from ..workers.tally import Event

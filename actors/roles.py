@@ -18,4 +18,4 @@ class Role(NamedTuple):
 
 # Only the coordinator can replace a trainer, since it knows the leases.
 _OPTIONS: dict[type, dict[str, Any]] = {SparseShard: _SHARD, DenseShard: _SHARD, PullDense: _RESTARTING, Trainer: {}}
-ROLES = {actor.__bases__[0]: Role(ray.remote(actor), options) for actor, options in _OPTIONS.items()}
+ROLES = {actor.__bases__[-1]: Role(ray.remote(actor), options) for actor, options in _OPTIONS.items()}

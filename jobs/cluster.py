@@ -21,11 +21,12 @@ from ..tables.remote import Address
 from ..tables.saved import load_tables, save_tables
 from ..tables.sparse import sparse_optimizer
 from ..tables.updater import updater_for
-from ..workers.launcher import Launcher, LocalLauncher
+from ..workers.launcher import Launcher
+from ..workers.local import LocalLauncher
 from . import flags, markup
 from .arguments import as_floats
 from .handles import DenseTable, GeoTable, SparseTable, Wire
-from .run_folder import folder_named, saved_in
+from .saves import folder_named, saved_in
 
 _USUAL_INIT = ParamGenProto(type=kUniform, low=-0.01, high=0.01)
 

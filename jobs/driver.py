@@ -10,7 +10,7 @@ from ..feeds.sources import TableStream
 from ..protos.errors import JobError
 from ..tables.remote import Handle
 from ..workers.coordinator import Coordinator
-from ..workers.launcher import LocalLauncher, OnThreads
+from ..workers.local import LocalLauncher, OnThreads
 from ..workers.plan import Data, Plan
 from . import defaults
 from .devices import choose_devices

@@ -17,7 +17,7 @@ from ..tables.geo import GeoPart
 from ..tables.keyset import KeySet
 from ..tables.remote import Address, Direct
 from ..tables.shards import DenseShard, SparseShard
-from ..workers.launcher import LocalLauncher
+from ..workers.local import LocalLauncher
 from .arguments import as_floats, as_keys
 from .flags import whole
 from .traffic import Traffic

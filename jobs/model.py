@@ -32,7 +32,7 @@ from . import flags, singa
 from .forms import column_table, kind_of
 from .inputs import parts_of
 from .markup import card, table
-from .run_folder import folder_named, job_in, saved_in
+from .saves import folder_named, job_in, saved_in
 
 Floats = NDArray[np.float32]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import secrets
@@ -10,49 +11,22 @@ import tempfile
 import time
 from typing import Any
 
-from google.protobuf import text_format
-
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
 from ..protos.reading import job_text
-from ..tables.saved import Manifest, read_manifest
+from ..tables.saved import read_manifest
 from ..tables.saved.place import Place
-from ..workers.checkpoints import CHECKPOINTS, MODEL, Checkpoints, newest_in
+from ..workers.checkpoints import CHECKPOINTS, MODEL, Checkpoints
 from ..workers.tally import Event
-from . import flags
 from .progress import say
 from .report import page
+from .saves import job_in, parsed_job
 
 JOB, METRICS, RESULT, REPORT = "resolved.conf", "metrics.jsonl", "result.json", "report.html"
 
 _OF_A_RUN = (JOB, METRICS, RESULT, REPORT, MODEL, CHECKPOINTS)
 _TEMPORARY = "/runtime_resources/working_dir_files/"  # where `ray job submit` runs its command
 _POINTS_A_DOUBLING = 200  # of progress, so that a run of months has a file of thousands of lines
-
-
-def job_in(manifest: Manifest, folder: str) -> JobProto:
-    if "job" not in manifest.extra:
-        raise InputError(f"{Place(folder)} holds a Cluster's tables, not a model; open them with Cluster.load")
-    return text_format.Parse(manifest.extra["job"], JobProto(), allow_unknown_extension=True)
-
-
-def folder_named(given: Any) -> str:
-    try:
-        return flags.path(given)
-    except ValueError:
-        raise InputError(
-            f"a folder is named by a path or an address, not by a {type(given).__name__}: {given!r:.60}"
-        ) from None
-
-
-def saved_in(folder: str) -> str:
-    """Where the tables are, given a run, a checkpoint or an export."""
-    found = newest_in(folder)
-    if found is None:
-        raise InputError(
-            f"{Place(folder)} holds no model; name the --out folder of a run, one of its checkpoints, or an export"
-        )
-    return found
 
 
 class RunFolder:
@@ -64,9 +38,10 @@ class RunFolder:
         new = os.path.join("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
         self.place = Place(out or workspace or new)
         self.events: list[Event] = []
+        self._lock: int | None = None
         self._existed, self._begun, self._kept_at = os.path.exists(self.place.address), False, 0.0
         try:
-            names = self.place.names()
+            names = [name for name in self.place.names() if not name.endswith(".draft")]
         except OSError as error:
             raise InputError(f"--out {self.place} cannot be a folder: {error}") from None
         if out and names and not resume:
@@ -81,7 +56,9 @@ class RunFolder:
         self.latest = None if self._fresh else Checkpoints(self.place.address).latest()
 
     def saved_job(self) -> JobProto | None:
-        return job_in(read_manifest(self.latest), self.latest) if self.latest else None
+        if self.latest:
+            return job_in(read_manifest(self.latest), self.latest)
+        return None if self._fresh or not self.place.holds(JOB) else parsed_job(self.place.read(JOB).decode())
 
     def warnings(self) -> list[str]:
         if _TEMPORARY not in os.path.realpath(self.place.address) or "://" in self.place.address:
@@ -93,6 +70,14 @@ class RunFolder:
 
     def begin(self, job: JobProto) -> None:
         self.place.create()
+        if os.path.isdir(self.place.address):
+            self._lock = os.open(self.place.address, os.O_RDONLY)
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is using {self.place}; end it, or name another folder") from None
+            except OSError:  # some network disks have no locks
+                pass
         if self._in_the_way:
             self._move_aside()
         self._begun = True
@@ -136,6 +121,10 @@ class RunFolder:
             if not self._existed:
                 with contextlib.suppress(OSError):
                     os.rmdir(self.place.address)
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
 
     def _move_aside(self) -> None:
         """SINGA's own checkpoints stay, since job files name them."""

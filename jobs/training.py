@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import time
@@ -67,6 +68,7 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
         say(notice)
     try:
         with (
+            closing(folder),
             closing(Progress(_expected_rows(plan.job, data.rows))) as progress,
             coordinator_of(replace(plan, out=folder.place.address), data, settings, folder) as coordinator,
         ):
@@ -74,6 +76,9 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
     except BaseException:
         folder.withdraw()
         raise
+    if plan.local:
+        del coordinator
+        gc.collect()  # its tables are mapped for as long as anything refers to them
     figures = folder.finish(plan.job, {**figures, "out": str(folder.place)})
     if "stopped_at" in figures:
         raise KeyboardInterrupt(

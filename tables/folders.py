@@ -33,6 +33,7 @@ class Folder:
         descriptor = os.open(self.path, os.O_RDONLY)
         weakref.finalize(self, os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
+        (self.path / "unheld").unlink(missing_ok=True)
 
 
 def remove_folders(job_id: str) -> None:

@@ -18,9 +18,9 @@ from .schedules import Position
 
 Floats = NDArray[np.float32]
 
-# Words of the head. An exchange passes through three stages, and its sequence number is the stages so far over three.
+# Words of the head. An exchange passes through four stages, and its sequence number is the stages so far over four.
 _SENDER, _STAGES, _PULLS, _HEAD_WORDS = 0, 1, 2, 8
-_IDLE, _DELTA_KEPT, _REPLY_KEPT = range(3)
+_IDLE, _DELTA_KEPT, _REPLY_KEPT = range(3)  # and last, corrected
 _LINE_WORDS = 8  # a trainer's counters have a cache line to themselves
 
 
@@ -78,24 +78,25 @@ class Replica:
 
         Hold `exchanging`. An exchange that a kill cut short is finished first, under its old receipt.
         """
-        if self._head[_STAGES] % 3 != _IDLE:
+        if self._head[_STAGES] % 4 != _IDLE:
             self._finish(add_and_pull)
         np.subtract(self.values, self._base, out=self._delta)
         self._head[_STAGES] += 1
         self._finish(add_and_pull)
 
     def _finish(self, add_and_pull: Callable[[Floats, Receipt], Floats]) -> None:
-        receipt = Receipt(int(self._head[_SENDER]), int(self._head[_STAGES]) // 3 + 1)
-        if self._head[_STAGES] % 3 == _DELTA_KEPT:
+        receipt = Receipt(int(self._head[_SENDER]), int(self._head[_STAGES]) // 4 + 1)
+        if self._head[_STAGES] % 4 == _DELTA_KEPT:
             self._reply[:] = add_and_pull(self._delta, receipt)
             self._head[_STAGES] += 1
-        # The shard added in this same order, so a lone node's correction is exactly zero and its run repeats.
-        from_others = self._reply - (self._base + self._delta)
-        if from_others.any():
-            fcntl.flock(self._gate, fcntl.LOCK_EX)
-            try:
-                self._part.add(from_others, receipt)
-            finally:
-                fcntl.flock(self._gate, fcntl.LOCK_UN)
+        if self._head[_STAGES] % 4 == _REPLY_KEPT:
+            # The shard added in this same order, so a lone node's correction is exactly zero and its run repeats.
+            if (from_others := self._reply - (self._base + self._delta)).any():
+                fcntl.flock(self._gate, fcntl.LOCK_EX)
+                try:
+                    self._part.add(from_others, receipt)
+                finally:
+                    fcntl.flock(self._gate, fcntl.LOCK_UN)
+            self._head[_STAGES] += 1
         self._base[:] = self._reply
         self._head[_STAGES] += 1

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..protos.errors import InputError
 from ..protos.reading import job_text
 from ..tables.saved import read_manifest, save_tables
 from ..tables.saved.manifest import MANIFEST
@@ -79,11 +80,18 @@ class Checkpoints:
         """Keep the last few, and those that they build on. The newest go first, so no chain is ever left broken."""
         whole = self.whole()
         first = max(len(whole) - keep, 0)
-        while 0 < first < len(whole) and read_manifest(whole[first]).base:
+        while 0 < first < len(whole) and _needs_an_older(whole[first]):
             first -= 1
         for _, place in reversed(self._places()):
             if place.address not in whole[first:]:
                 _remove(place)
+
+
+def _needs_an_older(checkpoint: str) -> bool:
+    try:
+        return read_manifest(checkpoint).base is not None
+    except InputError:  # a damaged old save must not end a healthy run
+        return True
 
 
 def _remove(place: Place) -> None:

@@ -87,6 +87,11 @@ class Coordinator:
     def _attempt(self, launcher: Launcher) -> dict[str, Any]:
         plan, progress = self._plan, saved_progress(self._safe) if self._safe else {}
         self._course = course = _course_class(plan)(plan, self._data, self._tally, progress.get("position", {}))
+        if self._tally.started_over:
+            progress, self._tally.started_over = {}, False
+        self._due: list[str] = progress.get(
+            "due", self._timetable.due(plan.job.step)
+        )  # at this pause, and not yet done
         self._crew = crew = Crew(launcher, plan, self._tally.tell)
         fill_tables(crew, self._safe)
         self._checkpoints.base = None
@@ -99,7 +104,7 @@ class Coordinator:
             self._tally.tell(f"This processor lacks {plan.job.precision} instructions, so the job runs in float32.")
         self._tally.start_clock()
         try:
-            finished = self._train(fresh=not self._safe)
+            finished = self._train()
         except OutOfMemory as error:
             raise JobError(f"{error} {self._save_after_failure()}") from None
         if not finished:
@@ -110,23 +115,24 @@ class Coordinator:
             result |= {**course.findings(), "test": metrics.report(), "curves": metrics.curves()}
         return result
 
-    def _train(self, *, fresh: bool) -> bool:
+    def _train(self) -> bool:
         """Return whether the end was reached."""
         crew, timetable, every_s = self._crew, self._timetable, self._plan.job.checkpoint_seconds or math.inf
         stop = min(group.done.step for group in crew.groups)  # the last one that all have come to
-        due, self._next_save = timetable.due(stop) if fresh else [], time.monotonic() + every_s
+        self._next_save = time.monotonic() + every_s
         while not self._course.finished and stop < timetable.last_step:
             if self._stopping.is_set():
                 return False
+            due, self._due = self._due, []
             for purpose in ("validate", "test"):
                 if purpose in due:
                     self._measure(purpose)
             if "checkpoint" in due or time.monotonic() >= self._next_save:
                 self._save()
                 self._next_save = time.monotonic() + every_s
-            until, due = min(timetable.next_stop(stop), self._sweeper.next_step), []
+            until = min(timetable.next_stop(stop), self._sweeper.next_step)
             if self._course.advance(until, self._must_pause):
-                stop, due = until, timetable.due(until)
+                stop, self._due = until, timetable.due(until)
             crew.reconcile()
             if stop >= self._sweeper.next_step:
                 self._sweeper.evict()
@@ -151,6 +157,7 @@ class Coordinator:
         progress = {
             "position": self._course.position(),
             "marks": [group.done for group in self._crew.groups],
+            "due": [action for action in self._due if action != "checkpoint"],
             "sweeper": self._sweeper.state(),
             "totals": self._tally.state(),
         }

@@ -85,6 +85,7 @@ class Crew:
 
     def reconcile(self) -> None:
         """Once the trainers have settled: make the shards hold everything, and every replica equal to them."""
+        self.ask_pullers("check")
         if self.plan.steps_replica:
             for _ in range(min(len(self.pullers), 2)):  # the second round brings each node the last ones' changes
                 self.ask_pullers("exchange")

@@ -25,9 +25,8 @@ class Passes:
         self._train, self._test = Source(plan, data.train), Source(plan, data.test)
         self._fingerprint = self._train.fingerprint()
         if position and position["data"] != self._fingerprint:
-            tally.tell("The saved run had other data, or another seed or held-out share, so it is a warm start.")
+            tally.start_over("The saved run had other data, or another seed or held-out share")
             position = {}
-            tally.restore({"seconds": 0.0})
         self._pass, self._dealt = position.get("pass", 0), position.get("dealt", 0)
         self._returned: dict[int, int] = dict(position.get("unfinished", ()))  # rows to skip, by lease
         self._seen = set(self._returned)  # their bad rows have been counted

@@ -42,7 +42,7 @@ class PullDense:
             self._watcher.start()
 
     def watch(self, sleep: Callable[[float], object] = time.sleep) -> None:
-        """Poll until the process ends. A failure is raised by the next call from the coordinator."""
+        """Poll until the process ends. A failure is raised by `check`."""
         try:
             while True:
                 self.poll()
@@ -64,9 +64,11 @@ class PullDense:
             self.replica.restore(self._client.state(DENSE))
             self.replica.count_pull()
 
-    def exchange(self) -> None:
+    def check(self) -> None:
         if self._failure is not None:
             raise self._failure
+
+    def exchange(self) -> None:
         with self.replica.exchanging:
             self._exchange()
 

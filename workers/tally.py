@@ -23,6 +23,7 @@ class Tally:
         self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self.totals: Counter[str] = Counter()
         self.seconds = 0.0  # up to the last update
+        self.started_over = False
         self._origin = self._last_progress = 0.0
         self._loss, self._loss_rows = 0.0, 0
 
@@ -32,6 +33,11 @@ class Tally:
     def restore(self, state: Mapping[str, Any]) -> None:
         self.totals = Counter({name: count for name, count in state.items() if name != "seconds"})
         self.seconds = state["seconds"]
+
+    def start_over(self, reason: str) -> None:
+        """The saved position does not apply, so only the weights carry over."""
+        self.tell(f"{reason}, so its weights are a warm start.")
+        self.totals, self.seconds, self.started_over = Counter(), 0.0, True
 
     def start_clock(self) -> None:
         if not self._origin:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from ...protos.errors import InputError
 from ...tables.saved import export_tables
 from ...tables.saved.place import Place
-from ..run_folder import saved_in
+from ..saves import saved_in
 
 
 def run(args: Namespace) -> None:

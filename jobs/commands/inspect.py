@@ -6,7 +6,8 @@ from typing import Any
 from ...tables.saved import read_manifest
 from ...tables.saved.manifest import SavedTable
 from ...tables.saved.place import Place
-from ..run_folder import as_json, saved_in
+from ..run_folder import as_json
+from ..saves import saved_in
 
 
 def run(args: Namespace) -> None:

@@ -1,6 +1,7 @@
 """Jobs on real actors, on one node."""
 
 import _thread
+import shutil
 import subprocess
 import sys
 import threading
@@ -108,6 +109,16 @@ def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, 
         eventually(lambda: replica.pulls == 3)
     finally:
         launcher.close()
+
+
+def test_a_shard_whose_files_are_gone_says_so(actors, mapped_folders):
+    with rayps.Cluster(shards=1, transport="rpc") as cluster:
+        table = cluster.sparse_table("items", dim=1)
+        table.pull([1])
+        shutil.rmtree(next(folder for folder in mapped_folders() if "sparse" in folder.name))
+        actors("SparseShard")[0].kill()
+        with pytest.raises(rayps.JobError, match="sparse shard 0 was lost"):
+            table.pull([1])
 
 
 def test_seeded_kills_lose_nothing_and_double_nothing():

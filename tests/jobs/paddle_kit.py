@@ -6,7 +6,7 @@ import numpy as np
 
 import rayps
 from rayps.jobs.cli import main
-from rayps.jobs.run_folder import saved_in
+from rayps.jobs.saves import saved_in
 from rayps.tables.saved import open_served
 
 ROWS = 192

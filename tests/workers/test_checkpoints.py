@@ -1,3 +1,5 @@
+import fcntl
+import os
 import shutil
 from pathlib import Path
 
@@ -169,3 +171,30 @@ def test_only_keys_that_come_often_enough_get_a_row(tmp_path):
     for transport in "auto", "rpc":
         how = {"model": "lr", "passes": 1, "transport": transport, "set": "sparse_table.0.admit_count=2"}
         assert train(train=data, out=tmp_path / transport, **how).keys == 5
+
+
+def test_a_test_that_was_due_at_the_last_save_is_run_after_it(counted_job, capfd):
+    job = counted_job(1000, extra="test_freq: 5")
+    train(**job, test=job["train"], batch=50, passes=1, set="train_steps=10")
+    train(out=job["out"], resume=True, set="train_steps=16")
+    tests = [line.partition(":")[0] for line in capfd.readouterr().err.splitlines() if line.startswith("Test @")]
+    assert tests == [f"Test @ step {step}" for step in (0, 5, 10, 15)]
+
+
+def test_new_data_gets_its_own_train_steps(counted_job):
+    job = counted_job(300, 200, extra="train_steps: 3")
+    first, second = job.pop("train")
+    train(**job, train=first, batch=10)
+    assert train(train=second, out=job["out"], resume=True).keys == 60
+
+
+def test_a_folder_in_use_is_refused_and_a_damaged_old_checkpoint_harms_nothing(counted_job):
+    job = counted_job(1000, extra="checkpoint_freq: 2")
+    train(**job, batch=100, passes=1)
+    (checkpoints(job["out"])[-2] / "manifest.json").write_text("{")
+    held = os.open(job["out"], os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_EX)
+    with pytest.raises(rayps.InputError, match="another run is using"):
+        train(out=job["out"], resume=True, passes=2)
+    os.close(held)
+    assert train(out=job["out"], resume=True, passes=2).rows == 2000

@@ -19,7 +19,7 @@ from rayps.jobs.resolve import Draft
 from rayps.protos.errors import InputError
 from rayps.workers.checkpoints import Checkpoints
 from rayps.workers.coordinator import Coordinator
-from rayps.workers.launcher import LocalLauncher
+from rayps.workers.local import LocalLauncher
 from rayps.workers.owlqn import LineSearch, losses, stock, vectors
 from rayps.workers.owlqn.descent import Descent
 

@@ -7,7 +7,7 @@ import pytest
 
 from rayps.protos.table_pb2 import SparseTableProto
 from rayps.tables.shards import SparseShard
-from rayps.workers.launcher import LocalLauncher
+from rayps.workers.local import LocalLauncher
 from rayps.workers.owlqn.descent import Descent, two_loop
 from rayps.workers.owlqn.parts import Part, _serve
 from rayps.workers.owlqn.vectors import Vectors

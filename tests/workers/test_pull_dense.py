@@ -3,10 +3,11 @@ import pytest
 
 from rayps.jobs.flags import checked
 from rayps.jobs.resolve import Draft
+from rayps.tables import replica
 from rayps.tables.clients import DenseClient
 from rayps.tables.schedules import Position
 from rayps.tables.shards import DenseShard
-from rayps.workers.launcher import LocalLauncher
+from rayps.workers.local import LocalLauncher
 from rayps.workers.plan import DENSE, Site
 from rayps.workers.pull_dense import PullDense
 from rayps.workers.servers import start_shards
@@ -98,3 +99,12 @@ def test_steps_made_during_an_exchange_are_kept_and_a_cut_one_counts_once(nodes)
         first.replica.reconcile(dies_before_the_reply)
     first.exchange()
     assert set(first.replica.values) == set(shards.exchange(pulls=[DENSE]).values()[DENSE]) == {111}
+
+
+@pytest.mark.parametrize("others_step", [0, 10])
+def test_an_exchange_that_dies_at_its_very_end_changes_nothing_when_finished(nodes, others_step):
+    first, second = nodes(2)
+    step(second, others_step), second.exchange(), step(first, 1), first.exchange()
+    first.replica._head[replica._STAGES] -= 1
+    first.exchange(), second.exchange()
+    assert set(first.replica.values) == set(second.replica.values) == {1 + others_step}

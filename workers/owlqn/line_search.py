@@ -37,11 +37,8 @@ class LineSearch:
         updaters = [plan.job.updater, *(table.updater for table in plan.sparse_tables)]
         self._problem = f"{self._train.fingerprint()} {[(updater.l1, updater.l2) for updater in updaters]}"
         if position and position.get("data") != self._problem:
-            tally.tell(
-                "The saved run had other data, other penalties or another mode, so its weights are a warm start."
-            )
+            tally.start_over("The saved run had other data, other penalties or another mode")
             position = {}
-            tally.restore({"seconds": 0.0})
         unknown = {"objective": None, "nonzeros": None, "converged": False, "passes": 0, "skipped_rows": 0}
         self._found: dict[str, Any] = {name: position.get(name, value) for name, value in unknown.items()}
         self._rows = self._serial = self._skipped_in_test = 0

@@ -1,0 +1,41 @@
+"""Finding the tables and the job in a folder that a user names."""
+
+from typing import Any
+
+from google.protobuf import text_format
+
+from ..protos.errors import InputError
+from ..protos.job_pb2 import JobProto
+from ..tables.saved import Manifest
+from ..tables.saved.place import Place
+from ..workers.checkpoints import newest_in
+from . import flags
+
+
+def job_in(manifest: Manifest, folder: str) -> JobProto:
+    if "job" not in manifest.extra:
+        raise InputError(f"{Place(folder)} holds a Cluster's tables, not a model; open them with Cluster.load")
+    return parsed_job(manifest.extra["job"])
+
+
+def folder_named(given: Any) -> str:
+    try:
+        return flags.path(given)
+    except ValueError:
+        raise InputError(
+            f"a folder is named by a path or an address, not by a {type(given).__name__}: {given!r:.60}"
+        ) from None
+
+
+def saved_in(folder: str) -> str:
+    """Where the tables are, given a run, a checkpoint or an export."""
+    found = newest_in(folder)
+    if found is None:
+        raise InputError(
+            f"{Place(folder)} holds no model; name the --out folder of a run, one of its checkpoints, or an export"
+        )
+    return found
+
+
+def parsed_job(text: str) -> JobProto:
+    return text_format.Parse(text, JobProto(), allow_unknown_extension=True)
