@@ -12,7 +12,7 @@ import pytest
 import rayps
 from rayps.jobs.progress import Progress
 from rayps.tables.folders import roots
-from rayps.workers import launcher
+from rayps.workers import local
 from rayps.workers.checkpoints import Checkpoints
 
 JOB_ID = os.urandom(6).hex()
@@ -20,7 +20,7 @@ JOB_ID = os.urandom(6).hex()
 
 @pytest.fixture
 def interrupted(clicks, tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher, "new_job_id", lambda: JOB_ID)
+    monkeypatch.setattr(local, "new_job_id", lambda: JOB_ID)
 
     def train(interrupts, **settings):
         left = list(range(interrupts))
