@@ -58,7 +58,7 @@ def main() -> None:
 
         for number in 1, 2, 3, 4:
             train(f"rbm/rbm{number}", f"train_steps={RBM_STEPS}")
-        error = train("rbm/autoencoder", "test_steps=0")["loss"]
+        error = train("rbm/autoencoder", "test_steps=0")["squared_error"]
         x, test_x = (pixels(f"examples/mnist/{name}_data.bin")[0] for name in ("train", "test"))
         pca = PCA(30, random_state=0).fit(x)
         linear = np.square(pca.inverse_transform(pca.transform(test_x)) - test_x).sum(axis=1).mean()

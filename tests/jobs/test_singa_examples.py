@@ -47,7 +47,7 @@ def test_each_job_of_the_rbm_chain_starts_from_the_last(train):
     for name in RBM_CHAIN[:-1]:
         train(name, *short)
     # With no step of its own, the autoencoder has only the RBMs' weights. Answering 0.5 for every pixel scores 180.
-    assert train(RBM_CHAIN[-1], *short, "step=6000").test["loss"] < 90
+    assert train(RBM_CHAIN[-1], *short, "step=6000").test["squared_error"] < 90
 
 
 @pytest.mark.parametrize("groups", [1, 2])
