@@ -59,6 +59,8 @@ class RayLauncher:
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
         role = ROLES[kind]
         options = {**role.options, **self._placing(who, node, seat)}
+        if "max_concurrency" in options and self._room:  # a synchronous step keeps a thread waiting for each trainer
+            options["max_concurrency"] += len(self._room.nodes)
         if who in self.actors:  # given up for dead, but perhaps only cut off
             ray.kill(self.actors[who])
         self.actors[who] = role.actor.options(**options).remote(Registered(), *map(_Sealed, arguments))

@@ -26,7 +26,7 @@ class Registered:
             if (module := sys.modules.get(f"{_PACKAGE}.{suffix}"))
             for registry in registries
             for name, value in getattr(module, registry).items()
-            if not getattr(value, "__module__", "").startswith(f"{_PACKAGE}.")
+            if not str(getattr(value, "__module__", "")).startswith(f"{_PACKAGE}.")
         ]
         return _adopt, (entries,)
 

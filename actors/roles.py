@@ -8,7 +8,7 @@ from .shards import DenseShard, SparseShard
 from .trainers import PullDense, Trainer
 
 _RESTARTING = {"num_cpus": 0, "max_restarts": 256, "max_task_retries": -1}
-_SHARD = {**_RESTARTING, "max_concurrency": 1024}  # threads are made on demand; a synchronous step holds one a trainer
+_SHARD = {**_RESTARTING, "max_concurrency": 4}
 
 
 class Role(NamedTuple):

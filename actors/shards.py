@@ -8,6 +8,7 @@ import ray
 from ..tables import shards
 from ..workers.janitor import watch_over
 from ..workers.launcher import Lost
+from .allocator import keep_freed_memory
 from .registered import Registered
 
 
@@ -18,6 +19,7 @@ def is_restart() -> bool:
 
 class _Restarting(shards.Shard[Any]):
     def __init__(self, _: Registered, job_id: str, number: int, count: int) -> None:
+        keep_freed_memory()
         super().__init__(job_id, number, count)
         self._hold = watch_over(job_id)
 

@@ -3,6 +3,7 @@
 from ..workers import pull_dense, trainer
 from ..workers.janitor import watch_over
 from ..workers.plan import Plan, Seat, Site
+from .allocator import keep_freed_memory
 from .registered import Registered
 from .shards import is_restart
 
@@ -17,5 +18,6 @@ class PullDense(pull_dense.PullDense):
 
 class Trainer(trainer.Trainer):
     def __init__(self, _: Registered, plan: Plan, site: Site, seat: Seat) -> None:
+        keep_freed_memory()
         super().__init__(plan, site, seat)
         self._hold = watch_over(site.job_id)

@@ -20,6 +20,8 @@ from ..tables.updater import updater_for
 from .progress import say
 
 _TINY_ROWS = 2_000
+_LARGE_BATCH_ROWS = 200_000
+_FIRST_SQUARES = 0.25  # of the gradient of one row's loss
 _SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
 _HELD_OUT_ROWS, _MOST_HELD_OUT = 20_000, 0.2
 _MOST_PASSES = 50
@@ -29,6 +31,7 @@ _ROWS_WORTH_A_TRAINER = 100_000
 _MOST_TRAINERS_A_CPU = 4  # as placement allows
 _OWLQN_PASSES = 2000  # it stops sooner, on convergence
 _STEPS_BETWEEN_DISTANT_PULLS = 8
+_LONE_PULLS = 64, 20  # threshold and sleep_time_ms
 _FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
 _SAMPLED_SPLITS = 4
 
@@ -87,6 +90,9 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
         return updater_for("sgd")
     if job.model == "lr":
         return updater_for(_SPARSE_RULE, _searching_rate(job) if job.input.holdout else 0.03, **_averaging(job))
+    if not job.input.holdout and job.model in _WITHOUT_FIRST_ORDER and rows >= _LARGE_BATCH_ROWS:
+        # Most keys come once or twice. With a floor under the sum of squares, their first steps are not full ones.
+        return updater_for(_SPARSE_RULE, 0.05, delta=_FIRST_SQUARES / (job.input.batch or _batch(rows)) ** 2)
     if not job.input.holdout:
         # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
         return updater_for(_SPARSE_RULE, 0.02 if job.model in _WITHOUT_FIRST_ORDER else 0.01)
@@ -132,12 +138,16 @@ def fit(job: pb.JobProto, rows: int, *, cpus: int, nodes: int) -> None:
     if not pulls.HasField("threshold"):
         if job.mode == pb.geo:
             pulls.threshold = job.geo_steps
-        elif nodes > 1 or job.transport == pb.rpc:
-            pulls.threshold = 1 if job.dense_on_shard else min(_STEPS_BETWEEN_DISTANT_PULLS, job.window)
+        elif job.dense_on_shard:
+            return
+        elif nodes > 1:
+            pulls.threshold = min(_STEPS_BETWEEN_DISTANT_PULLS, job.window)
+        elif not job.trainer.HasField("pull_dense_param"):  # a lone replica has nothing to learn from the shards
+            pulls.threshold, pulls.sleep_time_ms = _LONE_PULLS
 
 
 def _batch(rows: int) -> int:
-    return 32 if rows < _TINY_ROWS else 128 if rows < 200_000 else 512
+    return 32 if rows < _TINY_ROWS else 128 if rows < _LARGE_BATCH_ROWS else 512
 
 
 def _searching_rate(job: pb.JobProto) -> float:

@@ -5,7 +5,7 @@ then copies. Whoever takes the lock next finishes a committed record, so a kill 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 
 from .halves import Packing
 from .ledger import LEDGER_WORDS, Ledger, Receipt
-from .mapped import MappedFile, backed_bytes
+from .mapped import MappedFile, OutOfMemory, backed_bytes
 from .optimizer import Optimizer, gather, idle_since, scatter
 from .schedules import Position
 
 # Words of the head. The table's time is its clock, then the Position of its last update.
-_COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED = range(7)
+_COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED, _BACKED = range(8)
 _TIME, _REDO_TIME, _REDO_RECEIPT, _NOTES, _HEAD_WORDS = slice(8, 12), slice(12, 16), slice(16, 18), slice(18, 32), 32
 
 HEAD_BYTES = 8 * (_HEAD_WORDS + LEDGER_WORDS)
 REDO_BYTES_KEPT = 16 << 20
+_WORTH_LOOKING_AHEAD, _BYTES_AHEAD = 16 << 20, 2 << 20
 _ROWS_WIDENED_AT_ONCE = 2048  # they stay in the cache, and another trainer has little time to overwrite one
 
 
@@ -109,6 +110,14 @@ class Rows:
         """New rows hold anything until they are written."""
         self._file.reserve(4 * count * self.words)
         self._head[_COUNT] = count
+
+    def look_ahead(self) -> None:
+        """Back the next pages of a large table without the lock, so that no other trainer waits for the kernel."""
+        used = 4 * self.count * self.words
+        if used > _WORTH_LOOKING_AHEAD and (wanted := backed_bytes(used + _BYTES_AHEAD)) > self._head[_BACKED]:
+            self._head[_BACKED] = wanted
+            with suppress(OutOfMemory):  # until they are needed
+                self._file.reserve(wanted)
 
     def applied(self, receipt: Receipt) -> bool:
         return self._ledger.holds(receipt)

@@ -100,6 +100,8 @@ class SparsePart(Store):
                 rows[missing] = self._ask_for(
                     keys[missing], None if counts is None else counts[missing], evicting=False
                 )
+            if self.capacity is None:
+                self.rows.look_ahead()
         return rows
 
     def pull(
