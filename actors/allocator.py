@@ -4,6 +4,13 @@ import ctypes
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers
 
+# For trainers and shards that trade windows. These are read only when a process starts.
+FOR_LARGE_CALLS = {
+    # A window travels inside its call. Through Ray's object store, it would take fresh pages and more round trips.
+    "RAY_max_direct_call_object_size": str(9 << 20),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1",
+}
+
 
 def keep_freed_memory() -> None:
     """Each window makes and drops arrays of megabytes. Given back to the kernel, their pages would fault every time."""

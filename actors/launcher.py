@@ -17,6 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 from ..tables.folders import remove_folders
 from ..tables.remote import Handle
 from ..workers.launcher import Lost, Needs, new_job_id
+from .allocator import FOR_LARGE_CALLS
 from .handle import ActorHandle
 from .placement import Room, live_nodes, reserve
 from .registered import Registered
@@ -45,7 +46,7 @@ class RayLauncher:
         self.actors: dict[str, Any] = {}
         self._residents: defaultdict[str, list[str]] = defaultdict(list)
         self._room: Room | None = None
-        self._gpus, self._checked = 0, 0.0
+        self._gpus, self._checked, self._calls = 0, 0.0, False
 
     def nodes(self) -> list[str]:
         """A head node without CPUs is not meant for work."""
@@ -54,6 +55,7 @@ class RayLauncher:
 
     def reserve(self, needs: Needs) -> list[str]:
         self._room, self._gpus = reserve(needs), needs.gpus
+        self._calls = needs.always_calls or len(set(self._room.nodes)) > 1
         return self._room.nodes
 
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
@@ -61,6 +63,8 @@ class RayLauncher:
         options = {**role.options, **self._placing(who, node, seat)}
         if "max_concurrency" in options and self._room:  # a synchronous step keeps a thread waiting for each trainer
             options["max_concurrency"] += len(self._room.nodes)
+        if self._calls and (seat is not None or "max_concurrency" in options):
+            options["runtime_env"] = {"env_vars": FOR_LARGE_CALLS}
         if who in self.actors:  # given up for dead, but perhaps only cut off
             ray.kill(self.actors[who])
         self.actors[who] = role.actor.options(**options).remote(Registered(), *map(_Sealed, arguments))

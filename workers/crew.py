@@ -35,7 +35,8 @@ class Crew:
         self.node = launcher.node
         self._answered = threading.Event()
         job = plan.job
-        nodes = launcher.reserve(Needs(job.trainers, plan.per_node, len(job.gpu) * (job.torch_device == "cuda")))
+        gpus = len(job.gpu) * (job.torch_device == "cuda")
+        nodes = launcher.reserve(Needs(job.trainers, plan.per_node, gpus, job.transport == job_pb2.rpc))
         busy = list(dict.fromkeys(nodes))
         idle = [] if job.mode == job_pb2.hogwild else [node for node in launcher.nodes() if node not in busy]
         homes = idle if idle and job.cluster.server_worker_separate else busy + idle

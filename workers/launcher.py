@@ -25,6 +25,7 @@ class Needs(NamedTuple):
     trainers: int
     per_node: int = 0  # 0: as the cluster has room
     gpus: int = 0  # the first so many trainers get one each
+    always_calls: bool = False  # even to shards on their own node
 
 
 class Launcher(Protocol):
