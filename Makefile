@@ -18,7 +18,8 @@ demo: .venv/has-rayps bytecode
 	$(ISOLATED) $(BIN)/rayps demo $(ARGS)
 
 test: .venv/has-test bytecode
-	$(ISOLATED) $(BIN)/pytest $(ARGS)
+	$(ISOLATED) $(BIN)/pytest -q -m 'not ray' --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(ISOLATED) $(BIN)/pytest -q -m ray $(ARGS)
 
 bench: .venv/has-rayps bytecode
 	$(ISOLATED) $(BIN)/python -m benchmarks.criteo_dnn --peers $(PEERS) --peer-envs $(PEER_ENVS) $(ARGS)

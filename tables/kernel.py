@@ -1,6 +1,7 @@
 """How rayps compiles and runs a Numba kernel: without the GIL, and cached on disk wherever that is possible."""
 
 import contextlib
+import fcntl
 import functools
 import hashlib
 import os
@@ -37,6 +38,17 @@ class _QuickCache(FunctionCache):
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        """Two actors that save two builds of one kernel at once could each take the other's file for its own."""
+        with contextlib.suppress(OSError):
+            self._impl.locator.ensure_cache_path()
+            folder = os.open(self.cache_path, os.O_RDONLY)
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                super().save_overload(signature, data)
+            finally:
+                os.close(folder)
 
 
 def kernel(function: Callable[..., Any], *, variant: str = "", cache: bool = True, **bindings: Any) -> Any:

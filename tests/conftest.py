@@ -84,12 +84,28 @@ def counted_job(tmp_path):
 
 
 @pytest.fixture
-def mapped_folders():
-    """Lists the folders of mapped files that have appeared since the test began."""
+def mapped_folders(request, monkeypatch):
+    """Lists the folders of mapped files that have appeared since the test began.
+
+    Tests without Ray run side by side, so for one of those it lists only the folders of its own jobs.
+    """
     from rayps.tables.folders import roots
+    from rayps.workers import local
+
+    own, new_job_id = [], local.new_job_id
+    monkeypatch.setattr(local, "new_job_id", lambda: own.append(new_job_id()) or own[-1])
 
     def listed():
-        return {path for root in roots() for path in root.glob(f"rayps-{'[0-9a-f]' * 12}-*")}
+        ids = ["[0-9a-f]" * 12] if request.node.get_closest_marker("ray") else own
+        return {path for root in roots() for job_id in ids for path in root.glob(f"rayps-{job_id}-*")}
 
     before = listed()
     return lambda: listed() - before
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Ray fills every core, so `make test` runs the tests that start it one at a time."""
+    for item in items:
+        if {"ray_cluster", "in_actors"} & {*item.fixturenames} or item.path.parent.name == "actors":
+            item.add_marker("ray")

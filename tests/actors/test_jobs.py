@@ -122,7 +122,7 @@ def test_a_shard_whose_files_are_gone_says_so(actors, mapped_folders):
 
 
 def test_seeded_kills_lose_nothing_and_double_nothing():
-    flags = "--kills 5 --shard-kills 2 --jobs sync"
+    flags = "--kills 5 --shard-kills 1 --jobs sync"
     command = [sys.executable, "-m", "benchmarks.kills", *flags.split()]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

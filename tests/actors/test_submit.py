@@ -1,5 +1,6 @@
 """The command line in processes of its own: under `ray job submit`, and on an embedded cluster."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -58,15 +59,20 @@ def test_ray_job_submit_trains_on_the_running_cluster(env, clicks, tmp_path, eve
     assert names >= {"Coordinator", "SparseShard", "DenseShard", "PullDense", "Trainer"}
 
 
-def test_a_killed_driver_leaves_no_process_and_no_mapped_file(env, clicks, tmp_path, mapped_folders, eventually):
+def test_a_killed_driver_leaves_no_actor_and_no_mapped_file(env, clicks, tmp_path, actors, mapped_folders, eventually):
     command = [BIN / "rayps", "train", "--train", clicks["train"], "--passes", "1000000", "--out", tmp_path / "run"]
     driver, metrics = subprocess.Popen(command, env=env), tmp_path / "run/metrics.jsonl"
     try:
         eventually(lambda: driver.poll() or (metrics.exists() and "progress" in metrics.read_text()))
         family = psutil.Process(driver.pid).children(recursive=True)
+        own = [process for process in actors() if process in family]
         listening = [c.laddr.ip for process in family for c in process.net_connections() if c.status == "LISTEN"]
     finally:
         driver.kill(), driver.wait()
     assert listening
     assert set(listening) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    eventually(lambda: not any(p.is_running() and p.status() != "zombie" for p in family) and not mapped_folders())
+    assert len(own) == 5
+    eventually(lambda: not any(p.is_running() and p.status() != "zombie" for p in own) and not mapped_folders())
+    for process in family:  # Ray's own agents would wait a minute for their cluster
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -11,7 +11,7 @@ EDGES = [0, 2**31, 2**53, 2**53 + 1, 2**63, 2**64 - 1]
 _open = {}
 
 
-@pytest.fixture(params=["local", "mapped", "rpc"])
+@pytest.fixture(params=["local", *(pytest.param(way, marks=pytest.mark.ray) for way in ("mapped", "rpc"))])
 def cluster(request):
     """One on Ray is kept from test to test, so each test names its own tables."""
     if request.param == "local":

@@ -2,11 +2,13 @@ import ast
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 NOTEBOOK = Path(__file__).resolve().parents[2] / "docs/tutorial.ipynb"
 
 
+@pytest.mark.ray
 def test_the_example_notebook_runs_in_a_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))

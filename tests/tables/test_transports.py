@@ -49,7 +49,7 @@ def by_calls(tables, in_actors):
     return lambda shards: tables(shards, mapped=False, start=in_actors)
 
 
-@pytest.fixture(params=["mapped", "calls"])
+@pytest.fixture(params=["mapped", pytest.param("calls", marks=pytest.mark.ray)])
 def shards_of(request, tables):
     return tables if request.param == "mapped" else request.getfixturevalue("by_calls")
 
