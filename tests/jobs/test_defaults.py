@@ -67,7 +67,7 @@ def test_windows_are_shortened_only_where_the_job_is_silent():
     assert (given.window, given.geo_steps) == (16, 32)
 
 
-@pytest.mark.parametrize(("threads", "cpus", "nodes", "trainers"), [(12, 2, 1, 2), (8, 2, 1, 8), (12, 4, 2, 4)])
+@pytest.mark.parametrize(("threads", "cpus", "nodes", "trainers"), [(20, 2, 1, 2), (12, 2, 1, 12), (20, 4, 2, 4)])
 def test_thread_num_is_lowered_only_where_it_could_not_be_placed(threads, cpus, nodes, trainers):
     job = JobProto(trainer={"thread_num": threads})
     defaults.fit(job, 1000, cpus=cpus, nodes=nodes)
