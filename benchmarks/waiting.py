@@ -1,6 +1,7 @@
 """What a user waits for besides training: start-up with a warm cache, and prediction on a file."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -10,12 +11,19 @@ from .options import CHECKOUT, chosen, common_options, count
 from .report import Column, Target, print_report
 from .rounds import Contender, run_rounds
 
-COLUMNS = [Column("Seconds", "seconds", ".2f"), Column("Rows/s", "rate", ",.0f")]
+COLUMNS = [
+    Column("Seconds", "seconds", ".2f"),
+    Column("Rows/s", "rate", ",.0f"),
+    Column("Once loaded", "scoring_rate", ",.0f"),
+]
 TARGETS = [
     Target("rayps --help, seconds", "help", "seconds", 0.3, at_most=True),
     Target("First batch with --local, seconds", "local", "seconds", 2, at_most=True),
     Target("First batch once Ray is up, seconds", "ray", "seconds", 4, at_most=True),
-    Target("Prediction against training, on one core", "predict", "rate", 1.5, against="train"),
+    Target(
+        "Scoring against training, on one core", "predict", "scoring_rate", 1.5, against="train", their_figure="rate"
+    ),
+    Target("The whole command against training", "predict", "rate", 1.5, against="train"),
 ]
 RAYPS = [sys.executable, "-m", "rayps"]
 
@@ -40,9 +48,11 @@ def measure(what: str, data: str, rows: str) -> dict[str, float]:
     result = train(**settings, local=True, out="run")
     if what == "train":
         return {"rate": result.samples_per_s}
-    return {
-        "rate": int(rows) / timed(["taskset", "-c", "0", *RAYPS, "predict", "run", data])
-    }  # start-up and loading too
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    whole_s, model = timed([*RAYPS, "predict", "run", data]), result.model
+    began = time.perf_counter()
+    model.predict(data)
+    return {"rate": int(rows) / whole_s, "scoring_rate": int(rows) / (time.perf_counter() - began)}
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Files that several processes map, and that grow without ever moving."""
 
-import contextlib
 import ctypes
 import fcntl
 import mmap
@@ -119,10 +118,12 @@ class MappedFile:
             self._reserved = size
 
     def __enter__(self) -> None:
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(self._thread_lock)
+        self._thread_lock.acquire()
+        try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-            undo.pop_all()
+        except BaseException:
+            self._thread_lock.release()
+            raise
 
     def __exit__(self, *_: object) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)
