@@ -44,7 +44,10 @@ class Crew:
         sparse = start_shards(launcher, SparseShard, shards if job.sparse_table else 0, homes)
         dense = start_shards(launcher, DenseShard, plan.dense_shards(shards), homes)
         places = [(node, plan.server_group(number // plan.group_size)) for number, node in enumerate(nodes)]
-        sites = {p: Site(p[0], n, places.count(p), sparse, dense) for n, p in enumerate(dict.fromkeys(places))}
+        sites = {
+            place: Site(place[0], number, places.count(place), sparse, dense, nodes.count(place[0]) / len(nodes))
+            for number, place in enumerate(dict.fromkeys(places))
+        }
         self.sites, self.members = list(sites.values()), []
         for number, place in enumerate(places):
             seat, who = (

@@ -150,6 +150,7 @@ class Site(NamedTuple):
     trainers: int
     sparse: Sequence[Address]
     dense: Sequence[Address]
+    share: float = 1.0  # its node's, of the job's trainers
 
     @property
     def job_id(self) -> str:

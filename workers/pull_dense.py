@@ -98,4 +98,6 @@ class PullDense:
             self.replica.overwrite(self._client.exchange(pulls=[DENSE]).values()[DENSE])
 
     def _add_and_pull(self, delta: NDArray[np.float32], receipt: Receipt) -> NDArray[np.float32]:
-        return self._client.exchange(deltas={DENSE: delta}, receipt=receipt).values()[DENSE]
+        """The shards get the mean of the nodes' changes. All correct the same error, so their sum would overshoot."""
+        weighted = delta * np.float32(self._site.share)
+        return self._client.exchange(deltas={DENSE: weighted}, receipt=receipt).values()[DENSE]

@@ -7,6 +7,7 @@ from rayps.tables import replica
 from rayps.tables.clients import DenseClient
 from rayps.tables.schedules import Position
 from rayps.tables.shards import DenseShard
+from rayps.workers.crew import Crew
 from rayps.workers.local import LocalLauncher
 from rayps.workers.plan import DENSE, Site
 from rayps.workers.pull_dense import PullDense
@@ -18,13 +19,13 @@ def nodes(clicks):
     """Makes the pull-dense workers of some nodes with three trainers each, over one dense shard."""
     launcher = LocalLauncher()
 
-    def make(count=1, **rule):
+    def make(count=1, share=1, **rule):
         settings = {"train": clicks["train"], "model": "lr", "optimizer": "sgd", "lr": 1, "trainers": 3 * count}
         fields = {f"trainer.pull_dense_param.{name}": value for name, value in rule.items()}
         plan = Draft(None, checked({**settings, "set": fields})).resolve().plan
         dense = start_shards(launcher, DenseShard, 1, [launcher.node])
         DenseClient(dense, None).create(plan.dense_table)
-        pullers = [PullDense(plan, Site(launcher.node, number, 3, [], dense)) for number in range(count)]
+        pullers = [PullDense(plan, Site(launcher.node, number, 3, [], dense, share)) for number in range(count)]
         for puller in pullers:
             puller.load()
             puller.replica.working[:] = True
@@ -78,11 +79,38 @@ def step(puller, amount):
     puller.replica.step(np.full(len(puller.replica.values), -amount, np.float32), Position())
 
 
-def test_nodes_end_with_the_sum_of_everyones_steps(nodes):
+def test_replicas_on_one_node_end_with_the_sum_of_everyones_steps(nodes):
     first, second = nodes(2)
     step(first, 1), step(second, 10)
     first.exchange(), step(first, 100), second.exchange(), first.exchange(), second.exchange()
     assert set(first.replica.values) == set(second.replica.values) == {111}
+
+
+def test_nodes_end_with_the_mean_of_their_steps(nodes):
+    first, second = nodes(2, share=1 / 2)
+    step(first, 2), step(second, 10)
+    first.exchange(), step(first, 100), second.exchange(), first.exchange(), second.exchange()
+    assert set(first.replica.values) == set(second.replica.values) == {56}
+
+
+def test_a_node_weighs_as_much_as_its_trainers(clicks, monkeypatch):
+    launcher = LocalLauncher()
+    monkeypatch.setattr(launcher, "reserve", lambda needs: ["local", "local", "local", "far"])
+    plan = Draft(None, checked({"train": clicks["train"], "model": "lr", "trainers": 4})).resolve().plan
+    try:
+        assert [site.share for site in Crew(launcher, plan, print).sites] == [3 / 4, 1 / 4]
+    finally:
+        launcher.close()
+
+
+def test_many_nodes_that_each_correct_the_same_error_do_not_overshoot(nodes):
+    pullers = nodes(8, share=1 / 8)
+    for _ in range(30):
+        for puller in pullers:
+            step(puller, 0.9 * (5 - puller.replica.values[0]))
+        for puller in pullers:
+            puller.exchange()
+    assert [puller.replica.values[0] for puller in pullers] == pytest.approx([5] * 8, abs=0.01)
 
 
 def test_steps_made_during_an_exchange_are_kept_and_a_cut_one_counts_once(nodes):
