@@ -19,7 +19,7 @@ from .faults import BadRows, BadText
 from .frames import TableParser
 from .layout import Layout
 from .plain_csv import PlainCsvParser
-from .quoting import row_starts, runaway_quote
+from .quoting import row_starts, with_quotes_first
 from .recognise import COMMA_NUMBER
 from .tokens import PADDING, QUOTE, Text, count_byte
 
@@ -59,8 +59,8 @@ def divide(text: Text, layout: Layout, lists: Iterable[str]) -> Divided:
             codecs.utf_8_decode(data.data, "strict", True)
     except UnicodeDecodeError as error:
         raise BadText(error.start, "this is not UTF-8; save the file as UTF-8") from None
-    if count_byte(text, QUOTE) and (place := runaway_quote(text, layout.separator)) is not None:
-        raise BadText(place, 'a quote opens here and is not closed; write a quote inside a field as ""')
+    if count_byte(text, QUOTE):
+        data = with_quotes_first(text, layout.separator)[:-PADDING]
     left_out, misshapen = [], []
 
     def leave_out(row: csv.InvalidRow) -> str:

@@ -124,7 +124,8 @@ def _delimited(path: str, lines: list[str]) -> Layout:
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     """Each row that is not empty, after the number of its last line."""
-    reader, rows = csv.reader((line + "\n" for line in lines), delimiter=separator), []
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=separator != " ")
+    rows = []
     with suppress(csv.Error):  # the rows so far must do; the parser will name the fault
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):

@@ -195,10 +195,10 @@ def test_csv_agrees_with_pythons(key, plain, text):
     except InputError as error:
         assert "a quote opens here" in str(error)
         with pytest.raises(csv.Error):
-            list(csv.reader(io.StringIO(text, newline=""), strict=True))
+            list(csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True))
         return
     expected, bad = [], 0
-    for cells in csv.reader(io.StringIO(text, newline="")):
+    for cells in csv.reader(io.StringIO(text, newline=""), skipinitialspace=True):
         try:
             if "".join(cells).strip(" \t\r\n" if len(cells) == 3 else ' \t\r\n",'):
                 click, x, a = cells

@@ -41,6 +41,7 @@ FORMS = {
     "excel": "\ufeff" + text([HEADER, *ROWS], lineterminator="\r\n"),
     "excel's separator line": "sep=;\n" + text([HEADER, *ROWS], delimiter=";"),
     "all quoted": text([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "spaces before quotes": text([HEADER, *ROWS], quoting=csv.QUOTE_ALL).replace('","', '",  "'),
     "decimal commas": text([HEADER, *([*r[:2], str(r[2]).replace(".", ","), r[3]] for r in ROWS)], delimiter=";"),
     "title": text([["Clicks", "", "", ""], [], HEADER, *ROWS]),
     "empty rows": text([HEADER, [], *ROWS[:5], [""] * 4, *ROWS[5:], [""] * 4, []]),
