@@ -1,10 +1,13 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 # One thread each, as in an actor. Tests share few cores with the processes that they start.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell starts background commands with SIGINT ignored, and the tests that interrupt a job would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
