@@ -43,7 +43,8 @@ def steps(monkeypatch):
     ],
 )
 def test_only_downpour_keeps_pulling_dense_weights(bench, trainer, pulls):
-    assert (bench.train(bench.job(trainer=trainer)).dense_pulls >= ROWS // 16) == pulls
+    job = bench.job(trainer=trainer + " pull_dense_param { threshold: 1 }")
+    assert (bench.train(job).dense_pulls >= ROWS // 16) == pulls
 
 
 def test_thread_num_is_the_number_of_loops(bench, monkeypatch):
