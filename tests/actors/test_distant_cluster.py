@@ -59,6 +59,7 @@ def distant(tmp_path_factory):
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
         "RAY_metrics_report_interval_ms": "500",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GRPC_ENABLE_FORK_SUPPORT": "0",  # gRPC's fork handlers now and then abort Ray Client's server: Ray's #63202
     }
     start = f"start --head --block --num-cpus 2 --port {port} --ray-client-server-port {client_port}"
     start += " --include-dashboard false --disable-usage-stats --object-store-memory 200000000"
@@ -68,7 +69,10 @@ def distant(tmp_path_factory):
     def notebook(code, **variables):
         addresses = f"ray://127.0.0.1:{client_port}", f"127.0.0.1:{port}"
         script = [sys.executable, "-c", PREAMBLE + textwrap.dedent(code), *addresses]
-        done = subprocess.run(script, env=env | variables, cwd=home, capture_output=True, text=True, timeout=500)
+        for _ in range(3):
+            done = subprocess.run(script, env=env | variables, cwd=home, capture_output=True, text=True, timeout=500)
+            if "Starting Ray client server failed" not in done.stderr:  # Ray's own fault, before rayps has begun
+                break
         assert done.returncode == 0, done.stderr
         return SimpleNamespace(**json.loads(done.stdout.splitlines()[-1]), said=done.stderr)
 
