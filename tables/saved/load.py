@@ -1,6 +1,6 @@
 """Loading, on any number of shards. No table is changed until every file has been verified."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from .columns import KEY, STAMP, cells_in, keys_in, places_of, stamps_in
 from .convert import converted
 from .dense_files import joined, read_dense
 from .manifest import Manifest, SavedTable
-from .reach import Reach, in_threads
+from .reach import Reach, in_threads, one_ahead
 
 
 def load_tables(
@@ -96,16 +96,21 @@ def _load_store(
     old, new = (store_optimizers(description).get(kind) for description in (saved.description, table))
     if old is None or new is None:
         return True
-    for layer in layers:
-        for source in layer:
-            for deleted in source.keys(source.saved.deleted, shard, shards):
-                store.remove(deleted)
+
+    def decoded(layer: list[Source]) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
         for source in layer:
             for group in source.read(source.saved.rows, shard, shards):
                 if last_kept is not None:
                     group = group.filter(_ranks_in(group, clocks.clock) <= last_kept)
                 cells = converted(cells_in(group, old, clocks.clock), old, new, clocks, values_only=values_only)
-                store.restore(keys_in(group), cells)
+                yield keys_in(group), cells
+
+    for layer in layers:
+        for source in layer:
+            for deleted in source.keys(source.saved.deleted, shard, shards):
+                store.remove(deleted)
+        for rows in one_ahead(decoded(layer)):
+            store.restore(*rows)
     return last_kept is None
 
 

@@ -1,7 +1,7 @@
 """Runs file work for every shard at once: on the shard if it sees the files, else here, with its rows streamed."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -20,6 +20,15 @@ def in_threads(work: Callable[[int], T], count: int) -> list[T]:
     """Waits for all, also when one fails."""
     with ThreadPoolExecutor(min(max(count, 1), _MOST_AT_ONCE)) as pool:
         return list(pool.map(work, range(count)))
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Another thread makes the next item while the caller works on this one. No item may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 class Reach:
