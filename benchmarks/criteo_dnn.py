@@ -88,6 +88,9 @@ def contenders(options: argparse.Namespace, train: Path, test: Path) -> dict[str
         "vw": peer("Vowpal Wabbit", "v-torch", "vw_lr.py", "--input raw", {}),
     }
     wanted = {name for target in TARGETS[options.work] for name in (target.contender, target.against)}
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        print("Leaving out bfloat16, which this processor lacks", file=sys.stderr)
+        wanted -= {"rayps-bf16", "torch-bf16"}
     return {name: contender for name, contender in every.items() if name in wanted}
 
 
