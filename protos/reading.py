@@ -17,6 +17,8 @@ from .text import MAX_DEPTH, Entry, Quoted, parse_entries
 _PATH = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[[^\[\]]+\])*")
 _STEP = re.compile(r"(?<=\[)[^\]]+|[^.\[\]]+")
 
+_OCTAL_ESCAPES = {code: f"\\{code:03o}" for code in range(32) if chr(code) != "\n"}
+
 
 def read_job(path: AnyPath) -> JobProto:
     """Read a job file in protobuf's text or binary form, of at most 16 MiB and nested at most 32 deep."""
@@ -31,7 +33,8 @@ def read_job(path: AnyPath) -> JobProto:
 
 def job_text(job: JobProto) -> str:
     """The job as the text of a job file."""
-    return text_format.MessageToString(job, as_utf8=True)
+    # Older protobuf leaves control characters bare, and a file that holds one is taken for binary.
+    return text_format.MessageToString(job, as_utf8=True).translate(_OCTAL_ESCAPES)
 
 
 def set_field(job: JobProto, assignment: str) -> None:

@@ -2,7 +2,7 @@ import math
 
 import pytest
 from google.protobuf import text_format
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rayps.protos.errors import InputError
@@ -51,6 +51,7 @@ def test_binary(read, job, name):
 
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.text(), st.floats(width=32, allow_nan=False), st.integers(0, 2**64 - 1))
+@example("".join(map(chr, range(33))) + "1", 0.5, 0)
 def test_job_text_reads_back(tmp_path_factory, name, rate, seed):
     job = JobProto(name=name, seed=seed, updater={"momentum": rate}, trainer={"hogwild_param": {}})
     path = tmp_path_factory.getbasetemp() / "again.conf"
