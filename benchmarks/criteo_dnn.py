@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rayps.jobs import synthetic
+from rayps.nets.products import has_feature
 
 from .options import CHECKOUT, chosen, common_options, count
 from .report import Column, Target, print_report, processor
@@ -88,7 +89,7 @@ def contenders(options: argparse.Namespace, train: Path, test: Path) -> dict[str
         "vw": peer("Vowpal Wabbit", "v-torch", "vw_lr.py", "--input raw", {}),
     }
     wanted = {name for target in TARGETS[options.work] for name in (target.contender, target.against)}
-    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+    if not has_feature("avx512bf16"):
         print("Leaving out bfloat16, which this processor lacks", file=sys.stderr)
         wanted -= {"rayps-bf16", "torch-bf16"}
     return {name: contender for name, contender in every.items() if name in wanted}
