@@ -67,6 +67,8 @@ class TextCuts:
 
     def piece(self, index: int) -> Piece:
         """It is empty if one long row covers all of it."""
+        if not self._inline and index in self._cuts and index + 1 in self._cuts:
+            return Piece(self._layout, self._cuts[index], self._cuts[index + 1])
         with open_bytes(self._layout.path) as file:
             start, stop = self._cut(file, index), self._cut(file, index + 1)
             file.seek(start)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -95,19 +96,23 @@ class Reader:
         if len(self._room) <= most + PADDING:
             self._room = np.empty(most + most // 4 + PADDING + 1, np.uint8)
         size = 0
-        for piece in pieces:
-            if size and self._room[size - 1] != LINE_FEED:
-                self._room[size] = LINE_FEED
-                size += 1
-            part = self._room[size : (size := size + piece.stop - piece.start)]
-            if piece.data is not None:
-                part[:] = np.frombuffer(piece.data, np.uint8)
-                continue
-            with open_bytes(piece.layout.path) as file:
-                file.seek(piece.start)
-                if file.readinto(part) != len(part):  # type: ignore[attr-defined]
-                    raise InputError(f"{piece.layout.path} became shorter while it was being read")
+        for path, run in groupby(pieces, lambda piece: piece.layout.path if piece.data is None else None):
+            with open_bytes(path) if path else nullcontext() as file:
+                for piece in run:
+                    if size and self._room[size - 1] != LINE_FEED:
+                        self._room[size] = LINE_FEED
+                        size += 1
+                    _fill(self._room[size : (size := size + piece.stop - piece.start)], piece, file)
         return ended(self._room, size)
+
+
+def _fill(room: Text, piece: Piece, file: Any) -> None:
+    if piece.data is not None:
+        room[:] = np.frombuffer(piece.data, np.uint8)
+        return
+    file.seek(piece.start)
+    if file.readinto(room) != len(room):
+        raise InputError(f"{piece.layout.path} became shorter while it was being read")
 
 
 def _check_lines(text: Text) -> None:

@@ -25,7 +25,12 @@ MAX_GRADIENT_NORM = 1e15  # its square, summed over a long run, still fits a flo
 _AHEAD, _FOLD_EVERY = 24, 16384
 _RATE, _HELD = SETTINGS.index("rate"), SETTINGS.index("held")
 
-apply_to_block: Any = None  # each build of a kernel binds its own
+# Rows of these widths get a build of their own, in which a loop over a row is a few instructions.
+_USUAL_WIDTHS = {1, *(dim + first_order for dim in (8, 16, 32, 64) for first_order in (0, 1))}
+
+# Each build of a kernel binds its own.
+apply_to_block: Any = None
+FIXED_SHAPE = (0, 0, 0, 0, 0)
 
 
 class Block(NamedTuple):
@@ -60,7 +65,7 @@ def _idle(row: Any, cells: Any, clock: Any) -> Any:
 
 
 def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> int:
-    cells, width, scalars_at, scalars, counters = shape
+    cells, width, scalars_at, scalars, counters = FIXED_SHAPE if FIXED_SHAPE[0] else shape
     skipped = 0
     for i in range(len(rows)):
         if i + _AHEAD < len(rows):
@@ -75,11 +80,12 @@ def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: A
         if counters:
             add_row(row, grad, counters, 1)
             scale = np.float32(1) / max(grads[i, 0], np.float32(1))
-        for b in range(len(blocks)):
-            at, own = 4 * blocks[b, 0], row + 4 * (scalars_at + scalars * b)
+        for b in range(1 if FIXED_SHAPE[0] else len(blocks)):
+            at, size = (0, width) if FIXED_SHAPE[0] else (4 * blocks[b, 0], blocks[b, 1])
+            own = row + 4 * (scalars_at + scalars * b)
             if scales[b, 0]:  # else the block is frozen
                 rate, decay, given = scales[b, 0], scales[b, 1], address_of(settings)
-                apply_to_block(grad + at, row + at, 4 * width, own, blocks[b, 1], given, rate, decay, scale, idle)
+                apply_to_block(grad + at, row + at, 4 * width, own, size, given, rate, decay, scale, idle)
         store32(row + 4 * cells - 4, 2 * (clock + 1) + 1)
     return skipped
 
@@ -131,15 +137,12 @@ def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.f
 
 
 @functools.cache
-def _build(code: RuleCode, purpose: str) -> Any:
+def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -> Any:
     operation = code.step() if purpose == "update" else code.read(averaged=purpose == "average")
-    variant = (
-        f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{source_digest('rules.py', 'rule_code.py')}"
-    )
+    digest, source = source_digest("rules.py", "rule_code.py"), _update if purpose == "update" else _derive
+    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{shape[1]}_{digest}"
     built_in = code.rule.__module__ == Rule.__module__
-    return kernel(
-        _update if purpose == "update" else _derive, variant=variant, cache=built_in, apply_to_block=operation
-    )
+    return kernel(source, variant=variant, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape)
 
 
 class Optimizer:
@@ -160,6 +163,8 @@ class Optimizer:
         scalars_at, scalars = width * len(self.code.planes), len(rule.row_buffers)
         self.cells = scalars_at + scalars * len(blocks) + 1
         self._shape = (self.cells, width, scalars_at, scalars, 2 * counters)
+        usual = width in _USUAL_WIDTHS and self._blocks.tolist() == [[0, width]]
+        self._built_for = self._shape if usual else FIXED_SHAPE
         # The cells that hold each ParameterType, the stamp apart.
         self.buffers = {kind: slice(i * width, (i + 1) * width) for i, kind in enumerate(self.code.planes.values())}
         self.block_buffers = {
@@ -168,7 +173,7 @@ class Optimizer:
 
     def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> int:
         """Apply a gradient to each of some distinct rows, in place, but for row -1. Return how many were not finite."""
-        grads, update = frozen(grads, np.float32), _build(self.code, "update")
+        grads, update = frozen(grads, np.float32), _build(self.code, "update", self._built_for)
         how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
         return sum(in_parallel(lambda some: update(base, rows[some], grads[some], *how), len(rows)))
 

@@ -14,6 +14,7 @@ from .admission import Waiting, check_admission, counting_optimizer, is_selectiv
 from .eviction import check_eviction, evict, forgets, is_due
 from .halves import Packing
 from .initial import Initialiser
+from .keyset import KeySet
 from .ledger import Receipt
 from .optimizer import Block, Optimizer
 from .schedules import Position
@@ -79,6 +80,8 @@ class SparsePart(Store):
             super().__init__(stem, optimizer, budget, Packing.of(table, table.precision))
         self.table, self._initialiser = table, Initialiser(table)
         self.selective = is_selective(table)  # whether `counts` matter
+        # Whether a row that is made some updates before its first use comes out just the same.
+        self.may_create_early = not (self.selective or optimizer.code.derived) and self.capacity is None
 
     def store(self, name: str) -> Store:
         return self._waiting if self._waiting and name == "waiting" else self
@@ -96,12 +99,15 @@ class SparsePart(Store):
         """
         rows = self.index.find(keys)
         if len(missing := np.flatnonzero(rows < 0)) or self.selective:
-            with self.locked():
-                rows[missing] = self._ask_for(
-                    keys[missing], None if counts is None else counts[missing], evicting=False
-                )
-            if self.capacity is None:
-                self.rows.look_ahead()
+            rows[missing] = self._make(keys[missing], None if counts is None else counts[missing])
+        return rows
+
+    def resolve_repeated(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """The same for keys that may repeat, in a table without admission."""
+        rows = self.index.find(keys)
+        if len(missing := np.flatnonzero(rows < 0)):
+            new = KeySet.of(keys[missing], 1)
+            rows[missing] = self._make(new.keys, None)[new.inverse]
         return rows
 
     def pull(
@@ -147,6 +153,13 @@ class SparsePart(Store):
         if self._waiting and conf.HasField("max_idle_updates"):
             self._waiting.forget_older(conf.max_idle_updates, self.rows.time[0])
         return evict(self, conf, asked=asked)
+
+    def _make(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None) -> NDArray[np.int64]:
+        with self.locked():
+            rows = self._ask_for(keys, counts, evicting=False)
+        if self.capacity is None:
+            self.rows.look_ahead()
+        return rows
 
     def _ask_for(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None, *, evicting: bool) -> NDArray[np.int64]:
         if not self.selective:

@@ -1,5 +1,7 @@
 """Loading a table's kernels on a private scratch copy, so that its first real call does not wait for them."""
 
+import functools
+
 import numpy as np
 
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
@@ -16,6 +18,12 @@ def warm_sparse(part: SparsePart) -> None:
 
 
 def warm_rows(table: SparseTableProto) -> None:
+    _warm_once(table.SerializeToString())
+
+
+@functools.lru_cache
+def _warm_once(description: bytes) -> None:
+    table = SparseTableProto.FromString(description)
     scratch, keys = SparsePart(None, table), KeySet.of(_KEYS[: (1 << 22) // table.dim], 2).keys
     scratch.push(keys, scratch.pull(keys, create=True), next(receipts()))
 

@@ -342,3 +342,17 @@ def test_a_schedule_at_step_10_sample_100_and_pass_3(fields, rate):
 def test_a_bad_setting_is_refused_by_name(fields):
     with pytest.raises(InputError, match=next(iter(fields))):
         SparseRow(settings("adam", **fields), in_place=False)
+
+
+@pytest.mark.parametrize(("rule", "width"), [("rowwise_adagrad", 1), ("rowwise_adagrad", 16), ("adam", 9)])
+def test_a_build_for_one_width_follows_the_formula(rule, width):
+    part = SparsePart(None, SparseTableProto(dim=width, updater=settings(rule), init={"type": "kConstant"}))
+    keys, rng = np.arange(3, dtype=np.uint64), np.random.default_rng(2)
+    values, states = np.zeros((3, width)), [new_state() for _ in keys]
+    for step in range(1, 6):
+        grads = rng.normal(size=(3, width)).astype(np.float32)
+        part.rows.update_in_place(part.resolve(keys), grads, Position())
+        for row, state in enumerate(states):
+            state.t = step
+            values[row] = TWINS[rule](values[row], grads[row], state)
+    assert_close(part.pull(keys, create=False), values)

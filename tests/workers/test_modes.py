@@ -129,3 +129,12 @@ def test_geo_sends_fewer_bytes_than_downpour(clicks, tmp_path):
     same = {"train": clicks["train"], "trainers": 2, "transport": "rpc", "batch": 16}
     sent = {mode: train(**same, mode=mode, out=tmp_path / mode).wire_bytes for mode in ("geo", "downpour")}
     assert 0 < sent["geo"] < sent["downpour"]
+
+
+@pytest.mark.parametrize("setting", ["seed=0", "sparse_table.0.updater.l2=0.01", "sparse_table.0.admit_count=2"])
+def test_making_several_steps_rows_at_once_changes_nothing(setting, clicks, tmp_path, saved_rows, monkeypatch):
+    how = {"train": clicks["test"], "batch": 30, "shards": 2, "set": setting}
+    together = saved_rows(train(**how, out=tmp_path / "together").out)
+    monkeypatch.setattr("rayps.workers.loops.in_place._MOST_STEPS_AHEAD", 1)
+    singly = saved_rows(train(**how, out=tmp_path / "singly").out)
+    assert all(np.array_equal(together[name], singly[name]) for name in singly)

@@ -21,7 +21,7 @@ from ..learner import Step
 from ..orders import Mark
 from ..plan import Plan, Seat, Site
 from .base import Loop, WindowKeys
-from .in_place import step_in_place
+from .in_place import train_in_place
 
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float32]
@@ -118,8 +118,8 @@ class GeoLoop(Loop):
         if coming or self._trained:
             self._send(coming)
         self._trained, self._coming = self._coming, coming
-        for step in self._trained.steps if self._trained else ():
-            step_in_place(self, step, self._parts)
+        if self._trained:
+            train_in_place(self, self._trained.steps, self._parts)
 
     def _send(self, coming: WindowKeys | None) -> None:
         trained, receipt = self._trained, next(self.sparse.receipts)

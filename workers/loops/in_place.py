@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...tables.keyset import KeySet
 from ...tables.sparse import SparsePart
@@ -13,32 +15,64 @@ from ..orders import Mark
 from ..plan import Plan, Seat, Site
 from .base import Loop
 
+Tables = Mapping[str, Sequence[SparsePart]]
+
+_MOST_STEPS_AHEAD, _MOST_ROWS_AHEAD = 16, 8192
+
 
 class InPlaceLoop(Loop):
     def __init__(self, plan: Plan, site: Site, seat: Seat, mark: Mark) -> None:
         super().__init__(plan, site, seat, mark)
         self._parts = {name: self.sparse.mapped_parts(name) or [] for name in self.learner.net.tables}
+        self.window_steps = _steps_ahead(plan, self._parts)
 
     def feed(self, window: Sequence[Step]) -> None:
-        for step in window:
-            step_in_place(self, step, self._parts)
-            self.done = step.end
+        train_in_place(self, window, self._parts, finishes=True)
 
 
-def step_in_place(loop: Loop, step: Step, tables: Mapping[str, Sequence[SparsePart]]) -> None:
-    lookups, updates = {}, []
-    for name, keys in loop.learner.tables.keys(step.batch).items():
-        parts = tables[name]
-        distinct = KeySet.of(keys, len(parts))
-        values = np.empty((len(distinct.keys), parts[0].table.dim), np.float32)
-        lookup = lookups[name] = loop.learner.lookup(name, values, distinct.inverse)
-        for part, own in zip(parts, distinct.by_shard, strict=True):
-            if lookup.grads is None:
-                rows = part.index.find(distinct.keys[own])
-            else:
-                rows = part.resolve(distinct.keys[own], distinct.counts()[own] if part.selective else None)
-                updates.append((part, rows, lookup.grads[own]))
-            part.rows.read(rows, values[own])
-    loop.step(step, lookups)
-    for part, rows, grads in updates:
-        part.rows.update_in_place(rows, grads, step.at)
+def train_in_place(loop: Loop, window: Sequence[Step], tables: Tables, *, finishes: bool = False) -> None:
+    """Several steps' rows are found or made at once, under one lock. Each step still reads the latest values.
+
+    If it `finishes` them, because these are the shards' own rows, it moves `loop.done` past each.
+    """
+    learner, ahead = loop.learner, _steps_ahead(loop.plan, tables)
+    for first in range(0, len(window), ahead):
+        steps = window[first : first + ahead]
+        keys = [learner.tables.keys(step.batch) for step in steps]
+        sets = {name: [KeySet.of(own[name], len(tables[name])) for own in keys] for name in keys[0]}
+        rows = {
+            name: [_rows(part, shard, sets[name], name in learner.pushed) for shard, part in enumerate(tables[name])]
+            for name in sets
+        }
+        for index, step in enumerate(steps):
+            lookups, updates = {}, []
+            for name, by_step in sets.items():
+                distinct, parts = by_step[index], tables[name]
+                values = np.empty((len(distinct.keys), parts[0].table.dim), np.float32)
+                lookup = lookups[name] = learner.lookup(name, values, distinct.inverse)
+                for part, own, found in zip(parts, distinct.by_shard, rows[name], strict=True):
+                    part.rows.read(found[index], values[own])
+                    if lookup.grads is not None:
+                        updates.append((part, found[index], lookup.grads[own]))
+            loop.step(step, lookups)
+            for part, numbers, grads in updates:
+                part.rows.update_in_place(numbers, grads, step.at)
+            if finishes:
+                loop.done = step.end
+
+
+def _steps_ahead(plan: Plan, tables: Tables) -> int:
+    if not tables or not all(part.may_create_early for parts in tables.values() for part in parts):
+        return 1
+    return min(max(_MOST_ROWS_AHEAD // plan.job.input.batch, 1), _MOST_STEPS_AHEAD)
+
+
+def _rows(part: SparsePart, shard: int, by_step: Sequence[KeySet], create: bool) -> list[NDArray[np.int64]]:
+    """For each step, the rows of its keys on this shard."""
+    runs = [distinct.of_shard(shard) for distinct in by_step]
+    if not create:
+        return [part.index.find(run) for run in runs]
+    if len(runs) == 1:
+        return [part.resolve(runs[0], by_step[0].counts()[by_step[0].by_shard[shard]] if part.selective else None)]
+    rows = part.resolve_repeated(np.concatenate(runs))
+    return [rows[start:stop] for start, stop in pairwise(accumulate(map(len, runs), initial=0))]
