@@ -31,7 +31,7 @@ from .tally import Event, Tally
 from .timetable import Timetable
 from .trainer import Trainer
 
-_LISTEN_S = 0.5
+_LISTEN_S = 1.5
 _MOST_ROLLBACKS = 5  # to one and the same checkpoint
 
 

@@ -13,7 +13,7 @@ from .orders import Order, Report
 
 Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate or checkpoint
 
-_PROGRESS_EVERY_S = 0.25
+_FIRST_PROGRESS_S, _USUAL_PROGRESS_S = 0.25, 1  # each report wakes the driver and the shards
 
 
 class Tally:
@@ -69,7 +69,8 @@ class Tally:
         self.seconds = time.monotonic() - self._origin
 
     def progress(self, *, force: bool = False, **fields: Any) -> None:
-        if self._loss_rows and (force or self.seconds - self._last_progress >= _PROGRESS_EVERY_S):
+        every_s = min(max(self._last_progress, _FIRST_PROGRESS_S), _USUAL_PROGRESS_S)
+        if self._loss_rows and (force or self.seconds - self._last_progress >= every_s):
             loss = self._loss / self._loss_rows
             self.emit("progress", rows=self.totals["rows"], seconds=self.seconds, loss=loss, **fields)
             self._last_progress, self._loss, self._loss_rows = self.seconds, 0.0, 0

@@ -348,7 +348,7 @@ def test_a_bad_setting_is_refused_by_name(fields):
 def test_a_build_for_one_width_follows_the_formula(rule, width):
     part = SparsePart(None, SparseTableProto(dim=width, updater=settings(rule), init={"type": "kConstant"}))
     keys, rng = np.arange(3, dtype=np.uint64), np.random.default_rng(2)
-    values, states = np.zeros((3, width)), [new_state() for _ in keys]
+    values, states = np.ones((3, width)), [new_state() for _ in keys]
     for step in range(1, 6):
         grads = rng.normal(size=(3, width)).astype(np.float32)
         part.rows.update_in_place(part.resolve(keys), grads, Position())
