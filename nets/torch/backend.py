@@ -14,7 +14,20 @@ from ...protos.errors import InputError
 from ..blob import Blob, Floats
 from ..graph import Net
 from ..layer import Identity, Layer, Pass
-from ..layers import activations, connections, convolution, embedding, images, interactions, linear, lrn, pooling, rbm
+from ..layers import (
+    activations,
+    classes,
+    connections,
+    contrastive,
+    convolution,
+    embedding,
+    images,
+    interactions,
+    linear,
+    lrn,
+    pooling,
+    rbm,
+)
 from ..layers import inputs as input_layers
 from ..layers import losses as loss_layers
 from ..params import Param
@@ -48,13 +61,13 @@ OPS: dict[type[Layer], type[Op]] = {
     lrn.LRN: neurons.LRN,
     connections.Slice: neurons.Slice,
     connections.Concate: neurons.Concate,
-    loss_layers.ArgSort: neurons.ArgSort,
-    loss_layers.Accuracy: losses.Judge,
+    classes.ArgSort: neurons.ArgSort,
+    classes.Accuracy: losses.Judge,
     loss_layers.LogisticLoss: losses.LogisticLoss,
     loss_layers.SquaredLoss: losses.SquaredLoss,
-    loss_layers.SoftmaxLoss: losses.SoftmaxLoss,
+    classes.SoftmaxLoss: losses.SoftmaxLoss,
     loss_layers.EuclideanLoss: losses.EuclideanLoss,
-    loss_layers.ContrastiveLoss: losses.ContrastiveLoss,
+    contrastive.ContrastiveLoss: losses.ContrastiveLoss,
     rbm.Visible: neurons.Identity,
     rbm.Hidden: losses.RBMHidden,
 }
