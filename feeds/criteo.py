@@ -24,8 +24,8 @@ from .tokens import (
     ZERO,
     Text,
     find_all,
-    inline,
     note_fault,
+    text_inline,
     text_kernel,
     word_at,
 )
@@ -71,7 +71,7 @@ class CriteoParser:
         return batch, BadRows.reported(report, text, _REASONS, names)
 
 
-@inline
+@text_inline
 def _find_fields(text: Any, at: Any, separator: Any, edges: Any, fields: Any) -> Any:
     """Note the separators of the line at `at`, so that field f lies between edges[f] and edges[f + 1].
 
@@ -96,7 +96,7 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, fields: Any) ->
         at += 64
 
 
-@inline
+@text_inline
 def _unquoted(text: Any, start: Any, stop: Any) -> Any:
     start, stop = tokens.trimmed(text, start, stop)
     quoted = stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE

@@ -15,7 +15,7 @@ from .faults import BAD_ID, BAD_NUMBER, TOO_MANY, BadRows, bad_label, new_report
 from .layout import Layout
 from .limits import IDS_PER_SLOT, LARGEST_VALUE
 from .multislot import FLOATS, IDS, LABEL, NUMBERS, SKIPPED, slot_plan
-from .tokens import COLON, HASH, Text, inline, next_token, note_fault, text_kernel
+from .tokens import COLON, HASH, Text, next_token, note_fault, text_inline, text_kernel
 
 _LIBSVM, _LIBFFM, _SLOT = range(3)
 _QUERY = np.uint64(int.from_bytes(b"qid:", "little"))
@@ -63,14 +63,14 @@ def _name_hash(text: Any) -> Any:
     return tokens.text_key(np.uint64(0), text, 0, len(text) - tokens.PADDING - 1)
 
 
-@inline
+@text_inline
 def _colon(text: Any, start: Any, stop: Any) -> Any:
     while start < stop and text[start] != COLON:
         start += 1
     return start
 
 
-@inline
+@text_inline
 def _position(ascending: Any, wanted: Any) -> Any:
     low, high = 0, len(ascending) - 1
     while low < high:

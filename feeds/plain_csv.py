@@ -18,7 +18,7 @@ from .batch import Batch
 from .choices import Names
 from .dense import DensePart
 from .layout import Layout
-from .tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, inline, text_kernel
+from .tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, text_inline, text_kernel
 
 _DECLINED = -1
 
@@ -57,7 +57,7 @@ class PlainCsvParser:
         return self._dense.added_to(batch, written[:rows])
 
 
-@inline
+@text_inline
 def _find_fields(text: Any, at: Any, separator: Any, edges: Any, most: Any) -> Any:
     """Note where the line's fields end, from edges[1]. Returns its end, and its separators, quotes and returns."""
     separators = quotes = returns = 0
@@ -79,7 +79,7 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, most: Any) -> A
         at += 64
 
 
-@inline
+@text_inline
 def _cell(text: Any, edges: Any, field: Any, quotes: Any) -> Any:
     start, stop = edges[np.uint64(field)] + 1, edges[np.uint64(field + 1)]
     quoted = quotes > 0 and stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE

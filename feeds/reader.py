@@ -12,6 +12,7 @@ import numpy as np
 
 from ..protos.errors import InputError
 from ..protos.input_pb2 import Column, InputProto
+from ..tables.hashing import GOLDEN
 from .batch import Batch
 from .columns import schema
 from .cuts import Piece
@@ -20,7 +21,7 @@ from .layout import ARROW_FORMATS, Layout
 from .limits import LINE_BYTES
 from .sources import open_bytes
 from .splits import Part, Split
-from .tokens import GOLDEN, LINE_FEED, PADDING, Text, ended, padded
+from .tokens import LINE_FEED, PADDING, Text, ended, padded
 
 
 class Reader:

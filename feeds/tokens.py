@@ -5,19 +5,18 @@ Text is a uint8 array that ends in a line feed and then PADDING spare bytes, so 
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from ..tables.hashing import mix
-from ..tables.kernel import kernel
+from ..tables.hashing import GOLDEN, mix
+from ..tables.kernel import inline, kernel
+from ..tables.simd import splat
 from .limits import LARGEST_VALUE
 
 intrinsic: Any = extending.intrinsic  # Numba's own annotations count the typing context among the arguments
@@ -27,7 +26,6 @@ TAB, LINE_FEED, RETURN, SPACE, QUOTE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b'
 _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"TRUE", b"FALSE"))
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _ZEROS = np.uint64(0x3030303030303030)
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _POWERS = 10.0 ** np.arange(309)
 _MISSING = (b"NA", b"N/A", b"#N/A", b"<NA>", b"NAN", b"NULL", b"NONE", b"\\N", b"?", b"-")
 _MISSING_WORDS = np.array(
@@ -35,17 +33,16 @@ _MISSING_WORDS = np.array(
     + [int.from_bytes(b"NaN", "little")],
     np.uint64,
 )
-_DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
 
 def text_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose cached build is dropped when this file, which it inlines, changes."""
-    return kernel(function, variant=_DIGEST)
+    return kernel(function, inlines=[__file__])
 
 
-def inline(function: Callable[..., Any]) -> Any:
+def text_inline(function: Callable[..., Any]) -> Any:
     """A helper that is compiled into its callers. It counts no references: that would cost more than the parsing."""
-    return njit(function, forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+    return inline(function, _nrt=False)
 
 
 def padded(data: Any) -> Text:
@@ -78,10 +75,8 @@ def find_all(_: Any, text: Any, at: Any, byte: Any) -> Any:
     """Bit i is set where text[at + i] is `byte`, for 64 bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind, index = ir.VectorType(ir.IntType(8), 64), ir.IntType(32)
-        wanted = builder.insert_element(kind(None), arguments[2], index(0))
-        wanted = builder.shuffle_vector(wanted, wanted, ir.VectorType(index, 64)(None))
-        block = _load(context, builder, signature, arguments, kind, 64)
+        wanted = splat(builder, arguments[2], 64)
+        block = _load(context, builder, signature, arguments, wanted.type, 64)
         return builder.bitcast(builder.icmp_unsigned("==", block, wanted), ir.IntType(64))
 
     return types.int64(text, types.int64, types.uint8), generate
@@ -104,25 +99,25 @@ def most_tokens(text: Text) -> int:
     return int(sum(count_byte(text, byte) for byte in (SPACE, TAB, RETURN, LINE_FEED)))
 
 
-@inline
+@text_inline
 def word_at(text: Any, at: Any, size: Any) -> Any:
     """0 to 8 bytes as a little-endian number."""
     half = np.uint64(4 * size)  # a single shift by 64 would be undefined
     return _eight_bytes(text, at) & ~(~np.uint64(0) << half << half)
 
 
-@inline
+@text_inline
 def word_key(salt: Any, word: Any, size: Any) -> Any:
     """The key of a text of `size` bytes, if `word` holds them all."""
     return mix((salt + np.uint64(size) * GOLDEN) ^ word)
 
 
-@inline
+@text_inline
 def bucket_key(salt: Any, bucket: Any) -> Any:
     return word_key(salt, np.uint64(np.int64(bucket)), 8)
 
 
-@inline
+@text_inline
 def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
     """The key of a category. Saved models depend on it, so it never changes; docs/data.md spells it out."""
     size = min(stop - start, 8)
@@ -142,29 +137,29 @@ def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
     return key
 
 
-@inline
+@text_inline
 def _is_truth_value(word: Any, size: Any) -> Any:
     return ((word & ~_LOWER_CASE == _TRUE) & (size == 4)) | ((word & ~_LOWER_CASE == _FALSE) & (size == 5))
 
 
-@inline
+@text_inline
 def is_blank(byte: Any) -> Any:
     return (byte == SPACE) | (byte == TAB) | (byte == RETURN)
 
 
-@inline
+@text_inline
 def is_digit(byte: Any) -> Any:
     return np.uint8(byte - ZERO) < 10
 
 
-@inline
+@text_inline
 def is_empty(text: Any, start: Any, stop: Any, separator: Any) -> Any:
     while start < stop and (text[start] == separator or text[start] == QUOTE or is_blank(text[start])):
         start += 1
     return start >= stop
 
 
-@inline
+@text_inline
 def trimmed(text: Any, start: Any, stop: Any) -> Any:
     while start < stop and is_blank(text[start]):
         start += 1
@@ -173,7 +168,7 @@ def trimmed(text: Any, start: Any, stop: Any) -> Any:
     return start, stop
 
 
-@inline
+@text_inline
 def _without_zero_fraction(text: Any, start: Any, stop: Any) -> Any:
     point = stop - 1
     while point > start and text[point] == ZERO:
@@ -186,7 +181,7 @@ def _without_zero_fraction(text: Any, start: Any, stop: Any) -> Any:
     return point if at == point and is_digit(text[point - 1]) else stop
 
 
-@inline
+@text_inline
 def whole_number(text: Any, start: Any, stop: Any) -> Any:
     """The uint64 that these digits spell, and whether they do spell one."""
     value, good = np.uint64(0), start < stop
@@ -198,7 +193,7 @@ def whole_number(text: Any, start: Any, stop: Any) -> Any:
     return value, good
 
 
-@inline
+@text_inline
 def number(text: Any, start: Any, stop: Any) -> Any:
     """The decimal number written here, or NaN."""
     at = start + ((text[start] == MINUS) | (text[start] == PLUS))
@@ -227,7 +222,7 @@ def number(text: Any, start: Any, stop: Any) -> Any:
     return -size if text[start] == MINUS else size
 
 
-@inline
+@text_inline
 def small_count(text: Any, start: Any, size: Any) -> Any:
     """Up to eight digits at once, or -1 if the field is anything else. An empty one is 0."""
     half = np.uint64(32 - 4 * min(size, 8))
@@ -239,7 +234,7 @@ def small_count(text: Any, start: Any, size: Any) -> Any:
     return -1 if (strays != 0) | (size > 8) else np.int64(digits)
 
 
-@inline
+@text_inline
 def cell_number(text: Any, start: Any, stop: Any) -> Any:
     """NaN where a table's cell says that the value is missing, and infinity where it is no number or an absurd one."""
     count = small_count(text, start, stop - start)
@@ -255,7 +250,7 @@ def cell_number(text: Any, start: Any, stop: Any) -> Any:
     return np.nan if missing else np.inf
 
 
-@inline
+@text_inline
 def label(text: Any, start: Any, stop: Any) -> Any:
     """1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
     word = word_at(text, start, min(stop - start, 8))
@@ -265,7 +260,7 @@ def label(text: Any, start: Any, stop: Any) -> Any:
     return 1.0 if value == 1 else 0.0 if value == 0 or value == -1 else np.nan
 
 
-@inline
+@text_inline
 def target(text: Any, start: Any, stop: Any, regression: Any) -> Any:
     """A label or, for regression, any number that is not absurd; otherwise NaN."""
     if not regression:
@@ -274,7 +269,7 @@ def target(text: Any, start: Any, stop: Any, regression: Any) -> Any:
     return value if abs(value) <= LARGEST_VALUE else np.nan
 
 
-@inline
+@text_inline
 def next_token(text: Any, at: Any) -> Any:
     """The start and stop of the next run of bytes between blanks. It is empty at the line's end."""
     while is_blank(text[at]):
@@ -285,14 +280,14 @@ def next_token(text: Any, at: Any) -> Any:
     return start, at
 
 
-@inline
+@text_inline
 def next_line(text: Any, at: Any) -> Any:
     while text[at] != LINE_FEED:
         at += 1
     return at + 1
 
 
-@inline
+@text_inline
 def note_fault(report: Any, fault: Any, column: Any, start: Any, stop: Any) -> None:
     """Count a bad row, and keep the particulars of the first: see `faults.BadRows.reported`."""
     if report[0] == 0:

@@ -3,12 +3,13 @@
 from ..nets.layers.losses import Loss
 from ..protos import job_pb2 as pb
 from ..protos import net_pb2
+from ..protos.counters import COUNTERS
 from ..protos.errors import InputError
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..protos.trainer_checks import check_trainer
 from ..tables.dense import dense_optimizer
 from ..tables.saved import read_manifest
-from ..tables.sparse import COUNTERS, sparse_optimizer
+from ..tables.sparse import sparse_optimizer
 from ..tables.updater import WITH_MOMENTUM, rule_of
 from ..workers.checkpoints import newest_in
 from ..workers.owlqn import check_owlqn

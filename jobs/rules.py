@@ -3,8 +3,8 @@
 from collections import Counter
 
 from ..nets.graph import Net
-from ..nets.slots import COUNTERS
 from ..protos import job_pb2
+from ..protos.counters import COUNTERS
 from ..protos.errors import InputError
 from ..protos.updater_pb2 import UpdaterProto
 from ..tables.updater import updater_for

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..feeds.batch import Batch
+from ..protos.counters import COUNTERS
 from ..protos.errors import InputError
 from ..protos.net_pb2 import PASS_GC, kRBMVis
 from ..tables.lookup import Lookup
 from .blob import Floats
 from .graph import Net
-from .slots import COUNTERS
 
 TOLERANCE = 0.01
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from ..tables.kernel import kernel
-from ..tables.simd import operation
+from ..tables.simd import call_llvm, operation, splat
 
 LANES = 16
 
@@ -20,12 +17,10 @@ I32, I64 = ir.IntType(32), ir.IntType(64)
 VECTOR, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
 ZEROS = VECTOR(None)
 
-_DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
-
 
 def register_kernel(function: Callable[..., Any], variant: str = "", **bindings: Any) -> Any:
     """A kernel that inlines from this file, and so must be compiled again when this file changes."""
-    return kernel(function, variant=variant + _DIGEST, **bindings)
+    return kernel(function, variant=variant, inlines=[__file__], **bindings)
 
 
 class Code:
@@ -35,15 +30,13 @@ class Code:
         self.builder = builder
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+        return call_llvm(self.builder, name, result, *arguments)
 
     def pointer(self, address: Any, offset: int, kind: Any = VECTOR) -> Any:
         return self.builder.inttoptr(self.builder.add(address, I64(offset)), kind.as_pointer())
 
     def splat(self, scalar: Any) -> Any:
-        empty = ir.VectorType(scalar.type, LANES)(None)
-        return self.builder.shuffle_vector(self.builder.insert_element(empty, scalar, I32(0)), empty, WORDS(None))
+        return splat(self.builder, scalar, LANES)
 
     def mask(self, count: Any, first: int = 0) -> Any:
         """The lanes, numbered from `first`, that are below `count`."""

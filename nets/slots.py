@@ -8,8 +8,6 @@ import numpy as np
 
 from ..feeds.batch import Batch
 
-COUNTERS = 2  # show and click
-
 
 @dataclass
 class TableUse:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from google.protobuf.message import Message
 
+from .counters import COUNTERS
 from .errors import InputError
 from .fields import is_repeated, suggest
 from .net_pb2 import PASS_METRIC_TRAIN, PASS_METRIC_TRAIN_WITH_NOERROR, PASS_TRAIN, PassType
@@ -14,7 +15,6 @@ _WORKERS = {"MultiTrainer": "HogwildWorker", "DistMultiTrainer": "DownpourWorker
 _FEEDS = ("MultiSlotDataFeed", "MultiSlotInMemoryDataFeed", "SlotRecordInMemoryDataFeed")
 _SLOT_TYPES = ("uint64", "uint32", "float")
 _TRAINING_PASSES = (PASS_TRAIN, PASS_METRIC_TRAIN, PASS_METRIC_TRAIN_WITH_NOERROR)
-_COUNTERS = 2  # show and click
 _NAME_LISTS = {
     "sparse": ("sparse_key_name", "sparse_value_name", "sparse_grad_name"),
     "dense": ("dense_value_name", "dense_grad_name"),
@@ -82,7 +82,7 @@ def _check_table(table: TableParameter, kind: str, prefix: str, whole_rows: bool
         counted = ", ".join(f"{length} {name}" for name, length in lengths.items())
         raise InputError(f"{prefix[:-1]} has {counted}; they pair by position, so give as many of each")
     if table.emb_dim > 0 and table.fea_dim > 0:
-        widths = {False: table.fea_dim - _COUNTERS, True: table.fea_dim}
+        widths = {False: table.fea_dim - COUNTERS, True: table.fea_dim}
         if table.emb_dim not in (widths.values() if whole_rows is None else [widths[whole_rows]]):
             raise InputError(
                 f"{prefix}emb_dim is {table.emb_dim}, but fea_dim {table.fea_dim} makes it {widths[False]}, "

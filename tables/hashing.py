@@ -8,6 +8,7 @@ import numpy as np
 from .kernel import inline
 
 BUCKETS = 1024
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio: SplitMix64's step
 
 
 @inline

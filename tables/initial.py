@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from ..protos import param_pb2
 from ..protos.errors import InputError
 from ..protos.table_pb2 import SparseTableProto
-from .hashing import mix, salt
+from .hashing import GOLDEN, mix, salt
 from .kernel import frozen, in_parallel, kernel
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _UNIT = np.float32(2**-24)
 
 
@@ -20,7 +19,7 @@ def _draw(keys: Any, out: Any, first: int, stop: int, table_salt: Any, gaussian:
     for i in range(len(keys)):
         state = mix(keys[i] ^ table_salt)
         for j in range(first, stop):
-            state += _GOLDEN
+            state += GOLDEN
             bits = mix(state)
             draw = np.float32(np.int32(bits >> np.uint64(40))) * _UNIT
             if gaussian:  # Box and Muller

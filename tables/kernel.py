@@ -5,7 +5,7 @@ import fcntl
 import functools
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -23,12 +23,7 @@ T = TypeVar("T")
 ROWS_WORTH_A_THREAD = 1 << 17
 
 
-def source_digest(*file_names: str) -> str:
-    """Numba notices a change only in a kernel's own file, so the files that it inlines go into the cache's key."""
-    return hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in file_names)).hexdigest()[:8]
-
-
-_INLINED = source_digest("simd.py", "hashing.py")
+_ALWAYS_INLINED = tuple(Path(__file__).with_name(name) for name in ("simd.py", "hashing.py"))
 
 
 class _QuickCache(FunctionCache):
@@ -51,14 +46,18 @@ class _QuickCache(FunctionCache):
                 os.close(folder)
 
 
-def kernel(function: Callable[..., Any], *, variant: str = "", cache: bool = True, **bindings: Any) -> Any:
+def kernel(
+    function: Callable[..., Any], *, variant: str = "", inlines: Sequence[str] = (), cache: bool = True, **bindings: Any
+) -> Any:
     """Compile `function` at its first call, with `bindings` in place of its globals of those names.
 
-    Builds of one source need distinct `variant`s, or they share an entry of the cache.
+    Builds of one source need distinct `variant`s, or they share an entry of the cache. Numba notices a change only
+    in a kernel's own file, so `inlines` gives the paths of the others whose code it takes in.
     """
     names = function.__globals__ | bindings if bindings else function.__globals__
     build = FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
-    build.__qualname__, build.__doc__ = f"{function.__name__}_{variant}_{_INLINED}", function.__doc__
+    build.__qualname__ = f"{function.__name__}_{variant}_{_digest(*_ALWAYS_INLINED, *inlines)}"
+    build.__doc__ = function.__doc__
     compiled = numba.njit(build, nogil=True, error_model="numpy")
     if cache:
         with contextlib.suppress(RuntimeError):  # no writable cache folder
@@ -66,9 +65,14 @@ def kernel(function: Callable[..., Any], *, variant: str = "", cache: bool = Tru
     return compiled
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """A helper that is compiled into the kernels that call it."""
-    return numba.njit(function, forceinline=True, error_model="numpy")
+@functools.cache
+def _digest(*paths: str | Path) -> str:
+    return hashlib.sha256(b"".join(Path(path).read_bytes() for path in paths)).hexdigest()[:8]
+
+
+def inline(function: Callable[..., Any], **options: Any) -> Any:
+    """A helper that is compiled into the kernels that call it. The `options` are Numba's."""
+    return numba.njit(function, forceinline=True, error_model="numpy", **options)
 
 
 def frozen(array: Any, dtype: DTypeLike) -> NDArray[Any]:

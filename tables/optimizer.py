@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protos import updater_pb2 as pb
-from .kernel import frozen, in_parallel, inline, kernel, source_digest
+from ..protos.counters import COUNTERS
+from . import rule_code, rules
+from .kernel import frozen, in_parallel, inline, kernel
 from .rule_code import SETTINGS, RuleCode
-from .rules import Rule
 from .schedules import AverageWindows, Position, schedule_of
 from .simd import add_row, address_of, clear_row, copy_row, dot_rows, load32, prefetch, store32
 from .updater import rule_of, settings_of
@@ -139,10 +140,10 @@ def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.f
 @functools.cache
 def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -> Any:
     operation = code.step() if purpose == "update" else code.read(averaged=purpose == "average")
-    digest, source = source_digest("rules.py", "rule_code.py"), _update if purpose == "update" else _derive
-    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{shape[1]}_{digest}"
-    built_in = code.rule.__module__ == Rule.__module__
-    return kernel(source, variant=variant, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape)
+    source = _update if purpose == "update" else _derive
+    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{shape[1]}"
+    built_in, inlines = code.rule.__module__ == rules.__name__, (rules.__file__, rule_code.__file__)
+    return kernel(source, variant=variant, inlines=inlines, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape)
 
 
 class Optimizer:
@@ -162,7 +163,7 @@ class Optimizer:
         self._scales = np.array([block[2:] for block in blocks], np.float32).reshape(-1, 2)
         scalars_at, scalars = width * len(self.code.planes), len(rule.row_buffers)
         self.cells = scalars_at + scalars * len(blocks) + 1
-        self._shape = (self.cells, width, scalars_at, scalars, 2 * counters)
+        self._shape = (self.cells, width, scalars_at, scalars, COUNTERS * counters)
         usual = width in _USUAL_WIDTHS and self._blocks.tolist() == [[0, width]]
         self._built_for = self._shape if usual else FIXED_SHAPE
         # The cells that hold each ParameterType, the stamp apart.

@@ -19,12 +19,12 @@ _FLOAT, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _LANE_COUNTS = (8, 4, 1)
 
 
-def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _splat(builder: Any, scalar: Any, count: int) -> Any:
+def splat(builder: Any, scalar: Any, count: int) -> Any:
     empty = ir.VectorType(scalar.type, count)(None)
     return builder.shuffle_vector(
         builder.insert_element(empty, scalar, _I32(0)), empty, ir.VectorType(_I32, count)(None)
@@ -53,10 +53,10 @@ class Lanes:
 
     @classmethod
     def of(cls, builder: Any, scalar: Any) -> Lanes:
-        return cls(builder, _splat(builder, scalar, 1))
+        return cls(builder, splat(builder, scalar, 1))
 
     def widened(self, count: int) -> Any:
-        return self.value if self.value.type.count == count else _splat(self.builder, self.first(), count)
+        return self.value if self.value.type.count == count else splat(self.builder, self.first(), count)
 
     def matched(self, *others: Lanes | float) -> list[Any]:
         """The LLVM values of this and the others, all with the same number of lanes."""
@@ -71,7 +71,7 @@ class Lanes:
         """Apply one of LLVM's elementwise functions, such as `sqrt` or `pow`."""
         values = self.matched(*others)
         kind = values[0].type
-        return Lanes(self.builder, _llvm(self.builder, f"llvm.{name}.v{kind.count}f32", kind, *values))
+        return Lanes(self.builder, call_llvm(self.builder, f"llvm.{name}.v{kind.count}f32", kind, *values))
 
     def if_above(self, bound: Lanes | float, then: Lanes | float, otherwise: Lanes | float) -> Lanes:
         value, limit, yes, no = self.matched(bound, then, otherwise)
@@ -131,7 +131,7 @@ def spans(builder: Any, width: Any) -> Iterator[Span]:
         stop = builder.and_(size, _I64(-4 * count))
         with cgutils.for_range_slice(builder, start, stop, _I64(4 * count)) as (offset, _):
             # The loop is as wide as it should be; LLVM's own unrolling only adds set-up to every short row.
-            _llvm(builder, "llvm.sideeffect", ir.VoidType())
+            call_llvm(builder, "llvm.sideeffect", ir.VoidType())
             yield Span(builder, offset, count)
         start = stop
 
@@ -195,7 +195,7 @@ def dot_rows(builder: Any, left: Any, right: Any, width: Any) -> Any:
 def prefetch(builder: Any, address: Any) -> None:
     """Start loading a cache line. Any address is safe."""
     pointer = builder.inttoptr(address, cgutils.voidptr_t)
-    _llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
 
 @operation(_INT, _ADDRESS)
@@ -220,11 +220,6 @@ def store64(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.inttoptr(address, _I64.as_pointer()), align=8)
 
 
-@operation(types.void, _ADDRESS, types.float32)
-def store_float(builder: Any, address: Any, value: Any) -> None:
-    Span.single(builder)[address] = Lanes.of(builder, value)
-
-
 @operation(types.void)
 def finish_reads(builder: Any) -> None:
     """Complete every earlier read before any later one."""
@@ -235,7 +230,7 @@ def finish_reads(builder: Any) -> None:
 def match_line(builder: Any, address: Any, word: Any) -> Any:
     """Bit i is set where the i-th of the eight uint64s of a cache line equals `word`."""
     line = builder.load(builder.inttoptr(address, ir.VectorType(_I64, 8).as_pointer()), align=64)
-    equal = builder.icmp_unsigned("==", line, _splat(builder, word, 8))
+    equal = builder.icmp_unsigned("==", line, splat(builder, word, 8))
     return builder.zext(builder.bitcast(equal, ir.IntType(8)), _I64)
 
 

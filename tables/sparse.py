@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..protos.counters import COUNTERS
 from ..protos.errors import InputError
 from ..protos.table_pb2 import SparseTableProto
 from .admission import Waiting, check_admission, counting_optimizer, is_selective, lucky
@@ -21,7 +22,6 @@ from .schedules import Position
 from .store import DRAWS, EVICTED, TURNED_AWAY, Store
 
 MAX_DIM = 1 << 16
-COUNTERS = 2
 
 _WAITING_SHARE = 4  # the keys that wait for admission get one part in this many of a budget
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..feeds.batch import Batch
 from ..nets.graph import Net, Partition
-from ..nets.slots import COUNTERS
 from ..protos import job_pb2
+from ..protos.counters import COUNTERS
 from ..protos.errors import JobError
 from ..tables.clients import DenseClient
 from ..tables.lookup import Lookup

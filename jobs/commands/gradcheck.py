@@ -9,8 +9,8 @@ from ...feeds.batch import Batch
 from ...feeds.reader import Reader
 from ...nets.gradcheck import TOLERANCE, check_gradients
 from ...nets.graph import Net
-from ...nets.slots import COUNTERS
 from ...nets.wiring import in_phase, unpack_prefetch
+from ...protos.counters import COUNTERS
 from ...protos.net_pb2 import kTrain
 from ...tables.keyset import KeySet
 from ...tables.lookup import Lookup

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...nets.slots import COUNTERS
+from ...protos.counters import COUNTERS
 from ...protos.errors import InputError
 from ...protos.trainer_pb2 import TableParameter, TrainerDesc
 

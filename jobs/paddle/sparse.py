@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...feeds.columns import schema
 from ...nets.graph import Net
-from ...nets.slots import COUNTERS
+from ...protos.counters import COUNTERS
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
 from ...protos.net_pb2 import LayerProto, SparseEmbeddingProto, kSparseEmbedding

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ...protos.counters import COUNTERS
 from ..blob import NO_FLOATS, Buffer, Shape
 from ..layer import Layer, Pass
-from ..slots import COUNTERS, TableUse
+from ..slots import TableUse
 from .gather import pairing, pooling
 from .inputs import SlotInput
 

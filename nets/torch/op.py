@@ -11,14 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...tables.hashing import salt
+from ...tables.hashing import GOLDEN, salt
 from ..layer import Layer, Pass
 from ..params import Param
 from .device import Device
 
 Staged = dict[Any, NDArray[Any] | None]
 
-_GOLDEN = 0x9E3779B97F4A7C15
+_GOLDEN = int(GOLDEN)
 
 
 @dataclass

@@ -1,0 +1,3 @@
+"""What `SparseTableProto.counters` puts before a row's weights."""
+
+COUNTERS = 2  # columns: show, then click
