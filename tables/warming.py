@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
-from .dense import DensePart
+from .dense import DensePart, blocks_of
 from .keyset import KeySet
 from .ledger import receipts
 from .sparse import SparsePart
@@ -28,7 +28,13 @@ def _warm_once(description: bytes) -> None:
     scratch.push(keys, scratch.pull(keys, create=True), next(receipts()))
 
 
+def dense_scratch(table: DenseTableProto) -> DensePart:
+    """A small table that is updated by the same build of the kernel: one block of a usual width has its own."""
+    widths = [block.width for block in blocks_of(table)[:2]] or [1]
+    return DensePart(None, DenseTableProto(updater=table.updater, param=[{"shape": [width]} for width in widths]))
+
+
 def warm_dense(part: DensePart) -> None:
-    scratch = DensePart(None, DenseTableProto(updater=part.table.updater, param=[{"shape": [1]}]))
+    scratch = dense_scratch(part.table)
     scratch.push(scratch.pull(), next(receipts()))
     scratch.add(scratch.pull(), next(receipts()))

@@ -4,12 +4,10 @@ import numpy as np
 
 from ..feeds.batch import Batch
 from ..protos import net_pb2
-from ..protos.table_pb2 import DenseTableProto
-from ..tables.dense import DensePart
 from ..tables.keyset import KeySet
 from ..tables.lookup import Lookup
 from ..tables.schedules import Position
-from ..tables.warming import warm_rows
+from ..tables.warming import dense_scratch, warm_rows
 from .plan import Plan
 
 
@@ -18,8 +16,8 @@ def warm_trainer(plan: Plan, *, updates_rows: bool) -> None:
         for table in plan.job.sparse_table:
             warm_rows(table)
     KeySet.of(np.arange(2, dtype=np.uint64), 2)
-    scratch = DensePart(None, DenseTableProto(updater=plan.job.updater, param=[{"shape": [1]}]))
-    scratch.step_in_place(np.zeros(1, np.float32), Position())
+    scratch = dense_scratch(plan.dense_table)
+    scratch.step_in_place(np.zeros_like(scratch.pull()), Position())
     if schema := plan.schema:
         net, slots, numbers = plan.net(), len(schema.slots), sum(width for _, width in schema.numbers)
         net.bind(np.zeros(net.size, np.float32))
