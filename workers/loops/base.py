@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-
-import numpy as np
 
 from ...tables.clients import Pending
-from ...tables.keyset import KeySet
 from ...tables.ledger import MAX_IN_FLIGHT
 from ...tables.lookup import Lookup
 from ..learner import Learner, Step
@@ -74,17 +70,3 @@ class Loop:
     def _await_dense_pushes(self) -> None:
         while self._dense_pushes:
             self._dense_pushes.popleft().replies()
-
-
-class WindowKeys:
-    """The distinct keys of several steps, by table, and where each step's keys lie among them."""
-
-    def __init__(self, loop: Loop, window: Sequence[Step]) -> None:
-        self.steps = window
-        by_step = [loop.learner.tables.keys(step.batch) for step in window]
-        self.sets: dict[str, KeySet] = {}
-        self.spans: dict[str, list[slice]] = {}
-        for name in by_step[0]:
-            runs = [keys[name] for keys in by_step]
-            self.sets[name] = loop.sparse.key_set(np.concatenate(runs))
-            self.spans[name] = [slice(*pair) for pair in pairwise([0, *np.cumsum([len(run) for run in runs])])]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,10 @@ from ...tables.lookup import Lookup
 from ..learner import Step
 from ..orders import Mark
 from ..plan import Plan, Seat, Site
-from .base import Loop, WindowKeys
+from .base import Loop
+from .windows import Trained, WindowKeys, overlaps, push_and_pull
 
 Arrays = dict[str, NDArray[np.float32]]
-
-
-class _Trained(NamedTuple):
-    sums: dict[str, tuple[KeySet, NDArray[np.float32]]]
-    steps: Sequence[Step]
 
 
 class DeviceLoop(Loop):
@@ -31,14 +27,14 @@ class DeviceLoop(Loop):
     def __init__(self, plan: Plan, site: Site, seat: Seat, mark: Mark) -> None:
         super().__init__(plan, site, seat, mark)
         self.window_steps = plan.job.window
-        self._overlaps = (plan.program.sparse_wait or (1 if plan.local else 2)) > 1
+        self._overlaps = overlaps(plan)
         # The thread has a learner to itself, since this one's totals are read and reset while it works.
         self._stepper, self._thread = Loop(plan, site, seat, mark), ThreadPoolExecutor(1, "device")
         self.dense, self.puller = self._stepper.dense, self._stepper.puller
         self._device = cast(DeviceNet, self._stepper.learner.net).device
         self._summed_on_cpu = plan.program.summed_tables | {t.name for t in plan.job.sparse_table if t.counters}
-        self._training: Future[_Trained] | None = None
-        self._unpushed: _Trained | None = None
+        self._training: Future[Trained] | None = None
+        self._unpushed: Trained | None = None
 
     def feed(self, window: Sequence[Step]) -> None:
         coming = WindowKeys(self, window)
@@ -59,13 +55,7 @@ class DeviceLoop(Loop):
 
     def _exchange(self, pulls: dict[str, KeySet]) -> Arrays:
         trained, self._unpushed = self._unpushed, None
-        values = self.sparse.exchange(
-            trained.sums if trained else {},
-            pulls,
-            create=self.learner.pushed,
-            at=trained.steps[-1].at if trained else None,
-            batches=len(trained.steps) if trained else 1,
-        ).values()
+        values = push_and_pull(self, trained, pulls).values()
         if trained:
             self.done = trained.steps[-1].end
         return values
@@ -80,15 +70,13 @@ class DeviceLoop(Loop):
             self.learner.display.lines += learner.display.lines
             learner.loss, learner.loss_rows, learner.display.lines = 0.0, 0, []
 
-    def _train(self, window: WindowKeys, values: Arrays) -> _Trained:
+    def _train(self, window: WindowKeys, values: Arrays) -> Trained:
         whole = {name: self._lookup(name, values[name], keys.inverse) for name, keys in window.sets.items()}
-        for index, step in enumerate(window.steps):
-            self._stepper.step(
-                step, {name: x._replace(inverse=x.inverse[window.spans[name][index]]) for name, x in whole.items()}
-            )
+        for step, lookups in window.by_step(whole):
+            self._stepper.step(step, lookups)
         grads: dict[str, Any] = {name: x.grads for name, x in whole.items() if x.grads is not None}
         grads |= self._device.download({name: grads[name] for name in grads.keys() - self._summed_on_cpu})
-        return _Trained({name: (window.sets[name], sums) for name, sums in grads.items()}, window.steps)
+        return Trained({name: (window.sets[name], sums) for name, sums in grads.items()}, window.steps)
 
     def _lookup(self, name: str, values: NDArray[np.float32], inverse: NDArray[np.int32]) -> Lookup:
         if name in self._summed_on_cpu:  # the learner scales these, and counts their shows and clicks

@@ -20,8 +20,9 @@ from ...tables.updater import updater_for
 from ..learner import Step
 from ..orders import Mark
 from ..plan import Plan, Seat, Site
-from .base import Loop, WindowKeys
+from .base import Loop
 from .in_place import train_in_place
+from .windows import WindowKeys
 
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float32]

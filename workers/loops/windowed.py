@@ -9,16 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...tables.clients import Pending
-from ...tables.keyset import KeySet
 from ..learner import Step
 from ..orders import Mark
 from ..plan import Plan, Seat, Site
-from .base import Loop, WindowKeys
-
-
-class _Trained(NamedTuple):
-    sums: dict[str, tuple[KeySet, NDArray[np.float32]]]
-    steps: Sequence[Step]
+from .base import Loop
+from .windows import Trained, WindowKeys, overlaps, push_and_pull
 
 
 class _Call(NamedTuple):
@@ -31,10 +26,9 @@ class WindowedLoop(Loop):
     def __init__(self, plan: Plan, site: Site, seat: Seat, mark: Mark) -> None:
         super().__init__(plan, site, seat, mark)
         self.window_steps = plan.job.window
-        # One process has no latency to hide, and without overlap a pause changes nothing that a run computes.
-        self._overlaps = (plan.program.sparse_wait or (1 if plan.local else 2)) > 1
+        self._overlaps = overlaps(plan)
         self._call: _Call | None = None
-        self._unpushed: _Trained | None = None
+        self._unpushed: Trained | None = None
 
     def feed(self, window: Sequence[Step]) -> None:
         self._advance(WindowKeys(self, window))
@@ -59,20 +53,12 @@ class WindowedLoop(Loop):
 
     def _send(self, coming: WindowKeys | None) -> None:
         trained, self._unpushed = self._unpushed, None
-        pending = self.sparse.exchange(
-            trained.sums if trained else {},
-            coming.sets if coming else {},
-            create=self.learner.pushed,
-            at=trained.steps[-1].at if trained else None,
-            batches=len(trained.steps) if trained else 1,
-        )
+        pending = push_and_pull(self, trained, coming.sets if coming else {})
         self._call = _Call(pending, coming, trained.steps[-1].end if trained else None)
 
     def _train(self, window: WindowKeys, values: dict[str, NDArray[np.float32]]) -> None:
         whole = {name: self.learner.lookup(name, values[name], keys.inverse) for name, keys in window.sets.items()}
-        for index, step in enumerate(window.steps):
-            self.step(
-                step, {name: x._replace(inverse=x.inverse[window.spans[name][index]]) for name, x in whole.items()}
-            )
+        for step, lookups in window.by_step(whole):
+            self.step(step, lookups)
         sums = {name: (window.sets[name], x.grads) for name, x in whole.items() if x.grads is not None}
-        self._unpushed = _Trained(sums, window.steps)
+        self._unpushed = Trained(sums, window.steps)
