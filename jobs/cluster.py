@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,8 @@ import numpy as np
 
 from ..actors.cluster_shards import start_both_kinds
 from ..protos.errors import InputError
-from ..protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
-from ..protos.updater_pb2 import PARAMETER_VALUE, UpdaterProto
+from ..protos.updater_pb2 import PARAMETER_VALUE
 from ..tables.dense import DenseState, dense_optimizer
 from ..tables.remote import Address
 from ..tables.saved import load_tables, save_tables
@@ -25,10 +24,9 @@ from ..workers.launcher import Launcher
 from ..workers.local import LocalLauncher
 from . import flags, markup
 from .arguments import as_floats
+from .descriptions import describe_sparse, describe_updater, table_settings
 from .handles import DenseTable, GeoTable, SparseTable, Wire
 from .saves import folder_named, saved_in
-
-_USUAL_INIT = ParamGenProto(type=kUniform, low=-0.01, high=0.01)
 
 
 class Cluster:
@@ -87,8 +85,8 @@ class Cluster:
         A key gets a row once it has been pulled `admit_count` times, and then with `admit_probability`.
         `precision` may be "float16" or "bfloat16". Further keywords go to the rule: `momentum`, `l1`, `l2` and so on.
         """
-        table = _sparse(name, dim, _updater(optimizer, lr, rule), init, seed)
-        with _settings_of(name):
+        table = describe_sparse(name, dim, describe_updater(name, optimizer, lr, rule), init, seed)
+        with table_settings(name):
             table.MergeFrom(SparseTableProto(admit_count=admit_count, admit_probability=admit_probability))
             table.MergeFrom(
                 SparseTableProto(precision=flags.one_of("float32", "float16", "bfloat16")(precision).upper())
@@ -103,7 +101,7 @@ class Cluster:
 
     def geo_table(self, name: str, dim: int, *, trainers: int, init: float | None = None, seed: int = 0) -> GeoTable:
         """A new table that adds deltas, and tells each of `trainers` which rows have changed."""
-        table = _sparse(name, dim, updater_for("sum"), init, seed)
+        table = describe_sparse(name, dim, updater_for("sum"), init, seed)
         table.geo_trainers = flags.checked({"trainers": trainers})["trainers"]
         return GeoTable(self._wire, self._create_sparse(table))
 
@@ -114,8 +112,8 @@ class Cluster:
         value = as_floats(f"the value of table {name!r}", value)
         if not np.isfinite(value).all():
             raise InputError(f"the value of table {name!r} must be finite")
-        with _settings_of(name):
-            table = DenseTableProto(name=name, updater=_updater(optimizer, lr, rule))
+        with table_settings(name):
+            table = DenseTableProto(name=name, updater=describe_updater(name, optimizer, lr, rule))
         table.param.add(name=name, shape=value.shape)
         dense_optimizer(table)
         with self._wire.clients() as (_, client):
@@ -233,29 +231,3 @@ def _shards(
 
 def _tables_in(shard: Any, folder: Path) -> list[Any]:
     return [shard.description.FromString(path.read_bytes()) for path in folder.glob("*.table")]
-
-
-@contextmanager
-def _settings_of(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise InputError(f"table {name!r} has a wrong setting: {error}") from None
-
-
-def _updater(optimizer: str, lr: float | None, rule: dict[str, float]) -> UpdaterProto:
-    fields = [
-        field.name for field in UpdaterProto.DESCRIPTOR.fields if field.type in (field.TYPE_FLOAT, field.TYPE_INT32)
-    ]
-    if unknown := rule.keys() - fields:
-        raise InputError(f"there is no setting {min(unknown)!r}; a rule takes {', '.join(fields)}")
-    with _settings_of(optimizer):
-        return updater_for(optimizer, flags.checked({"lr": lr}).get("lr"), **rule)
-
-
-def _sparse(name: str, dim: int, updater: UpdaterProto, init: float | None, seed: int) -> SparseTableProto:
-    with _settings_of(name):
-        first = _USUAL_INIT if init is None else ParamGenProto(type=kConstant, value=init)
-        return SparseTableProto(name=name, dim=dim, updater=updater, init=first, seed=seed)
