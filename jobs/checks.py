@@ -1,6 +1,5 @@
 """Refusing a job that could not run as it is written, before any process starts."""
 
-from ..nets.layers.losses import Loss
 from ..protos import job_pb2 as pb
 from ..protos import net_pb2
 from ..protos.counters import COUNTERS
@@ -10,11 +9,9 @@ from ..protos.trainer_checks import check_trainer
 from ..tables.dense import dense_optimizer
 from ..tables.saved import read_manifest
 from ..tables.sparse import sparse_optimizer
-from ..tables.updater import WITH_MOMENTUM, rule_of
 from ..workers.checkpoints import newest_in
 from ..workers.owlqn import check_owlqn
 from ..workers.plan import DENSE, Plan
-from .flags import Settings
 
 _LEAST = {
     **dict.fromkeys(("trainers", "window", "geo_steps", "keep_checkpoints", "full_checkpoint_every", "dim"), 1),
@@ -74,22 +71,6 @@ def check_plan(plan: Plan, *, tested: bool) -> None:
         sparse_optimizer(table)
     for folder in filter(None, map(newest_in, job.checkpoint_path)):
         _check_first_rows(job, folder)
-
-
-def idle_settings(plan: Plan, settings: Settings) -> list[str]:
-    """A notice for each setting that is allowed, so that one command suits many jobs, but has no effect in this one."""
-    job, idle = plan.job, []
-    for flag, models in (("dim", ("lr",)), ("hidden", ("lr", "fm"))):
-        idle += [f"--{flag} has no effect on the model {job.model}."] * (flag in settings and job.model in models)
-    for rule in (job.updater, *(table.updater for table in job.sparse_table)):
-        if rule.momentum and not rule.user_type and (name := rule_of(rule).name) not in WITH_MOMENTUM:
-            idle.append(f"momentum has no effect on the rule {name}.")
-    if (job.patience or job.refit) and not job.input.holdout:
-        idle.append("patience and refit have no effect without input.holdout.")
-    judged = any(isinstance(layer, Loss) or layer.proto.user_type for layer in plan.net().layers.values())
-    if not (judged or job.train_one_batch.alg == pb.kCD):
-        idle.append("The training net has no loss layer, so it will learn nothing.")
-    return list(dict.fromkeys(idle))
 
 
 def _check_first_rows(job: pb.JobProto, folder: str) -> None:

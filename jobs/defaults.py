@@ -53,7 +53,7 @@ def fill_reading(job: pb.JobProto, rows: int) -> None:
         spec.holdout = round(min(_HELD_OUT_ROWS / rows, _MOST_HELD_OUT), 2)
 
 
-def fill_preset(job: pb.JobProto, rows: int) -> None:
+def fill_preset(job: pb.JobProto) -> None:
     job.dim = job.dim or 8
     job.hidden[:] = list(job.hidden) or [64, 32]
 

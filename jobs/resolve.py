@@ -17,8 +17,9 @@ from ..protos.reading import check_required, set_field
 from ..workers.plan import Data, Plan, reads_records
 from . import defaults, paddle, singa
 from .changes import changed_learning, changed_roles, changed_shape
-from .checks import check_fields, check_plan, idle_settings
+from .checks import check_fields, check_plan
 from .flags import FLAGS, Settings
+from .idle import as_written, idle_settings
 from .inputs import parts_of
 from .modes import settle_mode
 from .preset_nets import preset_net
@@ -45,6 +46,7 @@ class Draft:
         self.notices: list[str] = []
         self.without_columns: JobProto | None = None  # if they had to be made up: the job as it was before that
         self._settings, self.job = settings, paddle.read_files(job_file, settings, self.notices)
+        self._written = as_written(self.job, settings)
         if saved is not None:
             self._inherit(saved)
         self._saved, given = saved, JobProto.FromString(self.job.SerializePartialToString())
@@ -66,7 +68,7 @@ class Draft:
         plan = self._bind_params(plan)
         check_required(job)
         check_plan(plan, tested=bool(data.test))
-        self.notices += idle_settings(plan, self._settings)
+        self.notices += idle_settings(plan, self._settings, self._written)
         if self._saved and (changes := changed_learning(self._saved, job)):
             self.notices.append(f"The run goes on with {', '.join(changes)}.")
         return Resolved(plan, data, self.notices)
@@ -210,7 +212,7 @@ class Draft:
             return
         anew = shaping or not job.neuralnet.layer
         if anew or job.trainer.downpour_param.sparse_table:
-            defaults.fill_preset(job, data.rows)
+            defaults.fill_preset(job)
             schema = columns.schema(job.input)
             shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
             preset = preset_net(job.model, schema, **shape)  # type: ignore[arg-type]
