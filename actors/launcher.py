@@ -41,8 +41,8 @@ class _Sealed:
 
 
 class RayLauncher:
-    def __init__(self, node: str, job_id: str | None = None) -> None:
-        self.node, self.job_id = node, job_id or new_job_id()
+    def __init__(self, node: str) -> None:
+        self.node, self.job_id = node, new_job_id()
         self.actors: dict[str, Any] = {}
         self._residents: defaultdict[str, list[str]] = defaultdict(list)
         self._room: Room | None = None

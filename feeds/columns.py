@@ -10,13 +10,12 @@ from ..protos.trainer_pb2 import DataFeedDesc
 from . import slots
 from .batch import Schema
 from .choices import Names, chosen_roles
-from .layout import ARROW_FORMATS, CRITEO_CATEGORIES, CRITEO_NUMBERS, FORMATS, TABLE, Layout
+from .layout import CRITEO_CATEGORIES, CRITEO_NUMBERS, FORMATS, GENERAL_FORMATS, TABLE, Layout
 from .scaling import bucket_slot
 from .sources import Source
 from .splits import Split, splits
 from .survey import survey
 
-_GENERAL = ("csv", *ARROW_FORMATS)
 _SAMPLED_FILES, _SAMPLED_SPLITS, _SAMPLED_BYTES = 16, 32, 1 << 24
 _SAMPLED_LINES = 4096
 
@@ -71,7 +70,7 @@ def schema(spec: InputProto) -> Schema:
 
 def _group(name: str, columns: list[Column], layout: Layout) -> str:
     column = columns[Names([each.name for each in columns], layout.path).index(name)]
-    if column.role == Column.label or (column.role != Column.category and layout.format not in _GENERAL):
+    if column.role == Column.label or (column.role != Column.category and layout.format not in GENERAL_FORMATS):
         raise InputError(f"{layout.path}: column {column.name!r} cannot give the groups; choose a category")
     return column.name
 
@@ -109,7 +108,7 @@ def _lines(sample: Iterator[Split]) -> list[str]:
 
 def _columns(spec: InputProto, data_desc: DataFeedDesc | None, layout: Layout, sample: Iterator[Split]) -> list[Column]:
     label = Column(name="label", role=Column.label)
-    if layout.format not in _GENERAL and (spec.weight or spec.multi_valued):
+    if layout.format not in GENERAL_FORMATS and (spec.weight or spec.multi_valued):
         field = "weight" if spec.weight else "multi_valued"
         raise InputError(
             f"input.{field} is for CSV, Parquet and frames, but {layout.path} is in the {layout.format} format"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 FORMATS = ("criteo", "csv", "parquet", "libsvm", "libffm", "multislot", "slot")
 TABLE = "table"  # the format of a frame in memory
 ARROW_FORMATS = ("parquet", TABLE)
+GENERAL_FORMATS = ("csv", *ARROW_FORMATS)  # in which a column may have any role
 CRITEO_NUMBERS = tuple(f"I{i}" for i in range(1, 14))
 CRITEO_CATEGORIES = tuple(f"C{i}" for i in range(1, 27))
 CRITEO_COLUMNS = ("label", *CRITEO_NUMBERS, *CRITEO_CATEGORIES)

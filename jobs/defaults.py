@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..feeds.columns import schema
-from ..feeds.layout import ARROW_FORMATS
+from ..feeds.layout import GENERAL_FORMATS
 from ..feeds.reader import Reader
 from ..feeds.splits import splits
 from ..protos import job_pb2 as pb
@@ -36,7 +36,6 @@ _FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one ca
 _SAMPLED_SPLITS = 4
 
 _SHALLOW, _WITHOUT_FIRST_ORDER = ("lr", "fm"), ("dnn", "dcn")
-_GENERAL_FORMATS = ("csv", *ARROW_FORMATS)
 _SPARSE_RULE, _DENSE_RULE = "rowwise_adagrad", "adam"
 
 
@@ -152,7 +151,7 @@ def _batch(rows: int) -> int:
 
 def _searching_rate(job: pb.JobProto) -> float:
     """The steps of a row's keys add up in its score, so where it has few, each may be longer."""
-    lists = job.input.format not in _GENERAL_FORMATS or any(column.separator for column in job.input.column)
+    lists = job.input.format not in GENERAL_FORMATS or any(column.separator for column in job.input.column)
     rate = 0.03 if lists else min(max(0.14 / math.sqrt(len(schema(job.input).slots) or 1), 0.03), 0.1)
     return rate * 2 / 3 if job.model == "fm" else rate
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..protos.counters import COUNTERS
 from ..protos.errors import InputError
 from ..protos.table_pb2 import EvictionProto, SparseTableProto
 from .store import EVICTED, SWEPT_AT, Store
@@ -57,12 +58,12 @@ def evict(store: Store, conf: EvictionProto, *, asked: bool) -> int:
 
         def decay(_: Any, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
             store.rows.stamps()[rows] |= np.uint32(1)
-            cells[rows, :2] *= np.float32(conf.show_click_decay_rate**days)
-            return scores(cells[rows, :2], conf) < conf.delete_threshold
+            cells[rows, :COUNTERS] *= np.float32(conf.show_click_decay_rate**days)
+            return scores(cells[rows, :COUNTERS], conf) < conf.delete_threshold
 
         store.sweep(decay)
     elif days:
-        store.sweep(lambda _, rows: scores(cells[rows, :2], conf) < conf.delete_threshold)
+        store.sweep(lambda _, rows: scores(cells[rows, :COUNTERS], conf) < conf.delete_threshold)
     if conf.HasField("max_idle_updates"):
         store.sweep(lambda _, rows: store.rows.idle(rows) > conf.max_idle_updates)
     if _is_crowded(store):

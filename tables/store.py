@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..protos.errors import JobError
 from .budget import capacity_within, redo_bytes_within
 from .halves import Packing
+from .hashing import GOLDEN
 from .index import MAX_ROWS, PARTS, KeyIndex
 from .mapped import MappedFile, OutOfMemory
 from .optimizer import Optimizer, stamp
@@ -25,7 +26,6 @@ _FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED = range(7
 
 KEPT_WHEN_FULL = 0.8  # of the capacity
 AGES_SAMPLED = 1 << 18
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Clocks(NamedTuple):
@@ -45,7 +45,7 @@ class Clocks(NamedTuple):
 
 def age_ranks(keys: NDArray[np.uint64], idle: NDArray[np.int32]) -> NDArray[np.uint64]:
     """Above 0, and highest for the row to evict first. Ties go by the key, so a resumed run evicts the same rows."""
-    return (idle + 1).astype(np.uint64) << np.uint64(32) | keys * _ODD >> np.uint64(32)
+    return (idle + 1).astype(np.uint64) << np.uint64(32) | keys * GOLDEN >> np.uint64(32)
 
 
 def last_rank_kept(samples: Iterable[NDArray[np.uint64]], kept: int, count: int) -> np.uint64:
