@@ -18,5 +18,6 @@ class Role(NamedTuple):
 
 # Only the coordinator can replace a trainer, since it knows the leases.
 _OPTIONS: dict[type, dict[str, Any]] = {SparseShard: _SHARD, DenseShard: _SHARD, PullDense: _RESTARTING, Trainer: {}}
-_UNLISTED = ray.remote(enable_task_events=False)  # else Ray's own store is told of every call, several times
+# Otherwise Ray's own store is told of every call, several times.
+_UNLISTED = ray.remote(enable_task_events=False)  # type: ignore[call-overload]
 ROLES = {actor.__bases__[-1]: Role(_UNLISTED(actor), options) for actor, options in _OPTIONS.items()}
