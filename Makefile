@@ -12,16 +12,20 @@ ISOLATED = $(shell $(LOOPBACK_ONLY) true 2>/dev/null && echo $(LOOPBACK_ONLY))
 PEERS ?= ../shared/peers
 PEER_ENVS ?= ../peers
 
-.PHONY: demo test lint protos check-protos check-installs bench peers dev bytecode
+# Where Python may not write bytecode, every actor would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-demo: .venv/has-rayps bytecode
+.PHONY: demo test test-all lint protos check-protos check-installs bench peers dev
+
+demo: .venv/has-rayps
 	$(ISOLATED) $(BIN)/rayps demo $(ARGS)
 
-test: .venv/has-test bytecode
-	$(ISOLATED) $(BIN)/pytest -q -m 'not ray' --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
-	$(ISOLATED) $(BIN)/pytest -q -m ray $(ARGS)
+test: LEFT_OUT = and not slow
+test test-all: .venv/has-test
+	$(ISOLATED) $(BIN)/pytest -q -m 'not ray $(LEFT_OUT)' --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(ISOLATED) $(BIN)/pytest -q -m 'ray $(LEFT_OUT)' $(ARGS)
 
-bench: .venv/has-rayps bytecode
+bench: .venv/has-rayps
 	$(ISOLATED) $(BIN)/python -m benchmarks.criteo_dnn --peers $(PEERS) --peer-envs $(PEER_ENVS) $(ARGS)
 
 lint: .venv/has-lint .build/rayps
@@ -48,10 +52,6 @@ check-protos: .venv-protoc/has-protoc .build/rayps .venv/has-test .build/oldest-
 check-installs: .venv/has-test
 	.ci/check-installs
 
-# pip does this for an ordinary install. Where Python may not write bytecode, every actor would compile the source again.
-bytecode: | .venv/pyvenv.cfg
-	@$(BIN)/python -m compileall -q __init__.py actors feeds jobs nets protos tables workers
-
 peers:
 	PYTHON=$(PYTHON) benchmarks/install-peers $(PEER_ENVS)
 
@@ -64,21 +64,23 @@ dev: .venv/has-lint .venv-protoc/has-protoc .build/oldest-protobuf
 	$(PIP) install --quiet --editable .
 	@touch $@
 
+# Compiling every file of these large packages would take minutes, and the tests import few of them.
 .venv/has-test: pyproject.toml | .venv/pyvenv.cfg
-	$(PIP) install --quiet --editable '.[test]'
+	$(PIP) install --quiet --no-compile --editable '.[test]'
 	@touch .venv/has-rayps $@
 
 .venv/has-lint: pyproject.toml | .venv/pyvenv.cfg
-	$(PIP) install --quiet --editable '.[test,lint]'
+	$(PIP) install --quiet --no-compile --editable '.[test,lint]'
 	@touch .venv/has-rayps .venv/has-test $@
 
 .venv-protoc/has-protoc: | .venv-protoc/pyvenv.cfg
 	.venv-protoc/bin/python -m pip install --quiet grpcio-tools==1.62.3
 	@touch $@
 
-.build/oldest-protobuf: pyproject.toml | .venv/pyvenv.cfg
+.build/oldest-protobuf: pyproject.toml | .venv-protoc/has-protoc
 	rm -rf $@
-	$(PIP) install --quiet --no-warn-conflicts --target $@ $$(sed -n 's/.*"protobuf>=\([0-9.]*\)".*/protobuf==\1/p' $<)
+	.venv-protoc/bin/python -m pip install --quiet --no-warn-conflicts --target $@ \
+	    $$(sed -n 's/.*"protobuf>=\([0-9.]*\)".*/protobuf==\1/p' $<)
 
 # protoc and mypy want the package in a folder of its own name.
 .build/rayps:

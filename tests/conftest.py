@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -6,6 +7,9 @@ import pytest
 
 # One thread each, as in an actor. Tests share few cores with the processes that they start.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+_paths = str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
+gc.set_threshold(100_000)
 # A shell starts background commands with SIGINT ignored, and the tests that interrupt a job would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -112,3 +116,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"ray_cluster", "in_actors"} & {*item.fixturenames} or item.path.parent.name == "actors":
             item.add_marker("ray")
+
+
+def pytest_collection_finish():
+    """Each local job ends with a full collection, which would otherwise walk all of PyTorch, pandas and Ray."""
+    gc.collect()
+    gc.freeze()

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +122,20 @@ def test_a_shard_whose_files_are_gone_says_so(actors, mapped_folders):
             table.pull([1])
 
 
+def test_a_job_outlives_one_death_of_each_actor(counted_job, saved_rows, actors, eventually, capfd):
+    job = counted_job(4000)
+    how = {"mode": "sync", "transport": "rpc", "trainers": 2, "batch": 200, "passes": 20}
+    with ThreadPoolExecutor() as pool:
+        running, metrics = pool.submit(rayps.train, **job, **how), job["out"] / "metrics.jsonl"
+        eventually(lambda: running.done() or (metrics.exists() and "progress" in metrics.read_text()))
+        for role in "SparseShard", "DenseShard", "PullDense", "Trainer":
+            actors(role)[0].kill()
+        running.result()
+    assert "Another takes over" in capfd.readouterr().err
+    assert saved_rows(job["out"])["value"][:, 0].tolist() == [20] * 4000
+
+
+@pytest.mark.slow
 def test_seeded_kills_lose_nothing_and_double_nothing():
     flags = "--kills 5 --shard-kills 1 --jobs sync"
     command = [sys.executable, "-m", "benchmarks.kills", *flags.split()]

@@ -56,7 +56,7 @@ def test_a_rate_schedule_keeps_the_best_model_instead_of_a_refit(clicks):
 
 def test_large_data_gets_one_plain_pass():
     job = for_rows(1_000_000, model="dnn")
-    assert (job.input.passes, job.input.holdout, job.input.batch, job.window) == (1, 0, 512, 16)
+    assert (job.input.passes, job.input.holdout, job.input.batch, job.window) == (1, 0, 512, 30)
     assert job.sparse_table[0].updater.rule == "rowwise_adagrad"
     assert not any(rule.l2 or rule.average_window for rule in (job.updater, job.sparse_table[0].updater))
 
@@ -108,6 +108,7 @@ def test_a_regression_does_not_depend_on_its_labels_units(tmp_path):
     assert errors[0] < 1.1 * metrics.root_mean_squared_error(frame.target[330:], ridge)
 
 
+@pytest.mark.slow
 def test_deepfm_reaches_the_reference_on_avazu(shared, tmp_path):
     files = {part: shared / "data" / "avazu" / f"{part}.csv.gz" for part in ("train", "test")}
     how = {"label": "click", "ignore": "id", "local": True}

@@ -50,12 +50,14 @@ def test_each_job_of_the_rbm_chain_starts_from_the_last(train):
     assert train(RBM_CHAIN[-1], *short, "step=6000").test["squared_error"] < 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [1, 2])
 def test_lenet_reaches_95_percent_in_500_steps(groups, train):
     result = train("mnist/conv", "train_steps=500", "test_freq=0", f"cluster.nworker_groups={groups}")
     assert result.test["accuracy"] >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["digits_conv", "digits_split"])
 def test_our_own_examples_beat_logistic_regression(name, examples, monkeypatch):
     monkeypatch.chdir(examples.parent)

@@ -66,6 +66,7 @@ def test_hogwild_on_a_device_trains_by_windows(train, clicks):
     assert_same_model(train(None, "torch_device=cpu", transport="auto", mode="hogwild"), train(None), clicks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["cudnn", "cudnn_hybrid"])
 def test_singas_cudnn_jobs_train(shared, tmp_path, monkeypatch, device, name):

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import pytest
 import torch
 
 import rayps
 from rayps.jobs.examples import ray_train_ddp as example
 
 
+@pytest.mark.slow
 def test_workers_share_one_table_and_keep_one_tower(ray_cluster, tmp_path):
     with rayps.Cluster(1) as cluster:
         table = cluster.sparse_table("items", dim=example.DIM, optimizer="adagrad", lr=0.1)

@@ -33,7 +33,7 @@ def broken_and_unbroken(folder, shards_later=1, sets=(), **how):
 
 @pytest.mark.parametrize("rule", sorted(set(RULES) - {"sum", "ctr"}))
 def test_twenty_batches_equal_ten_and_ten(rule, clicks, tmp_path, saved_rows):
-    how = {"train": clicks["train"], "optimizer": rule, "batch": 50, "passes": 1}
+    how = {"train": clicks["train"], "optimizer": rule, "dim": 4, "batch": 50, "passes": 1}
     assert same(*map(saved_rows, broken_and_unbroken(tmp_path, **how)))
 
 

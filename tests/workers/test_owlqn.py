@@ -103,6 +103,7 @@ def after_calls(monkeypatch, owner, method, actions):
         ("reuters", 0.25, 311.714030, [190], 0.9750),
     ],
 )
+@pytest.mark.slow
 def test_reaches_liblinears_optimum_however_it_is_spread(fit, shared, name, l1, best, nonzeros, accuracy):
     train, test = (shared / "data" / name / f"{part}.libsvm.gz" for part in ("train", "test"))
     for trainers, shards in ((1, 1), (2, 3)):
