@@ -37,12 +37,19 @@ def bucket_edges(values: Numbers) -> list[float]:
     """Quantiles. The commonest value, often most of a column, is left out of them and has a bucket to itself."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= 2:
-        return list(distinct[1:].tolist())
+        return _just_below(distinct[1:], distinct)
     commonest = counts.argmax()
     rest = values[values != distinct[commonest]]
     shares = np.linspace(0, 1, min(round(len(rest) ** (1 / 3)) + 1, _MOST_BUCKETS), endpoint=False)[1:]
     own = distinct[commonest : commonest + 2] if counts[commonest] * _MOST_BUCKETS > len(values) else distinct[:0]
-    return list(np.union1d(np.quantile(rest, shares, method="lower"), own).tolist())
+    return _just_below(np.union1d(np.quantile(rest, shares, method="lower"), own), distinct)
+
+
+def _just_below(edges: Numbers, distinct: Numbers) -> list[float]:
+    """Edges are values of the data, whose last digits may change on their way through text or float32."""
+    lower = np.append(-np.inf, distinct)[distinct.searchsorted(edges)]
+    exact = (edges == np.floor(edges)) & (abs(edges) < 2**24)
+    return list(np.where(exact, edges, np.maximum(edges - abs(edges) * 2.0**-22, edges / 2 + lower / 2)).tolist())
 
 
 def count_buckets(counts: Numbers) -> Numbers:

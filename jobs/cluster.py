@@ -102,7 +102,7 @@ class Cluster:
     def geo_table(self, name: str, dim: int, *, trainers: int, init: float | None = None, seed: int = 0) -> GeoTable:
         """A new table that adds deltas, and tells each of `trainers` which rows have changed."""
         table = describe_sparse(name, dim, updater_for("sum"), init, seed)
-        table.geo_trainers = flags.checked({"trainers": trainers})["trainers"]
+        table.geo_trainers = flags.checked({"trainers": trainers or 0})["trainers"]
         return GeoTable(self._wire, self._create_sparse(table))
 
     def dense_table(

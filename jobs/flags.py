@@ -124,7 +124,7 @@ _MODES = one_of("hogwild", "downpour", "geo", "sync", "owlqn")
 GROUPS = {
     "data": [
         Flag("train", data, "PATH", "files, folders or globs to train on"),
-        Flag("test", data, "PATH", "the same, to test on"),
+        Flag("test", data, "PATH", "files, folders or globs to test on"),
         Flag("format", _FORMATS, "NAME", "criteo, csv, parquet, libsvm, libffm, multislot or slot", "input.format"),
         Flag("label", column, "COL", "the column to predict", "input.label"),
         Flag("dense", names, "COL,COL", "columns to read as numbers", "input.dense"),

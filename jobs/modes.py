@@ -20,13 +20,17 @@ def settle_mode(job: pb.JobProto, *, chosen: bool) -> None:
     pair = next((p for p in _MODES_OF_PAIR if trainer.class_name == p[0] or trainer.device_worker_name == p[1]), None)
     if chosen:
         job.ClearField("algorithm")
+        for table in job.sparse_table if job.mode != pb.geo else ():
+            table.ClearField("geo_trainers")
         if pair and job.mode not in _MODES_OF_PAIR[pair]:
             trainer.class_name, trainer.device_worker_name = _HOGWILD if job.mode == pb.hogwild else _DOWNPOUR
         return
+    geo = any(table.geo_trainers for table in job.sparse_table)
     if not job.HasField("mode"):
-        geo = any(table.geo_trainers for table in job.sparse_table)
         job.mode = _ALGORITHMS.get(job.algorithm, pb.geo if geo else _MODES_OF_PAIR[pair or _DOWNPOUR][0])
     mode = pb.Mode.Name(job.mode)
+    if geo and job.mode != pb.geo:
+        raise InputError(f"a table with geo_trainers and mode {mode} disagree; keep one")
     asynchronous = job.algorithm == "async_sgd" and job.mode in (pb.hogwild, pb.geo)
     if job.algorithm and _ALGORITHMS[job.algorithm] != job.mode and not asynchronous:
         raise InputError(f'algorithm "{job.algorithm}" and mode {mode} disagree; keep one')

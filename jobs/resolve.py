@@ -24,6 +24,7 @@ from .inputs import parts_of
 from .modes import settle_mode
 from .preset_nets import preset_net
 from .rules import fill_tables_and_rules, fill_widths
+from .saves import keep_saved_scales
 from .stand_ins import invent_columns
 from .topology import apply_topology
 
@@ -187,7 +188,10 @@ class Draft:
         rows = splits.estimate_rows(train, spec, pipe_command=desc.pipe_command)
         defaults.fill_reading(job, rows)
         table = next((part for part in train if not isinstance(part, str)), None)
+        described = bool(spec.column)
         columns.describe(spec, desc, table=table, pipe_command=desc.pipe_command)
+        if not described:
+            keep_saved_scales(job)
         self.notices += [*role_lines(spec), *warning_lines(spec)]
         if train:
             Reader(spec)  # which refuses data without a label

@@ -25,7 +25,7 @@ class Passes:
         self._train, self._test = Source(plan, data.train), Source(plan, data.test)
         self._fingerprint = self._train.fingerprint()
         if position and position["data"] != self._fingerprint:
-            tally.start_over("The saved run had other data, or another seed or held-out share")
+            tally.start_over("The saved run had other data, seed or held-out rows (--passes holds none out)")
             position = {}
         self._pass, self._dealt = position.get("pass", 0), position.get("dealt", 0)
         self._returned: dict[int, int] = dict(position.get("unfinished", ()))  # rows to skip, by lease

@@ -9,6 +9,8 @@ import pytest
 import rayps
 from rayps.jobs.cli import main
 
+SCALES = {"x": 1, "y": -1e-5, "z": 1e9}
+
 
 @pytest.fixture
 def frame():
@@ -66,3 +68,29 @@ def test_a_model_pickles_and_predict_replaces_only_scores(train, frame, tmp_path
     frame.to_csv("rows.csv", index=False)
     outs = ["scores", "scores", "run/model/manifest.json"]
     assert [main(["predict", "run", "rows.csv", "--out", out]) for out in outs] == [0, 0, 2]
+
+
+def test_a_warm_start_keeps_the_scales_that_its_weights_were_learned_for(train, frame):
+    numbers = frame.assign(x=np.arange(300.0))
+    first = train(train=numbers, out="first")
+    tripled = numbers.assign(x=3 * numbers.x)
+    warm = train(train=tripled, lr=0, set={"checkpoint_path": "first", "updater.learning_rate.base_lr": 0})
+    np.testing.assert_allclose(warm.model.predict(tripled), first.model.predict(tripled), atol=1e-6)
+
+
+def test_a_geo_table_yields_to_a_flag_but_not_to_its_files_mode(train, tmp_path):
+    (job := tmp_path / "job.conf").write_text('mode: sync sparse_table { name: "embedding" geo_trainers: 1 }')
+    with pytest.raises(rayps.InputError, match="geo_trainers and mode sync disagree"):
+        train(job)
+    assert train(job, mode="downpour").rows == 300
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.float32])
+def test_a_frame_and_its_text_fall_in_the_same_buckets(train, kind):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(8, size=2000)
+    numbers = {name: (np.log(levels + 2.0) * scale).astype(kind) for name, scale in SCALES.items()}
+    frame = pd.DataFrame(numbers).assign(click=rng.random(2000) < np.where(levels % 2, 0.9, 0.1))
+    frame.to_csv("frame.csv", index=False)
+    model = train(train=frame, model="lr", dense="x,y,z").model
+    np.testing.assert_allclose(model.predict("frame.csv"), model.predict(frame), atol=1e-5)
