@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ MODELS = {
     "paper": "--model dnn --dim 16 --hidden 400,400,400",
     "lr": "--model lr",
 }
+MODELS["growth"] = MODELS["small"]  # beside itself, on ten times the rows
 MODEL = f"{MODELS['small']} {RUN}"
 
 RATE = "samples_per_s"
@@ -57,11 +59,15 @@ TARGETS = {
         near("rayps-bf16", "torch-bf16"),
     ],
     "lr": [Target("Against Vowpal Wabbit", "rayps", RATE, 2.5, against="vw"), near("rayps", "vw")],
+    "growth": [
+        Target("Time a sample, on ten times the rows", "rayps", RATE, 1.5, against="rayps-10x", at_most=True),
+        Target("Bytes a key beyond its row, there", "rayps-10x", "overhead_per_key", 48, at_most=True),
+    ],
 }
 
 
 def contenders(options: argparse.Namespace, train: Path, test: Path) -> dict[str, Contender]:
-    def ours(title: str, flags: str = "") -> Contender:
+    def ours(title: str, flags: str = "", train: Path = train) -> Contender:
         command = [sys.executable, "-m", "rayps", "train", "--train", train, "--test", test, "--out", "run", "--json"]
         flags = f"--address local {MODELS[options.work]} {RUN} {flags}"
         return Contender(title, [*command, *flags.split()], our_figures, warm_up=True)
@@ -88,6 +94,9 @@ def contenders(options: argparse.Namespace, train: Path, test: Path) -> dict[str
         "bare": Contender("Two bare loops", twice, their_figures, {"OPENBLAS_NUM_THREADS": "1"}, [bare]),
         "vw": peer("Vowpal Wabbit", "v-torch", "vw_lr.py", "--input raw", {}),
     }
+    if options.work == "growth":
+        more = click_log(options.cache, 10 * options.rows, 0)
+        every["rayps-10x"] = replace(ours("rayps, ten times the rows", train=more), warm_up=False)
     wanted = {name for target in TARGETS[options.work] for name in (target.contender, target.against)}
     if not has_feature("avx512bf16"):
         print("Leaving out bfloat16, which this processor lacks", file=sys.stderr)

@@ -14,17 +14,18 @@ from pathlib import Path
 
 from .criteo_dnn import MODEL, click_log
 from .namespaces import Host, delayed, hosts
-from .options import common_options, count
+from .options import chosen, common_options, count
 
 BIN = Path(sys.executable).parent
 SETTINGS = {  # flags, and the delay in ms
-    "2 shards": ("--shards 2", 0),
-    "4 shards": ("--shards 4", 0),
-    "8 shards": ("--shards 8", 0),
-    "3 shards": ("", 0),
-    "3 shards, 16 bits": ("--set sparse_table.0.wire_precision=BFLOAT16", 0),
-    "3 shards, geo": ("--mode geo", 0),
-    "3 shards, 1 ms": ("", 1),
+    "usual": ("", 0),
+    "1-ms": ("", 1),
+    "2-shards": ("--shards 2", 0),
+    "4-shards": ("--shards 4", 0),
+    "8-shards": ("--shards 8", 0),
+    "6-trainers": ("--trainers 6", 0),
+    "16-bits": ("--set sparse_table.0.wire_precision=BFLOAT16", 0),
+    "geo": ("--mode geo", 0),
 }
 _ROUND_TRIP = """
 import socket, statistics, sys, time
@@ -66,8 +67,9 @@ def submit(cluster: list[Host], env: dict[str, str], job: list[object]) -> dict:
 
 def main() -> None:
     parser = common_options(__doc__, cores=2)
-    parser.add_argument("--rows", type=count, default=1_000_000)
+    parser.add_argument("--rows", type=count, default=4_000_000)
     options = parser.parse_args()
+    settings = chosen(SETTINGS, options.only)
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, options.rows // 10, 1)
     job = ["python", "-m", "rayps", "train", "--train", train, "--test", test, *MODEL.split(), "--json"]
     with hosts(3) as cluster, tempfile.TemporaryDirectory(dir=options.cache) as out:
@@ -81,8 +83,8 @@ def main() -> None:
             "| Three hosts | Round trip, ms | Samples/s | AUC | Calls a 1,000 samples | Bytes a sample | Dense bytes |"
         )
         print("|---|--:|--:|--:|--:|--:|--:|")
-        for number, name in enumerate(options.only.split(";") if options.only else SETTINGS):
-            flags, delay_ms = SETTINGS[name]
+        for number, name in enumerate(settings):
+            flags, delay_ms = settings[name]
             with contextlib.ExitStack() as stack:
                 for host in cluster[1:] if delay_ms else ():
                     stack.enter_context(delayed(host, delay_ms))

@@ -2,10 +2,10 @@
 
 import argparse
 from pathlib import Path
-
-from .rounds import Contender
+from typing import TypeVar
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+Contender = TypeVar("Contender")
 
 
 def count(text: str) -> int:

@@ -90,6 +90,7 @@ def distant(tmp_path_factory):
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@pytest.mark.slow
 def test_a_run_goes_up_through_ray_client_and_its_saves_come_down(distant, clicks):
     home, same = distant.home, {"model": "lr", "trainers": 1, "mode": "sync", "batch": 500}
     shutil.copy(clicks["train"], home / "train.tsv")

@@ -31,7 +31,7 @@ def nothing_is_left(ray_cluster, actors, mapped_folders, eventually):
     eventually(lambda: not actors() and not mapped_folders() and ray_cluster.available_resources().get("CPU") == 2, 30)
 
 
-@pytest.mark.parametrize("transport", ["auto", "rpc"])
+@pytest.mark.parametrize("transport", ["auto", pytest.param("rpc", marks=pytest.mark.slow)])
 def test_the_main_job_reaches_its_auc(transport, shared, tmp_path):
     data = {name: shared / f"data/criteo/{name}.tsv.gz" for name in ("train", "test")}
     result = rayps.train(**data, model="deepfm", passes=1, trainers=2, shards=2, transport=transport, out=tmp_path)
@@ -40,6 +40,7 @@ def test_the_main_job_reaches_its_auc(transport, shared, tmp_path):
     assert (result.calls > 0) == (transport == "rpc")
 
 
+@pytest.mark.slow
 def test_four_sync_trainers_on_two_cpus_equal_one_local_trainer(clicks, tmp_path, saved_rows):
     same = {"train": clicks["train"], "optimizer": "sgd", "lr": 0.05, "passes": 1}
     alone = saved_rows(rayps.train(**same, batch=256, local=True, out=tmp_path / "alone").out)
@@ -70,6 +71,7 @@ def test_a_failure_inside_an_actor_ends_the_job_with_its_cause(clicks, tmp_path)
         rayps.train(train=clicks["train"], set="neuralnet.layer.relu1.user_type=faulty", out=tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_and_a_second_job_compiles_nothing(counted_job, saved_rows, eventually):
     def kernels():
         return {path: path.stat().st_mtime for path in Path(rayps.__file__).parent.glob("[a-z]*/**/*.nbc")}

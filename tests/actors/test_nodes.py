@@ -37,6 +37,7 @@ def lose(cluster, node, mapped_folders):
             shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 def test_a_job_spreads_over_two_nodes(second_node, clicks, tmp_path):
     alone = rayps.train(**clicks, passes=2, local=True, out=tmp_path / "alone")
     spread = rayps.train(**clicks, passes=2, trainers=2, out=tmp_path / "spread")
@@ -59,6 +60,7 @@ def test_a_lost_node_means_a_rollback(cluster, second_node, counted_job, saved_r
     assert saved_rows(result.out)["value"][:, 0].tolist() == [40] * 20_000
 
 
+@pytest.mark.slow
 def test_without_a_checkpoint_the_job_fails_naming_the_shard(
     cluster, second_node, counted_job, mapped_folders, eventually
 ):

@@ -59,6 +59,7 @@ def test_ray_job_submit_trains_on_the_running_cluster(env, clicks, tmp_path, eve
     assert names >= {"Coordinator", "SparseShard", "DenseShard", "PullDense", "Trainer"}
 
 
+@pytest.mark.slow
 def test_a_killed_driver_leaves_no_actor_and_no_mapped_file(env, clicks, tmp_path, actors, mapped_folders, eventually):
     command = [BIN / "rayps", "train", "--train", clicks["train"], "--passes", "1000000", "--out", tmp_path / "run"]
     driver, metrics = subprocess.Popen(command, env=env), tmp_path / "run/metrics.jsonl"

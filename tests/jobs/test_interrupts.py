@@ -68,6 +68,7 @@ def test_a_second_interrupt_does_not_wait_for_a_local_job(interrupted, tmp_path,
     assert not Checkpoints(str(tmp_path / "run")).latest() and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_second_interrupt_frees_the_cluster(ray_cluster, interrupted, monkeypatch):
     from rayps.actors.handle import ActorHandle
 

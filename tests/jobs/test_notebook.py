@@ -8,6 +8,7 @@ from nbclient import NotebookClient
 NOTEBOOK = Path(__file__).resolve().parents[2] / "docs/tutorial.ipynb"
 
 
+@pytest.mark.slow
 @pytest.mark.ray
 def test_the_example_notebook_runs_in_a_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")

@@ -42,6 +42,7 @@ def test_it_trains_some_steps(name, train):
     assert result.test["accuracy"] > 0
 
 
+@pytest.mark.slow
 def test_each_job_of_the_rbm_chain_starts_from_the_last(train):
     short = ["step=5980", "train_steps=6000", "test_steps=2", "test_freq=0"]
     for name in RBM_CHAIN[:-1]:

@@ -126,6 +126,7 @@ def test_a_bad_row_is_counted_once_and_otherwise_leaves_no_folder(tmp_path):
     assert train(tmp_path / "run", path, fields={"patience": 1}, skip_bad_rows=True, **PLAIN).skipped_rows == 1
 
 
+@pytest.mark.slow
 def test_on_ray(tmp_path, ray_cluster):
     how = {"local": False, "trainers": 2, "shards": 2, "transport": "rpc"}
     result = train(tmp_path, noisy(3000), test=UNSEEN, fields={"patience": 1}, **how, **PLAIN)

@@ -65,7 +65,7 @@ def assert_every_key_has_its_own_row(part):
     assert count == len(rows) == len(set(rows.tolist()))
 
 
-@pytest.mark.parametrize("precision", ["FLOAT32", "BFLOAT16"])
+@pytest.mark.parametrize("precision", ["FLOAT32", pytest.param("BFLOAT16", marks=pytest.mark.slow)])
 def test_a_kill_at_every_line_of_a_push(tmp_path, precision):
     table, keys, outcomes = table_of(precision=precision), np.arange(40, dtype=np.uint64), []
 

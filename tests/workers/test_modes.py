@@ -115,6 +115,7 @@ def test_a_diverging_rate_is_an_error_and_the_last_checkpoint_stays_finite(click
     assert all(np.isfinite(column).all() for column in saved_rows(max(tmp_path.glob("checkpoints/*"))).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["hogwild", "downpour by calls", "geo", "sync", "stale sync"])
 def test_on_criteo_every_mode_is_near_one_trainer(way, shared, tmp_path):
     data = {name: shared / f"data/criteo/{name}.tsv.gz" for name in ("train", "test")}
