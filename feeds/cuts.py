@@ -64,6 +64,7 @@ class TextCuts:
         self._size = os.path.getsize(layout.path) - layout.start
         self.count = max(round(self._size / _bytes_for(layout, rows)), 1)
         self._cuts = {0: layout.start, self.count: layout.start + self._size}
+        self._last_line = range(0)
 
     def piece(self, index: int) -> Piece:
         """It is empty if one long row covers all of it."""
@@ -77,6 +78,12 @@ class TextCuts:
     def _place(self, index: int) -> int:
         return self._layout.start + self._size * index // self.count
 
+    def _end_of_line(self, file: IO[bytes], place: int) -> int:
+        if place not in self._last_line:  # many places may fall in one long line
+            file.seek(place)
+            self._last_line = range(place, place + len(finish_line(file, self._layout.path)))
+        return self._last_line.stop
+
     def _cut(self, file: IO[bytes], index: int) -> int:
         known = index
         while known not in self._cuts:
@@ -84,8 +91,7 @@ class TextCuts:
             if self._layout.format == "csv" and b'"' in file.read(_QUOTE_REACH):
                 known -= 1  # this may be within quotes, which only reading from a row's start can tell
             else:
-                file.seek(self._place(known))
-                self._cuts[known] = self._place(known) + len(finish_line(file, self._layout.path))
+                self._cuts[known] = self._end_of_line(file, self._place(known))
         for later in range(known + 1, index + 1):
             start = file.seek(self._cuts[later - 1])
             gap = self._place(later) - start
