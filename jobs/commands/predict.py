@@ -12,6 +12,7 @@ import pyarrow.csv
 
 from ...feeds.sources import expand
 from ...protos.errors import InputError
+from ...tables.saved.columns import as_arrow
 from ..model import Floats, load
 
 
@@ -47,9 +48,7 @@ def _holds_scores(path: str) -> bool:
 def _write(parts: Iterable[Floats], file: IO[bytes]) -> None:
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
     for part in parts:
-        # From buffers, because Arrow imports pandas before it looks at a NumPy array.
-        buffers, sink = map(pa.py_buffer, part.reshape(len(part), -1).T.copy()), pa.BufferOutputStream()
-        columns = [pa.Array.from_buffers(pa.float32(), len(part), [None, buffer]) for buffer in buffers]
+        columns, sink = list(map(as_arrow, part.reshape(len(part), -1).T)), pa.BufferOutputStream()
         pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names=[""] * len(columns)), sink, options)
         file.write(sink.getvalue())
     file.flush()

@@ -32,12 +32,12 @@ def rows_in_a_group(cells: int) -> int:
 
 def batch_of(keys: NDArray[np.uint64], columns: Mapping[str, NDArray[Any]]) -> pa.RecordBatch:
     """A matrix becomes a column of lists."""
-    arrays = [_as_arrow(column) for column in (keys, *columns.values())]
+    arrays = [as_arrow(column) for column in (keys, *columns.values())]
     fields = [pa.field(name, array.type, nullable=False) for name, array in zip((KEY, *columns), arrays, strict=True)]
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
-def _as_arrow(column: NDArray[Any]) -> pa.Array:
+def as_arrow(column: NDArray[Any]) -> pa.Array:
     flat = np.ascontiguousarray(column).reshape(-1)
     # Unlike pa.array, this does not import pandas.
     array = pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
