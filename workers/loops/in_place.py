@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...tables.keyset import KeySet
 from ...tables.sparse import SparsePart
-from ..learner import Step
+from ..learner import Learner, Step
 from ..orders import Mark
 from ..plan import Plan, Seat, Site
 from .base import Loop
@@ -18,6 +19,13 @@ from .base import Loop
 Tables = Mapping[str, Sequence[SparsePart]]
 
 _MOST_STEPS_AHEAD, _MOST_ROWS_AHEAD = 16, 8192
+
+
+class _Located(NamedTuple):
+    """One step's keys in one table."""
+
+    distinct: KeySet
+    rows_by_shard: list[NDArray[np.int64]]
 
 
 class InPlaceLoop(Loop):
@@ -35,30 +43,39 @@ def train_in_place(loop: Loop, window: Sequence[Step], tables: Tables, *, finish
 
     If it `finishes` them, because these are the shards' own rows, it moves `loop.done` past each.
     """
-    learner, ahead = loop.learner, _steps_ahead(loop.plan, tables)
+    ahead = _steps_ahead(loop.plan, tables)
     for first in range(0, len(window), ahead):
         steps = window[first : first + ahead]
-        keys = [learner.tables.keys(step.batch) for step in steps]
-        sets = {name: [KeySet.of(own[name], len(tables[name])) for own in keys] for name in keys[0]}
-        rows = {
-            name: [_rows(part, shard, sets[name], name in learner.pushed) for shard, part in enumerate(tables[name])]
-            for name in sets
-        }
-        for index, step in enumerate(steps):
-            lookups, updates = {}, []
-            for name, by_step in sets.items():
-                distinct, parts = by_step[index], tables[name]
-                values = np.empty((len(distinct.keys), parts[0].table.dim), np.float32)
-                lookup = lookups[name] = learner.lookup(name, values, distinct.inverse)
-                for part, own, found in zip(parts, distinct.by_shard, rows[name], strict=True):
-                    part.rows.read(found[index], values[own])
-                    if lookup.grads is not None:
-                        updates.append((part, found[index], lookup.grads[own]))
-            loop.step(step, lookups)
-            for part, numbers, grads in updates:
-                part.rows.update_in_place(numbers, grads, step.at)
+        for step, located in zip(steps, _locate(loop.learner, steps, tables), strict=True):
+            _train_step(loop, step, located, tables)
             if finishes:
                 loop.done = step.end
+
+
+def _locate(learner: Learner, steps: Sequence[Step], tables: Tables) -> list[dict[str, _Located]]:
+    keys = [learner.tables.keys(step.batch) for step in steps]
+    located: list[dict[str, _Located]] = [{} for _ in steps]
+    for name in keys[0]:
+        sets = [KeySet.of(own[name], len(tables[name])) for own in keys]
+        rows = [_rows(part, shard, sets, name in learner.pushed) for shard, part in enumerate(tables[name])]
+        for of_step, distinct, *by_shard in zip(located, sets, *rows, strict=True):
+            of_step[name] = _Located(distinct, by_shard)
+    return located
+
+
+def _train_step(loop: Loop, step: Step, located: Mapping[str, _Located], tables: Tables) -> None:
+    lookups, updates = {}, []
+    for name, (distinct, rows_by_shard) in located.items():
+        parts = tables[name]
+        values = np.empty((len(distinct.keys), parts[0].table.dim), np.float32)
+        lookup = lookups[name] = loop.learner.lookup(name, values, distinct.inverse)
+        for part, own, rows in zip(parts, distinct.by_shard, rows_by_shard, strict=True):
+            part.rows.read(rows, values[own])
+            if lookup.grads is not None:
+                updates.append((part, rows, lookup.grads[own]))
+    loop.step(step, lookups)
+    for part, rows, grads in updates:
+        part.rows.update_in_place(rows, grads, step.at)
 
 
 def _steps_ahead(plan: Plan, tables: Tables) -> int:
