@@ -1,22 +1,18 @@
 """A real cluster that wants a token, lacks rayps and cannot see the notebook's folder. Each notebook is a process."""
 
-import contextlib
 import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import textwrap
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import psutil
 import pytest
 
 import rayps
@@ -33,18 +29,8 @@ def refusal(action):
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture(scope="module")
-def distant(tmp_path_factory):
+def distant(tmp_path_factory, ray_head):
     home, bare = tmp_path_factory.mktemp("notebook"), tmp_path_factory.mktemp("bare")
     hiding = [*APART, "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', home]
     if not shutil.which("unshare") or subprocess.run([*hiding, "true"], capture_output=True).returncode:
@@ -52,7 +38,7 @@ def distant(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", bare], check=True)
     # The .pth files of a borrowed folder are not read, so this lends every package but the editable rayps.
     (next(bare.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    scratch, port, client_port = Path(tempfile.mkdtemp(prefix="ray")), free_port(), free_port()
+    scratch = Path(tempfile.mkdtemp(prefix="ray"))
     env = os.environ | {
         "RAY_TMPDIR": str(scratch),  # or other programs would take this for the machine's running cluster
         "RAY_AUTH_MODE": "token",
@@ -61,32 +47,24 @@ def distant(tmp_path_factory):
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GRPC_ENABLE_FORK_SUPPORT": "0",  # gRPC's fork handlers now and then abort Ray Client's server: Ray's #63202
     }
-    start = f"start --head --block --num-cpus 2 --port {port} --ray-client-server-port {client_port}"
-    start += " --include-dashboard false --disable-usage-stats --object-store-memory 200000000"
-    command = [*hiding, bare / "bin/python", "-m", "ray.scripts.scripts", *start.split()]
-    head = subprocess.Popen(command, env=env, cwd=bare, stdout=subprocess.DEVNULL)
+    ray_command = [*hiding, bare / "bin/python", "-m", "ray.scripts.scripts"]
+    flags = "--include-dashboard=false", "--object-store-memory=200000000"
 
     def notebook(code, **variables):
-        addresses = f"ray://127.0.0.1:{client_port}", f"127.0.0.1:{port}"
-        script = [sys.executable, "-c", PREAMBLE + textwrap.dedent(code), *addresses]
+        script = [sys.executable, "-c", PREAMBLE + textwrap.dedent(code), head.client, head.address]
+        head.check()
         for _ in range(3):
-            done = subprocess.run(script, env=env | variables, cwd=home, capture_output=True, text=True, timeout=500)
+            done = subprocess.run(script, env=env | variables, cwd=home, capture_output=True, text=True, timeout=300)
+            head.check()
             if "Starting Ray client server failed" not in done.stderr:  # Ray's own fault, before rayps has begun
                 break
         assert done.returncode == 0, done.stderr
         return SimpleNamespace(**json.loads(done.stdout.splitlines()[-1]), said=done.stderr)
 
     try:
-        deadline = time.monotonic() + 120
-        while not listens(client_port):
-            assert head.poll() is None and time.monotonic() < deadline
-            time.sleep(0.1)
-        yield SimpleNamespace(notebook=notebook, home=home, scratch=scratch)
+        with ray_head(ray_command, *flags, env=env, cwd=bare) as head:
+            yield SimpleNamespace(notebook=notebook, home=home, scratch=scratch)
     finally:
-        for process in [*psutil.Process(head.pid).children(recursive=True), head]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        head.wait()
         shutil.rmtree(scratch, ignore_errors=True)
 
 

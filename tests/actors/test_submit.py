@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -20,37 +19,22 @@ BIN = Path(sys.executable).parent
 @pytest.fixture
 def env():
     ray.shutdown()
-    with tempfile.TemporaryDirectory(prefix="ray") as short:  # a socket's path is limited to 107 bytes
+    # A socket's path is limited to 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as short:
         yield {**os.environ, "RAY_TMPDIR": short, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def test_ray_job_submit_trains_on_the_running_cluster(env, clicks, tmp_path, eventually):
+def test_ray_job_submit_trains_on_the_running_cluster(env, clicks, tmp_path, ray_head):
     (work := tmp_path / "work").mkdir()
     shutil.copy(clicks["train"], work), shutil.copy(clicks["test"], work)
-    dashboard = f"http://127.0.0.1:{(port := free_port())}"
-    ports = f"--port {free_port()} --dashboard-port {port} --dashboard-agent-listen-port {free_port()}"
-    start = f"ray start --head --block --num-cpus 2 --disable-usage-stats {ports}"
-    with (tmp_path / "head.log").open("w") as log:
-        head = subprocess.Popen(start.split(), env={**env, "PYTHONUNBUFFERED": "1"}, stdout=log, stderr=log)
-    try:
-        eventually(lambda: head.poll() or "Ray runtime started" in (tmp_path / "head.log").read_text())
-        job = "python -m rayps train --train train.tsv --test test.tsv --passes 1 --trainers 2 --json"
-        job += f" --out {tmp_path}/run"
-        submit = ["ray", "job", "submit", "--address", dashboard, "--working-dir", work, "--", *job.split()]
+    job = "python -m rayps train --train train.tsv --test test.tsv --passes 1 --trainers 2 --json"
+    job += f" --out {tmp_path}/run"
+    with ray_head(["ray"], env=env) as head:
+        submit = ["ray", "job", "submit", "--address", head.dashboard, "--working-dir", work, "--", *job.split()]
         done = subprocess.run(submit, env=env, capture_output=True, text=True)
+        head.check()
         assert done.returncode == 0, done.stdout + done.stderr
-        listed = subprocess.check_output(f"ray list actors --address {dashboard} --format json".split(), env=env)
-    finally:
-        family = psutil.Process(head.pid).children(recursive=True)
-        head.terminate(), head.wait()
-        for process in psutil.wait_procs(family, 3)[1]:
-            process.kill()
+        listed = subprocess.check_output(f"ray list actors --address {head.dashboard} --format json".split(), env=env)
     figures = json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
     assert figures["rows"] == 4000
     assert figures["test"]["auc"] > 0.6
