@@ -19,6 +19,7 @@ from numba.core.runtime import rtsys
 from numpy.typing import DTypeLike, NDArray
 
 T = TypeVar("T")
+Piece = TypeVar("Piece")
 
 ROWS_WORTH_A_THREAD = 1 << 17
 
@@ -83,18 +84,29 @@ def frozen(array: Any, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def in_parallel(work: Callable[[slice], T], rows: int) -> list[T]:
-    """Run `work` on slices that cover the rows: on one, or for a large call on one for each core.
+    """Run `work` on slices that cover the rows."""
+    return for_each(work, shares(rows))
+
+
+def shares(rows: int) -> list[slice]:
+    """Slices that cover the rows: one, or for a large call one for each core."""
+    if rows < 2 * ROWS_WORTH_A_THREAD:
+        return [slice(0, rows)]
+    threads = min(rows // ROWS_WORTH_A_THREAD, len(os.sched_getaffinity(0)))
+    return [slice(*pair) for pair in pairwise(rows * i // threads for i in range(threads + 1))]
+
+
+def for_each(work: Callable[[Piece], T], pieces: Sequence[Piece]) -> list[T]:
+    """The results in order. Several pieces are shared out among a thread for each core.
 
     Kernels release the GIL, so plain threads do; unlike `prange` they need no second build, and any thread may call.
     """
-    if rows < 2 * ROWS_WORTH_A_THREAD:
-        return [work(slice(0, rows))]
-    threads = min(rows // ROWS_WORTH_A_THREAD, len(os.sched_getaffinity(0)))
-    cuts = [rows * i // threads for i in range(threads + 1)]
-    return list(_threads(os.getpid()).map(work, [slice(*pair) for pair in pairwise(cuts)]))
+    if len(pieces) == 1:
+        return [work(pieces[0])]
+    return list(_threads(os.getpid(), len(os.sched_getaffinity(0))).map(work, pieces))
 
 
 @functools.cache
-def _threads(_process: int) -> ThreadPoolExecutor:
+def _threads(_process: int, cores: int) -> ThreadPoolExecutor:
     """One pool for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="rayps-kernel")
+    return ThreadPoolExecutor(cores, thread_name_prefix="rayps-kernel")

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .hashing import mix, shard_of
-from .kernel import ROWS_WORTH_A_THREAD, frozen, in_parallel, kernel
-from .simd import add_row, address_of, prefetch
+from .kernel import ROWS_WORTH_A_THREAD, for_each, frozen, in_parallel, kernel, shares
+from .simd import add_row, address_of, clear_row, prefetch
 
 _AHEAD, _ROWS_AT_ONCE = 16, 4096
 _GROUPS = 16  # of a large call's keys: each fits a cache, and threads share them out
@@ -43,27 +43,42 @@ def _distinct(keys: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _group_by_shard(keys: Any, inverse: Any, shards: int) -> tuple[Any, Any]:
-    places, bounds = np.empty(len(keys), np.int32), np.zeros(shards + 1, np.int64)
+def _count_by_shard(keys: Any, shards: int, owners: Any) -> Any:
+    counts = np.zeros(shards, np.int64)
     for i in range(len(keys)):
-        places[i] = shard_of(mix(keys[i]), shards)
-        bounds[places[i] + 1] += 1
-    for shard in range(shards):
-        bounds[shard + 1] += bounds[shard]
-    grouped, free = np.empty_like(keys), bounds.copy()
-    for i in range(len(keys)):
-        shard = places[i]
-        places[i], grouped[free[shard]] = free[shard], keys[i]
-        free[shard] += 1
-    for i in range(len(inverse)):
-        inverse[i] = places[np.uint32(inverse[i])]
-    return grouped, bounds
+        owners[i] = shard_of(mix(keys[i]), shards)
+        counts[np.uint32(owners[i])] += 1
+    return counts
 
 
 @kernel
-def _renumber(places: Any, numbers: Any, inverse: Any) -> None:
-    for i in range(len(places)):
-        inverse[i] = numbers[np.uint32(places[i])]
+def _deal(keys: Any, places: Any, starts: Any, grouped: Any) -> None:
+    """Copy each key to its shard's run of `grouped`. `places` has each key's shard before, and its place after."""
+    free = starts.copy()
+    for i in range(len(keys)):
+        shard = np.uint32(places[i])
+        places[i], grouped[np.uint64(free[shard])] = free[shard], keys[i]
+        free[shard] += 1
+
+
+@kernel
+def _renumber(numbers: Any, inverse: Any) -> None:
+    for i in range(len(inverse)):
+        if i + _AHEAD < len(inverse):
+            prefetch(address_of(numbers) + 4 * inverse[i + _AHEAD])
+        inverse[i] = numbers[np.uint32(inverse[i])]
+
+
+def _grouped(keys: NDArray[np.uint64], shards: int) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[int]]:
+    """The keys in order of their shards, each key's place among them, and the shards' bounds."""
+    keys, grouped, places = frozen(keys, np.uint64), np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
+    cuts = shares(len(keys))
+    counts = for_each(lambda some: _count_by_shard(keys[some], shards, places[some]), cuts)
+    bounds = [0, *accumulate(np.sum(counts, axis=0).tolist())]
+    # Within a shard's run each thread writes after the one before, so the order does not depend on their number.
+    starts = list(accumulate(counts, initial=np.array(bounds[:-1])))
+    for_each(lambda i: _deal(keys[cuts[i]], places[cuts[i]], starts[i], grouped), range(len(cuts)))
+    return grouped, places, bounds
 
 
 @kernel
@@ -80,8 +95,10 @@ def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bo
 
 @kernel
 def _add_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
-    """Add the rows whose total lies from `start` to `stop`. They are picked out first, with no branch."""
+    """Set the totals from `start` to `stop`. Their rows are picked out first, with no branch."""
     width, own = rows.shape[1], np.empty(_ROWS_AT_ONCE, np.uint32)
+    # With np.zeros each new page would fault twice, when it is read and when it is written.
+    clear_row(address_of(totals) + 4 * width * start, width * (stop - start))
     for first in range(0, len(inverse), _ROWS_AT_ONCE):
         count, some = np.uint64(0), inverse[first : first + _ROWS_AT_ONCE]
         for i in range(len(some)):
@@ -105,29 +122,30 @@ class KeySet(NamedTuple):
     @classmethod
     def of(cls, keys: NDArray[np.uint64], shards: int) -> KeySet:
         if len(keys) >= 2 * ROWS_WORTH_A_THREAD:
-            return cls._of_many(np.array(keys, np.uint64), shards)
+            return cls._of_many(keys, shards)
         distinct, inverse = _distinct(frozen(keys, np.uint64))
         if shards == 1:
             return cls(distinct, inverse, [slice(0, len(distinct))])
-        grouped, bounds = _group_by_shard(distinct, inverse, shards)
-        return cls(grouped, inverse, [slice(*pair) for pair in pairwise(bounds.tolist())])
+        grouped, places, bounds = _grouped(distinct, shards)
+        _renumber(places, inverse)
+        return cls(grouped, inverse, [slice(*pair) for pair in pairwise(bounds)])
 
     @classmethod
     def _of_many(cls, keys: NDArray[np.uint64], shards: int) -> KeySet:
-        each, places = -(-_GROUPS // shards), np.arange(len(keys), dtype=np.int32)
-        grouped, bounds = _group_by_shard(keys, places, shards * each)  # a shard's groups are consecutive
-        found = [(keys[:0], places[:0])] * (shards * each)
+        each = -(-_GROUPS // shards)
+        grouped, inverse, bounds = _grouped(keys, shards * each)  # a shard's groups are consecutive
+        groups = [slice(*pair) for pair in pairwise(bounds)]
+        found = for_each(lambda group: _distinct(frozen(grouped[group], np.uint64)), groups)
+        starts = [0, *accumulate(len(its_keys) for its_keys, _ in found)]
+        distinct, numbers = np.empty(starts[-1], np.uint64), np.empty(len(keys), np.int32)
 
-        def search(some: slice) -> None:
-            for group in range(*bounds[:-1].searchsorted([some.start, some.stop])):
-                found[group] = _distinct(frozen(grouped[bounds[group] : bounds[group + 1]], np.uint64))
+        def join(number: int) -> None:
+            distinct[starts[number] : starts[number + 1]], its_inverse = found[number]
+            np.add(its_inverse, starts[number], out=numbers[groups[number]])
 
-        in_parallel(search, len(keys))
-        starts = [0, *accumulate(len(distinct) for distinct, _ in found)]
-        numbers = np.concatenate([inverse + start for (_, inverse), start in zip(found, starts[:-1], strict=True)])
-        in_parallel(lambda some: _renumber(places[some], numbers, places[some]), len(keys))
-        by_shard = [slice(*pair) for pair in pairwise(starts[::each])]
-        return cls(np.concatenate([distinct for distinct, _ in found]), places, by_shard)
+        for_each(join, range(len(groups)))
+        in_parallel(lambda some: _renumber(numbers, inverse[some]), len(keys))
+        return cls(distinct, inverse, [slice(*pair) for pair in pairwise(starts[::each])])
 
     def of_shard(self, shard: int) -> NDArray[np.uint64]:
         return self.keys[self.by_shard[shard]]
@@ -138,6 +156,6 @@ class KeySet(NamedTuple):
 
     def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         """From a row for each key of the call, the sum for each distinct key."""
-        totals, rows = np.zeros((len(self.keys), rows.shape[1]), np.float32), frozen(rows, np.float32)
+        totals, rows = np.empty((len(self.keys), rows.shape[1]), np.float32), frozen(rows, np.float32)
         in_parallel(lambda some: _add_rows(totals, self.inverse, rows, some.start, some.stop), len(totals))
         return totals

@@ -1,3 +1,4 @@
+import os
 import threading
 
 import numpy as np
@@ -68,6 +69,19 @@ def test_a_key_set_gives_back_its_keys_and_sums_their_rows(shards, count):
     np.add.at(totals, unique.searchsorted(keys), rows)
     assert np.array_equal(distinct.summed(rows)[order], totals)
     assert all(owned_by(distinct.of_shard(shard), shard, shards).all() for shard in range(shards))
+
+
+@pytest.mark.parametrize("cores", [2, 5])
+def test_a_key_set_does_not_depend_on_the_number_of_cores(cores, monkeypatch):
+    rng = np.random.default_rng(cores)
+    keys, rows = rng.integers(2_000_000, size=800_000, dtype=np.uint64), rng.normal(size=(800_000, 2))
+
+    def on(cores):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+        distinct = KeySet.of(keys, 3)
+        return *distinct, distinct.summed(rows)
+
+    np.testing.assert_equal(on(cores), on(1))
 
 
 def test_keys_with_a_stride_spread_evenly():
