@@ -13,7 +13,7 @@ from ray._private import ray_constants
 from ray._private.services import find_bootstrap_address
 from ray.util.client import ray as client
 
-from ..protos.errors import InputError
+from ..protos.errors import InputError, JobError
 from .placement import live_nodes
 
 _EMBEDDED = "local"
@@ -74,6 +74,8 @@ def _connect(address: str) -> None:
         ray.shutdown()  # an interrupt may have left half a cluster
         if isinstance(error, ConnectionError | ValueError | RuntimeError):
             raise InputError(f"cannot reach a Ray cluster at {address}: {error}") from None
+        if type(error) is Exception:  # how Ray reports a node that did not come up in time
+            raise JobError(f"Ray did not start: {error} Try again, or work without Ray by adding --local.") from None
         raise
     finally:
         if signal.getsignal(signal.SIGTERM) is not on_term:  # Ray's own handler would lose the last checkpoint
