@@ -60,8 +60,8 @@ def run_rounds(contenders: dict[str, Contender], rounds: int, cores: int) -> Res
 
 
 def _run(contender: Contender) -> Figures:
-    # These would tie OpenBLAS to another processor's kernels, or send rayps to another machine.
-    unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "RAY_ADDRESS")
+    # These would tie OpenBLAS to another processor's kernels, send rayps to another machine, or keep a cache cold.
+    unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
     env = {name: value for name, value in os.environ.items() if name not in unwanted} | contender.env
     with TemporaryDirectory() as folder:
         command = [str(word) for word in contender.command]
