@@ -69,16 +69,17 @@ def _renumber(numbers: Any, inverse: Any) -> None:
         inverse[i] = numbers[np.uint32(inverse[i])]
 
 
-def _grouped(keys: NDArray[np.uint64], shards: int) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[int]]:
-    """The keys in order of their shards, each key's place among them, and the shards' bounds."""
+def _grouped(keys: NDArray[np.uint64], shards: int) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[slice]]:
+    """The keys in order of their shards, each key's place among them, and each shard's run."""
     keys, grouped, places = frozen(keys, np.uint64), np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
     cuts = shares(len(keys))
     counts = for_each(lambda some: _count_by_shard(keys[some], shards, places[some]), cuts)
-    bounds = [0, *accumulate(np.sum(counts, axis=0).tolist())]
+    sizes = np.sum(counts, axis=0)
+    ends = sizes.cumsum()
     # Within a shard's run each thread writes after the one before, so the order does not depend on their number.
-    starts = list(accumulate(counts, initial=np.array(bounds[:-1])))
+    starts = list(accumulate(counts, initial=ends - sizes))
     for_each(lambda i: _deal(keys[cuts[i]], places[cuts[i]], starts[i], grouped), range(len(cuts)))
-    return grouped, places, bounds
+    return grouped, places, [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
 
 
 @kernel
@@ -94,7 +95,7 @@ def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bo
 
 
 @kernel
-def _add_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
+def _sum_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
     """Set the totals from `start` to `stop`. Their rows are picked out first, with no branch."""
     width, own = rows.shape[1], np.empty(_ROWS_AT_ONCE, np.uint32)
     # With np.zeros each new page would fault twice, when it is read and when it is written.
@@ -126,15 +127,14 @@ class KeySet(NamedTuple):
         distinct, inverse = _distinct(frozen(keys, np.uint64))
         if shards == 1:
             return cls(distinct, inverse, [slice(0, len(distinct))])
-        grouped, places, bounds = _grouped(distinct, shards)
+        grouped, places, by_shard = _grouped(distinct, shards)
         _renumber(places, inverse)
-        return cls(grouped, inverse, [slice(*pair) for pair in pairwise(bounds)])
+        return cls(grouped, inverse, by_shard)
 
     @classmethod
     def _of_many(cls, keys: NDArray[np.uint64], shards: int) -> KeySet:
         each = -(-_GROUPS // shards)
-        grouped, inverse, bounds = _grouped(keys, shards * each)  # a shard's groups are consecutive
-        groups = [slice(*pair) for pair in pairwise(bounds)]
+        grouped, inverse, groups = _grouped(keys, shards * each)  # a shard's groups are consecutive
         found = for_each(lambda group: _distinct(frozen(grouped[group], np.uint64)), groups)
         starts = [0, *accumulate(len(its_keys) for its_keys, _ in found)]
         distinct, numbers = np.empty(starts[-1], np.uint64), np.empty(len(keys), np.int32)
@@ -157,5 +157,5 @@ class KeySet(NamedTuple):
     def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         """From a row for each key of the call, the sum for each distinct key."""
         totals, rows = np.empty((len(self.keys), rows.shape[1]), np.float32), frozen(rows, np.float32)
-        in_parallel(lambda some: _add_rows(totals, self.inverse, rows, some.start, some.stop), len(totals))
+        in_parallel(lambda some: _sum_rows(totals, self.inverse, rows, some.start, some.stop), len(totals))
         return totals
