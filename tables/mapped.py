@@ -1,10 +1,8 @@
 """Files that several processes map, and that grow without ever moving."""
 
 import ctypes
-import fcntl
 import mmap
 import os
-import threading
 import weakref
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..protos.errors import JobError
 from .headroom import has_room
+from .locks import FileLock, open_descriptor
 
 _SMALL_STEP, _HUGE_PAGE = 1 << 16, 1 << 21
 _MADV_POPULATE_WRITE, _MADV_COLLAPSE, _MAP_FIXED = 23, 25, 0x10
+_MFD_CLOEXEC = 1
 _MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -47,6 +47,14 @@ def _map(address: int | None, size: int, protection: int, flags: int, descriptor
     return int(address)
 
 
+def _nameless_file(label: str) -> int:
+    """Create a file in memory. A Python that was built against an old glibc, as conda's is, has no os.memfd_create."""
+    descriptor = _libc.memfd_create(label.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise JobError(f"cannot create a table in memory: {os.strerror(ctypes.get_errno())}")
+    return int(descriptor)
+
+
 class MappedFile:
     """A file, created if need be, mapped at one address however far it grows. New bytes are zeros.
 
@@ -57,7 +65,7 @@ class MappedFile:
     def __init__(self, stem: Path | None, suffix: str, *, limit: int = _MACHINE_BYTES) -> None:
         self._path = stem and stem.with_suffix(suffix)
         self._limit, self._reserved = _round_up(limit + 1, _HUGE_PAGE), 0
-        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600) if self._path else os.memfd_create(suffix)
+        self._descriptor = open_descriptor(self._path, os.O_RDWR | os.O_CREAT) if self._path else _nameless_file(suffix)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         # A huge page needs an aligned address, so the file goes inside a slightly larger, inaccessible range.
         span = self._limit + _HUGE_PAGE
@@ -68,7 +76,7 @@ class MappedFile:
         _map(
             self.address, self._limit, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, self._descriptor
         )
-        self._thread_lock = threading.Lock()
+        self.lock = FileLock(self._descriptor)
 
     def array(self, dtype: DTypeLike, count: int, offset: int = 0) -> NDArray[Any]:
         return np.frombuffer(self._memory, dtype, count, offset)  # type: ignore[call-overload, no-any-return]
@@ -118,13 +126,7 @@ class MappedFile:
             self._reserved = size
 
     def __enter__(self) -> None:
-        self._thread_lock.acquire()
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        except BaseException:
-            self._thread_lock.release()
-            raise
+        self._holder = self.lock.acquire()
 
     def __exit__(self, *_: object) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        self._thread_lock.release()
+        self.lock.release(self._holder)

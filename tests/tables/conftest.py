@@ -1,7 +1,10 @@
+import os
 import pickle
 import secrets
+import signal
 import subprocess
 import sys
+import traceback
 from concurrent.futures import Future
 
 import numpy as np
@@ -130,3 +133,46 @@ def on_a_small_device():
         return done.stdout
 
     return run
+
+
+class Forked:
+    """A child process that calls `work`. It is ended after a minute, so that a deadlock fails the test."""
+
+    def __init__(self, work, *arguments):
+        self.pid = os.fork()
+        self._status = None
+        if not self.pid:
+            try:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(60)
+                work(*arguments)
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+
+    def wait(self):
+        """Its exit status, or minus the signal that ended it."""
+        if self._status is None:
+            self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return self._status
+
+    def kill(self):
+        if self._status is None:
+            os.kill(self.pid, signal.SIGKILL)
+        return self.wait()
+
+
+@pytest.fixture
+def forked():
+    """Starts `Forked` children, and ends those that the test leaves behind."""
+    children = []
+
+    def start(work, *arguments):
+        children.append(Forked(work, *arguments))
+        return children[-1]
+
+    yield start
+    for child in children:
+        child.kill()
