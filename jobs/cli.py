@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from ..protos.credentials import redacted
 from ..protos.errors import InputError, JobError
 from . import convert, flags
+from .output import flush_output, print_result
 
 _FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redacted(message))
+
+    def print_help(self, file: Any = None) -> None:
+        print_result(self.format_help().rstrip("\n"))  # argparse would ignore a failure to write it
 
 
 def add_settings(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
@@ -32,7 +41,7 @@ def add_settings(parser: argparse.ArgumentParser, only: Sequence[str] | None = N
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="rayps", description="A parameter server on Ray.", allow_abbrev=False)
+    parser = _Parser(prog="rayps", description="A parameter server on Ray.", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, folder: bool = False, json: bool = False) -> argparse.ArgumentParser:
@@ -88,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args, signalled = _parser().parse_args(arguments), signal.SIGINT
+    signalled = signal.SIGINT
 
     def interrupt(number: int, _: object) -> None:
         nonlocal signalled
@@ -97,7 +106,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        return importlib.import_module(f".commands.{args.command}", __package__).run(args) or 0
+        args = _parser().parse_args(arguments)
+        status = importlib.import_module(f".commands.{args.command}", __package__).run(args) or 0
+        flush_output()
+        return status
     except (InputError, JobError) as error:
         print(f"rayps: {error}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, InputError) else _FAILED
@@ -105,8 +117,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(str(interruption) or "Stopped.", file=sys.stderr)
         return _SIGNALLED + signalled
     except BrokenPipeError:  # as in `rayps predict ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _SIGNALLED + signal.SIGPIPE
+    except OSError as error:
+        print(f"rayps: {redacted(str(error))}", file=sys.stderr)
+        return _FAILED
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

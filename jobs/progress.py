@@ -8,6 +8,7 @@ import sys
 import time
 from typing import Any
 
+from ..protos.credentials import redacted
 from ..workers.tally import Event
 from .markup import tag
 
@@ -16,7 +17,8 @@ _BAR_CELLS = 20
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    """Print a line on standard error, without the credentials of any address in it."""
+    print(redacted(text), file=sys.stderr, flush=True)
 
 
 class Progress:

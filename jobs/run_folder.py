@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import secrets
 import tempfile
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..protos.errors import InputError
+from ..protos.credentials import redacted
+from ..protos.errors import InputError, JobError
 from ..protos.job_pb2 import JobProto
 from ..protos.reading import job_text
 from ..tables.saved import read_manifest
+from ..tables.saved.lock import FolderLock
 from ..tables.saved.place import Place
+from ..tables.storage import best_effort, storage_errors
 from ..workers.checkpoints import CHECKPOINTS, MODEL, Checkpoints
 from ..workers.tally import Event
 from .progress import say
@@ -29,8 +31,20 @@ _TEMPORARY = "/runtime_resources/working_dir_files/"  # where `ray job submit` r
 _POINTS_A_DOUBLING = 200  # of progress, so that a run of months has a file of thousands of lines
 
 
+class _Contents(NamedTuple):
+    """What a run found in its folder."""
+
+    names: set[str]  # of the files and folders that a run writes
+    job: bytes | None = None  # the text of resolved.conf, in a run to resume
+    latest: str | None = None  # the save to resume from
+    latest_id: str | None = None
+
+
 class RunFolder:
-    """A SINGA job's workspace also holds other files, and may be used again: the earlier run is then moved aside."""
+    """Locks the folder, and then checks that the run may use it. `close` unlocks it.
+
+    A SINGA job's workspace also holds other files, and may be used again: the earlier run is then moved aside.
+    """
 
     def __init__(self, out: str | None, *, workspace: str = "", resume: bool = False) -> None:
         if resume and not (out or workspace):
@@ -38,27 +52,23 @@ class RunFolder:
         new = os.path.join("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
         self.place = Place(out or workspace or new)
         self.events: list[Event] = []
-        self._lock: int | None = None
-        self._existed, self._begun, self._kept_at = os.path.exists(self.place.address), False, 0.0
+        self._is_workspace = not out
+        self._resume = resume
+        self._written_job: bytes | None = None
+        self._kept_at = 0.0
+        self._lock = FolderLock(self.place)
         try:
-            names = [name for name in self.place.names() if not name.endswith(".draft")]
-        except OSError as error:
-            raise InputError(f"--out {self.place} cannot be a folder: {error}") from None
-        if out and names and not resume:
-            raise InputError(
-                f"--out {self.place} is not empty; name another folder, or add --resume to go on with its run"
-            )
-        holds_a_run = JOB in names or CHECKPOINTS in names  # a job that was given up may still have ended its save
-        if out and names and not holds_a_run:
-            raise InputError(f"--out {self.place} holds other files than a run's, so there is nothing to resume")
-        self._in_the_way = [] if resume else [name for name in _OF_A_RUN if name in names]
-        self._fresh = not (resume and holds_a_run)
-        self.latest = None if self._fresh else Checkpoints(self.place.address).latest()
+            self._found = self._checked_contents()
+        except BaseException:
+            self.close()
+            raise
+        self.latest = self._found.latest
 
     def saved_job(self) -> JobProto | None:
+        """Return the job of the run that is being resumed, if there is one."""
         if self.latest:
             return job_in(read_manifest(self.latest), self.latest)
-        return None if self._fresh or not self.place.holds(JOB) else parsed_job(self.place.read(JOB).decode())
+        return None if self._found.job is None else parsed_job(self._found.job.decode())
 
     def warnings(self) -> list[str]:
         if _TEMPORARY not in os.path.realpath(self.place.address) or "://" in self.place.address:
@@ -69,21 +79,18 @@ class RunFolder:
         ]
 
     def begin(self, job: JobProto) -> None:
+        """Write the job. Raises InputError if, for want of a lock, another run has used the folder since the check."""
+        if not self._lock.held and self._checked_contents() != self._found:
+            raise InputError(f"another run has used {self.place} while this one was starting; name another folder")
         self.place.create()
-        if os.path.isdir(self.place.address):
-            self._lock = os.open(self.place.address, os.O_RDONLY)
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is using {self.place}; end it, or name another folder") from None
-            except OSError:  # some network disks have no locks
-                pass
-        if self._in_the_way:
-            self._move_aside()
-        self._begun = True
+        if not self._resume and self._found.names:
+            self._move_aside(self._found.names)
         saved = JobProto.FromString(job.SerializeToString())
         saved.ClearField("resume")
-        self.place.publish(JOB, job_text(saved).encode())
+        # Without a lock, only this tells our file from that of another run of the same job.
+        signature = "" if self._lock.held else f"# run {secrets.token_hex(4)}\n"
+        self._written_job = (job_text(saved) + signature).encode()
+        self.place.publish(JOB, self._written_job)
         if self.place.holds(METRICS):
             lines = self.place.read(METRICS).splitlines(keepends=True)
             self.events = [json.loads(line) for line in lines if line.endswith(b"\n")]
@@ -97,11 +104,12 @@ class RunFolder:
                 return
             self._kept_at = event["seconds"]
         self.events.append(event)
-        if os.path.isdir(self.place.address):
-            with contextlib.suppress(OSError), open(os.path.join(self.place.address, METRICS), "a") as file:
+        if self.place.is_local:
+            with contextlib.suppress(OSError), open(os.path.join(self.place.path, METRICS), "a") as file:
                 print(as_json(event), file=file)
         elif event["event"] == "checkpoint":  # an object store cannot append
-            self._write_events()
+            with best_effort():  # `finish` writes them all again
+                self._write_events()
 
     def finish(self, job: JobProto, figures: dict[str, Any]) -> dict[str, Any]:
         """Write the report, of a stopped run too, and return the figures that make the result."""
@@ -115,24 +123,43 @@ class RunFolder:
         return result
 
     def withdraw(self) -> None:
-        """After a failure that began no save, leave the name free for the next try."""
-        if self._fresh and self._begun and not {MODEL, CHECKPOINTS} & {*self.place.names()}:
-            self.place.delete([JOB, METRICS])
-            if not self._existed:
-                with contextlib.suppress(OSError):
-                    os.rmdir(self.place.address)
+        """After a failure that began no save, remove this run's own files, so that the name is free for a new try."""
+        if self._written_job is None or (self._resume and self._found.names):
+            return
+        with best_effort():
+            names = {*self.place.names()}
+            if not names & {MODEL, CHECKPOINTS} and (JOB not in names or self.place.read(JOB) == self._written_job):
+                self.place.delete([METRICS, f"{METRICS}.draft", f"{JOB}.draft", JOB])
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
+        """Unlock the folder, and remove it if this run made it and left nothing in it."""
+        self._lock.release()
 
-    def _move_aside(self) -> None:
+    def _checked_contents(self) -> _Contents:
+        names = {name for name in self.place.names() if not name.endswith(".draft")}
+        holds_a_run = JOB in names or CHECKPOINTS in names  # a job that was given up may still have ended its save
+        if names and not self._is_workspace:
+            if not self._resume:
+                raise InputError(
+                    f"--out {self.place} is not empty; name another folder, or add --resume to go on with its run"
+                )
+            if not holds_a_run:
+                raise InputError(f"--out {self.place} holds other files than a run's, so there is nothing to resume")
+        names &= {*_OF_A_RUN}
+        if not (self._resume and holds_a_run):
+            return _Contents(names)
+        job = self.place.read(JOB) if JOB in names else None
+        latest = Checkpoints(self.place.address).latest()
+        return _Contents(names, job, latest, read_manifest(latest).id if latest else None)
+
+    def _move_aside(self, names: set[str]) -> None:
         """SINGA's own checkpoints stay, since job files name them."""
-        if not os.path.isdir(self.place.address):
+        if not self.place.is_local:
             raise InputError(f"the workspace {self.place} holds an earlier run; name a new folder with --out")
-        aside = tempfile.mkdtemp(prefix=f"earlier-{time.strftime('%Y%m%d-%H%M%S')}-", dir=self.place.address)
-        for name in self._in_the_way:
-            os.rename(os.path.join(self.place.address, name), os.path.join(aside, name))
+        with storage_errors(f"move the earlier run in {self.place} aside", JobError):
+            aside = tempfile.mkdtemp(prefix=f"earlier-{time.strftime('%Y%m%d-%H%M%S')}-", dir=self.place.path)
+            for name in names:
+                os.rename(os.path.join(self.place.path, name), os.path.join(aside, name))
         say(f"The workspace's earlier run has been moved to {aside}")
 
     def _write_events(self) -> None:
@@ -140,5 +167,5 @@ class RunFolder:
 
 
 def as_json(value: Any) -> str:
-    """JSON has no NaN, so a figure that is not finite becomes null."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+    """Return one line of JSON, without credentials. JSON has no NaN, so a figure that is not finite becomes null."""
+    return json.dumps(redacted(json.loads(json.dumps(value), parse_constant=lambda _: None)))

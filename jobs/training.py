@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..protos.credentials import redacted
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto, owlqn
 from ..tables.remote import Handle
@@ -23,9 +24,10 @@ from .driver import coordinator_of
 from .flags import Settings, checked
 from .model import load_unchanged
 from .progress import Progress, say
-from .resolve import Draft
+from .resolve import Draft, Resolved
 from .result import Result
 from .run_folder import RunFolder
+from .saved_addresses import asking_for_credentials, restore_credentials
 
 
 def train(job: str | os.PathLike[str] | None = None, **settings: Any) -> Result:
@@ -56,10 +58,21 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
     if settings.get("local") and "address" in settings:
         raise InputError("--local runs without Ray, so it takes no --address; keep one")
     draft = Draft(job_file, settings)
-    folder = RunFolder(settings.get("out"), workspace=draft.job.cluster.workspace, resume=draft.job.resume)
-    if saved := folder.saved_job():
-        draft = Draft(job_file, settings, saved)
-    plan, data, notices = draft.resolve()
+    with closing(
+        RunFolder(settings.get("out"), workspace=draft.job.cluster.workspace, resume=draft.job.resume)
+    ) as folder:
+        saved = folder.saved_job()
+        if saved:
+            restore_credentials(saved, folder.place.address)
+            draft = Draft(job_file, settings, saved)
+        with asking_for_credentials(saved):
+            resolved = draft.resolve()
+        return _run_in(folder, resolved, settings, began)
+
+
+def _run_in(folder: RunFolder, resolved: Resolved, settings: Settings, began: float) -> Result:
+    """Run the job in its folder, which stays locked until the result has been written."""
+    plan, data, notices = resolved
     if not (data.train or plan.reads_records):
         raise InputError("there is no data to train on; name it with --train PATH")
     if plan.job.resume and not folder.latest:
@@ -68,7 +81,6 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
         say(notice)
     try:
         with (
-            closing(folder),
             closing(Progress(_expected_rows(plan.job, data.rows))) as progress,
             coordinator_of(replace(plan, out=folder.place.address), data, settings, folder) as coordinator,
         ):
@@ -79,7 +91,7 @@ def run(job_file: str | None, settings: Settings, *, began: float) -> Result:
     if plan.local:
         del coordinator
         gc.collect()  # its tables are mapped for as long as anything refers to them
-    figures = folder.finish(plan.job, {**figures, "out": str(folder.place)})
+    figures = folder.finish(plan.job, {**redacted(figures), "out": str(folder.place)})
     if "stopped_at" in figures:
         raise KeyboardInterrupt(
             f"Stopped after {figures['rows']:,} rows. Add --resume (resume=True) to go on from {figures['stopped_at']}"

@@ -7,6 +7,7 @@ from google.protobuf import text_encoding, text_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from .credentials import escape_passwords, redacted
 from .errors import InputError
 from .fields import Field, fill, find_field, is_repeated, missing_fields, scalar, suggest
 from .files import AnyPath, load, merge_binary
@@ -32,9 +33,9 @@ def read_job(path: AnyPath) -> JobProto:
 
 
 def job_text(job: JobProto) -> str:
-    """The job as the text of a job file."""
+    """Return the job as the text of a job file, without the credentials in its addresses."""
     # Older protobuf leaves control characters bare, and a file that holds one is taken for binary.
-    return text_format.MessageToString(job, as_utf8=True).translate(_OCTAL_ESCAPES)
+    return redacted(text_format.MessageToString(job, as_utf8=True)).translate(_OCTAL_ESCAPES)
 
 
 def set_field(job: JobProto, assignment: str) -> None:
@@ -127,7 +128,8 @@ def _entries(field: Field, text: str, place: str, *, many: bool) -> list[Entry]:
         if any(entry.name != field.name for entry in entries) or (len(entries) > 1 and not many):
             raise InputError(f"{place}: give one value")
         return entries
-    values = [value.strip() for value in text.split(",") if text] if many else [text]
+    # A comma in a password does not end the value.
+    values = [value.strip() for value in escape_passwords(text).split(",") if text] if many else [text]
     if is_string:
         values = [Quoted(text_encoding.CEscape(value.encode(errors="surrogateescape"), False)) for value in values]
     return [Entry(field.name, value, place) for value in values]

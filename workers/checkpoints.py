@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..protos.errors import InputError
+from ..protos.errors import InputError, JobError
 from ..protos.reading import job_text
-from ..tables.saved import read_manifest, save_tables
+from ..tables.saved import Manifest, read_manifest, save_tables
 from ..tables.saved.manifest import MANIFEST
 from ..tables.saved.place import Place
+from ..tables.storage import best_effort
 from .crew import Crew
 from .geo_state import save_copies
 from .plan import DENSE
@@ -21,7 +22,7 @@ from .singa_files import write_params
 
 MODEL, CHECKPOINTS = "model", "checkpoints"
 
-_NAME = re.compile(r"(?P<serial>\d{6,})-step-\d+")
+_NAME = re.compile(r"\d{6,}-step-\d+")
 
 
 def newest_in(folder: str) -> str | None:
@@ -33,70 +34,110 @@ def newest_in(folder: str) -> str | None:
 
 
 class Checkpoints:
-    """Saves are numbered in order, the model among them. A folder without a manifest is a save that never finished."""
+    """Saves are numbered in order, the model among them. A folder without a manifest is a save that never finished.
+
+    A storage error is raised, and never taken to mean that a save is absent.
+    """
 
     def __init__(self, run: str) -> None:
-        self._model, self._folder = Place(run).follow(MODEL), Place(run).follow(CHECKPOINTS)
-        self._run = run
+        self._run = Place(run)
+        self._model = self._run.follow(MODEL)
+        self._folder = self._run.follow(CHECKPOINTS)
         self.base: str | None = None  # the last save of the live tables, which the next may build on
         self._since_full = 0
+        self._writer = secrets.token_hex(4)  # tells this run's saves from those of another in the same folder
+        self._earlier_model_id: str | None = None  # of the model that a resumed run may replace
 
     def whole(self) -> list[str]:
-        """The checkpoints' folders, oldest first."""
-        return [place.address for _, place in self._places() if place.holds(MANIFEST)]
+        """List the finished checkpoints' folders, oldest first."""
+        places = [self._folder.follow(name) for name in self._names()]
+        return [place.address for place in places if place.holds(MANIFEST)]
 
     def latest(self) -> str | None:
-        """The newest save, be it a checkpoint or the model."""
-        return max(self._serials(), default=(0, None))[1]
+        """Return the newest save, be it a checkpoint or the model. `save` may replace the model that this has seen."""
+        model = self._model_manifest()
+        self._earlier_model_id = model.id if model else None
+        for name in reversed(self._names()):
+            if model and _serial_of(name) <= model.extra.get("serial", 0):
+                break
+            if (place := self._folder.follow(name)).holds(MANIFEST):
+                return place.address
+        return self._model.address if model else None
 
     def save(self, crew: Crew, progress: Mapping[str, Any], *, final: bool = False) -> str:
+        """Save a checkpoint, or the model if `final`, and prune old checkpoints. Returns the save's folder.
+
+        If another run has put its model in the folder meanwhile, this saves beside it and raises JobError.
+        """
         job = crew.plan.job
-        serial = 1 + max([0, *(number for number, _ in (*self._serials(), *self._places()))])
+        model = self._model_manifest()
+        serial = 1 + max([model.extra.get("serial", 0) if model else 0, *map(_serial_of, self._names())])
+        extra = {"job": job_text(job), "shapes": dict(crew.plan.shapes), "serial": serial, "writer": self._writer}
+        extra |= progress
+        if model and model.id != self._earlier_model_id and model.extra.get("writer") != self._writer:
+            beside = self._run.follow(f"{MODEL}-{self._writer}")
+            _save_tables(crew, beside, extra, base=None)
+            raise JobError(
+                f"another run has saved its model in {self._run} meanwhile, so this one has stopped; "
+                f"what it had learned is in {beside}. Give each run an --out of its own"
+            )
         place = self._model if final else self._folder.follow(f"{serial:06}-step-{crew.step}")
         incremental = bool(self.base) and not final and self._since_full + 1 < job.full_checkpoint_every
-        extra = {"job": job_text(job), "shapes": dict(crew.plan.shapes), "serial": serial, **progress}
-        tables: list[Any] = [*crew.plan.sparse_tables, crew.plan.dense_table]
-        base = self.base if incremental else None
-        save_copies(crew, place.address)
-        save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)
-        self.base, self._since_full = None if final else place.address, self._since_full + 1 if incremental else 0
+        _save_tables(crew, place, extra, base=self.base if incremental else None)
+        self.base = None if final else place.address
+        self._since_full = self._since_full + 1 if incremental else 0
         if crew.plan.reads_records:
             values = crew.dense.exchange(pulls=[DENSE], served=True).values()[DENSE]
-            write_params(self._run, crew.step, split_by_param(crew.plan, values))
-        self._prune(job.keep_checkpoints)
+            write_params(self._run.address, crew.step, split_by_param(crew.plan, values))
+        with best_effort():  # the next save prunes what is left
+            self._prune(job.keep_checkpoints)
         return place.address
 
-    def _places(self) -> list[tuple[int, Place]]:
-        matches = filter(None, map(_NAME.fullmatch, self._folder.names()))
-        return sorted(((int(m["serial"]), self._folder.follow(m[0])) for m in matches), key=lambda pair: pair[0])
+    def _names(self) -> list[str]:
+        return _oldest_first(self._folder.names())
 
-    def _serials(self) -> list[tuple[int, str]]:
-        found = [(number, place.address) for number, place in self._places() if place.holds(MANIFEST)]
-        if self._model.holds(MANIFEST):
-            found.append((read_manifest(self._model.address).extra.get("serial", 0), self._model.address))
-        return found
+    def _model_manifest(self) -> Manifest | None:
+        return read_manifest(self._model.address) if self._model.holds(MANIFEST) else None
 
     def _prune(self, keep: int) -> None:
-        """Keep the last few, and those that they build on. The newest go first, so no chain is ever left broken."""
-        whole = self.whole()
+        """Remove all but the last `keep` checkpoints and those that they build on. Raises at the first failure.
+
+        The newest go first, so an increment never outlasts its base.
+        """
+        tree = set(self._folder.tree())
+        names = _oldest_first([path.removesuffix("/") for path in tree if path.endswith("/")])
+        whole = [name for name in names if f"{name}/{MANIFEST}" in tree]
         first = max(len(whole) - keep, 0)
-        while 0 < first < len(whole) and _needs_an_older(whole[first]):
+        while 0 < first < len(whole) and _may_need_an_older(self._folder.follow(whole[first])):
             first -= 1
-        for _, place in reversed(self._places()):
-            if place.address not in whole[first:]:
-                _remove(place)
+        for name in reversed(names):
+            if name in whole[first:]:
+                continue
+            if name in whole:
+                self._folder.remove(f"{name}/{MANIFEST}")  # first, so that what is left is not taken for a save
+            rest = {path for path in tree if path.startswith(f"{name}/")} - {f"{name}/{MANIFEST}"}
+            # Each folder follows its contents. On an object store it is a marker, which would otherwise stay.
+            for path in sorted(rest, reverse=True):
+                self._folder.remove(path)
 
 
-def _needs_an_older(checkpoint: str) -> bool:
+def _save_tables(crew: Crew, place: Place, extra: Mapping[str, Any], *, base: str | None) -> None:
+    tables: list[Any] = [*crew.plan.sparse_tables, crew.plan.dense_table]
+    save_copies(crew, place.address)
+    save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)
+
+
+def _serial_of(name: str) -> int:
+    return int(name.partition("-")[0])
+
+
+def _oldest_first(names: Sequence[str]) -> list[str]:
+    """Return those of the names that are a checkpoint's, in the order of saving."""
+    return sorted(filter(_NAME.fullmatch, names), key=_serial_of)
+
+
+def _may_need_an_older(checkpoint: Place) -> bool:
     try:
-        return read_manifest(checkpoint).base is not None
-    except InputError:  # a damaged old save must not end a healthy run
+        return read_manifest(checkpoint.address).base is not None
+    except InputError:  # it is damaged, or cannot be read just now
         return True
-
-
-def _remove(place: Place) -> None:
-    place.delete([MANIFEST])  # first, so that what a kill leaves is not taken for a save
-    for name in place.names():
-        _remove(place.follow(name)) if name.startswith("trainer-") else place.delete([name])
-    with contextlib.suppress(OSError):  # an object store has no folders
-        os.rmdir(place.address)

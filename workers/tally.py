@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from ..protos.credentials import redacted
 from .group import Group
 from .orders import Order, Report
 
@@ -48,7 +49,7 @@ class Tally:
         self.emit("line", text=text)
 
     def emit(self, event: str, **fields: Any) -> None:
-        self.events.put({"event": event, **fields})
+        self.events.put({"event": event, **redacted(fields)})
 
     def collect(self, group: Group) -> list[tuple[Order, list[Report]]]:
         """Count a group's answered orders, and pass them on."""

@@ -7,6 +7,7 @@ from google.protobuf.json_format import MessageToDict
 from ...nets.graph import LayerSummary
 from ...protos.reading import job_text
 from ..flags import settings_in
+from ..output import print_result
 from ..progress import say
 from ..resolve import Draft
 from ..run_folder import as_json
@@ -23,9 +24,9 @@ def run(args: Namespace) -> None:
     job, layers = (plan.job, plan.net().summary()) if draft.without_columns is None else (draft.without_columns, [])
     if args.json:
         fields = MessageToDict(job, preserving_proto_field_name=True)
-        print(as_json({"job": fields, "layers": [layer._asdict() for layer in layers]}))
+        print_result(as_json({"job": fields, "layers": [layer._asdict() for layer in layers]}))
         return
-    print(job_text(job))
+    print_result(job_text(job))
     if layers:
         _print_layers(layers)
 
@@ -34,8 +35,8 @@ def _print_layers(layers: list[LayerSummary]) -> None:
     rows = [("layer", "type", "sources", "shape", "weights"), *map(_cells, layers)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("#", "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    print(f"# {sum(layer.params or 0 for layer in layers):,} dense weights")
+        print_result("# " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print_result(f"# {sum(layer.params or 0 for layer in layers):,} dense weights")
 
 
 def _cells(layer: LayerSummary) -> tuple[str, ...]:

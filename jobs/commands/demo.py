@@ -7,6 +7,7 @@ from pathlib import Path
 from ...protos.errors import InputError
 from .. import training
 from ..flags import settings_in
+from ..output import print_result
 from ..progress import say
 from ..result import Result
 from ..synthetic import write_clicks
@@ -29,4 +30,4 @@ def run(args: Namespace) -> None:
         result = training.run(None, usual | settings, began=process_start())
     show(Result({**result.as_dict(), "best_auc": best}), args)
     verdict = f"Test AUC {result.test['auc']:.4f}, where the model that drew the clicks reaches {best:.4f}."
-    (say if args.json else print)(verdict)
+    (say if args.json else print_result)(verdict)

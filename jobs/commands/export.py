@@ -5,6 +5,7 @@ from argparse import Namespace
 from ...protos.errors import InputError
 from ...tables.saved import export_tables
 from ...tables.saved.place import Place
+from ..output import print_result
 from ..saves import saved_in
 
 
@@ -14,4 +15,6 @@ def run(args: Namespace) -> None:
         raise InputError(f"--out {out} is not empty; name a new folder")
     manifest = export_tables(source, args.out, prune=args.prune, min_score=args.min_score, base=args.base)
     rows = sum(store.rows.rows for table in manifest.sparse_tables.values() for store in table.stores["rows"])
-    print(f"Wrote {rows:,} rows and the dense weights, {sum(file.bytes for file in manifest.files):,} bytes, to {out}")
+    print_result(
+        f"Wrote {rows:,} rows and the dense weights, {sum(file.bytes for file in manifest.files):,} bytes, to {out}"
+    )

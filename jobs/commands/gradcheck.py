@@ -18,6 +18,7 @@ from ...workers.plan import RECORD_INPUTS, Data, Plan
 from ...workers.records import NO_ROWS, conf_of, open_records, stores_of
 from ...workers.source import Source
 from ..flags import settings_in
+from ..output import print_result
 from ..progress import say
 from ..resolve import Draft
 from ..run_folder import as_json
@@ -41,12 +42,16 @@ def run(args: Namespace) -> int:
         checks = check_gradients(net, batch, _lookups(net, batch, rng))
     wrong = [check.name for check in checks if not check.passed]
     if args.json:
-        print(as_json({"passed": not wrong, "tolerance": TOLERANCE, "checks": [check._asdict() for check in checks]}))
+        print_result(
+            as_json({"passed": not wrong, "tolerance": TOLERANCE, "checks": [check._asdict() for check in checks]})
+        )
     else:
         width = max((len(check.name) for check in checks), default=0)
         for name, error, passed in checks:
-            print(f"{name:{width}}  {error:8.1e}  {'ok' if passed else 'WRONG'}")
-        print(f"{len(checks) - len(wrong)} of {len(checks)} gradients are within {TOLERANCE:.0%} of the loss's slope")
+            print_result(f"{name:{width}}  {error:8.1e}  {'ok' if passed else 'WRONG'}")
+        print_result(
+            f"{len(checks) - len(wrong)} of {len(checks)} gradients are within {TOLERANCE:.0%} of the loss's slope"
+        )
     return 1 if wrong else 0
 
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from ...tables.saved import import_paddle
 from ...tables.saved.paddle_text import find_tables
+from ..output import print_result
 from ..preset_nets import TABLE
 
 
@@ -21,5 +22,5 @@ def run(args: Namespace) -> None:
     for name, saved in manifest.sparse_tables.items():
         table, keys = saved.description, sum(store.keys for store in saved.stores["rows"])
         counters = ", of which the first two count shows and clicks" * table.counters
-        print(f"Table {name!r}: {keys:,} rows of {table.dim} values{counters}; rule {table.updater.rule}")
-    print(f"Saved in {args.out}. A job starts from it with --set checkpoint_path={args.out}")
+        print_result(f"Table {name!r}: {keys:,} rows of {table.dim} values{counters}; rule {table.updater.rule}")
+    print_result(f"Saved in {args.out}. A job starts from it with --set checkpoint_path={args.out}")

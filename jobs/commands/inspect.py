@@ -6,6 +6,7 @@ from typing import Any
 from ...tables.saved import read_manifest
 from ...tables.saved.manifest import SavedTable
 from ...tables.saved.place import Place
+from ..output import print_result
 from ..run_folder import as_json
 from ..saves import saved_in
 
@@ -28,7 +29,7 @@ def run(args: Namespace) -> None:
         "rows_trained": extra.get("totals", {}).get("rows"),
         "position": extra.get("position"),
     }
-    print(as_json(found) if args.json else "\n".join(_lines(found)))
+    print_result(as_json(found) if args.json else "\n".join(_lines(found)))
 
 
 def _sparse(name: str, table: SavedTable) -> dict[str, Any]:

@@ -2,10 +2,8 @@
 
 import os
 import re
-import sys
 from argparse import Namespace
-from collections.abc import Iterable
-from typing import IO
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 import pyarrow.csv
@@ -14,13 +12,14 @@ from ...feeds.sources import expand
 from ...protos.errors import InputError
 from ...tables.saved.columns import as_arrow
 from ..model import Floats, load
+from ..output import write_result
 
 
 def run(args: Namespace) -> None:
     model = load(args.folder, allow_pipe_command=bool(args.allow_pipe_command))
     parts = model.stream(args.paths, layer=args.layer)
     if args.out is None:
-        _write(parts, sys.stdout.buffer)
+        _write(parts, write_result)
         return
     out = os.path.realpath(args.out)
     if out in map(os.path.realpath, expand(args.paths)):
@@ -31,7 +30,7 @@ def run(args: Namespace) -> None:
     draft = out if os.path.exists(out) and not os.path.isfile(out) else f"{out}.{os.getpid()}.partial"
     try:
         with open(draft, "wb") as file:
-            _write(parts, file)
+            _write(parts, file.write)
         os.replace(draft, out)
     except OSError as error:
         raise InputError(f"cannot write --out {args.out}: {error.strerror}") from None
@@ -45,10 +44,9 @@ def _holds_scores(path: str) -> bool:
         return re.fullmatch(rb"[-+.\deinfa\t\n]*", file.read(4096)) is not None
 
 
-def _write(parts: Iterable[Floats], file: IO[bytes]) -> None:
+def _write(parts: Iterable[Floats], write: Callable[[pa.Buffer], object]) -> None:
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
     for part in parts:
         columns, sink = list(map(as_arrow, part.reshape(len(part), -1).T)), pa.BufferOutputStream()
         pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names=[""] * len(columns)), sink, options)
-        file.write(sink.getvalue())
-    file.flush()
+        write(sink.getvalue())

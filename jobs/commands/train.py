@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .. import training
 from ..flags import settings_in
+from ..output import print_result
 from ..progress import say
 from ..result import Result
 from ..run_folder import as_json
@@ -19,7 +20,7 @@ def run(args: Namespace) -> None:
 def show(result: Result, args: Namespace) -> None:
     if args.json:
         say(repr(result))
-    print(as_json(result.as_dict()) if args.json else result)
+    print_result(as_json(result.as_dict()) if args.json else repr(result))
 
 
 def process_start() -> float:

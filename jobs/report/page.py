@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...feeds.summary import warning_lines
+from ...protos.credentials import redacted
 from ...protos.job_pb2 import JobProto, Mode
 from ...protos.reading import job_text
 from ...workers.tally import Event
@@ -43,7 +44,7 @@ def page(job: JobProto, figures: Mapping[str, Any], events: Sequence[Event]) -> 
     body = tag(
         "body",
         tag("header", tag("h1", title), tag("p", f"{Mode.Name(job.mode)}, {trainers}, in {figures['out']}")),
-        *(tag("p", line, class_="warning") for line in (*stopped, *warning_lines(job.input))),
+        *(tag("p", redacted(line), class_="warning") for line in (*stopped, *warning_lines(job.input))),
         tag("div", *tables, class_="grid"),
         tag("h2", "Charts"),
         tag("div", *charts(figures, events), class_="grid"),

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 
+from ...protos.credentials import redacted
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..store import Clocks
-from .place import Place, SavedFile
+from .place import MissingFile, Place, SavedFile
 
 MANIFEST, FORMAT, VERSION = "manifest.json", "rayps-tables", 1
 
@@ -97,7 +98,7 @@ def write_manifest(place: Place, manifest: Manifest) -> None:
         "base": manifest.base and manifest.base._asdict(),
         "sparse": [_table_as_json(table) for table in manifest.sparse_tables.values()],
         "dense": [_table_as_json(table) for table in manifest.dense_tables.values()],
-        "extra": json.loads(json.dumps(manifest.extra)),
+        "extra": redacted(json.loads(json.dumps(manifest.extra))),
     }
     place.publish(MANIFEST, json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode())
 
@@ -107,8 +108,8 @@ def read_manifest(folder: str) -> Manifest:
     path = f"{place}/{MANIFEST}"
     try:
         text = place.read(MANIFEST)
-    except InputError as error:
-        raise InputError(f"{error}: this is not a folder of saved tables, or the save did not finish") from None
+    except MissingFile as error:
+        raise MissingFile(f"{error}: this is not a folder of saved tables, or the save did not finish") from None
     try:
         content = json.loads(text)
         if content["format"] != FORMAT:

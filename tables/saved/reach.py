@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ...protos.errors import InputError
 from ..clients import SparseClient
 from ..remote import Handle
 from ..sparse import SparsePart
+from ..storage import best_effort
 from .place import Place
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ def _call_method(store: Any, method: str, *arguments: Any) -> Any:
 
 
 def _sees(_: SparsePart, files: Sequence[tuple[str, str]]) -> bool:
-    try:
+    """Whether this shard can use the files. After an error the caller does the file work, which is always safe."""
+    with best_effort():
         return all(Place(folder).holds(name) for folder, name in files)
-    except InputError:
-        return False
+    return False

@@ -1,6 +1,5 @@
 """Saving: every shard writes its own files, and the manifest makes them count."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from ..dense import dense_optimizer
 from ..index import PARTS
 from ..optimizer import Optimizer
 from ..sparse import store_optimizers
+from ..storage import best_effort, retry
 from ..store import Clocks, Store
 from .chain import Link, Source, read_chain, sources_of
 from .columns import batch_of, batch_of_cells, column_name, rows_in_a_group
@@ -41,7 +41,7 @@ def save_tables(
 
     With `base`, the folder that these tables were last saved to or loaded from, only the sparse rows that have been
     changed or deleted since are written. A table whose changes since then are not known is written in full.
-    Exact pushes may go on meanwhile, but training in place must pause.
+    Exact pushes may go on meanwhile, but training in place must pause. Storage errors that may pass are retried.
     """
     place, chain = Place(folder), read_chain(base) if base else []
     manifest = Manifest(extra=json.loads(json.dumps(dict(extra))))
@@ -68,11 +68,12 @@ def save_tables(
             manifest.base = None
         write_manifest(place, manifest)
     except BaseException:
-        with contextlib.suppress(InputError, OSError):
+        with best_effort():  # the manifest may be there despite the error, and its files must then stay
             if not place.holds(MANIFEST) or manifest.id.encode() not in place.read(MANIFEST):
                 place.delete([name for name in place.names() if _save_of(name) == manifest.id])
         raise
-    place.delete([marker, *(name for name in place.names() if _save_of(name) not in (None, manifest.id))])
+    with best_effort():
+        place.delete([marker, *(name for name in place.names() if _save_of(name) not in (None, manifest.id))])
     for reach in reaches:
         reach.call("end_save", int(manifest.id, 16))
 
@@ -88,7 +89,7 @@ def _save_dense(place: Place, file_name: str, client: DenseClient, name: str) ->
     columns |= {column_name(kind, by_block=True): cells for kind, cells in state.block_buffers.items()}
     if dense_optimizer(table).code.derived:
         columns[APPLY] = client.exchange(pulls=[name], served=True).values()[name]
-    return write_dense(place, file_name, table, columns, Clocks(state.clock, *state.at))
+    return retry(lambda: write_dense(place, file_name, table, columns, Clocks(state.clock, *state.at)))
 
 
 def _save_sparse(
@@ -107,7 +108,11 @@ def _save_sparse(
     return SavedTable(table, stores, bool(base), store_optimizers(table)["rows"].code.derived)
 
 
-def _write_store(
+def _write_store(*arguments: Any) -> SavedStore:
+    return retry(lambda: _write_store_once(*arguments))
+
+
+def _write_store_once(
     store: Store,
     shard: int,
     shards: int,
@@ -118,7 +123,7 @@ def _write_store(
     base: int,
     layers: list[list[Source]],
 ) -> SavedStore:
-    # When this is retried after a restart the marks are gone, and all the rows stand for those that changed.
+    # On a retry, after a restart or a storage error, the marks are gone: all the rows stand for those that changed.
     last_save, has_removed = store.begin_save()
     tracked, deleted = bool(base) and last_save == base, None
     if (has_removed or not tracked) and len(gone := _gone_since(store, shard, shards, layers)):
