@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..protos.errors import InputError
 from ..protos.table_pb2 import SparseTableProto
 from .kernel import frozen, kernel
+from .keyset import KeySet
 from .ledger import Receipt
 from .mapped import MappedFile
 from .schedules import Position
@@ -16,16 +17,30 @@ from .sparse import SparsePart
 
 _QUEUED, _FOLLOWED = 1, 2
 
+# Words of a queue's head. Its first _REPORTED keys were in the last reply, which went to the call with that receipt.
+_LENGTH, _REPORTED, _RECEIPT, _HEAD_WORDS = 0, 1, slice(2, 4), 4
+
 
 @kernel
 def _enqueue(queue: Any, flags: Any, trainer: int, keys: Any, rows: Any, wanted: int) -> None:
     """Queue the rows whose flags, of those that `wanted` and _QUEUED name, are exactly `wanted`."""
     for i in range(len(keys)):
         if flags[rows[i], trainer] & (wanted | _QUEUED) == wanted:
-            length = np.int64(queue[0]) + 1
-            queue[length] = keys[i]
-            queue[0] = length
+            length = np.int64(queue[_LENGTH])
+            queue[_HEAD_WORDS + length] = keys[i]
+            queue[_LENGTH] = length + 1
             flags[rows[i], trainer] |= _QUEUED
+
+
+def _drop_reported(queue: NDArray[np.uint64]) -> None:
+    """Fill the places of the reported keys with the queue's last keys. A kill midway leaves too many, never too few."""
+    keys = queue[_HEAD_WORDS:]
+    reported = int(queue[_REPORTED])
+    left = len(keys) - reported
+    moved = min(reported, left)
+    queue[_REPORTED] = 0
+    keys[:moved] = keys[len(keys) - moved :]
+    queue[_LENGTH] = left
 
 
 class GeoPart(SparsePart):
@@ -36,7 +51,7 @@ class GeoPart(SparsePart):
         self._flag_file = MappedFile(stem, ".flags")  # a byte for each row and trainer
         self._queues = [MappedFile(stem, f".queue{trainer}") for trainer in range(table.geo_trainers)]
         for queue in self._queues:
-            queue.reserve(8)  # its length, then its keys
+            queue.reserve(8 * _HEAD_WORDS)
 
     def push(
         self,
@@ -77,24 +92,32 @@ class GeoPart(SparsePart):
             self._flags()[rows, trainer] |= _FOLLOWED
             return existed, self._values(rows[existed])
 
-    def pull_changed(self, trainer: int) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
-        """The trainer's marked keys and their current values. Clears its marks."""
+    def pull_changed(
+        self, trainer: int, receipt: Receipt | None = None
+    ) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """Return the distinct keys that have changed since the trainer's last call, and their current values.
+
+        A call with the same receipt as the last one is a repeat whose reply was lost, so it gets those keys again.
+        """
         with self.locked():
             if not 0 <= trainer < len(self._queues):
                 raise InputError(
                     f"Geo table {self.table.name!r} has trainers 0 to {len(self._queues) - 1}, not {trainer}"
                 )
             queue = self._queue(trainer)
-            keys = queue[1:].copy()
+            if receipt is None or receipt != tuple(queue[_RECEIPT].tolist()):
+                _drop_reported(queue)
+                queue[_RECEIPT] = receipt or 0
+            keys = KeySet.of(self._queue(trainer)[_HEAD_WORDS:], 1).keys
             rows = self.index.find(keys)
             self._flags()[rows, trainer] &= _FOLLOWED
-            queue[0] = 0
+            queue[_REPORTED] = queue[_LENGTH]
             return keys, self._values(rows)
 
     def reset(self, clock: int, at: Position) -> None:
         super().reset(clock, at)
         for trainer in range(len(self._queues)):
-            self._queue(trainer)[0] = 0
+            self._queue(trainer)[:_HEAD_WORDS] = 0
 
     def _values(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
         values = np.empty((len(rows), self.table.dim), np.float32)
@@ -106,7 +129,7 @@ class GeoPart(SparsePart):
 
     def _queue(self, trainer: int, room: int = 0) -> NDArray[np.uint64]:
         file = self._queues[trainer]
-        words = 1 + int(file.array(np.uint64, 1)[0]) + room
+        words = _HEAD_WORDS + int(file.array(np.uint64, _HEAD_WORDS)[_LENGTH]) + room
         file.reserve(8 * words)
         return file.array(np.uint64, words)
 

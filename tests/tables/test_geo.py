@@ -71,3 +71,18 @@ def test_a_loaded_table_starts_recording_afresh(tables, tmp_path):
 def test_an_unknown_trainer_is_refused(tables, trainer):
     with pytest.raises(InputError, match="trainers 0 to 1"):
         changed(tables().create(rule="sum", geo_trainers=2).sparse, trainer)
+
+
+def test_a_repeated_call_is_told_the_same_and_the_next_call_only_what_is_new(tables):
+    ours = tables().create(dim=1, rule="sum", geo_trainers=1)
+    (part,) = ours.sparse.mapped_parts("t")
+    rng = np.random.default_rng(0)
+    calls = receipts()
+    for _ in range(30):
+        receipt = next(calls)
+        expected = set()
+        for _ in range(rng.integers(1, 4)):
+            keys = rng.integers(40, size=rng.integers(20))
+            ours.push(keys, 1)
+            expected |= set(keys.tolist())
+            assert sorted(part.pull_changed(0, receipt)[0].tolist()) == sorted(expected)

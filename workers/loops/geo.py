@@ -37,14 +37,19 @@ class Trade(NamedTuple):
 
 
 def trade(shard: Any, _folder: Path, call: Trade) -> dict[str, tuple[Keys, Floats]]:
-    """Add a trainer's deltas. Return the values of its rows that others have changed or made."""
+    """Add a trainer's deltas. Return distinct keys, and their values, of its rows that others have changed or made.
+
+    A repeated call adds nothing twice, and leaves out nothing that its first reply held.
+    """
     news = {}
     for name, (keys, deltas) in call.deltas.items():
         shard.part(name).push_from(call.trainer, keys, deltas, call.receipt, call.at, 1)
     for name, keys in call.met.items():
-        changed, values = shard.part(name).pull_changed(call.trainer)
+        changed, values = shard.part(name).pull_changed(call.trainer, call.receipt)
         existed, first_values = shard.part(name).follow(call.trainer, keys)
-        news[name] = np.concatenate([changed, keys[existed]]), np.concatenate([values, first_values])
+        # A newly met key is among the changed ones too if a dead trainer, or this call's first try, followed it.
+        older = ~np.isin(changed, keys)
+        news[name] = np.concatenate([changed[older], keys[existed]]), np.concatenate([values[older], first_values])
     return news
 
 
@@ -72,7 +77,14 @@ class LocalCopy:
         return deltas
 
     def take_in(self, keys: Keys, theirs: Floats) -> None:
-        """Add the others' changes, and keep what has been learned here since the last trade."""
+        """Add the others' changes, and keep what has been learned here since the last trade. Keys are distinct.
+
+        The shards also report the rows that a dead trainer of this number followed. Those that have not been met here
+        are ignored: there is no known value to measure their change from, and meeting them will bring their values.
+        """
+        met = self._known.index.find(keys) >= 0
+        keys = keys[met]
+        theirs = theirs[met]
         own = self.rows.pull(keys, create=True)
         self.rows.restore(keys, own + (theirs - self._known.pull(keys, create=False)))
         self._known.restore(keys, theirs)
