@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from functools import cached_property
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protos import job_pb2
+from ..protos.errors import JobError
 from ..tables.clients import DenseClient
 from ..tables.ledger import Receipt
 from ..tables.replica import Replica
@@ -42,13 +44,15 @@ class PullDense:
             self._watcher.start()
 
     def watch(self, sleep: Callable[[float], object] = time.sleep) -> None:
-        """Poll until the process ends. A failure is raised by `check`."""
+        """Poll until the process ends. Whatever ends this sooner is kept for `check` to raise."""
         try:
             while True:
                 self.poll()
                 sleep(self._rule.sleep_time_ms / 1000)
         except Exception as error:
             self._failure = error
+        except BaseException:  # raised again as it is, a SystemExit would end the caller without a word
+            self._failure = JobError(f"pull-dense {self._site.number} has stopped:\n{traceback.format_exc()}")
 
     def poll(self) -> None:
         if self._is_due():
@@ -65,6 +69,7 @@ class PullDense:
             self.replica.count_pull()
 
     def check(self) -> None:
+        """Raise the cause if the polling thread has ended. It takes no lock, so it never waits for an exchange."""
         if self._failure is not None:
             raise self._failure
 

@@ -1,13 +1,17 @@
+import threading
+
 import numpy as np
 import pytest
 
 from rayps.jobs.flags import checked
 from rayps.jobs.resolve import Draft
+from rayps.protos.errors import JobError
 from rayps.tables import replica
 from rayps.tables.clients import DenseClient
 from rayps.tables.schedules import Position
 from rayps.tables.shards import DenseShard
 from rayps.workers.crew import Crew
+from rayps.workers.launcher import Lost
 from rayps.workers.local import LocalLauncher
 from rayps.workers.plan import DENSE, Site
 from rayps.workers.pull_dense import PullDense
@@ -136,3 +140,35 @@ def test_an_exchange_that_dies_at_its_very_end_changes_nothing_when_finished(nod
     first.replica._head[replica._STAGES] -= 1
     first.exchange(), second.exchange()
     assert set(first.replica.values) == set(second.replica.values) == {1 + others_step}
+
+
+@pytest.mark.parametrize(
+    ("cause", "raised", "message"),
+    [
+        (Lost("dense shard 0", "its node has gone"), Lost, "dense shard 0 was lost"),
+        (MemoryError("no room"), MemoryError, "no room"),
+        (SystemExit(3), JobError, "(?s)pull-dense 0 has stopped.*SystemExit: 3"),
+        (KeyboardInterrupt(), JobError, "(?s)pull-dense 0 has stopped.*KeyboardInterrupt"),
+    ],
+)
+def test_check_passes_during_an_exchange_and_then_raises_what_ended_the_thread(nodes, cause, raised, message):
+    (puller,) = nodes(threshold=1)
+    exchanging = threading.Event()
+    checked_meanwhile = threading.Event()
+
+    class FailingShard:
+        def call(self, *_):
+            exchanging.set()
+            assert checked_meanwhile.wait(60), "check waited for the exchange"
+            raise cause
+
+    puller._client.links[0] = FailingShard()
+    puller.replica.steps[:] = 1
+    puller.start()
+    assert exchanging.wait(60)
+    puller.check()
+    checked_meanwhile.set()
+    puller._watcher.join()
+    for _ in range(2):
+        with pytest.raises(raised, match=message):
+            puller.check()
