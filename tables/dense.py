@@ -122,9 +122,9 @@ class DensePart:
 
     def restore(self, state: DenseState) -> None:
         layout = self.rows.optimizer
-        with self.rows.locked():
+        with self.rows.locked(), self.rows.exclusive():
+            self.rows.set_time(state.clock, state.at)  # first, since it ages the row that is there
             for places, given in ((layout.buffers, state.buffers), (layout.block_buffers, state.block_buffers)):
                 for kind, at in places.items():
                     self._cells[at] = given.get(kind, 0)
             self._cells.view(np.uint32)[-1] = stamp(state.clock)
-            self.rows.set_time(state.clock, state.at)

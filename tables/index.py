@@ -7,6 +7,7 @@ written last, so a writer that is killed leaves a key whole or absent.
 The index has 64 parts that double one at a time, so growing never pauses for long. Part p with 2^L lines
 begins at line (p + 1) * 2^L. Doubled, it lands where parts 2p + 1 and 2p + 2 were, so those double first:
 the file needs no second copy of itself. A reader checks afterwards that its part has not moved.
+L is the part's level. A reader whose mapping is too short for a level stays within it, maps again and starts over.
 """
 
 import math
@@ -18,13 +19,14 @@ from numpy.typing import NDArray
 
 from .hashing import BUCKETS, mix
 from .kernel import frozen, in_parallel, inline, kernel
-from .mapped import MappedFile
+from .mapped import MappedFile, Mapping
 from .simd import clear_row, finish_reads, load32, load64, lowest_bit, match_line, prefetch, store32, store64
 
 MAX_ROWS = 1 << 32
 
 PARTS, _FIRST_LEVEL, _AHEAD = 64, 2, 32
 _KEYS_AT_ONCE = 2048
+_NOT_MAPPED = -2  # in place of a row
 _SLOTS, _ROWS_AT, _CONTROL_AT, _FULL, _PASSED_ON = 5, 40, 60, 0b11111, 1 << 8
 # The head of the file: a uint32 for each part with its doublings, then an int64 for each with its count of keys.
 _COUNTS_AT, _HEAD_BYTES = 4 * PARTS, 1024
@@ -77,11 +79,13 @@ def _place(base: Any, level: Any, key: Any, row: Any) -> None:
 
 
 @inline
-def _search(base: Any, key: Any) -> Any:
+def _search(base: Any, top_level: Any, key: Any) -> Any:
     hashed = mix(key)
     part = _part_of(hashed)
     while True:
         level, row = _level(base, part), -1
+        if level > top_level:
+            return _NOT_MAPPED
         home = _home(hashed, level)
         for number in range(home, home + (1 << level)):
             line = _line(base, part, level, number)
@@ -97,8 +101,11 @@ def _search(base: Any, key: Any) -> Any:
 
 
 @kernel
-def _find(base: int, keys: Any, rows: Any) -> None:
-    """Most keys are settled by their home line, with no branch. The rest wait until their next line has arrived."""
+def _find(base: int, top_level: int, keys: Any, rows: Any) -> bool:
+    """Fill in `rows`. Gives up, and returns False, at a part above `top_level`, the highest that is mapped.
+
+    Most keys are settled by their home line, with no branch. The rest wait until their next line has arrived.
+    """
     unsettled = np.empty(_KEYS_AT_ONCE, np.int64)
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         count = 0
@@ -107,7 +114,7 @@ def _find(base: int, keys: Any, rows: Any) -> None:
                 _prefetch_home(base, keys[np.uint64(i + _AHEAD)])
             key = keys[np.uint64(i)]
             part = _part_of(mix(key))
-            level = _level(base, part)
+            level = min(_level(base, part), top_level)
             line = _line(base, part, level, _home(mix(key), level))
             control = load32(line + _CONTROL_AT)
             found = match_line(line, key) & control & _FULL
@@ -119,7 +126,10 @@ def _find(base: int, keys: Any, rows: Any) -> None:
             unsettled[np.uint64(count)] = i
             count += unsure
         for i in unsettled[:count]:
-            rows[i] = _search(base, keys[i])
+            rows[i] = _search(base, top_level, keys[i])
+            if rows[i] == _NOT_MAPPED:
+                return False
+    return True
 
 
 @kernel
@@ -197,14 +207,17 @@ class KeyIndex:
     def find(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
         """Each key's row, or -1."""
         keys, rows = frozen(keys, np.uint64), np.empty(len(keys), np.int64)
-        in_parallel(lambda some: _find(self.file.address, keys[some], rows[some]), len(keys))
+        mapping = self.file.mapping(0)
+        while not self._find_within(mapping, keys, rows):
+            mapping = self._whole_mapping()
         return rows
 
     def insert(self, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> None:
         """Give rows to keys that are distinct and not yet in the index."""
         keys, done = frozen(keys, np.uint64), 0
         while done < len(keys):
-            count, full_part = _insert(self.file.address, self._counts, keys[done:], rows[done:])
+            mapping = self._whole_mapping()
+            count, full_part = _insert(mapping.address, self._counts, keys[done:], rows[done:])
             done += count
             if full_part >= 0:
                 self._double(full_part)
@@ -212,7 +225,8 @@ class KeyIndex:
     def remove(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
         """Take distinct keys out. Return the row that each had, or -1."""
         rows = self.find(keys)
-        _remove(self.file.address, self._counts, frozen(keys, np.uint64), rows)
+        mapping = self._whole_mapping()
+        _remove(mapping.address, self._counts, frozen(keys, np.uint64), rows)
         return rows
 
     def expect(self, keys: int) -> None:
@@ -223,7 +237,8 @@ class KeyIndex:
 
     def items(self, part: int) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
         """The keys of one of the PARTS, and their rows."""
-        return _list(self.file.address, part)  # type: ignore[no-any-return]
+        mapping = self._whole_mapping()
+        return _list(mapping.address, part)  # type: ignore[no-any-return]
 
     def clear(self) -> None:
         self.file.array(np.uint8, self._bytes_up_to(PARTS - 1, 0))[:] = 0
@@ -232,13 +247,24 @@ class KeyIndex:
         """Mend the count after a writer was killed."""
         self._counts[:] = [len(self.items(part)[0]) for part in range(PARTS)]
 
+    def _whole_mapping(self, doublings: int = 0) -> Mapping:
+        """A mapping with room for every part at the highest level that any has, or after so many doublings."""
+        return self.file.mapping(self._bytes_up_to(PARTS - 1, max(doublings, *self._doublings.tolist())))
+
+    @staticmethod
+    def _find_within(mapping: Mapping, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> bool:
+        """Fill in `rows`. Returns False if the index has outgrown the mapping."""
+        top_level = ((mapping.size - _HEAD_BYTES) // (64 * (PARTS + 1))).bit_length() - 1
+        return all(in_parallel(lambda some: _find(mapping.address, top_level, keys[some], rows[some]), len(keys)))
+
     def _double(self, part: int) -> None:
         doublings = int(self._doublings[part])
         for in_the_way in (2 * part + 1, 2 * part + 2):
             if in_the_way < PARTS and self._doublings[in_the_way] == doublings:
                 self._double(in_the_way)
+        mapping = self._whole_mapping(doublings + 1)
         self.file.reserve_range(self._bytes_up_to(part - 1, doublings + 1), self._bytes_up_to(part, doublings + 1))
-        _build_doubled(self.file.address, part, *self.items(part))
+        _build_doubled(mapping.address, part, *self.items(part))
 
     @classmethod
     def bytes_for(cls, keys: int) -> int:

@@ -1,8 +1,10 @@
-"""Files that several processes map, and that grow without ever moving."""
+"""Files that several processes map, and that grow while they are in use."""
 
 import ctypes
+import errno
 import mmap
 import os
+import resource
 import weakref
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,16 @@ from numpy.typing import DTypeLike, NDArray
 from ..protos.errors import JobError
 from .headroom import has_room
 from .locks import FileLock, open_descriptor
+from .object_store import leave_room_for_ray
 
-_SMALL_STEP, _HUGE_PAGE = 1 << 16, 1 << 21
-_MADV_POPULATE_WRITE, _MADV_COLLAPSE, _MAP_FIXED = 23, 25, 0x10
+_SMALL_STEP = 1 << 16
+_HUGE_PAGE = 1 << 21
+
+# Linux's own numbers, which Python lacks in some builds or in all.
+_MADV_POPULATE_WRITE = 23
+_MADV_COLLAPSE = 25
+_MAP_FIXED = 0x10
 _MFD_CLOEXEC = 1
-_MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -43,7 +50,7 @@ def _map(address: int | None, size: int, protection: int, flags: int, descriptor
     """Python's own mmap cannot reach past a file's end, nor choose an address."""
     address = _libc.mmap(address, size, protection, flags, descriptor, 0)
     if address == -1:
-        raise JobError(f"cannot reserve {size} bytes of address space: {os.strerror(ctypes.get_errno())}")
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return int(address)
 
 
@@ -51,35 +58,67 @@ def _nameless_file(label: str) -> int:
     """Create a file in memory. A Python that was built against an old glibc, as conda's is, has no os.memfd_create."""
     descriptor = _libc.memfd_create(label.encode(), _MFD_CLOEXEC)
     if descriptor < 0:
-        raise JobError(f"cannot create a table in memory: {os.strerror(ctypes.get_errno())}")
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return int(descriptor)
 
 
-class MappedFile:
-    """A file, created if need be, mapped at one address however far it grows. New bytes are zeros.
+class Mapping:
+    """The first `size` bytes of a file, at `address`. They stay there while this object or an array over them lives."""
 
-    Only bytes that some process has `reserve`d may be touched. As a context manager it is a lock
-    among threads and processes, which dies with its holder. With no `stem` it is this process's own memory.
+    def __init__(self, descriptor: int, size: int) -> None:
+        # A huge page needs an aligned address, so the file goes inside a slightly larger, inaccessible range.
+        alignment = _HUGE_PAGE if size >= _HUGE_PAGE else mmap.PAGESIZE
+        start = _map(None, size + alignment, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        self.address = _round_up(start, alignment)
+        self.size = size
+        self.memory = (ctypes.c_byte * size).from_address(self.address)
+        weakref.finalize(self.memory, _libc.munmap, start, size + alignment).atexit = False
+        _map(self.address, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
+
+
+class MappedFile:
+    """A file that is created if need be, and mapped. New bytes are zeros. With no `stem` it has no name.
+
+    Only bytes that some process has `reserve`d may be touched. A file that outgrows its mapping is mapped again, at
+    a larger size and another address. Earlier arrays stay valid, and show the same bytes.
+
+    As a context manager it holds its `lock` exclusively.
     """
 
-    def __init__(self, stem: Path | None, suffix: str, *, limit: int = _MACHINE_BYTES) -> None:
+    def __init__(self, stem: Path | None, suffix: str) -> None:
         self._path = stem and stem.with_suffix(suffix)
-        self._limit, self._reserved = _round_up(limit + 1, _HUGE_PAGE), 0
-        self._descriptor = open_descriptor(self._path, os.O_RDWR | os.O_CREAT) if self._path else _nameless_file(suffix)
+        self._name = str(self._path or "a table")
+        self._reserved = 0
+        try:
+            if self._path:
+                self._descriptor = open_descriptor(self._path, os.O_RDWR | os.O_CREAT)
+            else:
+                self._descriptor = _nameless_file(suffix)
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+            raise JobError(f"cannot open {self._name}: {error.strerror}. Raise the limit of `ulimit -n`.") from None
         weakref.finalize(self, os.close, self._descriptor).atexit = False
-        # A huge page needs an aligned address, so the file goes inside a slightly larger, inaccessible range.
-        span = self._limit + _HUGE_PAGE
-        start = _map(None, span, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-        self.address = _round_up(start, _HUGE_PAGE)
-        self._memory = (ctypes.c_byte * self._limit).from_address(self.address)
-        weakref.finalize(self._memory, _libc.munmap, start, span).atexit = False  # when the last array is gone
-        _map(
-            self.address, self._limit, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, self._descriptor
-        )
         self.lock = FileLock(self._descriptor)
+        self._mapping = self._new_mapping(_SMALL_STEP)
+
+    def mapping(self, size: int) -> Mapping:
+        """A mapping of at least the first `size` bytes. Keep it for as long as its address is in use.
+
+        Raises OutOfMemory if the process has no address space left for it.
+        """
+        mapping = self._mapping
+        if size > mapping.size:
+            outgrown = mapping
+            mapping = self._mapping = self._new_mapping(size)
+            # An array may keep the old mapping for long. This drops only its page tables, or RSS would count twice.
+            _libc.madvise(outgrown.address, outgrown.size, mmap.MADV_DONTNEED)
+        return mapping
 
     def array(self, dtype: DTypeLike, count: int, offset: int = 0) -> NDArray[Any]:
-        return np.frombuffer(self._memory, dtype, count, offset)  # type: ignore[call-overload, no-any-return]
+        """A live view of `count` elements, from byte `offset` on."""
+        memory = self.mapping(offset + count * np.dtype(dtype).itemsize).memory
+        return np.frombuffer(memory, dtype, count, offset)  # type: ignore[call-overload, no-any-return]
 
     def allocated_bytes(self) -> int:
         return os.fstat(self._descriptor).st_blocks * 512
@@ -98,32 +137,48 @@ class MappedFile:
         else:
             self._back(start - start % _HUGE_PAGE, backed_bytes(stop), stop - start)
 
-    def _back(self, start: int, stop: int, new_bytes: int) -> None:
-        try:
-            if stop > self._limit:
-                raise OSError(0, "that is more than the machine has")
-            if new_bytes > _SMALL_STEP and not has_room(new_bytes):
-                raise OSError(0, "the node's memory is nearly used up")
-            self._ask_for_huge_pages(start - start % _HUGE_PAGE, stop - stop % _HUGE_PAGE)
-            os.posix_fallocate(self._descriptor, start, stop - start)
-        except OSError as error:
-            raise OutOfMemory(
-                f"cannot grow {self._path or 'a table'} to {stop / 2**20:.1f} MiB: {error.strerror}. "
-                "Set a memory budget, make more room there, or spread the tables over more nodes."
-            ) from None
-        _libc.madvise(self.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
-
-    def _ask_for_huge_pages(self, start: int, stop: int) -> None:
-        """Random access is bound by page walks. Linux 6.1 and later grant this to a range that has one page."""
-        for page in range(start, stop, _HUGE_PAGE):
-            os.posix_fallocate(self._descriptor, page + _HUGE_PAGE - mmap.PAGESIZE, mmap.PAGESIZE)
-            _libc.madvise(self.address + page, _HUGE_PAGE, _MADV_COLLAPSE)
-
     def shrink(self, size: int) -> None:
         """Give back the bytes past `size`. Every process must do so before it next reserves more than that."""
         if self._reserved > size:
             os.ftruncate(self._descriptor, size)
             self._reserved = size
+
+    def _new_mapping(self, size: int) -> Mapping:
+        """Map `size` bytes and as many again to grow into, or fewer of those where address space is limited."""
+        is_limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+        spare = size // 4 if is_limited else size
+        while True:
+            try:
+                return Mapping(self._descriptor, backed_bytes(size + spare))
+            except OSError as error:
+                if not spare:
+                    raise OutOfMemory(
+                        f"cannot map {size / 2**20:.1f} MiB of {self._name}: {error.strerror}. This process is short "
+                        "of address space: raise the limit of `ulimit -v`, or set a memory budget."
+                    ) from None
+            spare = spare // 2 if spare > _HUGE_PAGE else 0
+
+    def _back(self, start: int, stop: int, new_bytes: int) -> None:
+        try:
+            if new_bytes > _SMALL_STEP and not has_room(new_bytes):
+                raise OSError(0, "the node's memory is nearly used up")
+            if new_bytes > 0 and self._path:
+                leave_room_for_ray(self._descriptor, new_bytes)
+            mapping = self.mapping(stop)
+            self._ask_for_huge_pages(mapping, start - start % _HUGE_PAGE, stop - stop % _HUGE_PAGE)
+            os.posix_fallocate(self._descriptor, start, stop - start)
+        except OSError as error:
+            raise OutOfMemory(
+                f"cannot grow {self._name} to {stop / 2**20:.1f} MiB: {error.strerror}. Set a memory budget, make "
+                "more room there, spread the tables over more nodes, or name a larger folder in RAYPS_TMPDIR."
+            ) from None
+        _libc.madvise(mapping.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
+
+    def _ask_for_huge_pages(self, mapping: Mapping, start: int, stop: int) -> None:
+        """Random access is bound by page walks. Linux 6.1 and later grant this to a range that has one page."""
+        for page in range(start, stop, _HUGE_PAGE):
+            os.posix_fallocate(self._descriptor, page + _HUGE_PAGE - mmap.PAGESIZE, mmap.PAGESIZE)
+            _libc.madvise(mapping.address + page, _HUGE_PAGE, _MADV_COLLAPSE)
 
     def __enter__(self) -> None:
         self._holder = self.lock.acquire()

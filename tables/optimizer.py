@@ -16,12 +16,17 @@ from ..protos import updater_pb2 as pb
 from ..protos.counters import COUNTERS
 from . import rule_code, rules
 from .kernel import frozen, in_parallel, inline, kernel
-from .rule_code import SETTINGS, RuleCode
+from .rule_code import MAX_AGE, SETTINGS, RuleCode
 from .schedules import AverageWindows, Position, schedule_of
 from .simd import add_row, address_of, clear_row, copy_row, dot_rows, load32, prefetch, store32
 from .updater import rule_of, settings_of
 
 MAX_GRADIENT_NORM = 1e15  # its square, summed over a long run, still fits a float32
+
+# A stamp keeps 31 bits of the clock. Ages are cut to MAX_AGE once in every period, long before they would wrap.
+AGING_PERIOD = 1 << 28
+_CLOCK_BITS = (1 << 31) - 1
+_MOST_AHEAD = 1 << 28  # trainers race for the clock, so a stamp may lie ahead of it
 
 _AHEAD, _FOLD_EVERY = 24, 16384
 _RATE, _HELD = SETTINGS.index("rate"), SETTINGS.index("held")
@@ -49,7 +54,8 @@ def stamp(clock: int) -> int:
 
 def idle_since(stamps: NDArray[np.uint32], clock: int) -> NDArray[np.int32]:
     """For each stamp, the updates since. Stamps wrap, and one may be a little ahead of the clock."""
-    return np.maximum((np.uint32(stamp(clock)) - (stamps | np.uint32(1))).view(np.int32) >> 1, 0)
+    behind = (np.uint32(stamp(clock + _MOST_AHEAD)) - (stamps | np.uint32(1))) >> np.uint32(1)
+    return np.maximum(behind.view(np.int32) - np.int32(_MOST_AHEAD), 0)
 
 
 @inline
@@ -62,7 +68,7 @@ def _prefetch_cells(row: Any, cells: Any) -> None:
 @inline
 def _idle(row: Any, cells: Any, clock: Any) -> Any:
     """Updates since the row's last. The clock wraps, and another trainer may have stamped a later time."""
-    return max(np.int32(2 * clock - (load32(row + 4 * cells - 4) & ~1)) // 2, 0)
+    return max(((clock + _MOST_AHEAD - (load32(row + 4 * cells - 4) >> 1)) & _CLOCK_BITS) - _MOST_AHEAD, 0)
 
 
 def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> int:
@@ -139,7 +145,12 @@ def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.f
 
 @functools.cache
 def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -> Any:
-    operation = code.step() if purpose == "update" else code.read(averaged=purpose == "average")
+    if purpose == "update":
+        operation = code.step()
+    elif purpose == "cap_age":
+        operation = code.cap_age()
+    else:
+        operation = code.read(averaged=purpose == "average")
     source = _update if purpose == "update" else _derive
     variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{shape[1]}"
     built_in, inlines = code.rule.__module__ == rules.__name__, (rules.__file__, rule_code.__file__)
@@ -194,6 +205,17 @@ class Optimizer:
         values = np.empty((len(cells), self.width), np.float32)
         self.read(cells.ctypes.data, np.arange(len(cells)), values, clock, at, served=served)
         return values
+
+    def cap_ages(self, cells: NDArray[np.float32], clock: int, at: Position) -> None:
+        """Make rows that are older than MAX_AGE at `clock` just that old, in place, and mark them as changed.
+
+        Their current and averaged values stay what they were.
+        """
+        then = clock - MAX_AGE
+        if self.code.penalised or self.code.averaged:
+            how = (self._shape, self._blocks, self._scales, self._settings_at(then, then, at), then)
+            _build(self.code, "cap_age")(cells.ctypes.data, np.arange(len(cells)), cells, *how)
+        cells.view(np.uint32)[:, -1] = stamp(then)
 
     def begin_average(self, cells: NDArray[np.float32], clock: int) -> None:
         """Set the sums of rows as if their values had stood through the present windows."""

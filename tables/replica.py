@@ -1,9 +1,6 @@
 """A node's copy of a dense table, which its trainers step, and what it takes to reconcile that with the shards."""
 
-import fcntl
-import os
 import secrets
-import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -36,15 +33,13 @@ class Replica:
         self._part = DensePart(stem, table)
         self.values = self._part.values
         size, words = len(self.values), _HEAD_WORDS + _LINE_WORDS * trainers
-        self.exchanging = MappedFile(stem, ".exchange", limit=8 * words + 12 * size)  # also the lock of an exchange
+        self.exchanging = MappedFile(stem, ".exchange")  # also the lock of an exchange
         self.exchanging.reserve(8 * words + 12 * size)
         self._head = self.exchanging.array(np.int64, words)
         self.steps, self.rows, self.working, self.steps_at_pull, self.done = (
             self._head[_HEAD_WORDS + word :: _LINE_WORDS] for word in range(5)
         )
         self._base, self._delta, self._reply = self.exchanging.array(np.float32, 3 * size, 8 * words).reshape(3, size)
-        self._gate = os.open(stem.with_suffix(".gate"), os.O_RDWR | os.O_CREAT, 0o600)
-        weakref.finalize(self, os.close, self._gate)
 
     @property
     def pulls(self) -> int:
@@ -55,11 +50,7 @@ class Replica:
 
     def step(self, grad: Floats, at: Position) -> None:
         """Trainers race with each other, as in Hogwild, but never with a pull, which would undo their step."""
-        fcntl.flock(self._gate, fcntl.LOCK_SH)
-        try:
-            self._part.step_in_place(grad, at)
-        finally:
-            fcntl.flock(self._gate, fcntl.LOCK_UN)
+        self._part.step_in_place(grad, at)
 
     def state(self) -> DenseState:
         return self._part.state()
@@ -92,11 +83,7 @@ class Replica:
         if self._head[_STAGES] % 4 == _REPLY_KEPT:
             # The shard added in this same order, so a lone node's correction is exactly zero and its run repeats.
             if (from_others := self._reply - (self._base + self._delta)).any():
-                fcntl.flock(self._gate, fcntl.LOCK_EX)
-                try:
-                    self._part.add(from_others, receipt)
-                finally:
-                    fcntl.flock(self._gate, fcntl.LOCK_UN)
+                self._part.add(from_others, receipt)
             self._head[_STAGES] += 1
         self._base[:] = self._reply
         self._head[_STAGES] += 1

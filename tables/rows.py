@@ -2,6 +2,11 @@
 
 An exact change holds the lock, computes the new rows aside in a redo record, sets a commit mark, and only
 then copies. Whoever takes the lock next finishes a committed record, so a kill leaves it whole or absent.
+
+In-place steps do not take that lock, and race with each other. The gate, a second lock, keeps them apart from exact
+changes: steps share it, and an exact change holds it alone. flock favours no waiter, so the change first marks the
+gate as closed, and a step that sees the mark waits for the lock instead. The mark outlasts a kill, so a committed
+record is also finished before the next step.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,20 +16,26 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .halves import Packing
 from .ledger import LEDGER_WORDS, Ledger, Receipt
-from .mapped import MappedFile, OutOfMemory, backed_bytes
-from .optimizer import Optimizer, gather, idle_since, scatter
+from .mapped import MappedFile, Mapping, OutOfMemory, backed_bytes
+from .optimizer import AGING_PERIOD, Optimizer, gather, idle_since, scatter
+from .rule_code import MAX_AGE
 from .schedules import Position
 
 # Words of the head. The table's time is its clock, then the Position of its last update.
 _COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED, _BACKED = range(8)
-_TIME, _REDO_TIME, _REDO_RECEIPT, _NOTES, _HEAD_WORDS = slice(8, 12), slice(12, 16), slice(16, 18), slice(18, 32), 32
+_TIME = slice(8, 12)
+_REDO_TIME = slice(12, 16)
+_REDO_RECEIPT = slice(16, 18)
+_GATE_CLOSED = 18
+_NOTES = slice(19, 32)
+_HEAD_WORDS = 32
+
+_NO_RECEIPT = Receipt(0, 0)  # no sender has this number
 
 HEAD_BYTES = 8 * (_HEAD_WORDS + LEDGER_WORDS)
 REDO_BYTES_KEPT = 16 << 20
 _WORTH_LOOKING_AHEAD, _BYTES_AHEAD = 16 << 20, 2 << 20
-_ROWS_WIDENED_AT_ONCE = 2048  # they stay in the cache, and another trainer has little time to overwrite one
 
 
 class Rows:
@@ -35,7 +46,8 @@ class Rows:
         self.optimizer, self.words = optimizer, optimizer.cells  # of a row, as it is stored
         self._redo_bytes = backed_bytes(max(redo_bytes, 12 * optimizer.cells))
         self._file, self._redo = MappedFile(stem, ".rows"), MappedFile(stem, ".redo")
-        self._lock = MappedFile(stem, ".head", limit=HEAD_BYTES)
+        self._lock = MappedFile(stem, ".head")
+        self._gate = self._file.lock
         self._lock.reserve(HEAD_BYTES)
         self._head = self._lock.array(np.int64, _HEAD_WORDS)
         self.notes = self._head[_NOTES]  # for the rows' owner
@@ -56,7 +68,10 @@ class Rows:
         return clock, Position(*at)
 
     def set_time(self, clock: int, at: Position) -> None:
-        self._head[_TIME] = clock, *at
+        """Move the clock, and let the rows age with it. Hold the lock."""
+        with self.exclusive():
+            self._cap_ages(clock, at)
+            self._head[_TIME] = clock, *at
 
     def allocated_bytes(self) -> int:
         return sum(file.allocated_bytes() for file in (self._file, self._redo, self._lock))
@@ -73,7 +88,8 @@ class Rows:
         return idle_since(self.stamps()[rows], self.time[0])
 
     def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
-        self.optimizer.read(self._file.address, rows, out, *self.time, served=served)
+        mapping = self._mapping()
+        self.optimizer.read(mapping.address, rows, out, *self.time, served=served)
 
     def copy(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
         """Whole rows, with their buffers and stamps."""
@@ -82,11 +98,23 @@ class Rows:
         return out
 
     def update_in_place(self, rows: NDArray[np.int64], grads: NDArray[np.float32], at: Position) -> None:
-        """Hogwild: no lock, so two processes that update one row at one instant may overwrite each other."""
-        clock = int(self._head[_TIME.start])
-        self.set_time(clock + 1, at)
-        if skipped := self._step(rows, grads, clock, at):
-            self._head[_SKIPPED] += skipped
+        """Hogwild: two such steps on one row at one instant may overwrite each other. Do not hold the lock."""
+        holder = self._gate.acquire(shared=True)
+        if self._head.item(_GATE_CLOSED):
+            self._gate.release(holder)
+            with self.locked():
+                holder = self._gate.acquire(shared=True)
+        try:
+            clock = self._head.item(_TIME.start)
+            if (clock + 1) % AGING_PERIOD:
+                self._step_and_count(rows, grads, clock, at)
+                return
+        finally:
+            self._gate.release(holder)
+        with self.locked(), self.exclusive():  # this step begins a period of aging
+            clock = self.time[0]
+            self._cap_ages(clock + 1, at)
+            self._step_and_count(rows, grads, clock, at)
 
     def overwrite(self, rows: NDArray[np.int64], cells: NDArray[np.float32]) -> None:
         """Set the first cells of rows, with no redo record."""
@@ -98,6 +126,7 @@ class Rows:
         with self._lock:
             if self._head[_BUSY]:
                 self._finish_redo()
+                self._head[_GATE_CLOSED] = 0
                 self._head[_UNMENDED] = 1
             if mend and self._head[_UNMENDED]:
                 mend()
@@ -105,6 +134,20 @@ class Rows:
             self._head[_BUSY] = 1
             yield
             self._head[_BUSY] = 0  # stays set after an exception too, such as Ctrl-C
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Wait for the in-place steps that are under way, and hold back new ones. Hold the lock. May be nested."""
+        if self._head[_GATE_CLOSED]:
+            yield
+            return
+        self._head[_GATE_CLOSED] = 1
+        holder = self._gate.acquire()
+        try:
+            yield
+        finally:
+            self._gate.release(holder)
+        self._head[_GATE_CLOSED] = 0  # after an exception, the lock's next holder opens it
 
     def resize(self, count: int) -> None:
         """New rows hold anything until they are written."""
@@ -126,33 +169,65 @@ class Rows:
         self, rows: NDArray[np.int64], grads: NDArray[np.float32], receipt: Receipt, at: Position | None, batches: int
     ) -> None:
         """Apply the rule exactly, as the last of `batches` updates. With no Position, the clock stands for one."""
-        clock = self.time[0] + batches - 1
-        at = Position(clock, clock) if at is None else at
-        with self._record(rows, self.optimizer.cells, receipt, clock + 1, at) as new:
-            self._head[_SKIPPED] += self.optimizer.update(new.ctypes.data, np.arange(len(rows)), grads, clock, at)
+        with self.exclusive():
+            clock = self.time[0] + batches - 1
+            at = Position(clock, clock) if at is None else at
+            self._cap_ages(clock + 1, at)
+            with self._record(rows, self.optimizer.cells, receipt, clock + 1, at) as new:
+                self._head[_SKIPPED] += self.optimizer.update(new.ctypes.data, np.arange(len(rows)), grads, clock, at)
 
     def add(self, rows: NDArray[np.int64], changes: NDArray[np.float32], receipt: Receipt) -> None:
         """Add to the values exactly, past the rule."""
-        with self._record(rows, self.optimizer.width, receipt, *self.time) as new:
+        with self.exclusive(), self._record(rows, self.optimizer.width, receipt, *self.time) as new:
             if np.isfinite(changes).all():
                 new += changes
             else:
                 self._head[_SKIPPED] += len(rows)
 
+    def _cap_ages(self, until: int, at: Position) -> None:
+        """Prepare for the clock to reach `until`. Hold the lock and the gate.
+
+        Stamps have 31 bits, so a row that stayed idle would in the end look new. At each multiple of AGING_PERIOD,
+        the rows that are older than MAX_AGE are made that old, exactly. Doing so twice changes nothing.
+        """
+        clock, at_before = self.time
+        if not self.count:
+            return
+        rows_at_once = self._redo_bytes // (8 + 4 * self.optimizer.cells)
+        for boundary in range(clock - clock % AGING_PERIOD + AGING_PERIOD, until + 1, AGING_PERIOD):
+            for start in range(0, self.count, rows_at_once):
+                ages = idle_since(self.stamps()[start : start + rows_at_once], boundary)
+                if len(old := start + np.flatnonzero(ages > MAX_AGE)):
+                    with self._record(old, self.optimizer.cells, _NO_RECEIPT, clock, at_before) as new:
+                        self.optimizer.cap_ages(new, boundary, at)
+
+    def _mapping(self) -> Mapping:
+        """A mapping of all the rows, which another process may just have added to. Keep it while a kernel runs."""
+        return self._file.mapping(4 * self.words * self._head.item(_COUNT))
+
+    def _step_and_count(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> None:
+        self._head[_TIME] = clock + 1, *at
+        if skipped := self._step(rows, grads, clock, at):
+            self._head[_SKIPPED] += skipped
+
     def _gather(self, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
-        gather(self._file.address, self.words, rows, out)
+        mapping = self._mapping()
+        gather(mapping.address, self.words, rows, out)
 
     def _scatter(self, rows: NDArray[np.int64], cells: NDArray[np.float32], update: int) -> None:
         """`update` is the number of the one that made these cells, or 0."""
-        scatter(self._file.address, self.words, rows, cells)
+        mapping = self._mapping()
+        scatter(mapping.address, self.words, rows, cells)
 
     def _step(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> int:
-        return self.optimizer.update(self._file.address, rows, grads, clock, at)
+        mapping = self._mapping()
+        return self.optimizer.update(mapping.address, rows, grads, clock, at)
 
     @contextmanager
     def _record(
         self, rows: NDArray[np.int64], cells: int, receipt: Receipt, clock: int, at: Position
     ) -> Iterator[NDArray[np.float32]]:
+        """Yield the first `cells` of the rows for the caller to change, then commit them. Hold the gate."""
         self._redo.shrink(self._redo_bytes)  # in case this process's last record was cut short
         self._redo.reserve(len(rows) * (8 + 4 * cells))
         self._head[_REDO_ROWS], self._head[_REDO_CELLS] = len(rows), cells
@@ -174,35 +249,6 @@ class Rows:
         if self._head[_COMMITTED]:
             self._scatter(*self._recorded(), int(self._head[_REDO_TIME.start]))
             self._head[_TIME] = self._head[_REDO_TIME]
-            self._ledger.record(Receipt(*self._head[_REDO_RECEIPT].tolist()))
+            if (receipt := Receipt(*self._head[_REDO_RECEIPT].tolist())) != _NO_RECEIPT:
+                self._ledger.record(receipt)
             self._head[_COMMITTED] = 0
-
-
-class HalfRows(Rows):
-    """Weights are stored in 16 bits. A rule works on a float32 copy, whose weights are then rounded stochastically."""
-
-    def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int, packing: Packing) -> None:
-        super().__init__(stem, optimizer, redo_bytes)
-        self._packing, self.words = packing, packing.words(optimizer.cells)
-
-    def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
-        if self.optimizer.code.derived:
-            cells, numbers = self.copy(rows), np.where(rows < 0, -1, np.arange(len(rows)))
-            self.optimizer.read(cells.ctypes.data, numbers, out, *self.time, served=served)
-        else:
-            self._gather(rows, out)
-
-    def _gather(self, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
-        self._packing.read(self.cells(0, self.count).view(np.uint32), rows, out)
-
-    def _scatter(self, rows: NDArray[np.int64], cells: NDArray[np.float32], update: int) -> None:
-        self._packing.write(self.cells(0, self.count).view(np.uint32), rows, cells, update)
-
-    def _step(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Position) -> int:
-        skipped = 0
-        for start in range(0, len(rows), _ROWS_WIDENED_AT_ONCE):
-            some = slice(start, start + _ROWS_WIDENED_AT_ONCE)
-            cells = self.copy(rows[some])
-            skipped += self.optimizer.update(cells.ctypes.data, np.arange(len(cells)), grads[some], clock, at)
-            self._scatter(rows[some], cells, clock + 1)
-        return skipped

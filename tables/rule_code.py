@@ -17,6 +17,8 @@ SETTINGS = (
     *("beta1", "beta1_rest", "beta2", "beta2_rest", "initial_g2sum", "weight_bound"),
     *("held", "last_window", "since_fold"),
 )
+MAX_AGE = 1 << 30  # in updates. A rule's drift and decay have run their course long before
+
 _SUMS = {"sum1": kind.PARAMETER_SUM1, "sum2": kind.PARAMETER_SUM2, "sum3": kind.PARAMETER_SUM3}
 _NEGLIGIBLE = 1e-30  # a decaying buffer is cut to zero here, since denormal numbers are slow
 
@@ -104,6 +106,34 @@ class RuleCode:
 
         return operation(types.void, *_BLOCK)(read_block)
 
+    def cap_age(self) -> Any:
+        """The operation that catches one block up, in place, on the `idle` updates that came before the last MAX_AGE.
+
+        The settings are those of the last of these. Catching up on the rest then gives what catching up on all would.
+        """
+
+        def cap_block(builder: Any, _out: Any, *block: Any) -> None:
+            rule = self.rule()
+            planes, row, s = self._open(builder, *block)
+            whole = SimpleNamespace(**vars(s) | {"idle": s.idle + MAX_AGE})
+            for span in spans(builder, s.width):
+                x: Any = _Elements(span, planes, row)
+                now: Any = _Elements(span, planes, row)
+                rule.drift(now, whole)
+                drifted = now.value
+                self._penalise(rule, now, whole, whole.idle)
+                if self.penalised:
+                    # Work back from the present value, since L2 in two parts is not quite L2 in one.
+                    reach = rule.rate(now, s) * MAX_AGE
+                    after_l1 = shrunk(drifted, rule.rate(now, s) * s.idle * s.l1)
+                    taken_by_l1 = after_l1 - shrunk(after_l1, reach * s.l1)
+                    x.value = now.value * (1 + reach * s.l2) + taken_by_l1 - (drifted - x.value)
+                if self.averaged:
+                    self._add_idle_values(x, now.value, s)
+                x.store()
+
+        return operation(types.void, *_BLOCK)(cap_block)
+
     def _open(
         self, builder: Any, values: Any, plane_bytes: Any, scalars: Any, width: Any, settings: Any, *factors: Any
     ) -> tuple[dict[str, Any], Any, Any]:
@@ -121,13 +151,18 @@ class RuleCode:
         rule.drift(x, s)
         self._penalise(rule, x, s, s.idle)
         if self.averaged:
-            # SUM1 is emptied into SUM2 now and then, for precision; SUM3 is the whole of the window before this one.
-            x.sum1, x.sum2 = s.since_fold.if_above(s.idle, x.sum1, 0), x.sum2 + s.since_fold.if_above(s.idle, 0, x.sum1)
-            overhang = s.idle - s.held
-            closed = s.last_window.if_above(overhang, x.sum1 + x.sum2 + x.value * overhang, x.value * s.last_window)
-            x.sum3 = s.held.if_above(s.idle, x.sum3, closed)
-            x.sum2 = s.held.if_above(s.idle, x.sum2, 0)
-            x.sum1 = s.held.if_above(s.idle, x.sum1 + x.value * s.idle, x.value * s.held)
+            self._add_idle_values(x, x.value, s)
+
+    @staticmethod
+    def _add_idle_values(x: Any, value: Lanes, s: Any) -> None:
+        """Add `value` to the averaging sums, once for each of the `s.idle` updates."""
+        # SUM1 is emptied into SUM2 now and then, for precision; SUM3 is the whole of the window before this one.
+        x.sum1, x.sum2 = s.since_fold.if_above(s.idle, x.sum1, 0), x.sum2 + s.since_fold.if_above(s.idle, 0, x.sum1)
+        overhang = s.idle - s.held
+        closed = s.last_window.if_above(overhang, x.sum1 + x.sum2 + value * overhang, value * s.last_window)
+        x.sum3 = s.held.if_above(s.idle, x.sum3, closed)
+        x.sum2 = s.held.if_above(s.idle, x.sum2, 0)
+        x.sum1 = s.held.if_above(s.idle, x.sum1 + value * s.idle, value * s.held)
 
     def _penalise(self, rule: Rule, x: Any, s: Any, updates: Lanes | float) -> None:
         if self.penalised:

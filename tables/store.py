@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 
 from ..protos.errors import JobError
 from .budget import capacity_within, redo_bytes_within
+from .half_rows import HalfRows
 from .halves import Packing
 from .hashing import GOLDEN
 from .index import MAX_ROWS, PARTS, KeyIndex
 from .mapped import MappedFile, OutOfMemory
-from .optimizer import Optimizer, stamp
-from .rows import HalfRows, Rows
+from .optimizer import AGING_PERIOD, Optimizer, stamp
+from .rows import Rows
 from .schedules import Position
 
 # Words of `Rows.notes`
-_FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED = range(7)
+_FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED, _SAVED_IN_PERIOD = range(8)
 
 KEPT_WHEN_FULL = 0.8  # of the capacity
 AGES_SAMPLED = 1 << 18
@@ -95,8 +96,12 @@ class Store:
         return keys[self.index.find(keys) < 0]
 
     def last_save(self) -> int:
-        """The save since which the rows' marks tell every change, or 0."""
-        return int(self._notes[_LAST_SAVE])
+        """The save since which the rows' marks tell every change, or 0.
+
+        It is also 0 in a new period of aging, so that no chain of saves is long enough for its oldest stamps to wrap.
+        """
+        same_period = self._notes[_SAVED_IN_PERIOD] == self.rows.time[0] // AGING_PERIOD
+        return int(self._notes[_LAST_SAVE]) if same_period else 0
 
     def begin_save(self) -> tuple[int, bool]:
         """Give up the last save. Return it, and whether any key has been removed since."""
@@ -108,7 +113,7 @@ class Store:
 
     def take(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """For a save: those of the keys that are still here, and their cells. Clears their marks."""
-        with self.locked():
+        with self.locked(), self.rows.exclusive():
             rows = self.index.find(keys)
             if (gone := rows < 0).any():
                 keys, rows = keys[~gone], rows[~gone]
@@ -117,6 +122,7 @@ class Store:
             return keys, cells
 
     def end_save(self, save: int) -> None:
+        self._notes[_SAVED_IN_PERIOD] = self.rows.time[0] // AGING_PERIOD
         self._notes[_LAST_SAVE] = save
 
     def restore(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
@@ -124,7 +130,7 @@ class Store:
 
         A store that is full evicts, so then nobody may be holding row numbers.
         """
-        with self.locked():
+        with self.locked(), self.rows.exclusive():
             if cells.shape[1] == self.rows.optimizer.cells:
                 self._notes[_LAST_SAVE] = 0
             else:

@@ -55,7 +55,7 @@ def discarded_steps(shard: DenseShard, folder: Path, groups: int) -> int:
 class _Board:
     def __init__(self, folder: Path, groups: int) -> None:
         words = _HEAD_WORDS + 2 * groups
-        self.file = MappedFile(folder / "turns", ".board", limit=8 * words)
+        self.file = MappedFile(folder / "turns", ".board")
         self.file.reserve(8 * words)
         self.head = self.file.array(np.int64, _HEAD_WORDS)
         self.applied, self.pushes_at_last = self.file.array(np.int64, 2 * groups, 8 * _HEAD_WORDS).reshape(2, groups)

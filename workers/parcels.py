@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..protos.errors import JobError
 from ..tables.mapped import OutOfMemory
+from ..tables.object_store import leave_room_for_ray
 
 _FIRST_NAP_S, _LONGEST_NAP_S = 2e-5, 2e-3
 _ABANDONED = "abandoned"
@@ -25,10 +26,13 @@ def write_arrays(path: Path, arrays: Sequence[NDArray[Any]]) -> None:
     draft = path.with_name(f"{path.name}.{threading.get_native_id()}")
     try:
         with draft.open("wb") as file:
+            leave_room_for_ray(file.fileno(), sum(array.nbytes for array in arrays))
             file.write(json.dumps([(array.dtype.str, array.shape) for array in arrays]).encode() + b"\n")
             file.writelines(np.ascontiguousarray(array).reshape(-1).data for array in arrays)
     except OSError as error:
-        raise OutOfMemory(f"cannot write to {path.parent}: {error.strerror}. Make room there.") from None
+        raise OutOfMemory(
+            f"cannot write to {path.parent}: {error.strerror}. Make room there, or set RAYPS_TMPDIR."
+        ) from None
     draft.replace(path)
 
 

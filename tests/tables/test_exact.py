@@ -55,7 +55,7 @@ def die_at_line(number):
             os.kill(os.getpid(), signal.SIGKILL)
         return on_line
 
-    files = tuple(f"tables/{name}.py" for name in ("rows", "store", "ledger", "index"))
+    files = tuple(f"tables/{name}.py" for name in ("rows", "half_rows", "store", "ledger", "index"))
     sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename.endswith(files) else None)
 
 

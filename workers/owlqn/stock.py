@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.errors import JobError
+from ...tables.folders import chosen_root, make_disk_root
 
 MEMORY_BYTES = 1 << 30
 
@@ -35,12 +36,13 @@ class Stock:
 
 
 def _mapped_bytes(size: int) -> NDArray[np.uint8]:
+    folder = make_disk_root() if chosen_root() else tempfile.gettempdir()
     try:
-        with tempfile.TemporaryFile() as file:
+        with tempfile.TemporaryFile(dir=folder) as file:
             os.posix_fallocate(file.fileno(), 0, size)  # a full disk is then an error here, and never a SIGBUS
             return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
     except OSError as error:
         raise JobError(
-            f"cannot keep parsed rows in {tempfile.gettempdir()}: {error.strerror}. "
-            "Make room there, set TMPDIR to a larger disk, or use more nodes."
+            f"cannot keep parsed rows in {folder}: {error.strerror}. "
+            "Make room there, name a folder on a larger disk in RAYPS_TMPDIR, or use more nodes."
         ) from None
