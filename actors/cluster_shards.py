@@ -1,5 +1,6 @@
 """Starting a Cluster's shards, with any launcher. It does not import Ray, since a local Cluster comes this way too."""
 
+from ..tables.catalog import start_catalog
 from ..tables.remote import Address
 from ..tables.shards import DenseShard, SparseShard
 from ..workers.launcher import Launcher
@@ -12,4 +13,5 @@ def start_both_kinds(launcher: Launcher, shards: int | None) -> list[list[Addres
     kinds = [start_shards(launcher, kind, shards or len(nodes), nodes) for kind in (SparseShard, DenseShard)]
     for started in [shard.handle.call("describe", "") for kind in kinds for shard in kind]:
         started.result()
+    start_catalog(kinds[1][0].handle)
     return kinds

@@ -6,27 +6,26 @@ import os
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..actors.cluster_shards import start_both_kinds
-from ..protos.errors import InputError
+from ..actors.forks import RayShards, inherits_ray
+from ..protos.errors import InputError, JobError
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
-from ..protos.updater_pb2 import PARAMETER_VALUE
-from ..tables.dense import DenseState, dense_optimizer
-from ..tables.remote import Address
-from ..tables.saved import load_tables, save_tables
+from ..tables.dense import dense_optimizer
+from ..tables.forks import keep_forever
+from ..tables.saved import save_tables
 from ..tables.sparse import sparse_optimizer
 from ..tables.updater import updater_for
-from ..workers.launcher import Launcher
 from ..workers.local import LocalLauncher
 from . import flags, markup
 from .arguments import as_floats
 from .descriptions import describe_sparse, describe_updater, table_settings
-from .handles import DenseTable, GeoTable, SparseTable, Wire
+from .handles import DenseTable, GeoTable, SparseTable
 from .saves import folder_named, saved_in
+from .wire import LocalShards, Wire
 
 
 class Cluster:
@@ -37,6 +36,8 @@ class Cluster:
 
     With a `name`, the tables stay on the Ray cluster when this process ends, until someone calls `destroy`.
     `Cluster(name=...)` attaches to the one of that name if there is one, and otherwise starts it.
+
+    A forked child may use the Cluster and its tables. Nothing that a child does ends them.
 
         with rayps.Cluster(shards=2) as cluster:
             items = cluster.sparse_table("items", dim=8)
@@ -58,10 +59,12 @@ class Cluster:
         if local and (name or address):
             raise InputError(f"local=True runs without Ray, so it takes no {'name' if name else 'address'}; keep one")
         with ExitStack() as stack:
-            (sparse, dense), self._end = _shards(stack, settings, name)
-            self.name, self.shards = name, len(sparse)
-            self._wire = Wire(sparse, dense, rpc=settings["transport"] == "rpc")
-            self._close = weakref.finalize(self._wire, stack.pop_all().close)
+            started, self._end = _shards(stack, settings, name)
+            self.name = name
+            self.shards = len(started)
+            self._pid = os.getpid()
+            self._wire = Wire(started, rpc=settings["transport"] == "rpc")
+            self._close = weakref.finalize(self._wire, _unwind, stack.pop_all(), self._pid)
 
     def sparse_table(
         self,
@@ -116,18 +119,17 @@ class Cluster:
             table = DenseTableProto(name=name, updater=describe_updater(name, optimizer, lr, rule))
         table.param.add(name=name, shape=value.shape)
         dense_optimizer(table)
-        with self._wire.clients() as (_, client):
-            self._require_free(name)
-            client.create(table)
-            client.restore(name, DenseState({PARAMETER_VALUE: value.ravel()}, {}))
+        with self._wire.catalog() as catalog:
+            catalog.create(table, value.ravel())
         return DenseTable(self._wire, table)
 
     def table(self, name: str) -> Any:
         """The table of that name, of whichever kind it is."""
-        tables = self._descriptions()
-        if name not in tables:
-            raise InputError(f"there is no table {name!r}; there are {', '.join(map(repr, tables)) or 'none'}")
-        table = tables[name]
+        with self._wire.catalog() as catalog:
+            table = catalog.find(name)
+            if table is None:
+                names = ", ".join(map(repr, catalog.names()))
+                raise InputError(f"there is no table {name!r}; there are {names or 'none'}")
         if isinstance(table, DenseTableProto):
             return DenseTable(self._wire, table)
         return (GeoTable if table.geo_trainers else SparseTable)(self._wire, table)
@@ -136,6 +138,7 @@ class Cluster:
         """Save every table with its optimizer state. An earlier save in the folder stays whole until this one is.
 
         With `base`, the folder of the last save or load, only the rows changed or deleted since are written.
+        If the tables' mapped files have gone, it raises JobError and leaves the folder as it was.
         """
         with self._wire.clients() as (sparse, dense):
             tables = list(self._descriptions().values())
@@ -143,16 +146,22 @@ class Cluster:
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Bring in the tables of a save or a run, from any number of shards. One of the same name is replaced."""
-        with self._wire.clients() as (sparse, dense):
-            load_tables(saved_in(folder_named(folder)), sparse, dense)
+        with self._wire.catalog() as catalog:
+            catalog.load(saved_in(folder_named(folder)))
 
     def close(self) -> None:
-        """End the shards and free their memory. From a named Cluster, only detach."""
+        """End the shards and free their memory. From a named Cluster, or in a forked child, only detach."""
         self._wire.close()
         self._close()
 
     def destroy(self) -> None:
-        """End the shards and free their memory, also those of a named Cluster, for all who are attached."""
+        """End the shards and free their memory, also those of a named Cluster, for all who are attached.
+
+        In a forked child, only detach.
+        """
+        if os.getpid() != self._pid:
+            self.close()
+            return
         if self._end and self._wire.closed:
             raise InputError(f"this Cluster has been detached; end it with Cluster(name={self.name!r}).destroy()")
         if self._end:
@@ -167,7 +176,10 @@ class Cluster:
         self.close()
 
     def __repr__(self) -> str:
-        state = "closed" if self._wire.closed else ", ".join(map(repr, self._descriptions())) or "no tables"
+        try:
+            state = "closed" if self._wire.closed else ", ".join(map(repr, self._descriptions())) or "no tables"
+        except JobError:
+            state = "lost"
         return f"<{self._title()}: {state}>"
 
     def _repr_html_(self) -> str:
@@ -186,48 +198,57 @@ class Cluster:
         return "Geo" if table.geo_trainers else "sparse", f"{len(SparseTable(self._wire, table)):,} keys of {table.dim}"
 
     def _descriptions(self) -> dict[str, Any]:
-        with self._wire.clients() as clients:
-            found = [client.links[0].call("visit", (_tables_in, ())).result() for client in clients]
-        return {table.name: table for table in sorted((*found[0], *found[1]), key=lambda table: table.name)}
+        with self._wire.catalog() as catalog:
+            return catalog.tables()
 
     def _create_sparse(self, table: SparseTableProto) -> SparseTableProto:
         sparse_optimizer(table)
-        with self._wire.clients() as (client, _):
-            self._require_free(table.name)
-            client.create(table)
+        with self._wire.catalog() as catalog:
+            catalog.create(table)
         return table
 
-    def _require_free(self, name: str) -> None:
-        if name in self._descriptions():
-            raise InputError(f"there is already a table {name!r}; get it with cluster.table({name!r})")
+
+def _unwind(stack: ExitStack, owner_pid: int) -> None:
+    """Undo what starting a Cluster did, if this is the process that started it."""
+    if os.getpid() == owner_pid:
+        stack.close()
+    else:
+        keep_forever(stack)  # collecting it would also run the `finally` that shuts Ray down
 
 
 def _shards(
     stack: ExitStack, settings: flags.Settings, name: str | None
-) -> tuple[list[list[Address]], Callable[[], None] | None]:
-    """The sparse and the dense ones. The stack ends them unless they have a name: then the function does."""
-    launcher: Launcher
+) -> tuple[LocalShards | RayShards, Callable[[], None] | None]:
+    """Start or find the shards. The stack ends them unless they have a name: then the returned function does."""
+    count = settings.get("shards")
     if settings["local"]:
-        launcher = LocalLauncher()
+        local_launcher = LocalLauncher()
+        stack.callback(local_launcher.close)
+        return LocalShards(start_both_kinds(local_launcher, count)), None
+    if inherits_ray():
+        return RayShards.inherited(name, count), None
+
+    from ..actors import connection, keeper, shipping
+    from ..actors.launcher import RayLauncher
+
+    if name and connection.is_embedded(settings.get("address")):
+        raise InputError(
+            "a named Cluster outlives this process, so it needs a Ray cluster that does; "
+            "start one with `ray start --head`, or name one with address="
+        )
+    stack.enter_context(connection.connected(settings.get("address")))
+    end = None
+    if (runtime_env := shipping.runtime_env()) or name or connection.through_client():
+        kept = keeper.Kept(name, runtime_env)
+        if name:
+            end = kept.close
+        else:
+            stack.callback(kept.close)
+        addresses = kept.open(count)
     else:
-        from ..actors import connection, keeper, shipping
-        from ..actors.launcher import RayLauncher
-
-        if name and connection.is_embedded(settings.get("address")):
-            raise InputError(
-                "a named Cluster outlives this process, so it needs a Ray cluster that does; "
-                "start one with `ray start --head`, or name one with address="
-            )
-        stack.enter_context(connection.connected(settings.get("address")))
-        if (runtime_env := shipping.runtime_env()) or name or connection.through_client():
-            kept = keeper.Kept(name, runtime_env)
-            if not name:
-                stack.callback(kept.close)
-            return kept.open(settings.get("shards")), kept.close if name else None
         launcher = RayLauncher(connection.own_node())
-    stack.callback(launcher.close)
-    return start_both_kinds(launcher, settings.get("shards")), None
-
-
-def _tables_in(shard: Any, folder: Path) -> list[Any]:
-    return [shard.description.FromString(path.read_bytes()) for path in folder.glob("*.table")]
+        stack.callback(launcher.close)
+        addresses = start_both_kinds(launcher, count)
+    shards = RayShards.at(addresses, name)
+    stack.callback(shards.release)
+    return shards, end

@@ -1,10 +1,7 @@
-"""A Cluster's tables, as its users hold them. They pickle, so they can be passed to Ray tasks and actors."""
+"""A Cluster's tables, as its users hold them. They work in forked children, and pickle for Ray tasks and actors."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,74 +9,14 @@ from numpy.typing import NDArray
 
 from ..protos.errors import InputError
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
-from ..tables.clients import DenseClient, SparseClient
 from ..tables.geo import GeoPart
 from ..tables.keyset import KeySet
-from ..tables.remote import Address, Direct
-from ..tables.shards import DenseShard, SparseShard
-from ..workers.local import LocalLauncher
+from ..tables.remote import Direct
 from .arguments import as_floats, as_keys
 from .flags import whole
-from .traffic import Traffic
+from .wire import Wire
 
 Floats = NDArray[np.float32]
-
-
-class Wire:
-    """One process's way to the shards. Its threads take turns."""
-
-    def __init__(self, sparse: Sequence[Address], dense: Sequence[Address], *, rpc: bool) -> None:
-        self._addresses, self._rpc, self._lock = (sparse, dense), rpc, threading.RLock()
-        self._local = dense[0].node == LocalLauncher.node
-        self._clients: tuple[SparseClient, DenseClient] | None = None
-        self._traffic: dict[str, Traffic] = {}
-        self.job_id, self.closed = dense[0].job_id, False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        sparse, dense = self._addresses
-        if self._local:
-            return _local_wire, (self.job_id, len(dense), self._rpc)
-        return _wire, (sparse, dense, self._rpc)
-
-    @contextmanager
-    def clients(self) -> Iterator[tuple[SparseClient, DenseClient]]:
-        with self._lock:
-            if self.closed:
-                raise InputError("this table's Cluster has been closed")
-            if self._clients is None:
-                sparse, dense = self._addresses
-                self._clients = SparseClient(sparse, self._node()), DenseClient(dense, self._node())
-            yield self._clients
-
-    @contextmanager
-    def traffic(self, name: str) -> Iterator[Traffic]:
-        with self.clients() as (client, _):
-            if name not in self._traffic:
-                self._traffic[name] = Traffic(client, name)
-            yield self._traffic[name]
-
-    def close(self) -> None:
-        with self._lock:
-            self.closed, self._clients, self._traffic = True, None, {}
-
-    def _node(self) -> str | None:
-        if self._rpc or self._local:
-            return None if self._rpc else LocalLauncher.node
-        from ..actors.connection import own_node
-
-        return own_node()
-
-
-def _wire(sparse: Sequence[Address], dense: Sequence[Address], rpc: bool) -> Wire:
-    return Wire(sparse, dense, rpc=rpc)
-
-
-def _local_wire(job_id: str, shards: int, rpc: bool) -> Wire:
-    sparse, dense = (
-        [Address(Direct(kind(job_id, n, shards, must_exist=True)), LocalLauncher.node, job_id) for n in range(shards)]
-        for kind in (SparseShard, DenseShard)
-    )
-    return Wire(sparse, dense, rpc=rpc)
 
 
 class SparseTable:
@@ -164,7 +101,7 @@ class GeoTable(SparseTable):
         except ValueError as error:
             raise InputError(f"trainer_id must be {error}, not {trainer_id!r}") from None
         with self._wire.clients() as (client, _):
-            parts = client.run(GeoPart.pull_changed, self.name, [(trainer,)] * len(client.links))
+            parts = client.run(GeoPart.pull_changed, self.name, [(trainer, next(client.receipts))] * len(client.links))
         return np.concatenate([keys for keys, _ in parts]), np.concatenate([rows for _, rows in parts])
 
 

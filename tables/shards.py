@@ -6,16 +6,17 @@ files and call it directly. Every call takes one argument that holds all its arr
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..protos.errors import InputError
+from ..protos.errors import InputError, JobError
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from .dense import DensePart
 from .folders import Folder
@@ -38,6 +39,8 @@ class Shard(Generic[Part]):
         self.number, self.shards = number, shards
         self._folder = Folder(job_id, f"{self.kind}-shard-{number}", must_exist=must_exist)
         self._parts: dict[str, Part] = {}
+        self._draft: tuple[str, Collection[str]] | None = None  # set in a view that `in_draft` makes
+        self._views: dict[str, Shard[Part]] = {}  # by draft id
 
     def create(self, table: SparseTableProto | DenseTableProto) -> None:
         """May be repeated."""
@@ -61,7 +64,9 @@ class Shard(Generic[Part]):
         if name not in self._parts:
             if (table := self.describe(name)) is None:
                 raise InputError(f"there is no {self.kind} table {name!r}; its cluster may have been closed")
-            self._parts[name] = self._open(self._stem(name), table)
+            # A published draft's files keep their names, and its description is a link to them.
+            stem = self._stem(name).with_suffix(".table").resolve().with_suffix("")
+            self._parts[name] = self._open(stem, table)
         return self._parts[name]
 
     def run(self, work: tuple[Callable[..., Any], str, tuple[Any, ...]]) -> Any:
@@ -74,8 +79,54 @@ class Shard(Generic[Part]):
         function, arguments = work
         return function(self, self._folder.path, *arguments)
 
+    def in_draft(self, work: tuple[str, Collection[str], str, tuple[Any, ...]]) -> Any:
+        """Call a method on a draft's view of this shard, where all tables but the `existing` ones are the draft's."""
+        draft_id, existing, method, arguments = work
+        view = self._views.get(draft_id)
+        if view is None:
+            view = self._views[draft_id] = copy.copy(self)
+            view._draft = (draft_id, existing)
+            view._parts = {}
+        return getattr(view, method)(*arguments)
+
+    def publish(self, draft_ids: Mapping[str, str]) -> None:
+        """Give each name to the table of that draft, and remove its rivals' drafts. May be repeated, by anyone.
+
+        Raises JobError if a table's files are not here.
+        """
+        for name, draft_id in draft_ids.items():
+            link = self._stem(name).with_suffix(".table")
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                link.symlink_to(f"{link.stem}-{draft_id}.table")
+                self._remove_drafts(f"{link.stem}-*", keep=[f"{link.stem}-{draft_id}"])
+            if not link.exists():
+                raise JobError(
+                    f"the mapped files of table {name!r} on {self.kind} shard {self.number} are gone "
+                    f"({self._folder.path}), and with them its rows; start a new Cluster, and load the last save"
+                )
+
+    def discard(self, work: tuple[str, Collection[str]]) -> None:
+        """End a draft, and remove its tables but for those of the given names."""
+        draft_id, kept_names = work
+        self._views.pop(draft_id, None)
+        self._remove_drafts(f"*-{draft_id}*", keep=[self._stem(name).name for name in kept_names])
+
+    def _remove_drafts(self, pattern: str, keep: Collection[str]) -> None:
+        """Remove the files that match, unless they begin with one of `keep`. Their names begin as `_stem` says."""
+        for path in self._folder.path.glob(pattern):
+            if not path.name.startswith(tuple(keep)):
+                draft_id = path.stem.split("-")[1]
+                self._views.pop(draft_id, None)
+                path.unlink(missing_ok=True)
+
     def _stem(self, name: str) -> Path:
-        return self._folder.path / f"{salt(name):016x}"
+        """How the names of a table's files begin: a hash of its name and, in a draft, a dash and the draft's id."""
+        stem = f"{salt(name):016x}"
+        if self._draft is not None:
+            draft_id, existing = self._draft
+            if name not in existing:
+                stem += f"-{draft_id}"
+        return self._folder.path / stem
 
     def _open(self, stem: Path, table: Any) -> Part:
         raise NotImplementedError
