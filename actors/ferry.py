@@ -7,14 +7,17 @@ import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..feeds.addresses import is_address
+from ..feeds.sources import file_size
 from ..protos.errors import InputError, JobError
 from ..tables.remote import Handle
 from ..tables.saved.manifest import MANIFEST
 from ..tables.saved.place import Place
+from ..tables.storage import best_effort, call_storage, local_files, storage_errors
 from ..workers.checkpoints import CHECKPOINTS, MODEL, newest_in
 from ..workers.local import OnThreads
 from ..workers.plan import RECORD_INPUTS, Data, Plan
@@ -80,16 +83,20 @@ class _Ferry:
 
     def __init__(self, coordinator: Handle, out: str | None) -> None:
         self._coordinator, self._out, self._lock = coordinator, out, threading.Lock()
+        self._pruned: list[str] = []  # files that are gone on the cluster and not yet here, in the order of removal
 
     def carry_up(self, inputs: list[str], tell: Callable[[str], None]) -> None:
-        saves = [Path(self._out, name) for name in (MODEL, CHECKPOINTS) if self._out]
-        files = [*inputs, *(str(path) for save in saves for path in save.rglob("*") if path.is_file())]
-        size = sum(map(os.path.getsize, files))
+        saves = [os.path.join(self._out, name) for name in (MODEL, CHECKPOINTS) if self._out]
+        # A save that was left out here would make the run resume from an older one.
+        files = inputs + call_storage(
+            f"list {self._out}", lambda: [path for save in saves for path in local_files(save)]
+        )
+        size = sum(map(file_size, files))
         self._root = self._on_stage("open", size)
         if files:
             tell(f"The cluster cannot see this machine's files. Copying {len(files):,} to it ({size / 1e6:,.1f} MB).")
         for path in files:
-            with open(path, "rb") as file:
+            with storage_errors(f"read {path}"), open(path, "rb") as file:
                 self._on_stage("append", path, b"")
                 while chunk := file.read(CHUNK_BYTES):
                     self._on_stage("append", path, chunk)
@@ -123,18 +130,22 @@ class _Ferry:
         """Manifests come last and go first, so a save here is whole or absent."""
         with self._lock:
             new, gone = self._on_stage("offer", self._out) if self._out else ((), ())
-            try:
-                for number, path in enumerate(new):
-                    self._fetch(number, Path(path))
-                for path in gone:
-                    Path(path).unlink(missing_ok=True)
-                    with contextlib.suppress(OSError):
-                        Path(path).parent.rmdir()
-            except OSError as error:
-                raise JobError(f"cannot bring the run's files to {self._out}: {error}") from None
+            for number, path in enumerate(new):
+                call_storage(f"bring {path} from the cluster", partial(self._fetch, number, Path(path)), JobError)
+            self._pruned = [path for path in (*self._pruned, *gone) if path not in new]
+            self._remove_pruned()
             if last:
                 self._out = None
                 self._on_stage("close")
+
+    def _remove_pruned(self) -> None:
+        """Stop at the first failure, so that no save is left without its data. The next call goes on from there."""
+        with best_effort():
+            while self._pruned:
+                Path(self._pruned[0]).unlink(missing_ok=True)
+                folder = Path(self._pruned.pop(0)).parent
+                with contextlib.suppress(OSError):  # it is not empty yet
+                    folder.rmdir()
 
     def _fetch(self, number: int, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,13 +6,14 @@ import contextlib
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..feeds.addresses import is_address, size_at
 from ..protos.errors import InputError, JobError
 from ..tables.folders import Folder, remove_folders, roots
 from ..tables.saved.manifest import MANIFEST
+from ..tables.storage import call_storage, local_files
 from ..workers.checkpoints import CHECKPOINTS, MODEL
 from ..workers.janitor import watch_over
 from ..workers.launcher import new_job_id
@@ -24,16 +25,23 @@ Stamp = tuple[int, int]
 
 
 def stamp_of(path: str) -> Stamp | None:
-    """Tells a file from another of the same name on another machine. None if it cannot be read."""
+    """Return what tells a file from another of the same name on another machine.
+
+    A local file that cannot be read gives None, so that it is copied. An address that cannot raises InputError.
+    """
+    if is_address(path):
+        return size_at(path), 0
     try:
-        if is_address(path):
-            return size_at(path), 0
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            starts = (0, size // 2, max(size - _SAMPLED_BYTES, 0))
-            return size, zlib.crc32(b"".join(os.pread(file.fileno(), _SAMPLED_BYTES, start) for start in starts))
-    except (OSError, InputError, TypeError):  # Arrow gives a missing file the size None
+        return call_storage(f"read {path}", lambda: _local_stamp(path))
+    except InputError:
         return None
+
+
+def _local_stamp(path: str) -> Stamp:
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        starts = (0, size // 2, max(size - _SAMPLED_BYTES, 0))
+        return size, zlib.crc32(b"".join(os.pread(file.fileno(), _SAMPLED_BYTES, start) for start in starts))
 
 
 class Stage:
@@ -43,7 +51,13 @@ class Stage:
         self._id, self._offered = new_job_id(), dict[str, tuple[int, int]]()
 
     def stamps(self, paths: Sequence[str]) -> list[Stamp | None]:
-        return list(map(stamp_of, paths))
+        try:
+            return list(map(stamp_of, paths))
+        except InputError as error:
+            raise InputError(
+                f"the cluster cannot reach a file of the job ({error}); give its nodes access, "
+                "or use a path on this machine"
+            ) from None
 
     def open(self, wanted_bytes: int) -> str:
         self._root = roots()[1] / f"rayps-{self._id}-stage"  # on disk, where a new Folder would be in memory
@@ -68,6 +82,9 @@ class Stage:
 
     def offer(self, out: str) -> tuple[list[str], list[str]]:
         """The run's files that are new, and those that are gone. The new are linked, so pruning cannot take them."""
+        return call_storage("collect the run's files on the cluster", lambda: self._offer(out), JobError)
+
+    def _offer(self, out: str) -> tuple[list[str], list[str]]:
         folder, outgoing = Path(f"{self._root}/files{out}"), self._root / "outgoing"
         while True:
             shutil.rmtree(outgoing, ignore_errors=True)
@@ -92,11 +109,14 @@ class Stage:
         remove_folders(self._id)
 
 
-def _finished_files(run: Path) -> Iterator[Path]:
-    for folder, _, names in os.walk(run):
-        is_save = Path(folder) == run / MODEL or Path(folder).parent == run / CHECKPOINTS
-        if MANIFEST in names or not is_save:
-            yield from (Path(folder, name) for name in names if not name.endswith(".draft"))
+def _finished_files(run: Path) -> list[Path]:
+    """List the files of a run but for drafts and unfinished saves. Raises OSError if any folder cannot be read."""
+    paths = {Path(path) for path in local_files(str(run)) if not path.endswith(".draft")}
+
+    def is_unfinished_save(folder: Path) -> bool:
+        return (folder == run / MODEL or folder.parent == run / CHECKPOINTS) and folder / MANIFEST not in paths
+
+    return [path for path in paths if not is_unfinished_save(path.parent)]
 
 
 def _version(path: Path) -> tuple[int, int]:

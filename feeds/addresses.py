@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import IO, Any
 from urllib.parse import quote
 
+from ..protos.credentials import escape_passwords
 from ..protos.errors import InputError
+from ..tables.storage import call_storage, file_system_of
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
 _BUFFER_BYTES = 1 << 20
@@ -24,13 +24,14 @@ def files_at(address: str) -> list[str]:
     """The addresses of a file, of the files under a folder, or of those under whatever matches `*` in an address."""
     from pyarrow import fs
 
+    address = escape_passwords(address)  # a * or ? in one is no pattern and begins no options
     place, mark, options = address.partition("?")
     folder = place[: place.rindex("/", 0, place.index("*")) + 1] if "*" in place else place
     pattern = place[len(folder) :].rstrip("/").split("/") if "*" in place else []
-    with _reached(folder + mark + options) as (system, path):
-        if system.get_file_info(path).is_file:
-            return [address]
-        found = system.get_file_info(fs.FileSelector(path, recursive=True))
+    system, path = file_system_of(folder + mark + options)
+    if call_storage(f"read {address}", lambda: system.get_file_info(path)).is_file:
+        return [address]
+    found = call_storage(f"read {address}", lambda: system.get_file_info(fs.FileSelector(path, recursive=True)))
     names = sorted(each.path[len(path) :].strip("/").split("/") for each in found if each.is_file)
     return [
         f"{folder.removesuffix('/')}/{quote('/'.join(name))}{mark}{options}"
@@ -49,26 +50,45 @@ def _matches(name: list[str], pattern: list[str]) -> bool:
     return fnmatchcase(name[0], pattern[0]) and _matches(name[1:], pattern[1:])
 
 
-def open_native(address: str) -> Any:
-    with _reached(address) as (system, path):
-        return system.open_input_file(path)
-
-
 def open_buffered(address: str) -> IO[bytes]:
-    return io.BufferedReader(open_native(address), _BUFFER_BYTES)
+    return io.BufferedReader(RetryingFile(address), _BUFFER_BYTES)
 
 
 def size_at(address: str) -> int:
-    with _reached(address) as (system, path):
-        return int(system.get_file_info(path).size)
+    """Return a file's size in bytes. Raises InputError if it is missing."""
+    system, path = file_system_of(address)
+    info = call_storage(f"read {address}", lambda: system.get_file_info(path))
+    if not info.is_file:
+        raise InputError(f"{address}: no such file")
+    return int(info.size)
 
 
-@contextmanager
-def _reached(address: str) -> Iterator[tuple[Any, str]]:
-    import pyarrow as pa
-    from pyarrow import fs
+class RetryingFile(io.RawIOBase):
+    """A file at an address, open for reading. A read whose error may pass is retried; others raise InputError."""
 
-    try:
-        yield fs.FileSystem.from_uri(address)
-    except (pa.ArrowException, OSError, ImportError) as error:
-        raise InputError(f"{address}: {error}") from None
+    def __init__(self, address: str) -> None:
+        self._action = f"read {address}"
+        self._position = 0
+        system, path = file_system_of(address)
+        self._file = call_storage(self._action, lambda: system.open_input_file(path))
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            offset += call_storage(self._action, self._file.size)
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        def read_once() -> int:
+            self._file.seek(self._position)  # a failed read may have moved it
+            return int(self._file.readinto(buffer))
+
+        count = call_storage(self._action, read_once)
+        self._position += count
+        return count

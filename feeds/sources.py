@@ -6,6 +6,7 @@ import glob
 import gzip
 import os
 import signal
+import stat
 import subprocess
 import tempfile
 import zlib
@@ -16,6 +17,7 @@ from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from ..protos.errors import InputError
+from ..tables.storage import call_storage, status_of
 from . import addresses, limits
 from .faults import TOO_LONG
 
@@ -66,7 +68,7 @@ def expand(paths: Sequence[str]) -> list[str]:
 
 def _local_files(given: str) -> list[str]:
     path = os.path.expanduser(given)
-    matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
+    matches = [path] if status_of(path) else _matches_of(path)
     if not matches:
         raise InputError(f"{given}: no such file or folder")
     markers = "_" if matches != [path] and os.path.basename(path).startswith("*") else ()
@@ -74,11 +76,30 @@ def _local_files(given: str) -> list[str]:
     return list(dict.fromkeys(file for match in matches for file in _files_under(os.path.abspath(match))))
 
 
+def _matches_of(pattern: str) -> list[str]:
+    """Return what a glob matches, by name. Raises InputError if a folder that it must search cannot be read."""
+    # glob passes over such a folder in silence, so each step of its search is tried here first.
+    parts = pattern.split("/")
+    for depth, part in enumerate(parts):
+        searched = "".join(f"{earlier}/" for earlier in parts[: depth + (part == "**")])
+        for folder in glob.glob(searched, recursive=True) if searched else ["."]:
+            if glob.escape(part) == part:
+                status_of(os.path.join(folder, part))
+            else:
+                _names_in(folder)
+    return sorted(glob.glob(pattern, recursive=True))
+
+
+def _names_in(folder: str) -> list[str]:
+    return sorted(call_storage(f"list {folder}", lambda: os.listdir(folder)))
+
+
 def _files_under(path: str) -> Iterator[str]:
-    if os.path.isfile(path):
+    status = status_of(path)
+    if status and stat.S_ISREG(status.st_mode):
         yield path
-    elif os.path.isdir(path):
-        for name in sorted(os.listdir(path)):
+    elif status and stat.S_ISDIR(status.st_mode):
+        for name in _names_in(path):
             if not name.startswith((".", "_")):
                 yield from _files_under(os.path.join(path, name))
     else:
@@ -114,7 +135,11 @@ def _from_pandas(column: Any) -> pa.Array:
 
 
 def file_size(path: str) -> int:
-    return addresses.size_at(path) if addresses.is_address(path) else os.path.getsize(path)
+    return (
+        addresses.size_at(path)
+        if addresses.is_address(path)
+        else call_storage(f"read {path}", lambda: os.path.getsize(path))
+    )
 
 
 def is_piped(pipe_command: str) -> bool:
@@ -177,7 +202,7 @@ def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
 
     remote = addresses.is_address(path)
     try:
-        with addresses.open_native(path) if remote else pa.OSFile(path) as source:
+        with addresses.RetryingFile(path) if remote else pa.OSFile(path) as source:
             yield pq.ParquetFile(source, buffer_size=1 << (20 if remote else 16), pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: the Parquet file is cut short or corrupt ({error})") from None

@@ -12,7 +12,7 @@ class _RedactedError(Exception):
         super().__init__(*redacted(args))
         earlier = sys.exception()
         while earlier is not None:
-            earlier.args = redacted(earlier.args)
+            earlier.args = tuple(redacted(arg) if isinstance(arg, str) else arg for arg in earlier.args)
             if isinstance(earlier, OSError) and earlier.filename:
                 earlier.filename = redacted(earlier.filename)
             earlier = earlier.__context__

@@ -5,7 +5,6 @@ import errno
 import logging
 import os
 import re
-import stat
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -129,16 +128,26 @@ def best_effort() -> Iterator[None]:
 
 
 def local_files(folder: str) -> list[str]:
-    """List the files below a local folder, or none if it is absent. Unlike os.walk, this raises every other OSError."""
-    try:
-        names = sorted(os.listdir(folder))
-    except FileNotFoundError:
-        return []
-    files = []
-    for name in names:
-        path = os.path.join(folder, name)
-        files += local_files(path) if stat.S_ISDIR(os.stat(path).st_mode) else [path]
-    return files
+    """List the files below a local folder, in order. Raises OSError where os.walk and glob would leave some out."""
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    paths = [os.path.join(parent, name) for parent, _, names in os.walk(folder, onerror=fail) for name in names]
+    return sorted(paths, key=lambda path: path.split("/"))
+
+
+def status_of(path: str) -> os.stat_result | None:
+    """Return the status of a local file, or None if there is no such file. Raises InputError for other errors."""
+
+    def status() -> os.stat_result | None:
+        try:
+            return os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    return call_storage(f"read {path}", status)
 
 
 def _may_pass(error: OSError) -> bool:

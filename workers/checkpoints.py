@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..protos.errors import InputError, JobError
@@ -67,11 +68,13 @@ class Checkpoints:
     def save(self, crew: Crew, progress: Mapping[str, Any], *, final: bool = False) -> str:
         """Save a checkpoint, or the model if `final`, and prune old checkpoints. Returns the save's folder.
 
-        If another run has put its model in the folder meanwhile, this saves beside it and raises JobError.
+        Raises JobError if the storage fails. If another run has put its model in the folder meanwhile, this saves
+        beside it and raises JobError too.
         """
         job = crew.plan.job
-        model = self._model_manifest()
-        serial = 1 + max([model.extra.get("serial", 0) if model else 0, *map(_serial_of, self._names())])
+        with _failing_as_a_save():
+            model = self._model_manifest()
+            serial = 1 + max([model.extra.get("serial", 0) if model else 0, *map(_serial_of, self._names())])
         extra = {"job": job_text(job), "shapes": dict(crew.plan.shapes), "serial": serial, "writer": self._writer}
         extra |= progress
         if model and model.id != self._earlier_model_id and model.extra.get("writer") != self._writer:
@@ -123,8 +126,21 @@ class Checkpoints:
 
 def _save_tables(crew: Crew, place: Place, extra: Mapping[str, Any], *, base: str | None) -> None:
     tables: list[Any] = [*crew.plan.sparse_tables, crew.plan.dense_table]
-    save_copies(crew, place.address)
-    save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)
+    with _failing_as_a_save():
+        save_copies(crew, place.address)
+        save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)
+
+
+@contextlib.contextmanager
+def _failing_as_a_save() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, JobError) as error:
+        if isinstance(error, JobError) and type(error) is not JobError:  # such as a lost node, which is recovered from
+            raise
+        raise JobError(
+            f"{error}. The save failed; earlier ones are unharmed, and --resume goes on from the last"
+        ) from None
 
 
 def _serial_of(name: str) -> int:

@@ -10,9 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..feeds.addresses import is_address
 from ..feeds.sources import file_size
 from ..feeds.splits import Part, splits
 from ..nets.metrics import Metrics
+from ..tables.storage import best_effort, call_storage
 from .crew import Crew
 from .orders import Lease
 from .plan import Plan
@@ -31,7 +33,7 @@ class Source:
 
     def meet(self, crew: Crew) -> None:
         """Trainers that do not see the same files as the coordinator are sent the bytes."""
-        files = {part: size for part in self.parts if isinstance(part, str) and (size := _size(part)) is not None}
+        files = {part: file_size(part) for part in self.parts if isinstance(part, str) and not is_address(part)}
         self._inline = bool(files) and not all(crew.ask_trainers("visit", _sees, files))
 
     def leases(self, pass_number: int = 0, *, shuffled: bool = False, part: Part = Part.ALL) -> Iterator[Lease]:
@@ -64,16 +66,18 @@ def _signs_of(part: Any) -> tuple[Any, ...]:
             else []
         )
         return part.shape, ends
-    ends, size = [], file_size(part)
-    if os.path.isfile(part):
-        with open(part, "rb") as file:
-            ends = [zlib.crc32(os.pread(file.fileno(), _END_BYTES, start)) for start in (0, max(size - _END_BYTES, 0))]
+    size = file_size(part)
+    ends = [] if is_address(part) else call_storage(f"read {part}", lambda: _checksums_of_ends(part, size))
     return os.path.basename(part), size, ends
 
 
-def _size(path: str) -> int | None:
-    return os.path.getsize(path) if os.path.isfile(path) else None
+def _checksums_of_ends(path: str, size: int) -> list[int]:
+    with open(path, "rb") as file:
+        return [zlib.crc32(os.pread(file.fileno(), _END_BYTES, start)) for start in (0, max(size - _END_BYTES, 0))]
 
 
 def _sees(_trainer: object, files: dict[str, int]) -> bool:
-    return all(_size(path) == size for path, size in files.items())
+    """Whether a trainer can read these files itself. After an error it is sent their bytes, which is always safe."""
+    with best_effort():
+        return all(file_size(path) == size for path, size in files.items())
+    return False

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from ...protos.errors import InputError
 from ...tables.saved import export_tables
+from ...tables.saved.new_folder import is_free
 from ...tables.saved.place import Place
 from ..output import print_result
 from ..saves import saved_in
@@ -11,7 +12,7 @@ from ..saves import saved_in
 
 def run(args: Namespace) -> None:
     source, out = saved_in(args.folder), Place(args.out)
-    if out.names():
+    if not is_free(out):
         raise InputError(f"--out {out} is not empty; name a new folder")
     manifest = export_tables(source, args.out, prune=args.prune, min_score=args.min_score, base=args.base)
     rows = sum(store.rows.rows for table in manifest.sparse_tables.values() for store in table.stores["rows"])

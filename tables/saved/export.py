@@ -11,10 +11,12 @@ from ...protos.errors import InputError
 from ..eviction import scores
 from ..index import PARTS
 from ..sparse import SparsePart
+from ..storage import retry
 from .chain import Link, read_chain
 from .columns import VALUE, batch_of
 from .dense_files import joined, read_served_dense, write_dense
-from .manifest import MANIFEST, Base, Manifest, SavedStore, SavedTable, write_manifest
+from .manifest import Base, Manifest, SavedStore, SavedTable, write_manifest
+from .new_folder import writing_new_folder
 from .place import Place
 from .save import write_keys
 from .served import open_served, served_rows, verify_values
@@ -35,7 +37,7 @@ def export_tables(
 
     `prune` leaves out the rows with no weight further from zero than that, and `min_score` those of tables with
     counters whose score is lower. With `base`, an earlier export, only what differs from it is written.
-    `extra` replaces the save's own.
+    `extra` replaces the save's own. After a failure or a kill, the same `out` can be used again.
     """
     chain, place = read_chain(folder), Place(out)
     source, saved = chain[-1]
@@ -43,18 +45,27 @@ def export_tables(
         raise InputError(f"prune must be 0 or more, not {prune}")
     if min_score is not None and not any(table.counters for table in saved.sparse):
         raise InputError(f"min_score needs a table that counts shows and clicks, and {source} has none")
-    if place.holds(MANIFEST):
-        raise InputError(f"{place} already holds saved tables: name a new folder")
-    for name in saved.sparse_tables:
-        verify_values(chain, name)
-    manifest = Manifest(extra=dict(saved.extra if extra is None else extra), values_only=True)
+    with writing_new_folder(place):
+        for name in saved.sparse_tables:
+            verify_values(chain, name)
+        manifest = retry(lambda: _write_files(chain, place, prune, min_score, base))
+        manifest.extra = dict(saved.extra if extra is None else extra)
+        write_manifest(place, manifest)
+    return manifest
+
+
+def _write_files(
+    chain: list[Link], place: Place, prune: float | None, min_score: float | None, base: str | None
+) -> Manifest:
+    """Write the tables' files, and return the manifest that describes them."""
+    source, saved = chain[-1]
+    manifest = Manifest(values_only=True)
     previous = open_served(base) if base else None
     if base and previous:
         if not previous.manifest.values_only:
             raise InputError(f"{Place(base)} is a checkpoint: a delta export builds on an earlier export")
         manifest.base = Base(place.way_to(Place(base)), previous.manifest.id)
     dense = {name: joined(read_served_dense(source, table)) for name, table in saved.dense_tables.items()}
-    place.create()
     for number, (name, table) in enumerate(saved.sparse_tables.items()):
         comparable = previous and any(
             (t.name, t.dim) == (name, table.description.dim) for t in previous.manifest.sparse
@@ -65,7 +76,6 @@ def export_tables(
         manifest.dense_tables[name] = write_dense(
             place, f"dense-{number}.parquet", table.description, {VALUE: dense[name]}, table.clocks(0, 1)
         )
-    write_manifest(place, manifest)
     return manifest
 
 

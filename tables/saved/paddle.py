@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +15,12 @@ from ...protos.errors import InputError
 from ...protos.table_pb2 import SparseTableProto
 from ..index import KeyIndex
 from ..sparse import sparse_optimizer
+from ..storage import retry
 from ..store import Clocks
 from ..updater import updater_for
 from .columns import batch_of_cells
-from .manifest import MANIFEST, Manifest, SavedStore, SavedTable, write_manifest
+from .manifest import Manifest, SavedStore, SavedTable, write_manifest
+from .new_folder import writing_new_folder
 from .paddle_text import Lines, find_tables, read_lines, read_meta
 from .place import Place
 
@@ -74,23 +77,20 @@ def import_paddle(
         if len(found) > 1:
             raise InputError(f"there are the tables {', '.join(found)}: to give one a name, import its own folder")
         found = {name: next(iter(found.values()))}
-    if place.holds(MANIFEST):
-        raise InputError(f"{place} already holds saved tables: name a new folder")
-    readers = [
-        _with_meta(own, files)
-        if files[0].suffix == ".txt"
-        else _in_parts(own, files, embedx_dim, _rule_named(embed_rule or rule), _rule_named(rule), counters)
-        for own, files in found.items()
-    ]
-    manifest, names = Manifest(extra=dict(extra)), [f"sparse-{number}.parquet" for number in range(len(readers))]
-    place.create()
-    try:
-        for file_name, (table, rows) in zip(names, readers, strict=True):
-            manifest.sparse_tables[table.name] = _write(place, file_name, table, rows)
-    except BaseException:
-        place.delete(names)
-        raise
-    write_manifest(place, manifest)
+
+    def import_table(file_name: str, own: str, files: Sequence[Path]) -> SavedTable:
+        if files[0].suffix == ".txt":
+            table, rows = _with_meta(own, files)
+        else:
+            rules = _rule_named(embed_rule or rule), _rule_named(rule)
+            table, rows = _in_parts(own, files, embedx_dim, *rules, counters)
+        return _write(place, file_name, table, rows)
+
+    manifest = Manifest(extra=dict(extra))
+    with writing_new_folder(place):
+        for number, (own, files) in enumerate(found.items()):
+            manifest.sparse_tables[own] = retry(partial(import_table, f"sparse-{number}.parquet", own, files))
+        write_manifest(place, manifest)
     return manifest
 
 

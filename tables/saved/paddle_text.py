@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ...protos.errors import InputError
+from ..storage import local_files, storage_errors
 
 _BLOCK_BYTES, _LONGEST_LINE = 4 << 20, 16 << 20
 _PART = re.compile(r"part-\d+-\d+(\.gz)?")
@@ -52,9 +53,10 @@ def find_tables(sources: Sequence[str]) -> dict[str, list[Path]]:
     """The files of each sparse table at or below `sources`, by its param's name (2.0) or its folder's (from 2.3)."""
     paths: list[Path] = []
     for source in (Path(source).expanduser() for source in sources):
-        if not source.exists():
-            raise InputError(f"{source} does not exist")
-        paths += sorted(source.rglob("*")) if source.is_dir() else [source]
+        with storage_errors(f"read {source}"):
+            if not source.exists():
+                raise InputError(f"{source} does not exist")
+            paths += map(Path, local_files(str(source))) if source.is_dir() else [source]
     tables: dict[str, list[Path]] = {}
     for path in dict.fromkeys(paths):
         if _PART.fullmatch(path.name):

@@ -1,0 +1,44 @@
+"""The folder that an export or an import writes, which a failed attempt must leave free for the next."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from ...protos.errors import InputError
+from ..storage import best_effort
+from .lock import FolderLock
+from .manifest import MANIFEST
+from .place import Place
+
+_BEFORE_THE_MANIFEST = re.compile(r"(sparse|dense|deleted)-\d+\.parquet|manifest\.json\.draft")
+
+
+def is_free(place: Place) -> bool:
+    """Return whether the folder holds nothing but, perhaps, the files of an export or import that was cut short."""
+    return all(map(_BEFORE_THE_MANIFEST.fullmatch, place.names()))
+
+
+@contextlib.contextmanager
+def writing_new_folder(place: Place) -> Iterator[None]:
+    """Make and lock a folder that holds no save, and clear what a killed attempt left in it.
+
+    If the block fails before its manifest is written, its files are removed. Nobody else's are.
+    """
+    lock = FolderLock(place)
+    try:
+        if place.holds(MANIFEST):
+            raise InputError(f"{place} already holds saved tables: name a new folder")
+        others = set(place.names())
+        if all(map(_BEFORE_THE_MANIFEST.fullmatch, others)):
+            while others:
+                place.remove(others.pop())
+        place.create()
+        try:
+            yield
+        except BaseException:
+            with best_effort():
+                if MANIFEST not in (names := set(place.names())):
+                    place.delete(list(filter(_BEFORE_THE_MANIFEST.fullmatch, names - others)))
+            raise
+    finally:
+        lock.release()
