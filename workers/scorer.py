@@ -40,9 +40,17 @@ def pull_each(pull: Callable[[str, NDArray[np.uint64]], Floats]) -> Pull:
 
 
 class Scorer:
-    def __init__(self, plan: Plan, params: Mapping[str, Floats], pull: Pull, phase: int = net_pb2.kTest) -> None:
-        self.net, self._pull = plan.net(phase), pull
-        self.net.bind(self.net.initial_weights(params))
+    """A net with its weights and a way to pull rows. The net keeps scratch memory, so one thread uses it at a time.
+
+    `params` is each param's values by name, which are copied, or another scorer's `net.weights`, which are shared.
+    """
+
+    def __init__(
+        self, plan: Plan, params: Mapping[str, Floats] | Floats, pull: Pull, phase: int = net_pb2.kTest
+    ) -> None:
+        self.net = plan.net(phase)
+        self.net.bind(params if isinstance(params, np.ndarray) else self.net.initial_weights(params))
+        self._pull = pull
         self._tables = TableView(plan, self.net)
 
     def run(self, chunk: Batch, pass_type: int = net_pb2.PASS_TEST) -> Iterator[tuple[Batch, Outcome]]:

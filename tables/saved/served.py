@@ -1,22 +1,25 @@
 """The values of saved tables in one process, with no shards."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.errors import InputError
-from ...protos.table_pb2 import SparseTableProto
 from ..index import KeyIndex
+from ..process_lock import ProcessLock
 from ..sparse import SparsePart, sparse_optimizer
-from ..store import Clocks
-from ..updater import updater_for
 from .chain import Link, read_chain, sources_of
 from .columns import KEY, VALUE, cells_in, keys_in, matrix_in
 from .dense_files import read_served_dense
-from .manifest import read_manifest
+from .layered_rows import LayeredRows, new_layer
+from .manifest import Manifest, read_manifest
 from .place import Place
+
+_Table = TypeVar("_Table")
 
 
 def verify_values(chain: Sequence[Link], name: str) -> None:
@@ -55,69 +58,110 @@ def served_rows(chain: Sequence[Link], name: str) -> Iterator[tuple[NDArray[np.u
                     settle(keys)
 
 
-class Served:
-    """Threads may pull while one updates: each row is then its old or its new self."""
+class Snapshot:
+    """The values of one save. It never changes, so threads and forked children may share it.
 
-    def __init__(self, folder: str) -> None:
-        self._parts: dict[str, SparsePart] = {}
-        self._take(read_chain(folder))
+    `chain` is the save and those that it builds on. If it begins with a delta, `earlier` is that delta's base.
+    """
+
+    def __init__(self, chain: Sequence[Link], earlier: Snapshot | None = None) -> None:
+        self.place, self.manifest = chain[-1]
+        for name in self.manifest.sparse_tables:
+            verify_values(chain, name)
+        self._dense = {
+            name: {
+                param.name: values.reshape(tuple(param.shape)).copy()
+                for param, values in zip(saved.description.param, read_served_dense(self.place, saved), strict=True)
+            }
+            for name, saved in self.manifest.dense_tables.items()
+        }
+        self._rows: dict[str, LayeredRows] = {}
+        self._sizes: dict[str, int] = {}
+        for name, saved in self.manifest.sparse_tables.items():
+            size = sum(saved.rows_by_shard)
+            if earlier and saved.incremental:
+                self._rows[name] = earlier.rows(name).with_changes(_changes(chain[-1], name))
+            else:
+                base = new_layer(saved.description.dim, size, served_rows(chain, name))
+                self._rows[name] = LayeredRows([base])
+                size = len(base.index)  # a checkpoint's count is not exact if pushes went on while it was saved
+            self._sizes[name] = size
+
+    def rows(self, name: str) -> LayeredRows:
+        return _named(self._rows, "sparse", name)
 
     def pull(self, name: str, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
         """A row for each key; zeros for one that the table lacks."""
-        return self.part(name).pull(keys, create=False)
+        return self.rows(name).pull(keys)
 
     def size(self, name: str) -> int:
-        return self.part(name).count()
+        """How many keys a sparse table has."""
+        return _named(self._sizes, "sparse", name)
 
     def dense(self, name: str) -> dict[str, NDArray[np.float32]]:
         """Each param by name, in its shape."""
         return dict(_named(self._dense, "dense", name))
 
-    def part(self, name: str) -> SparsePart:
-        return _named(self._parts, "sparse", name)  # type: ignore[no-any-return]
-
-    def update(self, folder: str) -> None:
-        """Move on to a later export or save. Of a delta export that follows this one, only the delta is read."""
+    def updated(self, folder: str) -> Snapshot:
+        """The snapshot of a later export or save. Of a delta export that follows this one, only the delta is read."""
         manifest = read_manifest(folder)
         if manifest.values_only and manifest.base and manifest.base.id == self.manifest.id:
-            self._take([Link(Place(folder), manifest)])
-        else:
-            self._take(read_chain(folder))
-
-    def _take(self, chain: list[Link]) -> None:
-        """A chain that begins with an increment goes on top of the present rows."""
-        place, manifest = chain[-1]
-        for name in manifest.sparse_tables:
-            verify_values(chain, name)
-        dense = {
-            name: {
-                param.name: values.reshape(tuple(param.shape)).copy()
-                for param, values in zip(saved.description.param, read_served_dense(place, saved), strict=True)
-            }
-            for name, saved in manifest.dense_tables.items()
-        }
-        parts = {}
-        for name, saved in manifest.sparse_tables.items():
-            if chain[0].manifest.base and saved.incremental:
-                part = self._parts[name]
-                for source in sources_of(chain, name, "rows")[0]:
-                    for keys in source.keys(source.saved.deleted):
-                        part.remove(keys)
-            else:
-                plain = SparseTableProto(
-                    dim=saved.description.dim, updater=updater_for("sgd"), init={"type": "kConstant"}
-                )
-                part = SparsePart(None, plain)
-                part.start_over(Clocks(), sum(saved.rows_by_shard))
-            for keys, values in served_rows(chain, name):
-                cells = np.zeros((len(keys), part.rows.optimizer.cells), np.float32)
-                cells[:, :-1] = values
-                part.restore(keys, cells)
-            parts[name] = part
-        self._parts, self._dense, self.manifest = parts, dense, manifest
+            return Snapshot([Link(Place(folder), manifest)], self)
+        return Snapshot(read_chain(folder))
 
 
-def _named(tables: dict[str, Any], kind: str, name: str) -> Any:
+def _changes(delta: Link, name: str) -> SparsePart:
+    """What a delta export changes in a table, with a row of zeros for each key that it deletes."""
+    dim = delta.manifest.sparse_tables[name].description.dim
+    (sources,) = sources_of([delta], name, "rows")
+
+    def groups() -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
+        for source in sources:
+            for keys in source.keys(source.saved.deleted):
+                yield keys, np.zeros((len(keys), dim), np.float32)
+        yield from served_rows([delta], name)
+
+    return new_layer(dim, sum(file.rows for source in sources for file in source.saved.files), groups())
+
+
+class Served:
+    """Saved tables that can move on to a later save. Any number of threads may use it; each call sees one save."""
+
+    def __init__(self, folder: str) -> None:
+        self._snapshot = Snapshot(read_chain(folder))
+        self._updating = ProcessLock()
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._snapshot.manifest
+
+    def pull(self, name: str, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
+        """A row for each key; zeros for one that the table lacks."""
+        return self._snapshot.pull(name, keys)
+
+    def size(self, name: str) -> int:
+        """How many keys a sparse table has."""
+        return self._snapshot.size(name)
+
+    def dense(self, name: str) -> dict[str, NDArray[np.float32]]:
+        """Each param by name, in its shape."""
+        return self._snapshot.dense(name)
+
+    def part(self, name: str) -> SparsePart:
+        """The store of a table that has not been updated. A caller that changes it must be its only user."""
+        (base,) = self._snapshot.rows(name).layers
+        return base
+
+    def update(self, folder: str) -> None:
+        """Move on to a later export or save. Of a delta export that follows this one, only the delta is read.
+
+        If it fails, nothing has changed.
+        """
+        with self._updating.here():
+            self._snapshot = self._snapshot.updated(folder)
+
+
+def _named(tables: Mapping[str, _Table], kind: str, name: str) -> _Table:
     if name not in tables:
         raise InputError(f"there is no saved {kind} table {name!r}, only {', '.join(map(repr, tables)) or 'others'}")
     return tables[name]

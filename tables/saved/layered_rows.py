@@ -1,0 +1,93 @@
+"""A served table's rows as layers that never change, so that any number of threads can read them without a lock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.table_pb2 import SparseTableProto
+from ..index import PARTS
+from ..sparse import SparsePart
+from ..store import Clocks
+from ..updater import updater_for
+
+Keys = NDArray[np.uint64]
+Floats = NDArray[np.float32]
+
+_SIZE_RATIO = 8  # each layer has more than this many times the rows of the one above it
+
+
+class LayeredRows:
+    """A base with later changes on top of it. A key's row is in the highest layer that has the key.
+
+    A key that is absent reads as zeros, so a deletion is kept as a row of zeros until it reaches the base.
+    """
+
+    def __init__(self, layers: Sequence[SparsePart]) -> None:
+        self.layers = tuple(layers)  # the base comes first
+
+    def pull(self, keys: Keys) -> Floats:
+        """A row for each key, [keys, dim]."""
+        base = self.layers[0]
+        values = _read(base, base.index.find(keys))
+        for layer in self.layers[1:]:
+            rows = layer.index.find(keys)
+            changed = np.flatnonzero(rows >= 0)
+            values[changed] = _read(layer, rows[changed])
+        return values
+
+    def with_changes(self, changes: SparsePart) -> LayeredRows:
+        """These rows with `changes` on top. The two share their layers, and this one stays as it is.
+
+        Layers of similar size are merged. So there are few, and a change costs, on average, in proportion to its size.
+        """
+        if not len(changes.index):
+            return self
+        layers = [*self.layers, changes]
+        while len(layers) > 1 and _SIZE_RATIO * len(layers[-1].index) >= len(layers[-2].index):
+            upper = layers.pop()
+            lower = layers.pop()
+            layers.append(_merged(lower, upper, is_base=not layers))
+        return LayeredRows(layers)
+
+
+def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]]) -> SparsePart:
+    """A layer that holds these keys and values. Keys are distinct within a group, and a later group wins."""
+    layer = SparsePart(None, SparseTableProto(dim=dim, updater=updater_for("sgd"), init={"type": "kConstant"}))
+    layer.start_over(Clocks(), expected_rows)
+    for keys, values in groups:
+        cells = np.zeros((len(keys), layer.rows.optimizer.cells), np.float32)
+        cells[:, :dim] = values
+        layer.restore(keys, cells)
+    return layer
+
+
+def _read(layer: SparsePart, rows: NDArray[np.int64]) -> Floats:
+    values = np.empty((len(rows), layer.table.dim), np.float32)
+    layer.rows.read(rows, values)
+    return values
+
+
+def _contents(layer: SparsePart) -> Iterator[tuple[Keys, Floats]]:
+    for part in range(PARTS):
+        keys, rows = layer.index.items(part)
+        if len(keys):
+            yield keys, _read(layer, rows)
+
+
+def _merged(lower: SparsePart, upper: SparsePart, *, is_base: bool) -> SparsePart:
+    def groups() -> Iterator[tuple[Keys, Floats]]:
+        yield from _contents(upper)
+        for keys, values in _contents(lower):
+            unchanged = upper.index.find(keys) < 0
+            yield keys[unchanged], values[unchanged]
+
+    def without_zeros(keys: Keys, values: Floats) -> tuple[Keys, Floats]:
+        kept = values.any(axis=1)
+        return keys[kept], values[kept]
+
+    new_keys = sum(len(lower.lacks(upper.index.items(part)[0])) for part in range(PARTS))
+    kept = (without_zeros(*group) for group in groups()) if is_base else groups()
+    return new_layer(lower.table.dim, len(lower.index) + new_keys, kept)
