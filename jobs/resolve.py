@@ -15,7 +15,7 @@ from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto, owlqn
 from ..protos.reading import check_required, set_field
 from ..workers.plan import Data, Plan, reads_records
-from . import defaults, paddle, singa
+from . import defaults, paddle, singa, warm_start
 from .changes import changed_learning, changed_roles, changed_shape
 from .checks import check_fields, check_plan
 from .flags import FLAGS, Settings
@@ -24,7 +24,6 @@ from .inputs import parts_of
 from .modes import settle_mode
 from .preset_nets import preset_net
 from .rules import fill_tables_and_rules, fill_widths
-from .saves import keep_saved_scales
 from .stand_ins import invent_columns
 from .topology import apply_topology
 
@@ -69,10 +68,19 @@ class Draft:
         plan = self._bind_params(plan)
         check_required(job)
         check_plan(plan, tested=bool(data.test))
+        if not plan.reads_records and self.without_columns is None:
+            warm_start.align_net(job, self._saved_models, self.notices)
         self.notices += idle_settings(plan, self._settings, self._written)
         if self._saved and (changes := changed_learning(self._saved, job)):
             self.notices.append(f"The run goes on with {', '.join(changes)}.")
         return Resolved(plan, data, self.notices)
+
+    @functools.cached_property
+    def _saved_models(self) -> list[warm_start.SavedModel]:
+        """Where the first weights come from: the resumed run's last save if it has one, or else `checkpoint_path`."""
+        out = self._settings.get("out") or self.job.cluster.workspace
+        resumed = warm_start.saved_models([out]) if self._saved and out else []
+        return resumed or warm_start.saved_models(self.job.checkpoint_path)
 
     def _for_records(self, open_records: bool) -> tuple[Plan, Data]:
         job, settings = self.job, self._settings
@@ -121,7 +129,8 @@ class Draft:
                 job.ClearField("patience")
                 job.input.ClearField("holdout")
         elif saved.input.column and not job.input.column:
-            job.input.column.extend(saved.input.column)
+            if not warm_start.has_other_slots(job, saved):  # else the new lines are described, and matched by name
+                job.input.column.extend(saved.input.column)
             job.input.label = job.input.label or saved.input.label
             job.input.format, job.input.bucket_numbers = saved.input.format, saved.input.bucket_numbers
 
@@ -186,16 +195,27 @@ class Draft:
             self.notices.append("There is no data, so the job is checked on made-up columns; name some with --train.")
             return Data()
         rows = splits.estimate_rows(train, spec, pipe_command=desc.pipe_command)
-        defaults.fill_reading(job, rows)
-        table = next((part for part in train if not isinstance(part, str)), None)
-        described = bool(spec.column)
-        columns.describe(spec, desc, table=table, pipe_command=desc.pipe_command)
-        if not described:
-            keep_saved_scales(job)
+        self._describe_columns(train, rows)
         self.notices += [*role_lines(spec), *warning_lines(spec)]
         if train:
             Reader(spec)  # which refuses data without a label
         return Data(train, test, rows)
+
+    def _describe_columns(self, train: Sequence[Any], rows: int) -> None:
+        """Fill in how the data is read: as the saved models read it, if the job starts from any."""
+        job = self.job
+        spec = job.input
+        desc = job.trainer.data_desc
+        saves = [saved for saved in self._saved_models if saved.job.input.column]
+        is_preset = job.model or not job.neuralnet.layer
+        if is_preset and saves and saves[-1].job.model and not spec.HasField("bucket_numbers"):
+            spec.bucket_numbers = saves[-1].job.input.bucket_numbers
+        defaults.fill_reading(job, rows)
+        table = next((part for part in train if not isinstance(part, str)), None)
+        listed = bool(spec.column)
+        columns.describe(spec, desc, table=table, pipe_command=desc.pipe_command)
+        for saved in saves:
+            warm_start.adopt_columns(job, saved, self.notices, listed=listed)
 
     def _training_parts(self, needs_data: bool) -> list[Any]:
         if given := self._settings.get("train", [*self.job.input.train]):
@@ -224,6 +244,8 @@ class Draft:
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
                 defaults.fit_output(job, data.train)
+                for saved in self._saved_models:
+                    warm_start.adopt_label_scale(job, saved)
 
 
 def _paths(parts: Sequence[object]) -> list[str]:

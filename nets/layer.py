@@ -16,7 +16,7 @@ from ..tables.hashing import mix, salt
 from ..tables.kernel import kernel
 from ..tables.lookup import Lookup
 from .blob import NO_FLOATS, Blob, Floats, Shape, flat
-from .params import Param, make_param
+from .params import Param, default_param_name, make_param
 from .products import Products
 from .shares import Partition, Spread, share_of
 from .slots import TableUse
@@ -166,7 +166,7 @@ class Layer:
         if index == len(self.proto.param):
             raise self.error(f"param {index + 1}, its {role}, is missing; add a param {{ }} for it")
         try:
-            param = make_param(self.proto.param[index], shape, default_name=f"{self.name}@00{'$' * (index + 1)}")
+            param = make_param(self.proto.param[index], shape, default_name=default_param_name(self.name, index))
         except InputError as error:
             raise self.error(str(error)) from None
         if param.size > MAX_SIZE:

@@ -68,6 +68,11 @@ def first_value(param: Param, seed: int) -> Floats:
     return value
 
 
+def default_param_name(layer_name: str, index: int) -> str:
+    """What SINGA calls a layer's param that has no name."""
+    return f"{layer_name}@00{'$' * (index + 1)}"
+
+
 def make_param(proto: pb.ParamProto, shape: Shape, *, default_name: str) -> Param:
     name = proto.name or default_name
     if problem := _problem(proto, shape):
