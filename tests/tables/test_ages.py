@@ -144,7 +144,7 @@ def test_a_smaller_budget_loads_the_recent_rows_and_no_outdated_ones(tables, tmp
     old, recent = np.arange(10, 60_000), np.arange(100_000, 103_000)
     push(part, old, 1)
     base = ours.save(tmp_path / "base")
-    run_until(part, BILLION)
+    run_until(part, BILLION // 2)
     push(part, old, 1)
     run_until(part, 2 * BILLION - 9)
     push(part, recent, 5)

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -108,18 +109,18 @@ def test_steps_that_always_overlap_do_not_starve_a_push(tmp_path, forked):
             begun[own] = begun.max() + 1
             for _ in range(200):
                 if begun[1 - own] < begun[own]:
-                    threading.Event().wait(0.001)
+                    time.sleep(0.001)
             return step(*arguments)
 
         rows._step = long_step
         while True:
             table.step()
 
-    forked(relay, 0)
-    forked(relay, 1)
-    while begun.max() < 10:
-        pass
-    assert forked(push_many, table, 2, 1).wait() == 0
+    steppers = [forked(relay, own) for own in (0, 1)]
+    while begun.min() < 10:
+        time.sleep(0.001)
+    push_many(table, 2, 1)
+    assert [stepper.kill() for stepper in steppers] == [-signal.SIGKILL] * 2  # so they had not stopped
 
 
 def die_at_line(number):

@@ -54,19 +54,24 @@ def test_a_child_gets_a_lock_that_was_held_when_it_was_forked(file, forked):
     assert child.wait() == 0
 
 
-def test_a_child_does_not_keep_its_killed_parent_s_lock(file, forked):
+def test_a_child_does_not_keep_its_killed_parent_s_lock(tmp_path, forked):
     reading, writing = os.pipe()
+
+    def outlast_the_test():
+        signal.alarm(0)
+        os.read(reading, 1)
 
     def die_with_the_lock_and_leave_a_child():
         os.close(writing)
+        file = MappedFile(tmp_path / "t", ".words")
         take(file)
-        forked(os.read, reading, 1)
+        forked(outlast_the_test)
         with file:
             os.kill(os.getpid(), signal.SIGKILL)
 
     assert forked(die_with_the_lock_and_leave_a_child).wait() == -signal.SIGKILL
     try:
-        assert forked(take, file).wait() == 0
+        assert forked(take, MappedFile(tmp_path / "t", ".words")).wait() == 0
     finally:
         os.close(writing)
         os.close(reading)
