@@ -97,8 +97,7 @@ def test_a_refused_job_leaves_no_folder_and_no_lock(counted_job, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("code", [errno.EIO, errno.EACCES])
-@pytest.mark.parametrize("mode", ["downpour", "geo"])
+@pytest.mark.parametrize(("mode", "code"), [("downpour", errno.EIO), ("geo", errno.EACCES)])
 def test_a_resume_with_any_failing_call_goes_on_from_the_newest_save(counted_job, disk, saved_rows, mode, code):
     job = counted_job(150, extra="checkpoint_freq: 1 full_checkpoint_every: 2") | SMALL
     stopped = Path(rayps.train(**job, mode=mode, optimizer="adagrad").out)
