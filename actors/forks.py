@@ -51,12 +51,17 @@ class RayShards:
         self.job_id = job_id
         self.name = name
         self._nodes = nodes
-        self._handles = handles
+        self._handles = handles or _handles_by_job.get(job_id)  # one that comes back from a child has none
         self._released = False
         with _relaying:
             _all_shards.add(self)
             if handles is not None and not inherits_ray():
                 _handles_by_job[job_id] = handles
+        if _is_ray_worker():
+            import ray
+
+            # Ray's own pickler must see the handles, to convert them for a driver behind Ray Client.
+            ray.util.register_serializer(RayShards, serializer=RayShards._fields, deserializer=_rebuilt)
 
     @classmethod
     def at(cls, addresses: list[list[Address]], name: str | None) -> RayShards:
@@ -79,16 +84,10 @@ class RayShards:
         return len(self._nodes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if inherits_ray() or self._handles is None or not _is_connected():
-            return RayShards, (self.job_id, self._nodes, None, self.name)
-        from ray import cloudpickle
-
-        from .connection import through_client
-
-        if through_client():  # it must see its own handles, to exchange them for the cluster's
-            return RayShards, (self.job_id, self._nodes, self._handles, self.name)
-        # Unpickling one of Ray's handles calls Ray, so they travel as bytes that a forked child can leave unread.
-        pickled = _PickledHandles(cloudpickle.dumps(self._handles), os.getpid(), _worker_id())
+        """Unpickling one of Ray's handles calls Ray, so they travel as bytes that a forked child can leave unread."""
+        if self._handles is None or not _is_ray_worker():
+            return _rebuilt, (self._fields(),)
+        pickled = _PickledHandles(pickle.dumps(self._handles), os.getpid(), _worker_id())
         return _unpickled, (self.job_id, self._nodes, pickled, self.name)
 
     def addresses(self) -> list[list[Address]]:
@@ -112,6 +111,9 @@ class RayShards:
             self._released = True
             if all(shards.job_id != self.job_id for shards in _in_use()):
                 _handles_by_job.pop(self.job_id, None)
+
+    def _fields(self) -> tuple[Any, ...]:
+        return self.job_id, self._nodes, None if inherits_ray() else self._handles, self.name
 
     def _handle(self, kind: int, number: int) -> Handle:
         if _parent is not None:
@@ -137,18 +139,29 @@ class _PickledHandles(NamedTuple):
     worker_id: str  # Ray's for that process
 
 
+def _rebuilt(fields: tuple[Any, ...]) -> RayShards:
+    return RayShards(*fields)
+
+
 def _unpickled(job_id: str, nodes: list[str], pickled: _PickledHandles, name: str | None) -> RayShards:
     # The second test finds a child that was forked before this module was imported. It has no way to its parent.
     is_child = inherits_ray() or (os.getpid() != pickled.pid and _worker_id() == pickled.worker_id)
     return RayShards(job_id, nodes, None if is_child else pickle.loads(pickled.data), name)
 
 
+def _is_ray_worker() -> bool:
+    """Whether this is a driver, task or actor on one of Ray's nodes, and not a forked child or behind Ray Client."""
+    if inherits_ray() or not _is_connected():
+        return False
+    from .connection import through_client
+
+    return not through_client()
+
+
 def _worker_id() -> str:
     import ray
 
-    from .connection import through_client
-
-    return str(ray.get_runtime_context().get_worker_id()) if _is_connected() and not through_client() else ""
+    return str(ray.get_runtime_context().get_worker_id()) if _is_ray_worker() else ""
 
 
 def _in_use() -> list[RayShards]:
@@ -193,6 +206,12 @@ def _before_fork() -> None:
     with _starting:
         if _server is None:
             _server = RelayServer(_call_for_child, _is_connected)
+            atexit.register(_stop_relaying)  # later than Ray's own hook, so it runs first
+
+
+def _stop_relaying() -> None:
+    with _relaying:
+        _handles_by_job.clear()
 
 
 def _after_fork_in_child() -> None:
