@@ -57,6 +57,11 @@ class Wire:
         self._start_afresh()
         _all_wires.add(self)
 
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()
+        self._clients: tuple[SparseClient, DenseClient] | None = None
+        self._traffic: dict[str, Traffic] = {}
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Wire, (self._shards, self._rpc)
 
@@ -88,11 +93,6 @@ class Wire:
             self.closed = True
             self._clients = None
             self._traffic = {}
-
-    def _start_afresh(self) -> None:
-        self._lock = threading.RLock()
-        self._clients: tuple[SparseClient, DenseClient] | None = None
-        self._traffic: dict[str, Traffic] = {}
 
 
 _all_wires: weakref.WeakSet[Wire] = weakref.WeakSet()

@@ -28,7 +28,7 @@ from .dense import DenseState
 from .locks import FileLock
 from .mapped import OutOfMemory
 from .remote import Address, Handle
-from .saved import load_tables, read_manifest
+from .saved import Manifest, load_tables, read_manifest
 from .shards import Shard
 
 Description = SparseTableProto | DenseTableProto
@@ -89,8 +89,7 @@ class Catalog:
 
     def load(self, folder: str) -> None:
         """Load a save. A new table appears once it is whole; one that exists has its contents replaced."""
-        manifest = read_manifest(folder)
-        wanted: dict[str, Description] = {table.name: table for table in (*manifest.sparse, *manifest.dense)}
+        wanted = _tables_in(read_manifest(folder))
         while wanted:  # once more for the names that others took meanwhile
             existing = self.tables()
             for name in wanted.keys() & existing.keys():
@@ -102,8 +101,7 @@ class Catalog:
             new = wanted.keys() - existing.keys()
             draft = _Draft(self._sparse, self._dense, existing.keys())
             with self._unless_overtaken(draft, new):
-                manifest = load_tables(folder, draft.sparse, draft.dense, only=wanted.keys())
-                loaded = {table.name: table for table in (*manifest.sparse, *manifest.dense)}
+                loaded = _tables_in(load_tables(folder, draft.sparse, draft.dense, only=wanted.keys()))
                 entered = self._enter(draft, [loaded[name] for name in new])
                 wanted = {name: loaded[name] for name in new - entered}
 
@@ -142,6 +140,11 @@ class Catalog:
     def _ask(self, function: Any, *arguments: Any) -> _Entries:
         entries: _Entries = self._dense.links[0].call("visit", (function, arguments)).result()
         return entries
+
+
+def _tables_in(manifest: Manifest) -> dict[str, Description]:
+    tables: list[Description] = [*manifest.sparse, *manifest.dense]
+    return {table.name: table for table in tables}
 
 
 def _kind(table: Description) -> str:
