@@ -15,13 +15,16 @@ PEER_ENVS ?= ../peers
 # Where Python may not write bytecode, every actor would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint protos check-protos check-installs bench peers dev
+.PHONY: demo test test-all test-floors lint protos check-protos check-installs bench peers dev
 
 demo: .venv/has-rayps
 	$(ISOLATED) $(BIN)/rayps demo $(ARGS)
 
-test: LEFT_OUT = and not slow
+test test-floors: LEFT_OUT = and not slow
 test test-all: .venv/has-test
+test-floors: BIN = $(CURDIR)/.venv-floors/bin
+test-floors: .venv-floors/has-test
+test test-all test-floors:
 	$(ISOLATED) $(BIN)/pytest -q -m 'not ray $(LEFT_OUT)' --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 	$(ISOLATED) $(BIN)/pytest -q -m 'ray $(LEFT_OUT)' $(ARGS)
 
@@ -57,7 +60,7 @@ peers:
 
 dev: .venv/has-lint .venv-protoc/has-protoc .build/oldest-protobuf
 
-.venv/pyvenv.cfg .venv-protoc/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-protoc/pyvenv.cfg .venv-floors/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 .venv/has-rayps: pyproject.toml | .venv/pyvenv.cfg
@@ -72,6 +75,12 @@ dev: .venv/has-lint .venv-protoc/has-protoc .build/oldest-protobuf
 .venv/has-lint: pyproject.toml | .venv/pyvenv.cfg
 	$(PIP) install --quiet --no-compile --editable '.[test,lint]'
 	@touch .venv/has-rayps .venv/has-test $@
+
+# Each dependency at the lowest version that pyproject.toml admits.
+.venv-floors/has-test: pyproject.toml | .venv-floors/pyvenv.cfg
+	.venv-floors/bin/python -m pip install --quiet --no-compile --editable '.[test]' \
+	    $$(sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' $<)
+	@touch $@
 
 .venv-protoc/has-protoc: | .venv-protoc/pyvenv.cfg
 	.venv-protoc/bin/python -m pip install --quiet grpcio-tools==1.62.3

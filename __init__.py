@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .protos.system import require_linux
+
 if TYPE_CHECKING:
     from .jobs.cluster import Cluster
     from .jobs.model import Model, load
@@ -28,6 +30,8 @@ def __getattr__(name: str) -> Any:
     """Names are imported when first used, so that `rayps --help` and each actor load only what they need."""
     if name not in _HOMES:
         raise AttributeError(f"module 'rayps' has no attribute {name!r}")
+    if _HOMES[name] != ".protos.errors":
+        require_linux()
     module = importlib.import_module(_HOMES[name], __name__)
     return getattr(module, name, module)
 

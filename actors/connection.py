@@ -5,33 +5,44 @@ from __future__ import annotations
 import logging
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import ray
-from ray._private import ray_constants
-from ray._private.services import find_bootstrap_address
-from ray.util.client import ray as client
 
 from ..protos.errors import InputError, JobError
-from .placement import live_nodes
+from . import ray_internals
+from .forks import inherits_ray
+from .nodes import usable_nodes
+from .ray_internals import through_client
+from .reachability import why_unreachable
 
 _EMBEDDED = "local"
 _NO_NODE = "behind Ray Client"
+_ANSWER_WITHIN_S = 15  # a head that is just starting has this long
 
 _users = 0  # of a connection that rayps made
 _made_to = ""  # its address
 
 
 @contextmanager
-def connected(address: str | None = None) -> Iterator[None]:
-    """The caller's own connection is used, and left open."""
+def connected(address: str | None, tell: Callable[[str], None]) -> Iterator[None]:
+    """Be connected to Ray within the block. The caller's own connection is used, and left open.
+
+    Raises InputError if the cluster that `address` or RAY_ADDRESS names does not answer.
+    """
     global _users, _made_to
+    if inherits_ray():
+        raise InputError(
+            "this process was forked from one that is connected to Ray, and Ray does not work after a fork; "
+            'pass local=True, or start this process by "spawn"'
+        )
     if ray.is_initialized() and not _users:
         yield
         return
     if not _users:
-        _connect(_made_to := _chosen(address))
+        _made_to = _chosen(address, tell)
+        _connect(_made_to)
     elif address not in (None, "auto", _made_to):
         raise InputError(f"this process is connected to Ray at {_made_to}; close its Cluster before using {address}")
     _users += 1
@@ -45,16 +56,41 @@ def connected(address: str | None = None) -> Iterator[None]:
 
 def is_embedded(address: str | None = None) -> bool:
     """Whether the cluster in use, or else the one that `address` would give, is started and ended by rayps."""
-    return _made_to == _EMBEDDED if _users else not ray.is_initialized() and _chosen(address) == _EMBEDDED
+    if _users:
+        return _made_to == _EMBEDDED
+    return not ray.is_initialized() and _chosen(address, tell=lambda _: None) == _EMBEDDED
 
 
-def through_client() -> bool:
-    return bool(client.is_connected())
+def home_node() -> str:
+    """Where an actor that serves the caller should run: on its node or its Ray Client server's, unless that drains."""
+    here = _this_node()
+    nodes = usable_nodes()
+    return here if here in nodes else next(iter(nodes), here)
 
 
-def _chosen(address: str | None) -> str:
-    """As in ray.init(): "auto" would also join another program's embedded cluster, which may end at any moment."""
-    return address or os.environ.get("RAY_ADDRESS") or find_bootstrap_address(None) or _EMBEDDED
+def own_node() -> str:
+    """The node whose memory the caller can map."""
+    return _NO_NODE if through_client() else _this_node()
+
+
+def _this_node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def _chosen(address: str | None, tell: Callable[[str], None]) -> str:
+    """The address to connect to. Ray's "auto" would also join another program's embedded cluster, which may end."""
+    if named := address or os.environ.get("RAY_ADDRESS"):
+        return named
+    recorded = ray_internals.recorded_address()
+    if not recorded:
+        return _EMBEDDED
+    if reason := why_unreachable(recorded):
+        tell(
+            f"The cluster that `ray start` began at {recorded} does not answer ({reason}), so rayps starts its own. "
+            "`ray stop` clears that address."
+        )
+        return _EMBEDDED
+    return recorded
 
 
 def _connect(address: str) -> None:
@@ -66,8 +102,10 @@ def _connect(address: str) -> None:
     on_term = signal.getsignal(signal.SIGTERM)
     try:
         if address == _EMBEDDED:
-            with _kept_to_this_machine():
+            with ray_internals.kept_to_this_machine():
                 ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+        elif reason := why_unreachable(address, patience_s=_ANSWER_WITHIN_S):
+            raise ConnectionError(f"{reason}. Check the address, or start a cluster of your own with --address local")
         else:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except BaseException as error:
@@ -80,36 +118,3 @@ def _connect(address: str) -> None:
     finally:
         if signal.getsignal(signal.SIGTERM) is not on_term:  # Ray's own handler would lose the last checkpoint
             signal.signal(signal.SIGTERM, on_term)
-
-
-@contextmanager
-def _kept_to_this_machine() -> Iterator[None]:
-    """Ray turns a given loopback address into the outside one. The first switch is how it avoids that on a Mac.
-
-    With the second on, `uv run` would have Ray copy the working folder and build a new environment for the workers.
-    """
-    before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
-    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    try:
-        yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
-
-
-def home_node() -> str:
-    """The caller's node or, from behind Ray Client, its server's."""
-    return str(ray.get_runtime_context().get_node_id())
-
-
-def own_node() -> str:
-    """The node whose memory the caller can map."""
-    return _NO_NODE if through_client() else home_node()
-
-
-def cpus_by_node() -> list[int]:
-    """Of the nodes that have any."""
-    return [int(node["CPU"]) for node in live_nodes().values() if node.get("CPU")] or [0]
-
-
-def gpus() -> int:
-    return int(sum(node.get("GPU", 0) for node in live_nodes().values()))

@@ -9,21 +9,23 @@ from dataclasses import replace
 from typing import Any
 
 import ray
-from ray.core.generated import gcs_pb2
 from ray.exceptions import RayError
-from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 from ..tables.remote import Handle
 from ..tables.saved.place import Place
 from ..workers import coordinator
 from ..workers.janitor import watch_over
+from ..workers.launcher import Needs, Stopped
 from ..workers.plan import Data, Plan
 from ..workers.tally import Event
+from .bundles import Placement, TrainerPlace
 from .connection import home_node, own_node, through_client
 from .envoy import EnvoyHandle, start_envoy
 from .handle import ActorHandle
-from .launcher import RayLauncher, on_node
+from .launcher import RayLauncher
 from .metrics import RunMetrics
+from .nodes import on_node
+from .placement import Placer
 from .registered import Registered
 from .stage import Stage
 
@@ -31,11 +33,17 @@ _THREADS = 4  # to run, to listen, to stop and to hand over files
 
 
 class Coordinator(coordinator.Coordinator):
-    def __init__(self, _: Registered, plan: Plan, data: Data) -> None:
+    """`placement` is the driver's, for the first attempt. After a rollback, `placer` makes another."""
+
+    def __init__(self, _: Registered, plan: Plan, data: Data, placer: Placer, placement: Placement) -> None:
         super().__init__(self._launch, plan, data)
+        self._placer = placer
+        self._unused_placement: Placement | None = placement
+        self._launcher: RayLauncher | None = None
         self._stage, self._metrics = Stage(), RunMetrics(os.path.basename(str(Place(plan.out))))
 
     def listen(self) -> list[Event]:
+        self._watch_actors()
         events = super().listen()
         for event in events:
             self._metrics.record(event)
@@ -53,14 +61,40 @@ class Coordinator(coordinator.Coordinator):
         )
 
     def _launch(self) -> RayLauncher:
-        launcher = RayLauncher(own_node())
-        self._hold = watch_over(launcher.job_id, at_home=True)
-        return launcher
+        self._launcher = RayLauncher(own_node(), self._place)
+        self._hold = watch_over(self._launcher.job_id, at_home=True)
+        return self._launcher
+
+    def _place(self, needs: Needs) -> list[TrainerPlace]:
+        placement = self._unused_placement
+        self._unused_placement = None
+        if placement is None:
+            self._placer.release()
+            placement = self._placer.place(lambda _: needs, self._tally.tell, self._raise_if_stopping)
+        return placement.trainers
+
+    def _raise_if_stopping(self) -> None:
+        if self._stopping.is_set():
+            raise Stopped
+
+    def _watch_actors(self) -> None:
+        """Name the actors that do not answer. This is not left to `run`, which may be waiting for one of them."""
+        if self._launcher is None:
+            return
+        for line in self._launcher.watchdog.poll():
+            self._tally.tell(line)
+        if self._stopping.is_set():
+            for who in self._launcher.watchdog.kill_silent():
+                self._tally.tell(f"{who.capitalize()} has been killed, so that the job can save and stop.")
 
 
 @contextmanager
-def coordinating(plan: Plan, data: Data, runtime_env: Mapping[str, Any] = {}) -> Iterator[Handle]:
-    who, arguments = "the coordinator", (Registered(), plan, data)
+def coordinating(
+    plan: Plan, data: Data, placer: Placer, placement: Placement, runtime_env: Mapping[str, Any]
+) -> Iterator[Handle]:
+    """Start a job's coordinator, and end it, and so all the job's actors, with the block."""
+    who = "the coordinator"
+    arguments = Registered(), plan, data, placer, placement
     options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
     options |= {"runtime_env": dict(runtime_env)} if runtime_env else {}
     handle: EnvoyHandle | ActorHandle
@@ -70,21 +104,6 @@ def coordinating(plan: Plan, data: Data, runtime_env: Mapping[str, Any] = {}) ->
         handle = ActorHandle(ray.remote(Coordinator).options(**options).remote(*arguments), who)
     try:
         yield handle
-    except BaseException:
+    finally:
         with suppress(RayError, ConnectionError):  # the cluster may be what failed
             ray.kill(handle.actor)
-            _free_cpus(handle.actor._actor_id.binary())
-        raise
-    ray.kill(handle.actor)
-
-
-def _free_cpus(creator: bytes) -> None:
-    """Ray keeps a killed actor's placement group while the driver lives. Only its raw table says whose a group is."""
-
-    def free() -> None:
-        table = ray._private.state.state._connect_and_get_accessor().get_placement_group_table()
-        for group in map(gcs_pb2.PlacementGroupTableData.FromString, table):  # type: ignore[attr-defined]
-            if group.creator_actor_id == creator and group.state != group.REMOVED:
-                remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
-
-    ray.get(ray.remote(num_cpus=0)(free).remote()) if through_client() else free()

@@ -14,7 +14,7 @@ from ray.exceptions import RayError, UserCodeException
 from ..feeds.sources import TableStream
 from ..protos.errors import InputError
 from ..workers.plan import Data, Plan
-from .connection import through_client
+from .ray_internals import copy_dataset, through_client
 
 
 class _Blocks:
@@ -34,16 +34,19 @@ def stream_of(dataset: Any, *, counted: bool) -> TableStream:
         raise InputError(f"cannot read Ray Data's {type(dataset).__name__}; pass the Dataset itself")
     if through_client():
         raise InputError("Ray Data does not work through Ray Client; pass paths or a frame, or use `ray job submit`")
-    ordered = Dataset.copy(dataset, _deep_copy=True)
+    ordered = copy_dataset(dataset)
     ordered.context.execution_options.preserve_order = True
     ordered.context.enable_progress_bars = ordered.context.print_on_execution_start = False  # rayps shows its own
     with _as_bad_input():
         return TableStream(_Blocks(ordered), ordered.count() if counted else 0)
 
 
-def materialised_if_needed(plan: Plan, data: Data) -> Data:
-    """A pipeline would wait for ever for a CPU that the trainers hold, and may shuffle held-out rows into training."""
-    if not plan.job.input.holdout and ray.available_resources().get("CPU", 0) >= plan.job.trainers + 1:
+def materialised_if_needed(plan: Plan, data: Data, trainers: int) -> Data:
+    """Run the datasets' pipelines now, where they cannot run beside the job. Call it before the trainers are placed.
+
+    A pipeline would wait for ever for a CPU that the trainers hold, and may shuffle held-out rows into training.
+    """
+    if not plan.job.input.holdout and ray.available_resources().get("CPU", 0) >= trainers + 1:
         return data
     return data._replace(train=list(map(_materialised, data.train)), test=list(map(_materialised, data.test)))
 

@@ -5,29 +5,42 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import ray
 from ray import cloudpickle
 from ray.exceptions import RayError
-from ray.util.placement_group import remove_placement_group
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from ..tables.folders import remove_folders
 from ..tables.remote import Handle
 from ..workers.launcher import Lost, Needs, new_job_id
+from . import ray_internals
 from .allocator import FOR_LARGE_CALLS
+from .bundles import TrainerPlace
 from .handle import ActorHandle
-from .placement import Room, live_nodes, reserve
+from .nodes import live_nodes, on_node, usable_nodes
 from .registered import Registered
 from .roles import ROLES
+from .watchdog import PING_GROUP, Watchdog
 
 _CHECK_EVERY_S, _CLOSING_S = 1, 20
 
 
-def on_node(node: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node, soft=False)
+class _WatchedTrainer:
+    """A handle on a trainer that has the watchdog time each order to train."""
+
+    def __init__(self, handle: Handle, who: str, watchdog: Watchdog) -> None:
+        self._handle = handle
+        self._who = who
+        self._watchdog = watchdog
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        answer = self._handle.call(method, *arguments)
+        if method == "train":
+            self._watchdog.expect(self._who, answer)
+        return answer
 
 
 class _Sealed:
@@ -41,35 +54,49 @@ class _Sealed:
 
 
 class RayLauncher:
-    def __init__(self, node: str) -> None:
-        self.node, self.job_id = node, new_job_id()
+    """A `Launcher` on Ray. `node` is the caller's own. Only one that is given `place` can start trainers."""
+
+    def __init__(self, node: str, place: Callable[[Needs], list[TrainerPlace]] | None = None) -> None:
+        self.node = node
+        self.job_id = new_job_id()
+        self.watchdog = Watchdog()
+        self._place = place
         self.actors: dict[str, Any] = {}
         self._residents: defaultdict[str, list[str]] = defaultdict(list)
-        self._room: Room | None = None
-        self._gpus, self._checked, self._calls = 0, 0.0, False
+        self._trainers: list[TrainerPlace] = []
+        self._checked = 0.0
+        self._calls = False
 
     def nodes(self) -> list[str]:
-        """A head node without CPUs is not meant for work."""
-        nodes = live_nodes()
-        return sorted((n for n in nodes if nodes[n].get("CPU")), key=lambda node: node != self.node) or list(nodes)
+        """The nodes that may hold shards, the caller's first. A head node without CPUs is not meant for work."""
+        nodes = usable_nodes()
+        return sorted((node for node in nodes if nodes[node].cpus), key=lambda node: node != self.node) or list(nodes)
 
     def reserve(self, needs: Needs) -> list[str]:
-        self._room, self._gpus = reserve(needs), needs.gpus
-        self._calls = needs.always_calls or len(set(self._room.nodes)) > 1
-        return self._room.nodes
+        assert self._place is not None
+        self._trainers = self._place(needs)
+        nodes = [trainer.node for trainer in self._trainers]
+        self._calls = needs.always_calls or len(set(nodes)) > 1
+        return nodes
 
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
         role = ROLES[kind]
-        options = {**role.options, **self._placing(who, node, seat)}
-        if "max_concurrency" in options and self._room:  # a synchronous step keeps a thread waiting for each trainer
-            options["max_concurrency"] += len(self._room.nodes)
+        options = {**role.options, "scheduling_strategy": on_node(node)}
+        if seat is not None:
+            options |= self._trainers[seat].options
+            arguments = [*arguments, self._trainers[seat].threads]
+        if "max_concurrency" in options:  # a synchronous step keeps a thread waiting for each trainer
+            options["max_concurrency"] += len(self._trainers)
         if self._calls and (seat is not None or "max_concurrency" in options):
             options["runtime_env"] = {"env_vars": FOR_LARGE_CALLS}
-        if who in self.actors:  # given up for dead, but perhaps only cut off
+        if who in self.actors:  # given up for dead, but perhaps only cut off or frozen
+            self.watchdog.kill_silent(who)
             ray.kill(self.actors[who])
         self.actors[who] = role.actor.options(**options).remote(Registered(), *map(_Sealed, arguments))
         self._residents[node].append(who)
-        return ActorHandle(self.actors[who], who)
+        self.watchdog.watch(who, self.actors[who], node)
+        handle = ActorHandle(self.actors[who], who)
+        return handle if seat is None else _WatchedTrainer(handle, who, self.watchdog)
 
     def check(self) -> None:
         if time.monotonic() - self._checked >= _CHECK_EVERY_S:
@@ -78,18 +105,11 @@ class RayLauncher:
                 raise Lost(f"node {node[:12]}", f"it held {', '.join(dict.fromkeys(self._residents[node]))}")
 
     def close(self) -> None:
+        self.watchdog.close()
         for actor in self.actors.values():
             ray.kill(actor)
-        if self._room:
-            remove_placement_group(self._room.group)
         _await_death(list(self.actors.values()))
         sweep(self.job_id, list(self._residents), self.node)
-
-    def _placing(self, who: str, node: str, seat: int | None) -> dict[str, Any]:
-        if seat is None or self._room is None:
-            return {"scheduling_strategy": on_node(node)}
-        strategy = PlacementGroupSchedulingStrategy(self._room.group, self._room.bundles[seat])
-        return {"scheduling_strategy": strategy, "num_cpus": self._room.cpus, "num_gpus": int(seat < self._gpus)}
 
 
 def _await_death(actors: Sequence[Any]) -> None:
@@ -98,12 +118,12 @@ def _await_death(actors: Sequence[Any]) -> None:
     for actor in actors:
         with contextlib.suppress(RayError):
             while (left := deadline - time.monotonic()) > 0:
-                ray.get(actor.__ray_ready__.options(max_task_retries=0).remote(), timeout=left)
+                ray.get(ray_internals.ping(actor, max_task_retries=0, concurrency_group=PING_GROUP), timeout=left)
 
 
 def sweep(job_id: str, nodes: Sequence[str], here: str | None) -> None:
-    """Remove a job's mapped files from those of the nodes that still live."""
+    """Remove a job's mapped files from its nodes. On one that takes no more tasks, that is left to its janitor."""
     remove_folders(job_id)
-    task, others = ray.remote(num_cpus=0)(remove_folders), (set(nodes) - {here}) & live_nodes().keys()
+    task, others = ray.remote(num_cpus=0)(remove_folders), (set(nodes) - {here}) & usable_nodes().keys()
     sweeps = [task.options(scheduling_strategy=on_node(node)).remote(job_id) for node in others]
     ray.wait(sweeps, num_returns=len(sweeps), timeout=_CLOSING_S)

@@ -6,6 +6,7 @@ import ray
 
 from .shards import DenseShard, SparseShard
 from .trainers import PullDense, Trainer
+from .watchdog import PING_GROUP
 
 _RESTARTING = {"num_cpus": 0, "max_restarts": 256, "max_task_retries": -1}
 _SHARD = {**_RESTARTING, "max_concurrency": 4}
@@ -18,6 +19,6 @@ class Role(NamedTuple):
 
 # Only the coordinator can replace a trainer, since it knows the leases.
 _OPTIONS: dict[type, dict[str, Any]] = {SparseShard: _SHARD, DenseShard: _SHARD, PullDense: _RESTARTING, Trainer: {}}
-# Otherwise Ray's own store is told of every call, several times.
-_UNLISTED = ray.remote(enable_task_events=False)  # type: ignore[call-overload]
-ROLES = {actor.__bases__[-1]: Role(_UNLISTED(actor), options) for actor, options in _OPTIONS.items()}
+# With task events, Ray's own store is told of every call, several times.
+_AS_ACTOR = ray.remote(enable_task_events=False, concurrency_groups={PING_GROUP: 1})  # type: ignore[call-overload]
+ROLES = {actor.__bases__[-1]: Role(_AS_ACTOR(actor), options) for actor, options in _OPTIONS.items()}

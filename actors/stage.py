@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..feeds.addresses import is_address, size_at
 from ..protos.errors import InputError, JobError
-from ..tables.folders import Folder, remove_folders, roots
+from ..tables.folders import Folder, make_disk_root, remove_folders
 from ..tables.saved.manifest import MANIFEST
 from ..tables.storage import call_storage, local_files
 from ..workers.checkpoints import CHECKPOINTS, MODEL
@@ -60,7 +60,7 @@ class Stage:
             ) from None
 
     def open(self, wanted_bytes: int) -> str:
-        self._root = roots()[1] / f"rayps-{self._id}-stage"  # on disk, where a new Folder would be in memory
+        self._root = make_disk_root() / f"rayps-{self._id}-stage"  # on disk, where a new Folder would be in memory
         if wanted_bytes > (free := shutil.disk_usage(self._root.parent).free):
             raise InputError(
                 f"the cluster cannot see this machine's files, and has {free / 1e9:.1f} GB of disk for a copy of "

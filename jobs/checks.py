@@ -19,7 +19,7 @@ _LEAST = {
     **dict.fromkeys(
         ("shards", "staleness", "checkpoint_seconds", "train_steps", "step", "test_steps", "validate_steps"), 0
     ),
-    **dict.fromkeys(("async_lagged_grad_discard_ratio", "patience"), 0),
+    **dict.fromkeys(("async_lagged_grad_discard_ratio", "patience", "wait_seconds"), 0),
     **{f"{action}_{what}": 0 for action in ("disp", "test", "validate", "checkpoint") for what in ("freq", "after")},
 }
 _MOST = {"trainers": 4096, "shards": 256, "window": 4096, "geo_steps": 1 << 16, "batch": 1 << 20}

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from ..protos.credentials import redacted
 from ..protos.errors import InputError, JobError
+from ..protos.system import require_linux
 from . import convert, flags
 from .output import flush_output, print_result
 
@@ -58,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "train on a generated click log, and compare with the best possible AUC", json=True)
     demo.add_argument("--rows", type=int, default=400_000, metavar="N", help="rows to generate")
-    add_settings(demo, ("model", "mode", "trainers", "shards", "transport", "local", "address", "out"))
+    add_settings(demo, ("model", "mode", "trainers", "shards", "transport", "local", "address", "wait", "out"))
     for name, summary in (
         ("train", "train a model"),
         ("check", "print the resolved job, or what is wrong with it"),
@@ -107,6 +108,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         args = _parser().parse_args(arguments)
+        require_linux()
         status = importlib.import_module(f".commands.{args.command}", __package__).run(args) or 0
         flush_output()
         return status

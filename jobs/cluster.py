@@ -24,6 +24,7 @@ from . import flags, markup
 from .arguments import as_floats
 from .descriptions import describe_sparse, describe_updater, table_settings
 from .handles import DenseTable, GeoTable, SparseTable
+from .progress import say
 from .saves import folder_named, saved_in
 from .wire import LocalShards, Wire
 
@@ -236,7 +237,7 @@ def _shards(
             "a named Cluster outlives this process, so it needs a Ray cluster that does; "
             "start one with `ray start --head`, or name one with address="
         )
-    stack.enter_context(connection.connected(settings.get("address")))
+    stack.enter_context(connection.connected(settings.get("address"), say))
     end = None
     if (runtime_env := shipping.runtime_env()) or name or connection.through_client():
         kept = keeper.Kept(name, runtime_env)

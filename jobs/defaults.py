@@ -17,7 +17,7 @@ from ..protos.input_pb2 import InputProto
 from ..protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ..protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
 from ..tables.updater import updater_for
-from .progress import say
+from ..workers.launcher import MOST_TRAINERS_A_CPU
 
 _TINY_ROWS = 2_000
 _LARGE_BATCH_ROWS = 200_000
@@ -28,7 +28,6 @@ _MOST_PASSES = 50
 _PATIENCE_STEPS, _LEAST_PATIENCE, _MOST_PATIENCE = 200, 3, 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
-_MOST_TRAINERS_A_CPU = 8  # as placement allows
 _OWLQN_PASSES = 2000  # it stops sooner, on convergence
 _STEPS_BETWEEN_DISTANT_PULLS = 8
 _LONE_PULLS = 64, 20  # threshold and sleep_time_ms
@@ -123,16 +122,33 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
             setattr(job, name, max(min(getattr(job, name), steps // exchanges), 1))
 
 
-def fit(job: pb.JobProto, rows: int, *, cpus: int, nodes: int) -> None:
-    """Add what depends on the cluster."""
+def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) -> list[str]:
+    """Choose the number of trainers where the job is silent, in place. Returns any notices.
+
+    `free_cpus` has an entry for each node with a free CPU. It is None for a local run, which has room for any number.
+    """
+    if job.HasField("trainers"):
+        return []
+    usable = [1] if free_cpus is None else free_cpus
+    if job.mode == pb.hogwild:  # its trainers are all on one node
+        usable = sorted(usable)[-1:]
     threads = job.trainer.thread_num or job.trainer.data_desc.thread_num
-    if not job.HasField("trainers"):
-        if cpus > 1 and threads > _MOST_TRAINERS_A_CPU * cpus // nodes:  # --local has one, and room for any number
-            asked, threads = threads, max(cpus // nodes, 1)
-            job.trainer.thread_num = threads
-            say(f"thread_num {asked} is more than these CPUs can hold, so each node gets {threads}.")
-        by_threads = threads * (1 if job.mode == pb.hogwild else nodes)
-        job.trainers = by_threads or max(min(cpus, rows // _ROWS_WORTH_A_TRAINER), 1)
+    if not threads:
+        job.trainers = max(min(sum(usable), rows // _ROWS_WORTH_A_TRAINER), 1)
+        return []
+    notices = []
+    if free_cpus and threads > MOST_TRAINERS_A_CPU * sum(usable) // len(usable):
+        job.trainer.thread_num = sum(usable) // len(usable)
+        notices.append(
+            f"thread_num {threads} is more than these CPUs can hold, so each node gets {job.trainer.thread_num}."
+        )
+        threads = job.trainer.thread_num
+    job.trainers = threads * max(len(usable), 1)
+    return notices
+
+
+def fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
+    """Choose how often dense weights are exchanged where the job is silent, in place, for trainers on so many nodes."""
     pulls = job.trainer.pull_dense_param
     if not pulls.HasField("threshold"):
         if job.mode == pb.geo:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.util import find_spec
+from typing import Protocol
 
 from ..nets.graph import needs_exchange
 from ..protos.errors import InputError
@@ -10,11 +11,43 @@ from ..protos.net_pb2 import LayerProto, NetProto
 from .flags import Settings
 from .progress import say
 
-_NO_PYTORCH = "PyTorch is not installed (pip install 'rayps[torch]')"
+
+class Hardware(Protocol):
+    """Where the trainers will run: this machine, or a cluster."""
+
+    name: str  # for messages
+    can_grow: bool  # whether nodes may yet join
+    shares_gpus: bool  # whether several trainers may use one
+
+    def gpus(self) -> int:
+        """How many there are now."""
+
+    def torch_builds(self, *, with_gpus: bool) -> set[str | None]:
+        """The builds of PyTorch on the nodes that train, or on those with GPUs: "cuda", "cpu", or None for none."""
 
 
-def choose_devices(job: JobProto, settings: Settings, *, gpus: int | None) -> None:
-    """Set `torch_device` and `gpu`. `gpus` is how many the cluster has, or None for a local run."""
+class Machine:
+    """The `Hardware` of a local run."""
+
+    name = "this machine"
+    can_grow = False
+    shares_gpus = True
+
+    def gpus(self) -> int:
+        from ..nets.torch.device import gpu_count
+
+        return gpu_count()
+
+    def torch_builds(self, *, with_gpus: bool) -> set[str | None]:
+        if not find_spec("torch"):
+            return {None}
+        from ..nets.torch.device import has_cuda
+
+        return {"cuda" if has_cuda() else "cpu"}
+
+
+def choose_devices(job: JobProto, settings: Settings, hardware: Hardware) -> None:
+    """Set the job's `torch_device` and `gpu`, in place. Raises InputError for a demand that cannot be met."""
     if job.torch_device not in ("", "cpu", "cuda"):
         raise InputError(f"torch_device must be cuda or cpu, not {job.torch_device!r}")
     asked = settings.get("gpu")
@@ -26,13 +59,12 @@ def choose_devices(job: JobProto, settings: Settings, *, gpus: int | None) -> No
         if asked or job.torch_device == "cuda":
             job.torch_device = "cuda" if asked else ""
     if job.torch_device == "cpu":
-        if not settings.get("address") and not find_spec("torch"):
-            raise InputError(f"torch_device is cpu, and {_NO_PYTORCH}")
+        check_pytorch(job, hardware)
     elif job.torch_device or (job.gpu and not by_name):
         demand = f"--gpu {asked}" if asked else "torch_device=cuda" if by_name else ""
-        if gpus is not None:  # Ray gives each trainer a whole one
+        if not hardware.shares_gpus:
             job.gpu[:] = dict.fromkeys(job.gpu)
-        _take_gpus(job, demand, *_usable(job, gpus, elsewhere=bool(settings.get("address"))))
+        _take_gpus(job, demand, *_usable(job, hardware, demanded=bool(demand)))
     if job.torch_device and needs_exchange(job.neuralnet):
         say("Through PyTorch a group divides its work by rows, so partition_dim 1 is read as 0.")
         for part in _parts(job.neuralnet):
@@ -40,20 +72,31 @@ def choose_devices(job: JobProto, settings: Settings, *, gpus: int | None) -> No
                 part.partition_dim = 0
 
 
-def _usable(job: JobProto, gpus: int | None, *, elsewhere: bool) -> tuple[int, str]:
-    """How many GPUs a job can have, and why no more. What is installed here says nothing of a cluster `elsewhere`."""
+def check_pytorch(job: JobProto, hardware: Hardware) -> None:
+    """Raise InputError if the nodes that are up cannot run the job's `torch_device`."""
+    if job.torch_device and (problem := _pytorch_problem(hardware, job.torch_device)):
+        raise InputError(f"torch_device is {job.torch_device}, and {problem}")
+
+
+def _usable(job: JobProto, hardware: Hardware, *, demanded: bool) -> tuple[int, str]:
+    """How many GPUs a job can have, and why no more. Those that it demands, it waits for on a cluster that can grow."""
     if job.mode == owlqn:
         return 0, "mode owlqn can use none"
-    if gpus is None or (gpus and not elsewhere):
-        if not find_spec("torch"):
-            return 0, _NO_PYTORCH
-        from ..nets.torch.device import gpu_count, has_cuda
+    if problem := _pytorch_problem(hardware, "cuda"):
+        return 0, problem
+    gpus = hardware.gpus()
+    if demanded and hardware.can_grow:
+        gpus = max(gpus, len(job.gpu), 1)
+    return gpus, f"{hardware.name} has {gpus or 'no GPU'}"
 
-        if not has_cuda():
-            return 0, "this PyTorch is built without CUDA, so it finds no GPU"
-        if gpus is None:
-            return gpu_count(), f"this machine has {gpu_count() or 'no GPU'}"
-    return gpus, f"the cluster has {gpus or 'no GPU'}"
+
+def _pytorch_problem(hardware: Hardware, device: str) -> str | None:
+    builds = hardware.torch_builds(with_gpus=device == "cuda")
+    if None in builds:
+        return f"PyTorch is not installed on {hardware.name} (pip install 'rayps[torch]')"
+    if device == "cuda" and "cpu" in builds:
+        return f"PyTorch on {hardware.name} is built without CUDA, so it finds no GPU"
+    return None
 
 
 def _take_gpus(job: JobProto, demand: str, usable: int, reason: str) -> None:

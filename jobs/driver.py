@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from ..feeds.sources import TableStream
 from ..protos.errors import JobError
+from ..protos.job_pb2 import JobProto
 from ..tables.remote import Handle
+from ..tables.saved.place import Place
+from ..tables.storage import best_effort
+from ..workers.checkpoints import Checkpoints
 from ..workers.coordinator import Coordinator
+from ..workers.launcher import Lost, Needs
 from ..workers.local import LocalLauncher, OnThreads
 from ..workers.plan import Data, Plan
 from . import defaults
-from .devices import choose_devices
+from .devices import Machine, check_pytorch, choose_devices
 from .flags import Settings
 from .progress import say
 from .run_folder import RunFolder
@@ -23,31 +30,67 @@ from .run_folder import RunFolder
 def coordinator_of(plan: Plan, data: Data, settings: Settings, folder: RunFolder) -> Iterator[Handle]:
     """Fit the job to the machines, save it, and start its coordinator."""
     if plan.local:
-        choose_devices(plan.job, settings, gpus=None)
-        defaults.fit(plan.job, data.rows, cpus=1, nodes=1)
+        choose_devices(plan.job, settings, Machine())
+        defaults.fill_trainers(plan.job, data.rows, None)
+        defaults.fill_pull_dense(plan.job, nodes=1)
         folder.begin(plan.job)
         with _in_this_process(plan, data) as handle:
             yield handle
-        return
-    from ..actors import connection, coordinator, ferry, shipping
+    else:
+        with _on_ray(plan, data, settings, folder) as handle:
+            yield handle
 
-    with connection.connected(settings.get("address")):
-        cpus = connection.cpus_by_node()
-        choose_devices(plan.job, settings, gpus=connection.gpus())
-        defaults.fit(plan.job, data.rows, cpus=sum(cpus), nodes=len(cpus))
-        runtime_env = shipping.runtime_env()
-        if runtime_env:
-            say("The cluster lacks this version of rayps, so it is sent there. Its first start takes a while longer.")
+
+@contextmanager
+def _on_ray(plan: Plan, data: Data, settings: Settings, folder: RunFolder) -> Iterator[Handle]:
+    """The trainers are placed first: until their nodes are up, nobody can tell what those have installed."""
+    from ..actors import connection, coordinator, ferry, shipping
+    from ..actors.hardware import ClusterHardware
+    from ..actors.nodes import free_cpus_of, usable_nodes
+    from ..actors.placement import Placer
+
+    job = plan.job
+    with ExitStack() as stack:
+        stack.enter_context(connection.connected(settings.get("address"), say))
+        placer = Placer(job.wait_seconds)
+        stack.callback(placer.release)
+        hardware = ClusterHardware(can_grow=placer.can_grow)
+        choose_devices(job, settings, hardware)
+        needs_for = partial(_needs_of, job, data.rows)
         if any(isinstance(part, TableStream) for part in (*data.train, *data.test)):
             from ..actors.datasets import materialised_if_needed
 
-            data = materialised_if_needed(plan, data)
-        folder.begin(plan.job)
-        with (
-            coordinator.coordinating(plan, data, runtime_env) as handle,
-            ferry.within_reach(handle, plan, data, say) as reaching,
-        ):
-            yield reaching
+            data = materialised_if_needed(plan, data, needs_for(free_cpus_of(usable_nodes().values())).trainers)
+        placement = placer.place(needs_for, say)
+        check_pytorch(job, hardware)
+        for notice in defaults.fill_trainers(job, data.rows, placement.free_cpus):
+            say(notice)
+        defaults.fill_pull_dense(job, nodes=len({trainer.node for trainer in placement.trainers}))
+        runtime_env = shipping.runtime_env()
+        if "py_modules" in runtime_env:
+            say("The cluster lacks this version of rayps, so it is sent there. Its first start takes a while longer.")
+        folder.begin(job)
+        handle = stack.enter_context(coordinator.coordinating(plan, data, placer, placement, runtime_env))
+        try:
+            yield stack.enter_context(ferry.within_reach(handle, plan, data, say))
+        except Lost as lost:  # the coordinator deals with every loss but its own
+            raise JobError(f"{str(lost).rstrip('.')}. {_way_back(plan.out)}") from None
+
+
+def _needs_of(job: JobProto, rows: int, free_cpus: Sequence[int]) -> Needs:
+    """What the job would need if its trainers were chosen for these CPUs. The job itself is not changed."""
+    fitted = copy.deepcopy(job)
+    defaults.fill_trainers(fitted, rows, free_cpus)
+    return Plan(fitted).needs
+
+
+def _way_back(out: str) -> str:
+    """Say what `--resume` would go on from."""
+    with best_effort():
+        if latest := Checkpoints(out).latest():
+            return f"The last checkpoint is {Place(latest)}; go on from there with --resume"
+        return "There is no checkpoint for --resume to go on from; --checkpoint-every SECONDS makes them"
+    return "Go on from the last checkpoint, if there is one, with --resume"
 
 
 @contextmanager

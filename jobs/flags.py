@@ -163,6 +163,7 @@ GROUPS = {
         Flag("gpu", whole(0, 4096), "N", "train on this many GPUs"),
         Flag("local", switch, "", "run in this process, without Ray"),
         Flag("address", str, "ADDR", "the Ray cluster; by default the running one, else one is started"),
+        Flag("wait", amount, "SECONDS", "for nodes or CPUs, before giving up; 600 by default", "wait_seconds"),
     ],
     "saving": [
         Flag("out", path, "DIR", "the run's folder; by default a new one under runs/"),

@@ -23,6 +23,7 @@ Piece = TypeVar("Piece")
 
 ROWS_WORTH_A_THREAD = 1 << 17
 
+_most_threads: int | None = None
 
 _ALWAYS_INLINED = tuple(Path(__file__).with_name(name) for name in ("simd.py", "hashing.py"))
 
@@ -83,30 +84,41 @@ def frozen(array: Any, dtype: DTypeLike) -> NDArray[Any]:
     return view
 
 
+def limit_threads(count: int | None) -> None:
+    """Let this process share a large call among at most that many threads. By default it has one for each core."""
+    global _most_threads
+    _most_threads = count
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0))
+    return min(cores, _most_threads or cores)
+
+
 def in_parallel(work: Callable[[slice], T], rows: int) -> list[T]:
     """Run `work` on slices that cover the rows."""
     return for_each(work, shares(rows))
 
 
 def shares(rows: int) -> list[slice]:
-    """Slices that cover the rows: one, or for a large call one for each core."""
+    """Slices that cover the rows: one, or for a large call one for each thread."""
     if rows < 2 * ROWS_WORTH_A_THREAD:
         return [slice(0, rows)]
-    threads = min(rows // ROWS_WORTH_A_THREAD, len(os.sched_getaffinity(0)))
+    threads = min(rows // ROWS_WORTH_A_THREAD, thread_count())
     return [slice(*pair) for pair in pairwise(rows * i // threads for i in range(threads + 1))]
 
 
 def for_each(work: Callable[[Piece], T], pieces: Sequence[Piece]) -> list[T]:
-    """The results in order. Several pieces are shared out among a thread for each core.
+    """The results in order. Several pieces are shared out among the threads.
 
     Kernels release the GIL, so plain threads do; unlike `prange` they need no second build, and any thread may call.
     """
     if len(pieces) == 1:
         return [work(pieces[0])]
-    return list(_threads(os.getpid(), len(os.sched_getaffinity(0))).map(work, pieces))
+    return list(_threads(os.getpid(), thread_count()).map(work, pieces))
 
 
 @functools.cache
-def _threads(_process: int, cores: int) -> ThreadPoolExecutor:
+def _threads(_process: int, count: int) -> ThreadPoolExecutor:
     """One pool for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(cores, thread_name_prefix="rayps-kernel")
+    return ThreadPoolExecutor(count, thread_name_prefix="rayps-kernel")

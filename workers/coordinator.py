@@ -18,11 +18,11 @@ from .checkpoints import Checkpoints
 from .course import Course, marks_for
 from .crew import Crew
 from .display import metrics_line
-from .findings import findings
+from .findings import findings, totals_of
 from .first_state import fill_tables, saved_progress
 from .gauges import gauges
 from .geo_state import load_copies
-from .launcher import Launcher, Lost, NewLauncher
+from .launcher import Launcher, Lost, NewLauncher, NoRoom, Stopped
 from .passes import Passes
 from .plan import Data, Plan
 from .steps import Steps
@@ -74,15 +74,28 @@ class Coordinator:
             with contextlib.closing(self._new_launcher()) as launcher:
                 try:
                     return self._attempt(launcher)
+                except Stopped:
+                    return self._stopped_at_last_checkpoint()
+                except NoRoom as error:
+                    raise JobError(f"{error}. The last checkpoint is {self._safe}; go on with --resume") from None
                 except Lost as lost:
                     if not self._safe:
                         remedy = "There is no checkpoint to go back to; --checkpoint-every SECONDS makes them"
                         raise JobError(f"{lost}. {remedy}") from None
+                    if self._stopping.is_set():
+                        self._tally.tell(f"{lost}.")
+                        return self._stopped_at_last_checkpoint()
                     rollbacks.append(self._safe)
                     if rollbacks.count(self._safe) > _MOST_ROLLBACKS:
                         raise JobError(f"{lost}. Going back to {self._safe} has not helped") from None
                     self._tally.tell(f"{lost}. Going back to {self._safe}.")
                     self._tally.totals["rollbacks"] += 1
+
+    def _stopped_at_last_checkpoint(self) -> dict[str, Any]:
+        """The figures of a job that was told to stop while it had no tables to save."""
+        assert self._safe is not None
+        self._tally.restore(saved_progress(self._safe)["totals"])
+        return {**totals_of(self._tally), "stopped_at": self._safe}
 
     def _attempt(self, launcher: Launcher) -> dict[str, Any]:
         plan, progress = self._plan, saved_progress(self._safe) if self._safe else {}

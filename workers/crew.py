@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ from ..tables.clients import DenseClient, SparseClient
 from ..tables.shards import DenseShard, SparseShard
 from ..tables.warming import warm_dense, warm_sparse
 from .group import Group, Member
-from .launcher import Launcher, Needs
+from .launcher import Launcher
 from .orders import Mark
 from .parcels import abandon
 from .plan import DENSE, Plan, Seat, Site
@@ -25,6 +26,7 @@ from .trainer import Trainer
 ORDERS_IN_FLIGHT = 2  # so that a trainer never waits for its next
 
 _LONGEST_WAIT_S = 0.25
+_CHECK_PULLERS_EVERY_S = 1
 
 
 class Crew:
@@ -35,8 +37,7 @@ class Crew:
         self.node = launcher.node
         self._answered = threading.Event()
         job = plan.job
-        gpus = len(job.gpu) * (job.torch_device == "cuda")
-        nodes = launcher.reserve(Needs(job.trainers, plan.per_node, gpus, job.transport == job_pb2.rpc))
+        nodes = launcher.reserve(plan.needs)
         busy = list(dict.fromkeys(nodes))
         idle = [] if job.mode == job_pb2.hogwild else [node for node in launcher.nodes() if node not in busy]
         homes = idle if idle and job.cluster.server_worker_separate else busy + idle
@@ -56,6 +57,8 @@ class Crew:
             )
             self.members.append(Member(who, partial(self._hire, who, sites[place], seat)))
         self.pullers = [launcher.start(PullDense, f"pull-dense {s.number}", s.node, (plan, s)) for s in self.sites]
+        self._puller_checks: list[Future[Any]] = []
+        self._pullers_checked_at = time.monotonic()
         self.groups: list[Group] = []
         self.sparse, self.dense = SparseClient(sparse, None), DenseClient(dense, None)
         self.dense.create(plan.dense_table)
@@ -121,10 +124,23 @@ class Crew:
             yield self._answer(*waiting.popleft())
 
     def wait(self) -> None:
-        """Return once some trainer has answered, or after a short while."""
+        """Return once a trainer has answered, or after a short while. Raises if a node or a pull-dense has failed."""
         self._answered.wait(_LONGEST_WAIT_S)
         self._answered.clear()
         self._launcher.check()
+        self._check_pullers()
+
+    def _check_pullers(self) -> None:
+        """Raise what has ended a pull-dense's thread, without which its node would drift from the others."""
+        if time.monotonic() - self._pullers_checked_at < _CHECK_PULLERS_EVERY_S:
+            return
+        self._pullers_checked_at = time.monotonic()
+        if not self._puller_checks:
+            self._puller_checks = [puller.call("check") for puller in self.pullers]
+        for number, check in enumerate(self._puller_checks):
+            if check.done():
+                check.result()
+                self._puller_checks[number] = self.pullers[number].call("check")
 
     def _hire(self, who: str, site: Site, seat: Seat) -> Callable[..., Future[Any]]:
         handle = self._launcher.start(Trainer, who, site.node, (self.plan, site, seat), seat=seat.number)

@@ -9,6 +9,12 @@ from .gathering import discarded_steps
 from .tally import Tally
 
 
+def totals_of(tally: Tally) -> dict[str, Any]:
+    """The figures that need no actor."""
+    rows = tally.totals["rows"]
+    return {"rows": rows, "seconds": tally.seconds, "samples_per_s": rows / tally.seconds if tally.seconds else 0.0}
+
+
 def findings(crew: Crew, course: Course, tally: Tally) -> dict[str, Any]:
     plan, totals = crew.plan, tally.totals
     pulls, calls, wire_bytes = map(sum, zip(*crew.ask_pullers("totals"), strict=True))
@@ -16,9 +22,7 @@ def findings(crew: Crew, course: Course, tally: Tally) -> dict[str, Any]:
     keys = [sum(part.keys for part in parts) for parts in sizes]
     cells = [sparse_optimizer(table).cells - 1 for table in plan.sparse_tables]  # the last is a row's stamp
     result = {
-        "rows": totals["rows"],
-        "seconds": tally.seconds,
-        "samples_per_s": totals["rows"] / tally.seconds if tally.seconds else 0.0,
+        **totals_of(tally),
         "steps": crew.step,
         "keys": sum(keys),
         "keys_by_shard": [sum(part.keys for part in parts) for parts in zip(*sizes, strict=True)],

@@ -6,8 +6,18 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ..protos.errors import JobError
+from ..protos.errors import InputError, JobError
 from ..tables.remote import Handle
+
+MOST_TRAINERS_A_CPU = 8  # where they have to share
+
+
+class NoRoom(InputError):
+    """The cluster has no room for the job's trainers, and none came in time."""
+
+
+class Stopped(Exception):
+    """The job was told to stop while it was waiting for room."""
 
 
 class Lost(JobError):
@@ -38,7 +48,7 @@ class Launcher(Protocol):
         """Those that may hold shards."""
 
     def reserve(self, needs: Needs) -> list[str]:
-        """Make room for the trainers, and return the node of each."""
+        """Make room for the trainers, and return the node of each. Raises NoRoom if none comes in time."""
 
     def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
         """Build `kind(*arguments)` on a node. A trainer, which has a `seat`, takes its calls in order."""

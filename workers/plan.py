@@ -16,6 +16,7 @@ from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..tables.clients import DenseClient, SparseClient
 from ..tables.remote import Address
 from ..tables.updater import updater_for
+from .launcher import Needs
 from .program import Program, program_of
 
 DENSE = "dense"  # the table that holds all of a net's params
@@ -80,6 +81,12 @@ class Plan:
         job = self.job
         wanted = job.trainer.thread_num or job.trainer.data_desc.thread_num or job.cluster.nworkers_per_procs
         return job.trainers if job.mode == job_pb2.hogwild else min(wanted, job.trainers)
+
+    @property
+    def needs(self) -> Needs:
+        job = self.job
+        gpus = len(job.gpu) if job.torch_device == "cuda" else 0
+        return Needs(job.trainers, self.per_node, gpus, job.transport == job_pb2.rpc)
 
     def dense_shards(self, shards: int) -> int:
         """A small net is not worth a call to every shard."""

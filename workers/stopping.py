@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from ..tables.saved.manifest import MANIFEST
 from ..tables.saved.place import Place
 from ..tables.saved.reach import Reach
 from ..tables.sparse import store_optimizers
+from ..tables.storage import best_effort
 from ..tables.store import Clocks
 from .checkpoints import CHECKPOINTS, Checkpoints
 from .crew import Crew
@@ -151,11 +151,11 @@ class EarlyStopping(Passes):
         return _Best(**read_manifest(self._kept.address).extra["best"]) if self._kept.holds(MANIFEST) else None
 
     def _discard_kept(self) -> None:
-        if not Checkpoints(self._plan.out).whole():  # else a run that goes back to one needs it
-            self._kept.delete([MANIFEST, *self._kept.names()])
-            with contextlib.suppress(OSError):  # an object store has no folders
-                os.rmdir(self._kept.address)
-                os.rmdir(os.path.dirname(self._kept.address))
+        with best_effort():
+            if not Checkpoints(self._plan.out).whole():  # else a run that goes back to one needs it
+                self._kept.remove(MANIFEST)
+                self._kept.follow("..").remove("best/")
+                os.rmdir(os.path.dirname(self._kept.address))  # only if it is local and empty
 
 
 def _loss(report: Report) -> float:

@@ -12,11 +12,14 @@ from itertools import islice
 from typing import IO, Any, Protocol
 
 from ...protos.errors import InputError
+from ...tables.process_lock import ProcessLock
 from ..sources import finish_line
 
 _LENGTH = struct.Struct("<Q")
 _ENTRY_BYTES = 1 << 26
 _KEY_STRIDE = 64
+
+_opening = ProcessLock()
 
 
 class Store(Protocol):
@@ -116,7 +119,8 @@ class Lmdb:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._database = _database(os.path.realpath(path))
+        with _opening.here():  # LMDB forbids a second open, which the cache alone would let two threads make
+            self._database = _database(os.path.realpath(path))
         with self._cursor() as cursor:
             self._count = int(self._database.stat()["entries"])
             self._keys = list(islice(cursor.iternext(values=False), 0, None, _KEY_STRIDE))

@@ -68,7 +68,7 @@ def _system(figures: Mapping[str, Any], progress: list[Event]) -> Iterator[Marku
     if staleness := _series(progress, "staleness"):
         note = "Updates by other trainers that a step does not yet see."
         yield _figure("Staleness", note, lines([Line("", staleness)], _ROWS, "updates", from_zero=True))
-    if figures["keys"]:
+    if figures.get("keys"):
         growth = sorted({**dict(_series(progress, "keys")), figures["rows"]: figures["keys"]}.items())
         note = f"{figures['keys']:,} keys at the end, in all sparse tables."
         yield _figure("Table growth", note, lines([Line("", growth)], _ROWS, "keys", from_zero=True))

@@ -1,6 +1,7 @@
 """Jobs on real actors, on one node."""
 
 import _thread
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pytest
 
 import rayps
 from rayps.actors.launcher import RayLauncher
-from rayps.actors.placement import reserve
+from rayps.actors.placement import Placer
 from rayps.jobs.flags import checked
 from rayps.jobs.resolve import Draft
 from rayps.tables.clients import DenseClient
@@ -50,12 +51,60 @@ def test_four_sync_trainers_on_two_cpus_equal_one_local_trainer(clicks, tmp_path
 
 
 def test_a_job_that_cannot_be_placed_says_what_it_needs(ray_cluster, clicks, tmp_path):
-    with pytest.raises(rayps.InputError, match=r"50 trainers need at least 6\.25 CPUs, and the cluster has 2"):
+    with pytest.raises(rayps.InputError, match=r"at least 6\.25 CPUs for 50 trainers, and the cluster has 2 CPUs"):
         rayps.train(train=clicks["train"], trainers=50, out=tmp_path / "run")
-    held = reserve(Needs(2))
-    with pytest.raises(rayps.InputError, match="only 0 are free"):
-        reserve(Needs(1), patience_s=1)
-    ray_cluster.util.remove_placement_group(held.group)
+    with busy_cpus(ray_cluster, 2), pytest.raises(rayps.InputError, match=r"1 CPU for 1 trainer: .* 0 of them free"):
+        rayps.train(train=clicks["train"], wait=0, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@contextlib.contextmanager
+def busy_cpus(ray, count):
+    group = ray.util.placement_group([{"CPU": count}])
+    assert group.wait(60)
+    yield
+    ray.util.remove_placement_group(group)
+
+
+def test_default_trainers_take_the_cpus_that_are_free(ray_cluster):
+    def trainers_placed():
+        placer = Placer(60)
+        placement = placer.place(lambda free: Needs(max(sum(free), 1)), print)
+        placer.release()
+        return [trainer.threads for trainer in placement.trainers]
+
+    with busy_cpus(ray_cluster, 1):
+        assert trainers_placed() == [2]
+    assert trainers_placed() == [1, 1]
+
+
+def test_tasks_that_fill_the_cluster_train_on_their_own_cpus(ray_cluster, clicks, tmp_path):
+    @ray_cluster.remote(num_cpus=2)
+    def train(out):
+        return rayps.train(train=clicks["train"], model="lr", passes=1, trainers=2, wait=0, out=out).rows
+
+    assert ray_cluster.get(train.remote(tmp_path / "run")) == 4000
+
+
+@pytest.mark.slow
+def test_the_documented_tune_search_runs_two_trials_on_two_cpus(ray_cluster, clicks, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    code = page.partition("## Ray Tune")[2].partition("```python")[2].partition("```")[0]
+    code = code.replace('"/data/past.csv"', repr(clicks["train"])).replace('"/data/future.csv"', repr(clicks["test"]))
+    code = code.replace('"/data/searches"', repr(str(tmp_path))).replace('label="click"', "wait=0")
+    names = {"__name__": "__main__"}
+    exec(code.replace('"cpu": 4', '"cpu": 1'), names)
+    assert [trial.metrics["auc"] > 0.6 for trial in names["results"]] == [True, True]
+
+
+def test_a_killed_coordinator_names_the_checkpoint(counted_job, actors, eventually):
+    job = counted_job(4000)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(rayps.train, **job, passes=10**6, checkpoint_every=0.1)
+        eventually(lambda: running.done() or list(job["out"].glob("checkpoints/*/manifest.json")))
+        actors("Coordinator")[0].kill()
+        with pytest.raises(rayps.JobError, match=r"coordinator was lost.*checkpoints/\d+-step-\d+; .* --resume"):
+            running.result()
 
 
 def test_a_failure_inside_an_actor_ends_the_job_with_its_cause(clicks, tmp_path):

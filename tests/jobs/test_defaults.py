@@ -67,10 +67,29 @@ def test_windows_are_shortened_only_where_the_job_is_silent():
     assert (given.window, given.geo_steps) == (16, 32)
 
 
-@pytest.mark.parametrize(("threads", "cpus", "nodes", "trainers"), [(20, 2, 1, 2), (12, 2, 1, 12), (20, 4, 2, 4)])
-def test_thread_num_is_lowered_only_where_it_could_not_be_placed(threads, cpus, nodes, trainers):
+@pytest.mark.parametrize(
+    ("threads", "free_cpus", "trainers"),
+    [(20, [2], 2), (12, [2], 12), (20, [2, 2], 4), (20, [1], 1), (20, None, 20), (3, [], 3), (3, [4, 4], 6)],
+)
+def test_thread_num_is_lowered_only_where_it_could_not_be_placed(threads, free_cpus, trainers):
     job = JobProto(trainer={"thread_num": threads})
-    defaults.fit(job, 1000, cpus=cpus, nodes=nodes)
+    notices = defaults.fill_trainers(job, 1000, free_cpus)
+    assert (job.trainers, bool(notices)) == (trainers, trainers < threads)
+
+
+@pytest.mark.parametrize(
+    ("mode", "rows", "free_cpus", "trainers"),
+    [
+        ("downpour", 10**7, [3, 4], 7),
+        ("downpour", 250_000, [3, 4], 2),
+        ("downpour", 10**7, [], 1),
+        ("downpour", 10**7, None, 1),
+        ("hogwild", 10**7, [3, 4, 2], 4),
+    ],
+)
+def test_default_trainers_follow_the_free_cpus_that_the_mode_can_use(mode, rows, free_cpus, trainers):
+    job = JobProto(mode=mode)
+    defaults.fill_trainers(job, rows, free_cpus)
     assert job.trainers == trainers
 
 

@@ -53,7 +53,8 @@ def test_a_job_file_counts_as_written(tmp_path):
 
 def test_what_defaults_put_in_a_saved_job_does_not(tmp_path):
     job = resolve(mode="sync").plan.job
-    defaults.fit(job, len(FRAME), cpus=1, nodes=1)
+    defaults.fill_trainers(job, len(FRAME), None)
+    defaults.fill_pull_dense(job, nodes=1)
     (path := tmp_path / "resolved.conf").write_text(job_text(job))
     assert idle_fields(path) == idle_fields(None, job) == []
     assert idle_fields(path, set="window=4") == idle_fields(None, job, set="window=4") == ["window"]

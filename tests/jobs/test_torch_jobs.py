@@ -84,12 +84,15 @@ def test_singas_cudnn_jobs_train(shared, tmp_path, monkeypatch, device, name):
     assert np.abs(other - ours).max() < 0.01 * np.abs(start - ours).max()
 
 
-def choose(monkeypatch, text, gpus, *, local=True, **settings):
+def choose(monkeypatch, text, gpus, *, local=True, can_grow=False, **settings):
     """As if there were that many GPUs."""
     monkeypatch.setattr(torch_device, "gpu_count", lambda: gpus)
     monkeypatch.setattr(torch_device, "has_cuda", lambda: True)
     job = Parse(text, JobProto())
-    devices.choose_devices(job, settings, gpus=None if local else gpus)
+    hardware = devices.Machine()
+    if not local:
+        vars(hardware).update(name="the cluster", shares_gpus=False, can_grow=can_grow)
+    devices.choose_devices(job, settings, hardware)
     return job.torch_device, list(job.gpu), job.trainers
 
 
@@ -133,6 +136,11 @@ def test_the_choice_of_devices(monkeypatch, capfd, local, text, settings, gpus, 
 def test_a_demand_that_cannot_be_met_is_refused(monkeypatch, text, settings, gpus, message):
     with pytest.raises(rayps.InputError, match=message):
         choose(monkeypatch, text, gpus, **settings)
+
+
+def test_gpus_that_may_yet_come_are_waited_for_only_on_demand(monkeypatch):
+    assert choose(monkeypatch, "", 0, local=False, can_grow=True, gpu=2) == ("cuda", [0, 1], 2)
+    assert choose(monkeypatch, "gpu: 0", 0, local=False, can_grow=True) == ("", [0], 0)
 
 
 def test_only_local_trainers_share_a_card(monkeypatch):

@@ -78,7 +78,7 @@ def saved_weights(folder, data):
 
 def coordinator_for(new_launcher, out, **settings):
     plan, data, _ = Draft(None, checked({"mode": "owlqn", **settings})).resolve()
-    defaults.fit(plan.job, data.rows, cpus=2, nodes=1)
+    defaults.fill_trainers(plan.job, data.rows, [2])
     return Coordinator(new_launcher, replace(plan, out=str(out)), data)
 
 
@@ -285,11 +285,14 @@ def test_what_it_cannot_honour_is_refused_by_name(fit, data, settings, named):
         fit(data.path, **settings)
 
 
-def test_on_ray_dead_trainers_and_shards_change_nothing(ray_cluster, fit, data, tmp_path, monkeypatch):
+def test_on_ray_dead_trainers_and_shards_change_nothing(ray_cluster, fit, data, tmp_path, monkeypatch, request):
     from rayps.actors.connection import own_node
     from rayps.actors.launcher import RayLauncher
+    from rayps.actors.placement import Placer
 
-    unharmed, launcher = fit(data.path, l1=L1), RayLauncher(own_node())
+    unharmed, placer = fit(data.path, l1=L1), Placer(60)
+    request.addfinalizer(placer.release)
+    launcher = RayLauncher(own_node(), lambda needs: placer.place(lambda _: needs, print).trainers)
 
     def kill(*names):
         for name in names:
