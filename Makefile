@@ -23,6 +23,7 @@ demo: .venv/has-rayps
 test test-floors: LEFT_OUT = and not slow
 test test-all: .venv/has-test
 test-floors: BIN = $(CURDIR)/.venv-floors/bin
+test-floors: export NUMBA_CACHE_DIR = $(CURDIR)/.venv-floors/kernels
 test-floors: .venv-floors/has-test
 test test-all test-floors:
 	$(ISOLATED) $(BIN)/pytest -q -m 'not ray $(LEFT_OUT)' --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

@@ -87,7 +87,7 @@ def test_a_run_goes_up_through_ray_client_and_its_saves_come_down(distant, click
             set={"checkpoint_freq": 4, "keep_checkpoints": 1},
         )
         unseen = refusal(lambda: rayps.train(
-            train=frame, model="lr", out="warm", set={"checkpoint_path": os.path.abspath("run")}
+            train="train.tsv", model="lr", out="warm", set={"checkpoint_path": os.path.abspath("run")}
         ))
         tell(bare=bare, figures=result.as_dict(), scores=result.model.predict(frame).tolist(), unseen=unseen)
     """)
