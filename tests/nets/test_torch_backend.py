@@ -76,7 +76,9 @@ def pair(proto, device="cpu", precision="float32", **options):
 
 def assert_close(found, expected, name, tolerance):
     bound = tolerance * max(np.abs(expected).max(initial=0), 0.01)
-    np.testing.assert_allclose(found, expected, rtol=0, atol=bound, err_msg=name, strict=np.ndim(expected) > 0)
+    if np.ndim(expected) > 0:
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype), name
+    np.testing.assert_allclose(found, expected, rtol=0, atol=bound, err_msg=name)
 
 
 def assert_same_pass(ours, other, batch, pass_type=pb.PASS_TRAIN, tolerance=1e-4, **how):
