@@ -77,9 +77,9 @@ dev: .venv/has-lint .venv-protoc/has-protoc .build/oldest-protobuf
 	$(PIP) install --quiet --no-compile --editable '.[test,lint]'
 	@touch .venv/has-rayps .venv/has-test $@
 
-# Each dependency at the lowest version that pyproject.toml admits.
+# Each dependency at the lowest version that pyproject.toml admits. That Ray's datasets do not work with pandas 3.
 .venv-floors/has-test: pyproject.toml | .venv-floors/pyvenv.cfg
-	.venv-floors/bin/python -m pip install --quiet --no-compile --editable '.[test]' \
+	.venv-floors/bin/python -m pip install --quiet --no-compile --editable '.[test]' 'pandas<3' \
 	    $$(sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' $<)
 	@touch $@
 

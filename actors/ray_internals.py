@@ -85,7 +85,8 @@ def _free_resources() -> dict[str, dict[str, float]]:
 
 def has_autoscaler() -> bool:
     """Whether the cluster adds nodes on demand. No API says so, but the head's monitor process does."""
-    task = ray.remote(num_cpus=0, resources={_HEAD_RESOURCE: 0.001})(_head_runs_an_autoscaler).remote()
+    on_head = ray.remote(num_cpus=0, resources={_HEAD_RESOURCE: 0.001})(_head_runs_an_autoscaler)
+    task = on_head.options(scheduling_strategy="DEFAULT").remote()  # outside any placement group of the caller's
     try:
         return bool(ray.get(task, timeout=_TASK_TIMEOUT_S))
     except ray.exceptions.RayError:

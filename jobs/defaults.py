@@ -129,6 +129,7 @@ def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) 
     """
     if job.HasField("trainers"):
         return []
+    job.default_trainers = True
     usable = [1] if free_cpus is None else free_cpus
     if job.mode == pb.hogwild:  # its trainers are all on one node
         usable = sorted(usable)[-1:]
@@ -143,7 +144,8 @@ def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) 
             f"thread_num {threads} is more than these CPUs can hold, so each node gets {job.trainer.thread_num}."
         )
         threads = job.trainer.thread_num
-    job.trainers = threads * max(len(usable), 1)
+    roomy = [cpus for cpus in usable if cpus >= threads]
+    job.trainers = threads * max(len(roomy or usable), 1)
     return notices
 
 

@@ -12,7 +12,7 @@ from ..feeds import columns, sources, splits
 from ..feeds.reader import Reader
 from ..feeds.summary import role_lines, warning_lines
 from ..protos.errors import InputError
-from ..protos.job_pb2 import JobProto, owlqn
+from ..protos.job_pb2 import JobProto, downpour, hogwild, owlqn
 from ..protos.reading import check_required, set_field
 from ..workers.plan import Data, Plan, reads_records
 from . import defaults, paddle, singa, warm_start
@@ -124,6 +124,10 @@ class Draft:
         job = self.job
         if not job.ByteSize():
             job.CopyFrom(saved)
+            # In the other modes, and over records, the number of trainers changes what a step is.
+            if saved.default_trainers and saved.mode in (downpour, hogwild) and not reads_records(saved):
+                job.ClearField("trainers")
+                job.ClearField("default_trainers")
             if saved.refit and "passes" in self._settings:  # with --passes, nothing is held out
                 job.ClearField("refit")
                 job.ClearField("patience")

@@ -80,7 +80,10 @@ def _store_of(address: str) -> tuple[object, ...]:
 
 def _is_host_and_port(login: re.Match[str]) -> bool:
     """Whether the match is really the start of an address such as hdfs://host:8020/me@corp/run."""
-    return login["scheme"].lower() not in _BUCKET_SCHEMES and bool(_PORT.match(login["password"]))
+    scheme = login["scheme"].lower()
+    if scheme in _BUCKET_SCHEMES or scheme.startswith("abfs"):  # their keys are base64, and may begin as a port does
+        return False
+    return bool(_PORT.match(login["password"]))
 
 
 def _without_password(login: re.Match[str]) -> str:

@@ -14,6 +14,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import ray
+from packaging.version import Version
 
 import rayps
 
@@ -158,5 +160,6 @@ def test_a_cluster_that_will_not_do_is_bad_input(distant):
         embedded=refusal(lambda: rayps.Cluster(name="shop", address="local")),
     )"""
     found = distant.notebook(code, RAY_AUTH_TOKEN="wrong")
-    assert "cannot reach a Ray cluster" in found.token and "token" in found.token
+    if Version(ray.__version__) >= Version("2.52"):  # the first with tokens
+        assert "cannot reach a Ray cluster" in found.token and "token" in found.token
     assert "ray://" in found.dashboard and "ray start --head" in found.embedded

@@ -7,8 +7,10 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 from ray.core.generated import autoscaler_pb2
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 import rayps
+from rayps.actors import ray_internals
 from rayps.actors.placement import Placer
 from rayps.jobs import devices
 from rayps.jobs.progress import Progress
@@ -69,6 +71,23 @@ def test_a_job_gives_up_after_wait_and_withdraws_its_demand(cluster, clicks, tmp
     with pytest.raises(rayps.InputError, match=r"after 1 s .* 1 CPU and 1 GPU for 1 trainer: .* no node .*--wait"):
         rayps.train(train=clicks["train"], gpu=1, wait=1, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_caller_whose_group_is_too_small_asks_the_cluster(cluster):
+    @ray.remote(num_cpus=1)
+    def trial():
+        placer = Placer(60)
+        trainers = placer.place(lambda _: Needs(9), print).trainers
+        placer.release()
+        return [trainer.options["num_cpus"] for trainer in trainers]
+
+    cluster.add_node(num_cpus=10)
+    group = ray.util.placement_group([{"CPU": 1}])
+    strategy = PlacementGroupSchedulingStrategy(group, placement_group_capture_child_tasks=True)
+    assert ray.get(trial.options(scheduling_strategy=strategy).remote()) == [1] * 9
+    asks = ray.remote(num_cpus=1)(ray_internals.has_autoscaler)
+    assert ray.get(asks.options(scheduling_strategy=strategy).remote()) is False
+    ray.util.remove_placement_group(group)
 
 
 def test_default_trainers_fill_the_worker_that_comes(cluster, eventually):

@@ -11,7 +11,9 @@ import rayps
 from rayps.jobs import defaults
 from rayps.jobs.flags import checked
 from rayps.jobs.resolve import Draft
+from rayps.jobs.saves import job_in
 from rayps.protos.job_pb2 import JobProto
+from rayps.tables.saved import read_manifest
 
 
 def resolved(clicks, **settings):
@@ -69,7 +71,16 @@ def test_windows_are_shortened_only_where_the_job_is_silent():
 
 @pytest.mark.parametrize(
     ("threads", "free_cpus", "trainers"),
-    [(20, [2], 2), (12, [2], 12), (20, [2, 2], 4), (20, [1], 1), (20, None, 20), (3, [], 3), (3, [4, 4], 6)],
+    [
+        (20, [2], 2),
+        (12, [2], 12),
+        (20, [2, 2], 4),
+        (20, [1], 1),
+        (20, None, 20),
+        (3, [], 3),
+        (3, [4, 4], 6),
+        (4, [4, 1], 4),
+    ],
 )
 def test_thread_num_is_lowered_only_where_it_could_not_be_placed(threads, free_cpus, trainers):
     job = JobProto(trainer={"thread_num": threads})
@@ -91,6 +102,13 @@ def test_default_trainers_follow_the_free_cpus_that_the_mode_can_use(mode, rows,
     job = JobProto(mode=mode)
     defaults.fill_trainers(job, rows, free_cpus)
     assert job.trainers == trainers
+
+
+@pytest.mark.parametrize(("options", "kept"), [({}, False), ({"trainers": 1}, True), ({"mode": "sync"}, True)])
+def test_a_resumed_run_chooses_its_trainers_again_unless_they_were_named_or_matter(clicks, tmp_path, options, kept):
+    rayps.train(train=clicks["train"], model="lr", passes=1, local=True, out=tmp_path, **options)
+    saved = job_in(read_manifest(str(tmp_path / "model")), "")
+    assert Draft(None, {"resume": True}, saved).job.HasField("trainers") == kept
 
 
 def test_a_last_batch_of_one_row_hardly_moves_the_model(clicks, tmp_path):

@@ -28,6 +28,7 @@ ROWS = "click,shop,copy\n" + "".join(f"{n % 2},s{n % 7},{n % 2}\n" for n in rang
         ("/home/me/s3:/key:pass@bucket/run", "/home/me/s3:/bucket/run"),
         ("hdfs://me:pass@host:8020/run", "hdfs://host:8020/run"),
         ("abfs://box:a/b==@account.dfs.core.windows.net/run", "abfs://box@account.dfs.core.windows.net/run"),
+        ("abfs://box:7/key==@account/run", "abfs://box@account/run"),
         ("abfs://box@account/run?sv=1&sig=a%2Fb%3D&sp=r", "abfs://box@account/run?sv=1&sp=r"),
         ("abfs://box@account/run?sig=abc: no such file", "abfs://box@account/run: no such file"),
         ("s3://bucket/run?secret_key=a&region=x&session_token=b", "s3://bucket/run?region=x"),

@@ -64,7 +64,9 @@ def objective(x, y, weights, intercept, l1, l2):
 def sklearn_fit(x, y, l1, l2, intercept=True):
     strength = l1 + 2 * l2
     how = {"C": 1 / strength, "l1_ratio": l1 / strength} if strength else {"C": np.inf}
-    if l1 and LogisticRegression().get_params().get("penalty") == "l2":  # before scikit-learn 1.8, l1_ratio alone is ignored
+    if (
+        l1 and LogisticRegression().get_params().get("penalty") == "l2"
+    ):  # before scikit-learn 1.8, l1_ratio alone is ignored
         how["penalty"] = "elasticnet"
     solver = "saga" if l1 else "newton-cholesky"
     model = LogisticRegression(**how, solver=solver, fit_intercept=intercept, tol=1e-9, max_iter=9999, random_state=0)
