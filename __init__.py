@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 from .protos.system import require_linux
 
 if TYPE_CHECKING:
-    from .jobs.cluster import Cluster
-    from .jobs.model import Model, load
-    from .jobs.result import Result
-    from .jobs.training import train
+    from .jobs.api.cluster import Cluster
+    from .jobs.api.model import Model, load
+    from .jobs.api.result import Result
+    from .jobs.api.training import train
     from .protos.errors import InputError, JobError
 
 __all__ = ["Cluster", "InputError", "JobError", "Model", "Result", "load", "train"]
 
 _HOMES = {
-    "Cluster": ".jobs.cluster",
+    "Cluster": ".jobs.api.cluster",
     "InputError": ".protos.errors",
     "JobError": ".protos.errors",
-    "Model": ".jobs.model",
-    "Result": ".jobs.result",
-    "load": ".jobs.model",
-    "train": ".jobs.training",
+    "Model": ".jobs.api.model",
+    "Result": ".jobs.api.result",
+    "load": ".jobs.api.model",
+    "train": ".jobs.api.training",
     "nets": ".nets",
 }
 

@@ -11,36 +11,36 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from ..tables.remote import Handle
-from ..tables.saved.place import Place
-from ..workers import coordinator
-from ..workers.janitor import watch_over
-from ..workers.launcher import Needs, Stopped
-from ..workers.plan import Data, Plan
-from ..workers.tally import Event
-from .bundles import Placement, TrainerPlace
-from .connection import home_node, own_node, through_client
-from .envoy import EnvoyHandle, start_envoy
-from .handle import ActorHandle
+from ..tables.filesystem.path import StoragePath
+from ..tables.memory.cleaner import start_cleaner
+from ..tables.service.remote import Channel
+from ..workers.coordinator import service
+from ..workers.coordinator.stats import Event
+from ..workers.runtime.launcher import ResourceRequest, Stopped
+from ..workers.spec import JobInputs, Plan
+from .client.proxy import ProxyChannel, start_proxy
+from .client.staging import StagingDir
 from .launcher import RayLauncher
 from .metrics import RunMetrics
-from .nodes import on_node
-from .placement import Placer
-from .registered import Registered
-from .stage import Stage
+from .placement.bundles import Placement, TrainerPlace
+from .placement.placer import Placer
+from .runtime.channel import ActorChannel
+from .runtime.connection import home_node, own_node, through_client
+from .runtime.nodes import on_node
+from .runtime.user_registry import RegistrySnapshot
 
 _THREADS = 4  # to run, to listen, to stop and to hand over files
 
 
-class Coordinator(coordinator.Coordinator):
+class Coordinator(service.Coordinator):
     """`placement` is the driver's, for the first attempt. After a rollback, `placer` makes another."""
 
-    def __init__(self, _: Registered, plan: Plan, data: Data, placer: Placer, placement: Placement) -> None:
+    def __init__(self, _: RegistrySnapshot, plan: Plan, data: JobInputs, placer: Placer, placement: Placement) -> None:
         super().__init__(self._launch, plan, data)
         self._placer = placer
         self._unused_placement: Placement | None = placement
         self._launcher: RayLauncher | None = None
-        self._stage, self._metrics = Stage(), RunMetrics(os.path.basename(str(Place(plan.out))))
+        self._stage, self._metrics = StagingDir(), RunMetrics(os.path.basename(str(StoragePath(plan.out))))
 
     def listen(self) -> list[Event]:
         self._watch_actors()
@@ -62,10 +62,10 @@ class Coordinator(coordinator.Coordinator):
 
     def _launch(self) -> RayLauncher:
         self._launcher = RayLauncher(own_node(), self._place)
-        self._hold = watch_over(self._launcher.job_id, at_home=True)
+        self._hold = start_cleaner(self._launcher.job_id, at_home=True)
         return self._launcher
 
-    def _place(self, needs: Needs) -> list[TrainerPlace]:
+    def _place(self, needs: ResourceRequest) -> list[TrainerPlace]:
         placement = self._unused_placement
         self._unused_placement = None
         if placement is None:
@@ -89,19 +89,19 @@ class Coordinator(coordinator.Coordinator):
 
 
 @contextmanager
-def coordinating(
-    plan: Plan, data: Data, placer: Placer, placement: Placement, runtime_env: Mapping[str, Any]
-) -> Iterator[Handle]:
+def start_coordinator(
+    plan: Plan, data: JobInputs, placer: Placer, placement: Placement, runtime_env: Mapping[str, Any]
+) -> Iterator[Channel]:
     """Start a job's coordinator, and end it, and so all the job's actors, with the block."""
     who = "the coordinator"
-    arguments = Registered(), plan, data, placer, placement
+    arguments = RegistrySnapshot(), plan, data, placer, placement
     options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
     options |= {"runtime_env": dict(runtime_env)} if runtime_env else {}
-    handle: EnvoyHandle | ActorHandle
+    handle: ProxyChannel | ActorChannel
     if through_client():
-        handle = EnvoyHandle(start_envoy(Coordinator, *arguments, **options), who)
+        handle = ProxyChannel(start_proxy(Coordinator, *arguments, **options), who)
     else:
-        handle = ActorHandle(ray.remote(Coordinator).options(**options).remote(*arguments), who)
+        handle = ActorChannel(ray.remote(Coordinator).options(**options).remote(*arguments), who)
     try:
         yield handle
     finally:

@@ -13,17 +13,17 @@ import ray
 from ray import cloudpickle
 from ray.exceptions import RayError
 
-from ..tables.folders import remove_folders
-from ..tables.remote import Handle
-from ..workers.launcher import Lost, Needs, new_job_id
-from . import ray_internals
-from .allocator import FOR_LARGE_CALLS
-from .bundles import TrainerPlace
-from .handle import ActorHandle
-from .nodes import live_nodes, on_node, usable_nodes
-from .registered import Registered
-from .roles import ROLES
-from .watchdog import PING_GROUP, Watchdog
+from ..tables.memory.shm_dir import remove_shm_dirs
+from ..tables.service.remote import Channel
+from ..workers.runtime.launcher import ActorLostError, ResourceRequest, new_job_id
+from .actor_specs import ACTOR_SPECS
+from .placement.bundles import TrainerPlace
+from .runtime import ray_internals
+from .runtime.channel import ActorChannel
+from .runtime.malloc_tuning import FOR_LARGE_CALLS
+from .runtime.nodes import live_nodes, on_node, usable_nodes
+from .runtime.user_registry import RegistrySnapshot
+from .runtime.watchdog import PING_GROUP, Watchdog
 
 _CHECK_EVERY_S, _CLOSING_S = 1, 20
 
@@ -31,7 +31,7 @@ _CHECK_EVERY_S, _CLOSING_S = 1, 20
 class _WatchedTrainer:
     """A handle on a trainer that has the watchdog time each order to train."""
 
-    def __init__(self, handle: Handle, who: str, watchdog: Watchdog) -> None:
+    def __init__(self, handle: Channel, who: str, watchdog: Watchdog) -> None:
         self._handle = handle
         self._who = who
         self._watchdog = watchdog
@@ -56,7 +56,7 @@ class _Sealed:
 class RayLauncher:
     """A `Launcher` on Ray. `node` is the caller's own. Only one that is given `place` can start trainers."""
 
-    def __init__(self, node: str, place: Callable[[Needs], list[TrainerPlace]] | None = None) -> None:
+    def __init__(self, node: str, place: Callable[[ResourceRequest], list[TrainerPlace]] | None = None) -> None:
         self.node = node
         self.job_id = new_job_id()
         self.watchdog = Watchdog()
@@ -72,15 +72,15 @@ class RayLauncher:
         nodes = usable_nodes()
         return sorted((node for node in nodes if nodes[node].cpus), key=lambda node: node != self.node) or list(nodes)
 
-    def reserve(self, needs: Needs) -> list[str]:
+    def reserve(self, needs: ResourceRequest) -> list[str]:
         assert self._place is not None
         self._trainers = self._place(needs)
         nodes = [trainer.node for trainer in self._trainers]
         self._calls = needs.always_calls or len(set(nodes)) > 1
         return nodes
 
-    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Handle:
-        role = ROLES[kind]
+    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Channel:
+        role = ACTOR_SPECS[kind]
         options = {**role.options, "scheduling_strategy": on_node(node)}
         if seat is not None:
             options |= self._trainers[seat].options
@@ -92,17 +92,17 @@ class RayLauncher:
         if who in self.actors:  # given up for dead, but perhaps only cut off or frozen
             self.watchdog.kill_silent(who)
             ray.kill(self.actors[who])
-        self.actors[who] = role.actor.options(**options).remote(Registered(), *map(_Sealed, arguments))
+        self.actors[who] = role.actor.options(**options).remote(RegistrySnapshot(), *map(_Sealed, arguments))
         self._residents[node].append(who)
         self.watchdog.watch(who, self.actors[who], node)
-        handle = ActorHandle(self.actors[who], who)
+        handle = ActorChannel(self.actors[who], who)
         return handle if seat is None else _WatchedTrainer(handle, who, self.watchdog)
 
     def check(self) -> None:
         if time.monotonic() - self._checked >= _CHECK_EVERY_S:
             self._checked = time.monotonic()
             for node in self._residents.keys() - live_nodes().keys():
-                raise Lost(f"node {node[:12]}", f"it held {', '.join(dict.fromkeys(self._residents[node]))}")
+                raise ActorLostError(f"node {node[:12]}", f"it held {', '.join(dict.fromkeys(self._residents[node]))}")
 
     def close(self) -> None:
         self.watchdog.close()
@@ -123,7 +123,7 @@ def _await_death(actors: Sequence[Any]) -> None:
 
 def sweep(job_id: str, nodes: Sequence[str], here: str | None) -> None:
     """Remove a job's mapped files from its nodes. On one that takes no more tasks, that is left to its janitor."""
-    remove_folders(job_id)
-    task, others = ray.remote(num_cpus=0)(remove_folders), (set(nodes) - {here}) & usable_nodes().keys()
+    remove_shm_dirs(job_id)
+    task, others = ray.remote(num_cpus=0)(remove_shm_dirs), (set(nodes) - {here}) & usable_nodes().keys()
     sweeps = [task.options(scheduling_strategy=on_node(node)).remote(job_id) for node in others]
     ray.wait(sweeps, num_returns=len(sweeps), timeout=_CLOSING_S)

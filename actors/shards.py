@@ -1,15 +1,15 @@
-"""The shard actors. A restarted one finds its mapped files, and receipts make a repeated call harmless."""
+"""The shard actors. A restarted one finds its mapped files, and request_ids make a repeated call harmless."""
 
 import warnings
 from typing import Any
 
 import ray
 
-from ..tables import shards
-from ..workers.janitor import watch_over
-from ..workers.launcher import Lost
-from .allocator import keep_freed_memory
-from .registered import Registered
+from ..tables.memory.cleaner import start_cleaner
+from ..tables.service import shards
+from ..workers.runtime.launcher import ActorLostError
+from .runtime.malloc_tuning import keep_freed_memory
+from .runtime.user_registry import RegistrySnapshot
 
 
 def is_restart() -> bool:
@@ -18,15 +18,17 @@ def is_restart() -> bool:
 
 
 class _Restarting(shards.Shard[Any]):
-    def __init__(self, _: Registered, job_id: str, number: int, count: int) -> None:
+    def __init__(self, _: RegistrySnapshot, job_id: str, number: int, count: int) -> None:
         keep_freed_memory()
         super().__init__(job_id, number, count)
-        self._hold = watch_over(job_id)
+        self._hold = start_cleaner(job_id)
 
     def part(self, name: str) -> Any:
         """No files are wrong only once a table is asked for: the first process may have died before it had any."""
         if name not in self._parts and self.describe(name) is None and is_restart():
-            raise Lost(f"{self.kind} shard {self.number}", "its mapped files are gone, and with them its rows")
+            raise ActorLostError(
+                f"{self.kind} shard {self.number}", "its mapped files are gone, and with them its rows"
+            )
         return super().part(name)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rayps.jobs import synthetic
-from rayps.nets.products import has_feature
+from rayps.nets.kernels.gemm import has_feature
 
 from .options import CHECKOUT, chosen, common_options, count
 from .report import Column, Target, print_report, processor

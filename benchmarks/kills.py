@@ -23,7 +23,7 @@ import ray
 
 import rayps
 from rayps.tables.saved import open_served, read_manifest
-from rayps.workers.checkpoints import Checkpoints
+from rayps.workers.coordinator.checkpoints import Checkpoints
 
 from .options import count
 

@@ -78,9 +78,9 @@ def contenders(options: argparse.Namespace) -> dict[str, Contender]:
 
 def read_once(path: str) -> None:
     """One shuffled pass, in this process."""
-    from rayps.feeds.columns import describe
     from rayps.feeds.reader import Reader
-    from rayps.feeds.splits import splits
+    from rayps.feeds.schema.columns import describe
+    from rayps.feeds.splitting.splits import splits
     from rayps.protos.input_pb2 import InputProto
 
     spec = InputProto(train=[path])

@@ -15,8 +15,8 @@ from rayps.nets.graph import Net
 from rayps.nets.layers.activations import STANH_HEIGHT, STANH_SLOPE
 from rayps.protos import net_pb2 as pb
 from rayps.protos.table_pb2 import DenseTableProto
-from rayps.tables.dense import DensePart
-from rayps.tables.schedules import Position
+from rayps.tables.optim.schedules import Timestep
+from rayps.tables.storage.dense import DensePartition
 
 from .options import CHECKOUT, chosen, common_options
 from .report import Column, Target, print_report, processor
@@ -105,7 +105,7 @@ def rayps_step(recipe: Recipe) -> Step:
         updater={**updater, "learning_rate": {"type": "kFixed", "base_lr": RATE}},
         param=[{"name": param.name, "shape": param.shape} for param in net.params],
     )
-    part = DensePart(None, table)
+    part = DensePartition(None, table)
     part.values[...] = net.initial_weights()
     net.bind(part.values)
     batches = [
@@ -115,7 +115,7 @@ def rayps_step(recipe: Recipe) -> Step:
 
     def step(number: int) -> None:
         net.run(batches[number % BATCHES], {}, pb.PASS_TRAIN)
-        part.step_in_place(net.grads, Position(number))
+        part.step_in_place(net.grads, Timestep(number))
 
     return step
 

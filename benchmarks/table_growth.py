@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from rayps.tables.schedules import Position
+from rayps.tables.optim.schedules import Timestep
 
 from .options import chosen, common_options, count
 from .report import Column, Target, print_report
@@ -44,7 +44,7 @@ def stream(total: int, budget: int) -> tuple[list[float], list[int]]:
         (part,) = client.mapped_parts("t")
         for first in range(0, total, KEYS_IN_A_CALL):
             start, keys = time.perf_counter(), np.arange(first, first + KEYS_IN_A_CALL, dtype=np.uint64)
-            part.rows.update_in_place(part.resolve(keys), grads, Position())
+            part.rows.update_in_place(part.resolve(keys), grads, Timestep())
             if client.wants_eviction(["t"]):
                 client.evict(["t"])
             seconds.append(time.perf_counter() - start)

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rayps.tables.clients import DenseClient
 from rayps.tables.saved import load_tables, save_tables
+from rayps.tables.service.clients import DenseClient
 
 from .options import chosen, common_options, count
 from .report import Column, Target, print_report
@@ -31,7 +31,7 @@ def ours(rows: int, shards: int) -> Figures:
     table, no_dense = table_of("sgd"), DenseClient([], None)
     with shards_with(table, shards) as client:
         for keys in np.array_split(np.arange(rows, dtype=np.uint64), 100):
-            client.exchange({}, {"t": client.key_set(keys)}, create=["t"]).replies()
+            client.exchange({}, {"t": client.unique_keys(keys)}, create=["t"]).replies()
             if not keys[0]:  # so that no kernel is compiled or loaded on the clock
                 save_tables("warm", client, no_dense, [table])
                 load_tables("warm", client, no_dense)

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from rayps.protos.table_pb2 import SparseTableProto
-from rayps.tables.clients import SparseClient
-from rayps.tables.folders import remove_folders
-from rayps.tables.remote import Address, Direct
-from rayps.tables.shards import SparseShard
-from rayps.tables.updater import updater_for
+from rayps.tables.memory.shm_dir import remove_shm_dirs
+from rayps.tables.optim.config import updater_for
+from rayps.tables.service.clients import SparseClient
+from rayps.tables.service.remote import InProcess, ShardLocation
+from rayps.tables.service.shards import SparseShard
 
 from .options import CHECKOUT
 from .rounds import Contender
@@ -29,12 +29,12 @@ def shards_with(table: SparseTableProto, shards: int = 1) -> Iterator[SparseClie
     job_id = secrets.token_hex(6)
     try:
         client = SparseClient(
-            [Address(Direct(SparseShard(job_id, n, shards)), "", job_id) for n in range(shards)], None
+            [ShardLocation(InProcess(SparseShard(job_id, n, shards)), "", job_id) for n in range(shards)], None
         )
         client.create(table)
         yield client
     finally:
-        remove_folders(job_id)
+        remove_shm_dirs(job_id)
 
 
 def seconds_of(work: Callable[..., object], *arguments: Any) -> float:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from rayps.tables.keyset import KeySet
-from rayps.tables.schedules import Position
-from rayps.tables.sparse import SparsePart
+from rayps.tables.kernels.unique import UniqueKeys
+from rayps.tables.optim.schedules import Timestep
+from rayps.tables.storage.sparse import SparsePartition
 
 from .options import chosen, common_options
 from .report import Column, Target, print_report, processor
@@ -38,7 +38,7 @@ def draw(distribution: str, calls: int, keys: int) -> Any:
     return rng.permutation(ROWS).astype(np.uint64)[np.searchsorted(cdf, rng.random((calls, keys)) * cdf[-1])] * SPREAD
 
 
-def measure(part: SparsePart, calls: int, keys_in_a_call: int) -> Figures:
+def measure(part: SparsePartition, calls: int, keys_in_a_call: int) -> Figures:
     grads = np.random.default_rng(1).normal(0, 0.01, (keys_in_a_call, DIM)).astype(np.float32)
     values, figures = np.empty_like(grads), {}
 
@@ -46,8 +46,8 @@ def measure(part: SparsePart, calls: int, keys_in_a_call: int) -> Figures:
         part.rows.read(part.index.find(keys), values)
 
     def update(keys: Any) -> None:
-        distinct = KeySet.of(keys, 1)
-        part.rows.update_in_place(part.resolve(distinct.keys), distinct.summed(grads), Position())
+        distinct = UniqueKeys.of(keys, 1)
+        part.rows.update_in_place(part.resolve(distinct.keys), distinct.summed(grads), Timestep())
 
     for keys in np.arange(ROWS, dtype=np.uint64).reshape(100, -1):
         part.resolve(keys * SPREAD)

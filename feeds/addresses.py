@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from ..protos.credentials import escape_passwords
 from ..protos.errors import InputError
-from ..tables.storage import call_storage, file_system_of
+from ..tables.filesystem.retries import call_storage, file_system_of
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
 _BUFFER_BYTES = 1 << 20

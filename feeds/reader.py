@@ -12,16 +12,16 @@ import numpy as np
 
 from ..protos.errors import InputError
 from ..protos.input_pb2 import Column, InputProto
-from ..tables.hashing import GOLDEN
+from ..tables.kernels.hashing import GOLDEN
+from .bad_rows import TOO_LONG, BadText
 from .batch import Batch
-from .columns import schema
-from .cuts import Piece
-from .faults import TOO_LONG, BadText
-from .layout import ARROW_FORMATS, Layout
+from .detection.file_format import ARROW_FORMATS, FileFormat
 from .limits import LINE_BYTES
+from .schema.columns import schema
 from .sources import open_bytes
-from .splits import Part, Split
-from .tokens import LINE_FEED, PADDING, Text, ended, padded
+from .splitting.splits import Split, Subset
+from .splitting.text_blocks import Block
+from .values.tokens import LINE_FEED, PADDING, Text, ended, padded
 
 
 class Reader:
@@ -39,9 +39,9 @@ class Reader:
     def warm(self) -> None:
         """Load the kernels, so that the first split does not wait for them."""
         names = tuple(column.name for column in self._spec.column)
-        layout, nothing = Layout("", self._spec.format, names=names), padded(b"")
+        layout, nothing = FileFormat("", self._spec.format, names=names), padded(b"")
         if layout.format in ARROW_FORMATS:
-            from .frames import empty_table
+            from .formats.arrow import empty_table
 
             nothing = empty_table(names)
         self._parser(layout.format).parse(nothing, layout)
@@ -50,16 +50,16 @@ class Reader:
         """The split's rows. A bad one is an InputError or, with `skip_bad_rows`, is counted and left out."""
         skipped = self.skipped_rows
         batch = Batch.join([self._parse(pieces, rows) for pieces, rows in self._contents(split.pieces)])
-        if split.part is Part.ALL:
+        if split.part is Subset.ALL:
             return batch
-        if split.part is Part.HELD_OUT:
+        if split.part is Subset.HELD_OUT:
             self.skipped_rows = skipped  # training counts them
         # Multiples of the golden ratio spread evenly, so even a short run of rows gives up just its share.
         places = (np.arange(len(batch), dtype=np.uint64) + np.uint64(split.pieces[0].start + 1)) * GOLDEN
         held_out = places < np.uint64(self._spec.holdout * 2.0**64)
-        return batch.take(np.flatnonzero(held_out == (split.part is Part.HELD_OUT)))
+        return batch.take(np.flatnonzero(held_out == (split.part is Subset.HELD_OUT)))
 
-    def _parse(self, pieces: Sequence[Piece], rows: Any) -> Batch:
+    def _parse(self, pieces: Sequence[Block], rows: Any) -> Batch:
         layout = pieces[0].layout
         try:
             if layout.format not in ARROW_FORMATS and any(piece.stop - piece.start > LINE_BYTES for piece in pieces):
@@ -81,18 +81,18 @@ class Reader:
             self._parsers[format] = _parser_class(format)(self._spec, self._labelled)
         return self._parsers[format]
 
-    def _contents(self, pieces: Sequence[Piece]) -> Iterator[tuple[list[Piece], Any]]:
+    def _contents(self, pieces: Sequence[Block]) -> Iterator[tuple[list[Block], Any]]:
         """Runs of pieces that are written alike, each with its rows as one text or table."""
         for _, alike in groupby(pieces, lambda piece: piece.layout.dialect):
             run = list(alike)
             if run[0].layout.format in ARROW_FORMATS:
-                from .frames import joined_tables
+                from .formats.arrow import joined_tables
 
                 yield from joined_tables(run)
             else:
                 yield run, self._text(run)
 
-    def _text(self, pieces: Sequence[Piece]) -> Text:
+    def _text(self, pieces: Sequence[Block]) -> Text:
         most = sum(piece.stop - piece.start + 1 for piece in pieces)
         if len(self._room) <= most + PADDING:
             self._room = np.empty(most + most // 4 + PADDING + 1, np.uint8)
@@ -107,7 +107,7 @@ class Reader:
         return ended(self._room, size)
 
 
-def _fill(room: Text, piece: Piece, file: Any) -> None:
+def _fill(room: Text, piece: Block, file: Any) -> None:
     if piece.data is not None:
         room[:] = np.frombuffer(piece.data, np.uint8)
         return
@@ -133,27 +133,27 @@ def _grouped(batch: Batch, slot: int) -> Batch:
 def _parser_class(format: str) -> Any:
     """Imported on demand: a job that reads no tables never waits for Arrow."""
     if format == "criteo":
-        from .criteo import CriteoParser
+        from .formats.criteo import CriteoParser
 
         return CriteoParser
     if format == "multislot":
-        from .multislot import MultiSlotParser
+        from .formats.multislot import MultiSlotParser
 
         return MultiSlotParser
     if format == "csv":
-        from .delimited import CsvParser
+        from .formats.csv import CsvParser
 
         return CsvParser
     if format in ARROW_FORMATS:
-        from .frames import TableParser
+        from .formats.arrow import TableParser
 
         return TableParser
-    from .pairs import PairParser
+    from .formats.libsvm import PairParser
 
     return PairParser
 
 
-def _place(piece: Piece, text: Text, place: int) -> str:
+def _place(piece: Block, text: Text, place: int) -> str:
     if piece.layout.format in ARROW_FORMATS:
         return f"row {piece.start + place + 1}"
     before = piece.lines_before

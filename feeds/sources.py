@@ -17,9 +17,9 @@ from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from ..protos.errors import InputError
-from ..tables.storage import call_storage, status_of
+from ..tables.filesystem.retries import call_storage, status_of
 from . import addresses, limits
-from .faults import TOO_LONG
+from .bad_rows import TOO_LONG
 
 if TYPE_CHECKING:
     import pyarrow as pa

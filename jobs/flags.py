@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ..protos.errors import InputError
 
-Settings = dict[str, Any]  # by keyword, and only those that were given
+Options = dict[str, Any]  # by keyword, and only those that were given
 
 _INT32 = 2**31 - 1
 _UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
@@ -181,7 +181,7 @@ GROUPS = {
 FLAGS = {flag.keyword: flag for flags in GROUPS.values() for flag in flags}
 
 
-def checked(given: Mapping[str, Any], *, as_options: bool = False) -> Settings:
+def checked(given: Mapping[str, Any], *, as_options: bool = False) -> Options:
     """Parse each value. None means that it was not given."""
     settings = {}
     for keyword, value in given.items():
@@ -198,5 +198,5 @@ def checked(given: Mapping[str, Any], *, as_options: bool = False) -> Settings:
     return settings
 
 
-def settings_in(args: Namespace) -> Settings:
+def options_in(args: Namespace) -> Options:
     return checked({name: value for name, value in vars(args).items() if name in FLAGS}, as_options=True)

@@ -19,7 +19,7 @@ def _table(frame: Any, counted: bool) -> Any:
     if isinstance(frame, sources.TableStream):
         return frame
     if type(frame).__module__.startswith("ray.data."):
-        from ..actors.datasets import stream_of
+        from ..actors.ray_data import stream_of
 
         return stream_of(frame, counted=counted)
     return sources.as_table(frame)

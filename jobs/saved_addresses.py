@@ -7,7 +7,7 @@ from ..feeds.addresses import is_address
 from ..protos.credentials import redacted, with_credentials_of
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
-from ..tables.storage import call_storage, file_system_of
+from ..tables.filesystem.retries import call_storage, file_system_of
 
 
 def restore_credentials(job: JobProto, folder: str) -> None:

@@ -6,15 +6,15 @@ from google.protobuf import text_format
 
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
+from ..tables.filesystem.path import StoragePath
 from ..tables.saved import Manifest
-from ..tables.saved.place import Place
-from ..workers.checkpoints import newest_in
+from ..workers.coordinator.checkpoints import newest_in
 from . import flags
 
 
 def job_in(manifest: Manifest, folder: str) -> JobProto:
     if "job" not in manifest.extra:
-        raise InputError(f"{Place(folder)} holds a Cluster's tables, not a model; open them with Cluster.load")
+        raise InputError(f"{StoragePath(folder)} holds a Cluster's tables, not a model; open them with Cluster.load")
     return parsed_job(manifest.extra["job"])
 
 
@@ -32,7 +32,7 @@ def saved_in(folder: str) -> str:
     found = newest_in(folder)
     if found is None:
         raise InputError(
-            f"{Place(folder)} holds no model; name the --out folder of a run, one of its checkpoints, or an export"
+            f"{StoragePath(folder)} holds no model; name the --out folder of a run, one of its checkpoints, or an export"
         )
     return found
 

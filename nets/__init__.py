@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..protos.updater_pb2 import LRGenProto
-    from ..tables.rules import Rule
-    from ..tables.schedules import Schedule
+    from ..tables.optim.rules import Rule
+    from ..tables.optim.schedules import Schedule
     from .layer import Layer
     from .params import Param
     from .registry import register_initialiser, register_layer, register_param
@@ -31,7 +31,7 @@ def register_schedule(user_type: str, schedule: Callable[[LRGenProto], Schedule]
 
     It returns the rate as a function of the run's position, which has `step`, `samples` and `pass_number`.
     """
-    from ..tables.schedules import USER_SCHEDULES
+    from ..tables.optim.schedules import USER_SCHEDULES
 
     USER_SCHEDULES[user_type] = schedule
 

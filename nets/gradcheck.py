@@ -17,7 +17,7 @@ from ..feeds.batch import Batch
 from ..protos.counters import COUNTERS
 from ..protos.errors import InputError
 from ..protos.net_pb2 import PASS_GC, kRBMVis
-from ..tables.lookup import Lookup
+from ..tables.kernels.lookup import Lookup
 from .blob import Floats
 from .graph import Net
 

@@ -12,19 +12,19 @@ from numpy.typing import ArrayLike, NDArray
 from ..feeds.batch import Batch, Schema
 from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
-from ..tables.lookup import Lookup
+from ..tables.kernels.lookup import Lookup
 from .blob import NO_FLOATS, Floats, Shape, aligned
-from .fusion import fuse_rectifiers
+from .build.builder import check_fields, in_phase, unpack_prefetch, wire
+from .build.fusion import fuse_rectifiers
+from .build.param_layout import Layout
+from .build.sharding_plan import Placer, partition_dim
+from .kernels.gemm import Products
 from .layer import Context, Identity, Layer, Outcome, Pass
-from .layers.bridge import Bridge, Idle
 from .layers.inputs import Output, StoredInput
-from .layers.rbm import Visible
-from .layout import Layout
+from .layers.reshard import Bridge, Idle
+from .layers.singa.rbm import Visible
 from .params import Param, first_value
-from .placing import Placer, partition_dim
-from .products import Products
-from .shares import Partition
-from .wiring import check_fields, in_phase, unpack_prefetch, wire
+from .sharding import Partition
 
 __all__ = ["LayerSummary", "Net", "Outcome", "Partition", "needs_exchange"]
 

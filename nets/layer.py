@@ -12,14 +12,14 @@ import numpy as np
 from ..feeds.batch import Batch, Schema
 from ..protos.errors import InputError
 from ..protos.net_pb2 import LayerProto, LayerType
-from ..tables.hashing import mix, salt
-from ..tables.kernel import kernel
-from ..tables.lookup import Lookup
+from ..tables.kernels.hashing import mix, salt
+from ..tables.kernels.jit import kernel
+from ..tables.kernels.lookup import Lookup
 from .blob import NO_FLOATS, Blob, Floats, Shape, flat
+from .features import TableFeatures
+from .kernels.gemm import Products
 from .params import Param, default_param_name, make_param
-from .products import Products
-from .shares import Partition, Spread, share_of
-from .slots import TableUse
+from .sharding import Partition, Spread, share_of
 
 MAX_SIZE = 2**31 - 1  # of one param, and of one row of a layer's output
 MAX_AXES = 8
@@ -63,7 +63,7 @@ class Context:
     schema: Schema | None
     shapes: Mapping[str, Sequence[int]]  # of records, by input layer, where only the data can tell
     products: Products = field(default_factory=Products)
-    tables: dict[str, TableUse] = field(default_factory=dict)
+    tables: dict[str, TableFeatures] = field(default_factory=dict)
 
 
 class Layer:

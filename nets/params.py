@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..protos import param_pb2 as pb
 from ..protos.errors import InputError
-from ..tables.hashing import salt
+from ..tables.kernels.hashing import salt
 from .blob import NO_FLOATS, Floats, Shape
 
 Initialiser = Callable[[pb.ParamGenProto, Shape, np.random.Generator], ArrayLike]

@@ -5,22 +5,8 @@ from __future__ import annotations
 from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
 from .layer import Identity, Layer
-from .layers import (
-    activations,
-    classes,
-    connections,
-    contrastive,
-    convolution,
-    embedding,
-    images,
-    inputs,
-    interactions,
-    linear,
-    losses,
-    lrn,
-    pooling,
-    rbm,
-)
+from .layers import activations, classes, connections, contrastive, embedding, inputs, interactions, linear, losses
+from .layers.singa import convolution, images, lrn, pooling, rbm
 from .params import USER_INITIALISERS, USER_PARAMS, Initialiser, Param
 
 LAYERS: dict[int, type[Layer]] = {

@@ -7,13 +7,13 @@ from google.protobuf import text_encoding, text_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from .compat.singa import modernise
 from .credentials import escape_passwords, redacted
 from .errors import InputError
-from .fields import Field, fill, find_field, is_repeated, missing_fields, scalar, suggest
-from .files import AnyPath, load, merge_binary
 from .job_pb2 import JobProto
-from .singa import modernise
-from .text import MAX_DEPTH, Entry, Quoted, parse_entries
+from .parsing.fields import Field, fill, find_field, is_repeated, missing_fields, scalar, suggest
+from .parsing.files import AnyPath, load, merge_binary
+from .parsing.text import MAX_DEPTH, Entry, Quoted, parse_entries
 
 _PATH = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[[^\[\]]+\])*")
 _STEP = re.compile(r"(?<=\[)[^\]]+|[^.\[\]]+")

@@ -23,13 +23,13 @@ from numpy.typing import NDArray
 from ..protos.errors import InputError, JobError
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..protos.updater_pb2 import PARAMETER_VALUE
-from .clients import Client, DenseClient, SparseClient
-from .dense import DenseState
-from .locks import FileLock
-from .mapped import OutOfMemory
-from .remote import Address, Handle
+from .memory.locks import FileLock
+from .memory.mapped_file import OutOfMemory
 from .saved import Manifest, load_tables, read_manifest
-from .shards import Shard
+from .service.clients import Client, DenseClient, SparseClient
+from .service.remote import Channel, ShardLocation
+from .service.shards import Shard
+from .storage.dense import DenseState
 
 Description = SparseTableProto | DenseTableProto
 
@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
 _Entries = dict[str, _Entry]
 
 
-def start_catalog(first_dense_shard: Handle) -> None:
+def start_catalog(first_dense_shard: Channel) -> None:
     """Write the empty catalog of a new Cluster, so that a missing one always means lost files."""
     first_dense_shard.call("visit", (_write, ({},))).result()
 
@@ -165,12 +165,12 @@ class _Draft:
         for client in self._clients:
             client.send("discard", [(self.id, list(keep))] * len(client.links)).replies()
 
-    def _addresses(self, client: Client, existing: Collection[str]) -> list[Address]:
-        return [Address(_DraftHandle(link, self.id, frozenset(existing)), "", "") for link in client.links]
+    def _addresses(self, client: Client, existing: Collection[str]) -> list[ShardLocation]:
+        return [ShardLocation(_DraftHandle(link, self.id, frozenset(existing)), "", "") for link in client.links]
 
 
 class _DraftHandle(NamedTuple):
-    link: Handle
+    link: Channel
     draft_id: str
     existing: frozenset[str]
 

@@ -96,8 +96,8 @@ def mapped_folders(request, monkeypatch):
 
     Tests without Ray run side by side, so for one of those it lists only the folders of its own jobs.
     """
-    from rayps.tables.folders import roots
-    from rayps.workers import local
+    from rayps.tables.memory.shm_dir import roots
+    from rayps.workers.runtime import local
 
     own, new_job_id = [], local.new_job_id
     monkeypatch.setattr(local, "new_job_id", lambda: own.append(new_job_id()) or own[-1])
@@ -114,7 +114,7 @@ def mapped_folders(request, monkeypatch):
 def pytest_collection_modifyitems(items):
     """Ray fills every core, so `make test` runs the tests that start it one at a time."""
     for item in items:
-        if {"ray_cluster", "in_actors"} & {*item.fixturenames} or item.path.parent.name == "actors":
+        if {"ray_cluster", "in_actors"} & {*item.fixturenames} or "actors" in item.path.parts[-3:-1]:
             item.add_marker("ray")
 
 

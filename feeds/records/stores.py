@@ -12,7 +12,7 @@ from itertools import islice
 from typing import IO, Any, Protocol
 
 from ...protos.errors import InputError
-from ...tables.process_lock import ProcessLock
+from ...tables.memory.process_lock import ProcessLock
 from ..sources import finish_line
 
 _LENGTH = struct.Struct("<Q")

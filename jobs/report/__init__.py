@@ -1,5 +1,1 @@
-"""A run's report: one page of HTML and SVG, with no script, that fetches nothing."""
-
-from .page import page
-
-__all__ = ["page"]
+"""Showing a run: tables for a notebook, and a report of HTML and SVG that has no script and fetches nothing."""

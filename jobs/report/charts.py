@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ...workers.tally import Event
-from ..markup import Markup, figure_text, tag
+from ...workers.coordinator.stats import Event
 from .drawing import Line, Point, bars, drawable, lines
+from .markup import Markup, figure_text, tag
 
 _MOST_POINTS = 400
 _MEASURED = {"validate": "validation", "test": "test"}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..markup import Markup, figure_text, tag
+from .markup import Markup, figure_text, tag
 
 Point = tuple[float, float]
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...feeds.summary import warning_lines
+from ...feeds.schema.summary import warning_lines
 from ...protos.credentials import redacted
 from ...protos.job_pb2 import JobProto, Mode
 from ...protos.reading import job_text
-from ...workers.tally import Event
-from ..forms import column_table, kind_of, sections
-from ..markup import Markup, table, tag
+from ...workers.coordinator.stats import Event
 from .charts import charts
+from .markup import Markup, table, tag
+from .summary import column_table, kind_of, sections
 
 _HEAD = Markup("""<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">

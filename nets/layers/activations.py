@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos import net_pb2 as pb
-from ...tables.kernel import kernel
+from ...tables.kernels.jit import kernel
 from ..blob import Buffer, Floats, Shape
 from ..layer import Elementwise, Layer, Pass
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...protos.counters import COUNTERS
 from ..blob import NO_FLOATS, Buffer, Shape
+from ..features import TableFeatures
+from ..kernels.embedding_bag import pairing, pooling
 from ..layer import Layer, Pass
-from ..slots import TableUse
-from .gather import pairing, pooling
 from .inputs import SlotInput
 
 _NO_OFFSETS = np.empty(0, np.int64)
@@ -43,7 +43,7 @@ class SparseEmbedding(Layer):
         self._totals = Buffer((self._groups, self._dim))
         self._places: Any = None
 
-        use = self._use = self.context.tables.setdefault(conf.table, TableUse())
+        use = self._use = self.context.tables.setdefault(conf.table, TableFeatures())
         use.slots = sorted({*use.slots, *self._slots})
         use.columns = max(use.columns, conf.first_column + conf.dim)
         use.counters = max(use.counters, self._counters)

@@ -9,8 +9,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ...tables.kernel import kernel
-from ...tables.simd import Lanes, Span, add_row, address_of, clear_row, dot_rows, operation, spans, sum_over
+from ...tables.kernels.jit import kernel
+from ...tables.kernels.simd import Lanes, Span, add_row, address_of, clear_row, dot_rows, operation, spans, sum_over
 from ..blob import Buffer, Shape
 from ..layer import Layer, Pass
 from .linear import Joining

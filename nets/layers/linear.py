@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.net_pb2 import PASS_GC
-from ...tables.hashing import mix, salt
-from ...tables.kernel import kernel
+from ...tables.kernels.hashing import mix, salt
+from ...tables.kernels.jit import kernel
 from ..blob import NO_FLOATS, Blob, Floats, Shape, flat
+from ..kernels.gemm import NO_GATE, sum_rows
 from ..layer import ANY, Layer, Pass
-from ..products import NO_GATE, sum_rows
-from ..shares import Spread
+from ..sharding import Spread
 
 
 class Joining(Layer):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos import net_pb2 as pb
-from ...tables.kernel import kernel
+from ...tables.kernels.jit import kernel
 from ..blob import NO_FLOATS, Buffer, Floats, Shape, flat
 from ..layer import Layer, Pass
 

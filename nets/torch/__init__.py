@@ -7,6 +7,6 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError("rayps.nets.torch needs PyTorch: pip install 'rayps[torch]'", name="torch") from None
 
-from .bridge import Embedding, EmbeddingBag
+from .embedding import Embedding, EmbeddingBag
 
 __all__ = ["Embedding", "EmbeddingBag"]

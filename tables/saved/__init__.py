@@ -1,11 +1,11 @@
 """The saved form of tables: Parquet files, and a manifest that is written last. See docs/saved-format.md."""
 
+from ..files.manifest import Manifest, read_manifest
 from .export import export_tables
+from .inference import Served, open_served
 from .load import load_tables
-from .manifest import Manifest, read_manifest
-from .paddle import import_paddle
+from .paddle.convert import import_paddle
 from .save import save_tables
-from .served import Served, open_served
 
 __all__ = [
     "Manifest",

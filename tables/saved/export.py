@@ -8,18 +8,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...protos.errors import InputError
-from ..eviction import scores
-from ..index import PARTS
-from ..sparse import SparsePart
-from ..storage import retry
-from .chain import Link, read_chain
-from .columns import VALUE, batch_of
-from .dense_files import joined, read_served_dense, write_dense
-from .manifest import Base, Manifest, SavedStore, SavedTable, write_manifest
+from ..files.chain import SavedFolder, read_chain
+from ..files.columns import VALUE, batch_of
+from ..files.dense_files import joined, read_served_dense, write_dense
+from ..files.manifest import Base, Manifest, SavedStore, SavedTable, write_manifest
+from ..filesystem.path import StoragePath
+from ..filesystem.retries import retry
+from ..storage.eviction import scores
+from ..storage.index import PARTS
+from ..storage.sparse import SparsePartition
+from .inference import open_served, served_rows, verify_values
 from .new_folder import writing_new_folder
-from .place import Place
 from .save import write_keys
-from .served import open_served, served_rows, verify_values
 
 _Rows = Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]
 
@@ -39,7 +39,7 @@ def export_tables(
     counters whose score is lower. With `base`, an earlier export, only what differs from it is written.
     `extra` replaces the save's own. After a failure or a kill, the same `out` can be used again.
     """
-    chain, place = read_chain(folder), Place(out)
+    chain, place = read_chain(folder), StoragePath(out)
     source, saved = chain[-1]
     if prune is not None and not prune >= 0:
         raise InputError(f"prune must be 0 or more, not {prune}")
@@ -55,7 +55,7 @@ def export_tables(
 
 
 def _write_files(
-    chain: list[Link], place: Place, prune: float | None, min_score: float | None, base: str | None
+    chain: list[SavedFolder], place: StoragePath, prune: float | None, min_score: float | None, base: str | None
 ) -> Manifest:
     """Write the tables' files, and return the manifest that describes them."""
     source, saved = chain[-1]
@@ -63,8 +63,8 @@ def _write_files(
     previous = open_served(base) if base else None
     if base and previous:
         if not previous.manifest.values_only:
-            raise InputError(f"{Place(base)} is a checkpoint: a delta export builds on an earlier export")
-        manifest.base = Base(place.way_to(Place(base)), previous.manifest.id)
+            raise InputError(f"{StoragePath(base)} is a checkpoint: a delta export builds on an earlier export")
+        manifest.base = Base(place.relative_path_to(StoragePath(base)), previous.manifest.id)
     dense = {name: joined(read_served_dense(source, table)) for name, table in saved.dense_tables.items()}
     for number, (name, table) in enumerate(saved.sparse_tables.items()):
         comparable = previous and any(
@@ -79,7 +79,7 @@ def _write_files(
     return manifest
 
 
-def _kept(chain: list[Link], name: str, prune: float | None, min_score: float | None) -> _Rows:
+def _kept(chain: list[SavedFolder], name: str, prune: float | None, min_score: float | None) -> _Rows:
     table = chain[-1].manifest.sparse_tables[name].description
     for keys, values in served_rows(chain, name):
         kept = np.ones(len(keys), np.bool_)
@@ -90,7 +90,9 @@ def _kept(chain: list[Link], name: str, prune: float | None, min_score: float | 
         yield (keys, values) if kept.all() else (keys[kept], values[kept])
 
 
-def _write_sparse(place: Place, number: int, table: SavedTable, rows: _Rows, before: SparsePart | None) -> SavedTable:
+def _write_sparse(
+    place: StoragePath, number: int, table: SavedTable, rows: _Rows, before: SparsePartition | None
+) -> SavedTable:
     counts = []
 
     def batches() -> Iterator[pa.RecordBatch]:

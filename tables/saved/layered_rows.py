@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.table_pb2 import SparseTableProto
-from ..index import PARTS
-from ..sparse import SparsePart
-from ..store import Clocks
-from ..updater import updater_for
+from ..optim.config import updater_for
+from ..storage.index import PARTS
+from ..storage.sparse import SparsePartition
+from ..storage.store import TableClock
 
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float32]
@@ -25,7 +25,7 @@ class LayeredRows:
     A key that is absent reads as zeros, so a deletion is kept as a row of zeros until it reaches the base.
     """
 
-    def __init__(self, layers: Sequence[SparsePart]) -> None:
+    def __init__(self, layers: Sequence[SparsePartition]) -> None:
         self.layers = tuple(layers)  # the base comes first
 
     def pull(self, keys: Keys) -> Floats:
@@ -38,7 +38,7 @@ class LayeredRows:
             values[changed] = _read(layer, rows[changed])
         return values
 
-    def with_changes(self, changes: SparsePart) -> LayeredRows:
+    def with_changes(self, changes: SparsePartition) -> LayeredRows:
         """These rows with `changes` on top. The two share their layers, and this one stays as it is.
 
         Layers of similar size are merged. So there are few, and a change costs, on average, in proportion to its size.
@@ -53,10 +53,10 @@ class LayeredRows:
         return LayeredRows(layers)
 
 
-def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]]) -> SparsePart:
+def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]]) -> SparsePartition:
     """A layer that holds these keys and values. Keys are distinct within a group, and a later group wins."""
-    layer = SparsePart(None, SparseTableProto(dim=dim, updater=updater_for("sgd"), init={"type": "kConstant"}))
-    layer.start_over(Clocks(), expected_rows)
+    layer = SparsePartition(None, SparseTableProto(dim=dim, updater=updater_for("sgd"), init={"type": "kConstant"}))
+    layer.start_over(TableClock(), expected_rows)
     for keys, values in groups:
         cells = np.zeros((len(keys), layer.rows.optimizer.cells), np.float32)
         cells[:, :dim] = values
@@ -64,20 +64,20 @@ def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]
     return layer
 
 
-def _read(layer: SparsePart, rows: NDArray[np.int64]) -> Floats:
+def _read(layer: SparsePartition, rows: NDArray[np.int64]) -> Floats:
     values = np.empty((len(rows), layer.table.dim), np.float32)
     layer.rows.read(rows, values)
     return values
 
 
-def _contents(layer: SparsePart) -> Iterator[tuple[Keys, Floats]]:
+def _contents(layer: SparsePartition) -> Iterator[tuple[Keys, Floats]]:
     for part in range(PARTS):
         keys, rows = layer.index.items(part)
         if len(keys):
             yield keys, _read(layer, rows)
 
 
-def _merged(lower: SparsePart, upper: SparsePart, *, is_base: bool) -> SparsePart:
+def _merged(lower: SparsePartition, upper: SparsePartition, *, is_base: bool) -> SparsePartition:
     def groups() -> Iterator[tuple[Keys, Floats]]:
         yield from _contents(upper)
         for keys, values in _contents(lower):

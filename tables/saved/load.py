@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
-from ..clients import DenseClient, SparseClient
-from ..dense import DenseState, dense_optimizer
-from ..hashing import BUCKETS, buckets_of
-from ..optimizer import idle_since, stamp
-from ..sparse import store_optimizers
-from ..store import AGES_SAMPLED, KEPT_WHEN_FULL, Store, age_ranks, last_rank_kept
-from .chain import Link, Source, read_chain, sources_of
-from .columns import KEY, STAMP, cells_in, keys_in, places_of, stamps_in
-from .convert import converted
-from .dense_files import joined, read_dense
-from .manifest import Manifest, SavedTable
-from .reach import Reach, in_threads, one_ahead
+from ..files.chain import SavedFolder, ShardFiles, read_chain, shard_files_of
+from ..files.columns import KEY, STAMP, cells_in, keys_in, places_of, stamps_in
+from ..files.convert import converted
+from ..files.dense_files import joined, read_dense
+from ..files.manifest import Manifest, SavedTable
+from ..kernels.hashing import BUCKETS, buckets_of
+from ..optim.optimizer import idle_since, stamp
+from ..service.clients import DenseClient, SparseClient
+from ..storage.dense import DenseState, dense_optimizer
+from ..storage.sparse import store_optimizers
+from ..storage.store import AGES_SAMPLED, KEPT_WHEN_FULL, RowStore, age_ranks, last_rank_kept
+from .shard_io import ShardIO, in_threads, one_ahead
 
 
 def load_tables(
@@ -44,7 +44,7 @@ def load_tables(
 
 
 class _SparseLoad:
-    def __init__(self, chain: list[Link], client: SparseClient, name: str) -> None:
+    def __init__(self, chain: list[SavedFolder], client: SparseClient, name: str) -> None:
         place, self._manifest = chain[-1]
         self._client, self._saved = client, self._manifest.sparse_tables[name]
         old, existing = self._saved.description, client.describe(name)
@@ -53,38 +53,38 @@ class _SparseLoad:
             if (saved := getattr(old, field)) != (own := getattr(self._table, field)):
                 raise InputError(f"sparse table {name!r} has {field} {own}, but was saved in {place} with {saved}")
         store_optimizers(old)
-        self._layers = {store: sources_of(chain, name, store) for store in store_optimizers(self._table)}
+        self._layers = {store: shard_files_of(chain, name, store) for store in store_optimizers(self._table)}
         sources = [source for layers in self._layers.values() for layer in layers for source in layer]
         self._files = [(source.place, source.saved.rows.name) for source in sources if source.shard == 0]
         if self._is_new:
             in_threads(lambda number: sources[number].verify(), len(sources))
         else:
-            Reach(client, name, "rows", self._files).run(_verify, sources)
+            ShardIO(client, name, "rows", self._files).run(_verify, sources)
 
     def apply(self) -> None:
         if self._is_new:
             self._client.create(self._table)
         for store, layers in self._layers.items():
-            reach = Reach(self._client, self._table.name, store, self._files)
+            reach = ShardIO(self._client, self._table.name, store, self._files)
             whole = all(reach.run(_load_store, self._table, store, self._saved, layers, self._manifest.values_only))
             if whole and self._table == self._saved.description and not self._manifest.values_only:
                 reach.call("end_save", int(self._manifest.id, 16))
 
 
-def _verify(_: Store, shard: int, shards: int, sources: list[Source]) -> None:
+def _verify(_: RowStore, shard: int, shards: int, sources: list[ShardFiles]) -> None:
     for source in sources:
         if source.shard * shards // source.shards == shard:
             source.verify()
 
 
 def _load_store(
-    store: Store,
+    store: RowStore,
     shard: int,
     shards: int,
     table: SparseTableProto,
     kind: str,
     saved: SavedTable,
-    layers: list[list[Source]],
+    layers: list[list[ShardFiles]],
     values_only: bool,
 ) -> bool:
     """Return whether every row had room."""
@@ -97,7 +97,7 @@ def _load_store(
     if old is None or new is None:
         return True
 
-    def decoded(layer: list[Source]) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
+    def decoded(layer: list[ShardFiles]) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
         for source in layer:
             for group in source.read(source.saved.rows, shard, shards):
                 if last_kept is not None:
@@ -118,7 +118,7 @@ def _ranks_in(group: pa.Table, clock: int) -> NDArray[np.uint64]:
     return age_ranks(keys_in(group), idle_since(stamps_in(group, clock), clock))
 
 
-def _last_rank_kept(layers: list[list[Source]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
+def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
     """Where to cut so that the most recently used rows of a save fit a smaller budget."""
     sources = [source for layer in layers for source in layer]
     stride, samples, count = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED), [], 0
@@ -130,7 +130,7 @@ def _last_rank_kept(layers: list[list[Source]], shard: int, shards: int, clock: 
 
 
 class _DenseLoad:
-    def __init__(self, link: Link, client: DenseClient, name: str) -> None:
+    def __init__(self, link: SavedFolder, client: DenseClient, name: str) -> None:
         saved = link.manifest.dense_tables[name]
         self._client, self._table = client, client.describe(name) or saved.description
         if (own := _shapes(self._table)) != (theirs := _shapes(saved.description)):

@@ -5,28 +5,28 @@ import re
 from collections.abc import Iterator
 
 from ...protos.errors import InputError
-from ..storage import best_effort
-from .lock import FolderLock
-from .manifest import MANIFEST
-from .place import Place
+from ..files.manifest import MANIFEST
+from ..filesystem.folder_lock import FolderLock
+from ..filesystem.path import StoragePath
+from ..filesystem.retries import best_effort
 
 _BEFORE_THE_MANIFEST = re.compile(r"(sparse|dense|deleted)-\d+\.parquet|manifest\.json\.draft")
 
 
-def is_free(place: Place) -> bool:
+def is_free(place: StoragePath) -> bool:
     """Return whether the folder holds nothing but, perhaps, the files of an export or import that was cut short."""
     return all(map(_BEFORE_THE_MANIFEST.fullmatch, place.names()))
 
 
 @contextlib.contextmanager
-def writing_new_folder(place: Place) -> Iterator[None]:
+def writing_new_folder(place: StoragePath) -> Iterator[None]:
     """Make and lock a folder that holds no save, and clear what a killed attempt left in it.
 
     If the block fails before its manifest is written, its files are removed. Nobody else's are.
     """
     lock = FolderLock(place)
     try:
-        if place.holds(MANIFEST):
+        if place.has_file(MANIFEST):
             raise InputError(f"{place} already holds saved tables: name a new folder")
         others = set(place.names())
         if all(map(_BEFORE_THE_MANIFEST.fullmatch, others)):

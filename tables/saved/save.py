@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
-from ..clients import DenseClient, SparseClient
-from ..dense import dense_optimizer
-from ..index import PARTS
-from ..optimizer import Optimizer
-from ..sparse import store_optimizers
-from ..storage import best_effort, retry
-from ..store import Clocks, Store
-from .chain import Link, Source, read_chain, sources_of
-from .columns import batch_of, batch_of_cells, column_name, rows_in_a_group
-from .dense_files import APPLY, write_dense
-from .manifest import MANIFEST, Base, Manifest, SavedStore, SavedTable, write_manifest
-from .place import Place, SavedFile
-from .reach import Reach
+from ..files.chain import SavedFolder, ShardFiles, read_chain, shard_files_of
+from ..files.columns import batch_of, batch_of_cells, column_name, rows_in_a_group
+from ..files.dense_files import APPLY, write_dense
+from ..files.manifest import MANIFEST, Base, Manifest, SavedStore, SavedTable, write_manifest
+from ..filesystem.path import SavedFile, StoragePath
+from ..filesystem.retries import best_effort, retry
+from ..optim.optimizer import Optimizer
+from ..service.clients import DenseClient, SparseClient
+from ..storage.dense import dense_optimizer
+from ..storage.index import PARTS
+from ..storage.sparse import store_optimizers
+from ..storage.store import RowStore, TableClock
+from .shard_io import ShardIO
 
 _OF_A_SAVE = re.compile(r"(sparse|dense|begun)-[\w-]*?(?P<id>[0-9a-f]{16})(\.parquet|\.draft)?")
 
@@ -43,24 +43,24 @@ def save_tables(
     changed or deleted since are written. A table whose changes since then are not known is written in full.
     Exact pushes may go on meanwhile, but training in place must pause. Storage errors that may pass are retried.
     """
-    place, chain = Place(folder), read_chain(base) if base else []
+    place, chain = StoragePath(folder), read_chain(base) if base else []
     manifest = Manifest(extra=json.loads(json.dumps(dict(extra))))
     if any(link.place.path == place.path for link in chain):
         raise InputError(f"{place} cannot hold both a save and the changes since it: name another folder")
     if chain:
-        manifest.base = Base(place.way_to(chain[-1].place), chain[-1].manifest.id)
+        manifest.base = Base(place.relative_path_to(chain[-1].place), chain[-1].manifest.id)
     place.create()
     marker = f"begun-{manifest.id}"
-    reaches: list[Reach] = []
+    reaches: list[ShardIO] = []
     try:
-        place.publish(marker, b"")
+        place.write_atomic(marker, b"")
         seen = [(place, marker), *((link.place, MANIFEST) for link in chain)]
         for number, table in enumerate(tables):
             if isinstance(table, DenseTableProto):
                 name = f"dense-{number}-{manifest.id}.parquet"
                 manifest.dense_tables[table.name] = _save_dense(place, name, dense, table.name)
             else:
-                own = {store: Reach(sparse, table.name, store, seen) for store in store_optimizers(table)}
+                own = {store: ShardIO(sparse, table.name, store, seen) for store in store_optimizers(table)}
                 names = f"sparse-{number}-{{}}-{manifest.id}.parquet"
                 manifest.sparse_tables[table.name] = _save_sparse(place, names, own, sparse.describe(table.name), chain)
                 reaches += own.values()
@@ -69,7 +69,7 @@ def save_tables(
         write_manifest(place, manifest)
     except BaseException:
         with best_effort():  # the manifest may be there despite the error, and its files must then stay
-            if not place.holds(MANIFEST) or manifest.id.encode() not in place.read(MANIFEST):
+            if not place.has_file(MANIFEST) or manifest.id.encode() not in place.read(MANIFEST):
                 place.delete([name for name in place.names() if _save_of(name) == manifest.id])
         raise
     with best_effort():
@@ -83,17 +83,17 @@ def _save_of(file_name: str) -> str | None:
     return match["id"] if match else None
 
 
-def _save_dense(place: Place, file_name: str, client: DenseClient, name: str) -> SavedTable:
+def _save_dense(place: StoragePath, file_name: str, client: DenseClient, name: str) -> SavedTable:
     state, table = client.state(name), client.describe(name)
     columns = {column_name(kind): cells for kind, cells in state.buffers.items()}
     columns |= {column_name(kind, by_block=True): cells for kind, cells in state.block_buffers.items()}
     if dense_optimizer(table).code.derived:
         columns[APPLY] = client.exchange(pulls=[name], served=True).values()[name]
-    return retry(lambda: write_dense(place, file_name, table, columns, Clocks(state.clock, *state.at)))
+    return retry(lambda: write_dense(place, file_name, table, columns, TableClock(state.clock, *state.at)))
 
 
 def _save_sparse(
-    place: Place, names: str, reaches: dict[str, Reach], table: SparseTableProto, chain: list[Link]
+    place: StoragePath, names: str, reaches: dict[str, ShardIO], table: SparseTableProto, chain: list[SavedFolder]
 ) -> SavedTable:
     before = chain[-1].manifest.sparse_tables.get(table.name) if chain else None
     base = int(chain[-1].manifest.id, 16) if before and before.description == table else 0
@@ -101,7 +101,7 @@ def _save_sparse(
         base = 0
     stores = {
         store: reach.run(
-            _write_store, place, names, table, store, base, sources_of(chain, table.name, store) if base else []
+            _write_store, place, names, table, store, base, shard_files_of(chain, table.name, store) if base else []
         )
         for store, reach in reaches.items()
     }
@@ -113,15 +113,15 @@ def _write_store(*arguments: Any) -> SavedStore:
 
 
 def _write_store_once(
-    store: Store,
+    store: RowStore,
     shard: int,
     shards: int,
-    place: Place,
+    place: StoragePath,
     names: str,
     table: SparseTableProto,
     kind: str,
     base: int,
-    layers: list[list[Source]],
+    layers: list[list[ShardFiles]],
 ) -> SavedStore:
     # On a retry, after a restart or a storage error, the marks are gone: all the rows stand for those that changed.
     last_save, has_removed = store.begin_save()
@@ -134,12 +134,12 @@ def _write_store_once(
     return SavedStore(store.count() if base else rows.rows, store.clocks(), rows, deleted)
 
 
-def write_keys(place: Place, name: str, keys: NDArray[np.uint64]) -> SavedFile:
+def write_keys(place: StoragePath, name: str, keys: NDArray[np.uint64]) -> SavedFile:
     batch = batch_of(keys, {})
     return place.write_parquet(name, batch.schema, iter([batch]))
 
 
-def _batches(store: Store, optimizer: Optimizer, changed_only: bool) -> Iterator[pa.RecordBatch]:
+def _batches(store: RowStore, optimizer: Optimizer, changed_only: bool) -> Iterator[pa.RecordBatch]:
     size, keys = rows_in_a_group(optimizer.cells), np.empty(0, np.uint64)
     for part in range(PARTS):
         keys = np.concatenate([keys, store.keys_of(part, changed_only)])
@@ -148,7 +148,7 @@ def _batches(store: Store, optimizer: Optimizer, changed_only: bool) -> Iterator
             keys = keys[size:]
 
 
-def _gone_since(store: Store, shard: int, shards: int, layers: list[list[Source]]) -> NDArray[np.uint64]:
+def _gone_since(store: RowStore, shard: int, shards: int, layers: list[list[ShardFiles]]) -> NDArray[np.uint64]:
     """The keys that earlier saves hold and the store does not. So a table keeps no list of what it has evicted."""
     gone = np.empty(0, np.uint64)
     for layer in layers:

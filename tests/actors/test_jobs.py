@@ -14,16 +14,16 @@ import pytest
 
 import rayps
 from rayps.actors.launcher import RayLauncher
-from rayps.actors.placement import Placer
+from rayps.actors.placement.placer import Placer
+from rayps.jobs.config.builder import JobBuilder
 from rayps.jobs.flags import checked
-from rayps.jobs.resolve import Draft
-from rayps.tables.clients import DenseClient
-from rayps.tables.replica import Replica
-from rayps.tables.shards import DenseShard
-from rayps.workers.launcher import Needs
-from rayps.workers.plan import Site
-from rayps.workers.pull_dense import PullDense
-from rayps.workers.servers import start_shards
+from rayps.tables.service.clients import DenseClient
+from rayps.tables.service.shards import DenseShard
+from rayps.tables.storage.replica import Replica
+from rayps.workers.runtime.launcher import ResourceRequest
+from rayps.workers.runtime.servers import start_shards
+from rayps.workers.spec import NodeContext
+from rayps.workers.sync.pull_dense import PullDense
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ def busy_cpus(ray, count):
 def test_default_trainers_take_the_cpus_that_are_free(ray_cluster):
     def trainers_placed():
         placer = Placer(60)
-        placement = placer.place(lambda free: Needs(max(sum(free), 1)), print)
+        placement = placer.place(lambda free: ResourceRequest(max(sum(free), 1)), print)
         placer.release()
         return [trainer.threads for trainer in placement.trainers]
 
@@ -143,10 +143,10 @@ def test_an_interrupted_run_resumes_and_a_second_job_compiles_nothing(counted_jo
 
 def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, clicks, actors, eventually):
     rule = {"trainer.pull_dense_param.threshold": 3, "trainer.pull_dense_param.sleep_time_ms": 1}
-    plan = Draft(None, checked({"train": clicks["train"], "trainers": 2, "set": rule})).resolve().plan
+    plan = JobBuilder(None, checked({"train": clicks["train"], "trainers": 2, "set": rule})).resolve().plan
     launcher = RayLauncher(ray_cluster.get_runtime_context().get_node_id())
     try:
-        site = Site(launcher.node, 0, 2, [], start_shards(launcher, DenseShard, 1, [launcher.node]))
+        site = NodeContext(launcher.node, 0, 2, [], start_shards(launcher, DenseShard, 1, [launcher.node]))
         puller = launcher.start(PullDense, "pull-dense", launcher.node, (plan, site))
         DenseClient(site.dense, None).create(plan.dense_table)
         puller.call("load").result(), puller.call("start").result()

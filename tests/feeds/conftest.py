@@ -5,9 +5,9 @@ import re
 import pytest
 
 from rayps.feeds.batch import Batch
-from rayps.feeds.columns import describe
 from rayps.feeds.reader import Reader
-from rayps.feeds.splits import splits
+from rayps.feeds.schema.columns import describe
+from rayps.feeds.splitting.splits import splits
 from rayps.protos.input_pb2 import InputProto
 
 BITS = 2**64 - 1

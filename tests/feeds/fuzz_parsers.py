@@ -11,14 +11,14 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from rayps.feeds.cuts import Piece
-from rayps.feeds.delimited import divide
-from rayps.feeds.frames import TableParser
-from rayps.feeds.layout import CRITEO_COLUMNS, Layout
-from rayps.feeds.plain_csv import PlainCsvParser
+from rayps.feeds.detection.file_format import CRITEO_COLUMNS, FileFormat
+from rayps.feeds.formats.arrow import TableParser
+from rayps.feeds.formats.csv import divide
+from rayps.feeds.formats.csv_fast import PlainCsvParser
 from rayps.feeds.reader import Reader
-from rayps.feeds.splits import Split
-from rayps.feeds.tokens import padded, text_kernel, word_at
+from rayps.feeds.splitting.splits import Split
+from rayps.feeds.splitting.text_blocks import Block
+from rayps.feeds.values.tokens import padded, text_kernel, word_at
 from rayps.protos.errors import InputError
 from rayps.protos.input_pb2 import Column, InputProto
 
@@ -154,8 +154,8 @@ COLUMNS = {
 def parsed(format, columns, text, names=()):
     spec = InputProto(format=format, column=[Column(name="click", role="label"), *columns], skip_bad_rows=True)
     reader, data = Reader(spec), text.encode()
-    layout = Layout("text", format, separator="," if format == "csv" else "\t", names=names)
-    return reader.read(Split((Piece(layout, 0, len(data), data, 0),))), reader.skipped_rows
+    layout = FileFormat("text", format, separator="," if format == "csv" else "\t", names=names)
+    return reader.read(Split((Block(layout, 0, len(data), data, 0),))), reader.skipped_rows
 
 
 def check(rows, expected):
@@ -218,7 +218,7 @@ PLAIN_CSV = '1,0.5,"p q",2,unused\r\n0,NA,260.0,"1",\n\n-1,12345678,0123456789ab
 def test_the_short_cut_for_csv_agrees_with_arrow(plain, text, labelled, regression):
     roles = {"click": "label", "x": "number", "a": "category", "w": "weight", "z": "ignored"}
     spec = InputProto(column=[Column(name=name, role=role) for name, role in roles.items()], regression=regression)
-    layout, padded_text = Layout("text", "csv", separator=",", names=tuple(roles)), padded(text.encode())
+    layout, padded_text = FileFormat("text", "csv", separator=",", names=tuple(roles)), padded(text.encode())
     quick = PlainCsvParser(spec, labelled).parse(padded_text, layout)
     if quick is None:
         assert text != PLAIN_CSV

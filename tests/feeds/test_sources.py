@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rayps.feeds.columns import describe
 from rayps.feeds.reader import Reader
+from rayps.feeds.schema.columns import describe
 from rayps.feeds.sources import expand
-from rayps.feeds.splits import estimate_rows, splits
+from rayps.feeds.splitting.splits import estimate_rows, splits
 from rayps.protos.errors import InputError
 from rayps.protos.input_pb2 import InputProto
 

@@ -1,6 +1,6 @@
 """The nets that every suite runs: one for each layer and setting, and the presets."""
 
-from rayps.jobs.preset_nets import MODELS, preset_net, two_tower_net
+from rayps.jobs.presets import MODELS, preset_net, two_tower_net
 
 from .kit import SCHEMA, dense, describe, embedding, layer, records
 

@@ -1,9 +1,9 @@
 import pytest
 
-from rayps.nets import products
+from rayps.nets.kernels import gemm
 
 
 @pytest.fixture(params=["tiles", "blas"])
 def multiplier(request, monkeypatch):
     """Both ways to multiply, on any processor: the tiles are portable, though fast only with AVX-512."""
-    monkeypatch.setattr(products, "has_feature", lambda name: request.param == "tiles" and name == "avx512f")
+    monkeypatch.setattr(gemm, "has_feature", lambda name: request.param == "tiles" and name == "avx512f")

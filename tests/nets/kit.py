@@ -11,7 +11,7 @@ from rayps.nets.graph import Net
 from rayps.nets.layer import Layer
 from rayps.nets.registry import register_layer
 from rayps.protos import net_pb2 as pb
-from rayps.tables.lookup import Lookup
+from rayps.tables.kernels.lookup import Lookup
 
 SCHEMA = Schema(("user", "item", "tags"), (("age", 1), ("place", 2)))
 KEYS = 11

@@ -6,11 +6,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from rayps.jobs.preset_nets import MODELS, preset_net
-from rayps.nets import products
+from rayps.jobs.presets import MODELS, preset_net
 from rayps.nets.gradcheck import check_gradients
 from rayps.nets.graph import Net
-from rayps.nets.products import NO_GATE, Products, has_feature
+from rayps.nets.kernels import gemm
+from rayps.nets.kernels.gemm import NO_GATE, Products, has_feature
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
@@ -86,7 +86,7 @@ def test_a_bf16_net_is_near_pytorch(case):
 
 
 def test_without_the_arithmetic_bf16_is_float32(monkeypatch):
-    monkeypatch.setattr(products, "has_feature", lambda name: False)
+    monkeypatch.setattr(gemm, "has_feature", lambda name: False)
     assert Net(CASES["dnn"], SCHEMA, precision="bf16").precision == "float32"
     with pytest.raises(InputError, match="choose float32 or bf16"):
         Net(CASES["dnn"], SCHEMA, precision="half")

@@ -13,8 +13,8 @@ from rayps.nets.graph import Net, Partition
 from rayps.nets.layer import Layer
 from rayps.nets.params import Param
 from rayps.nets.registry import LAYERS, register_layer, register_param
-from rayps.nets.torch.backend import OPS, DeviceNet, on_device
-from rayps.nets.torch.device import Device
+from rayps.nets.torch.backend.device import Device
+from rayps.nets.torch.backend.net import OPS, DeviceNet, on_device
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 

@@ -6,12 +6,12 @@ from sklearn.metrics import top_k_accuracy_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 from rayps.feeds.batch import Batch, Schema
-from rayps.jobs.preset_nets import two_tower_net
+from rayps.jobs.presets import two_tower_net
 from rayps.nets.graph import Net
 from rayps.nets.metrics import Metrics
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
-from rayps.tables.lookup import Lookup
+from rayps.tables.kernels.lookup import Lookup
 
 from .kit import NO_KEYS, SCHEMA, bound, build, layer, records
 

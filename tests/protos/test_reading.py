@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rayps.protos.errors import InputError
-from rayps.protos.files import MAX_BYTES
 from rayps.protos.job_pb2 import JobProto
+from rayps.protos.parsing.files import MAX_BYTES
 from rayps.protos.reading import check_required, job_text, read_job, set_field
 
 JOB = """\

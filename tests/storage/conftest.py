@@ -10,8 +10,7 @@ import pytest
 from pyarrow import fs
 
 from rayps.feeds import addresses
-from rayps.tables import storage
-from rayps.tables.saved import place
+from rayps.tables.filesystem import path, retries
 
 from ..tables.conftest import tables  # noqa: F401
 
@@ -110,7 +109,7 @@ def no_pauses(monkeypatch):
     clock = SimpleNamespace(now=1.0)
     clock.monotonic = lambda: clock.now
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(storage, "time", clock)
+    monkeypatch.setattr(retries, "time", clock)
     return clock
 
 
@@ -119,9 +118,9 @@ def disk(monkeypatch, no_pauses):
     """Every local Place, and all data at a file:// address, goes through this disk."""
     handler = FailingDisk()
     arrow = SimpleNamespace(**{**vars(fs), "LocalFileSystem": lambda: fs.PyFileSystem(handler)})
-    monkeypatch.setattr(place, "fs", arrow)
+    monkeypatch.setattr(path, "fs", arrow)
     monkeypatch.setattr(addresses, "file_system_of", lambda uri: (arrow.LocalFileSystem(), uri.removeprefix("file://")))
-    monkeypatch.setattr(place.Place, "_sync", lambda *_: None)  # for speed
+    monkeypatch.setattr(path.StoragePath, "_sync", lambda *_: None)  # for speed
     return handler
 
 

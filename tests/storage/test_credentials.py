@@ -11,9 +11,9 @@ from rayps.jobs.cli import main
 from rayps.protos.credentials import redacted, with_credentials_of
 from rayps.protos.job_pb2 import JobProto
 from rayps.protos.reading import set_field
-from rayps.tables.storage import file_system_of
-from rayps.workers import coordinator
-from rayps.workers.launcher import Lost
+from rayps.tables.filesystem.retries import file_system_of
+from rayps.workers.coordinator import service
+from rayps.workers.runtime.launcher import ActorLostError
 
 LOGIN = "user:Hunter/2+@Hunter%2F@"
 ROWS = "click,shop,copy\n" + "".join(f"{n % 2},s{n % 7},{n % 2}\n" for n in range(200))
@@ -80,14 +80,14 @@ def test_a_run_with_passwords_rolls_back_resumes_and_keeps_none(s3, tmp_path, ca
     rows, first, run, export = (s3.address(name, LOGIN) for name in ("rows.csv", "first", "run", "export"))
     how = {"train": rows, "test": rows, "model": "lr", "batch": 100, "passes": 1, "local": True}
     rayps.train(**how, out=first)
-    save = coordinator.Coordinator._save
+    save = service.Coordinator._save
 
     def lose_a_node_once(own, **options):
-        monkeypatch.setattr(coordinator.Coordinator, "_save", save)
+        monkeypatch.setattr(service.Coordinator, "_save", save)
         save(own, **options)
-        raise Lost("a shard", "its node is gone")
+        raise ActorLostError("a shard", "its node is gone")
 
-    monkeypatch.setattr(coordinator.Coordinator, "_save", lose_a_node_once)
+    monkeypatch.setattr(service.Coordinator, "_save", lose_a_node_once)
     result = rayps.train(**how, out=run, set={"checkpoint_path": first, "checkpoint_freq": 1})
     assert result.rollbacks == 1
     reprs = [repr(result), result._repr_html_(), repr(result.model), result.model._repr_html_()]

@@ -11,9 +11,9 @@ import pytest
 
 from rayps.protos.errors import InputError, JobError
 from rayps.protos.job_pb2 import JobProto
-from rayps.tables import storage
+from rayps.tables.filesystem import retries
 from rayps.tables.saved import export_tables, import_paddle, open_served, read_manifest
-from rayps.workers.checkpoints import Checkpoints, newest_in
+from rayps.workers.coordinator.checkpoints import Checkpoints, newest_in
 
 KEYS = np.arange(1, 21, dtype=np.uint64)
 
@@ -138,7 +138,7 @@ def test_no_failing_call_makes_a_resume_take_an_older_save(ours, disk, tmp_path,
     assert call > 10
 
 
-@pytest.mark.parametrize(("code", "waited_s"), [(errno.EIO, storage.RETRY_SECONDS), (errno.ENOSPC, 0)])
+@pytest.mark.parametrize(("code", "waited_s"), [(errno.EIO, retries.RETRY_SECONDS), (errno.ENOSPC, 0)])
 def test_only_an_error_that_may_pass_is_waited_for(ours, disk, no_pauses, tmp_path, code, waited_s):
     disk.fail(lambda _, method, path: method == "transfer" and "/sparse-" in path, code)
     began = no_pauses.now

@@ -15,32 +15,32 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayps
-from rayps.actors.ferry import _Ferry
-from rayps.actors.stage import Stage
-from rayps.feeds.columns import describe
+from rayps.actors.client.file_sync import _FileSyncer
+from rayps.actors.client.staging import StagingDir
 from rayps.feeds.reader import Reader
+from rayps.feeds.schema.columns import describe
 from rayps.feeds.sources import expand
-from rayps.feeds.splits import splits
-from rayps.jobs import resolve
+from rayps.feeds.splitting.splits import splits
 from rayps.jobs.cli import main
-from rayps.jobs.run_folder import RunFolder
+from rayps.jobs.config import builder
+from rayps.jobs.run.run_folder import RunFolder
 from rayps.protos.input_pb2 import InputProto
 from rayps.protos.job_pb2 import JobProto
-from rayps.tables.remote import Direct
+from rayps.tables.service.remote import InProcess
 
 SMALL = {"local": True, "passes": 1, "batch": 50}
 
 
 def while_starting(monkeypatch, action):
     """Do something once, after the next run has checked its folder and before it begins."""
-    original = resolve.Draft.resolve
+    original = builder.JobBuilder.resolve
 
     def slow(draft, **options):
-        monkeypatch.setattr(resolve.Draft, "resolve", original)
+        monkeypatch.setattr(builder.JobBuilder, "resolve", original)
         action()
         return original(draft, **options)
 
-    monkeypatch.setattr(resolve.Draft, "resolve", slow)
+    monkeypatch.setattr(builder.JobBuilder, "resolve", slow)
 
 
 @pytest.mark.parametrize("scheme", ["", "file://"])
@@ -169,7 +169,7 @@ class Cluster:
     """The coordinator's side of a ferry."""
 
     def __init__(self):
-        self.stage = Stage()
+        self.stage = StagingDir()
 
     def on_stage(self, method, *arguments):
         return getattr(self.stage, method)(*arguments)
@@ -189,7 +189,7 @@ def ferried(tmp_path):
     for path in files:
         path.write_text("x")
     cluster = Cluster()
-    yield _Ferry(Direct(cluster), str(tmp_path)), cluster, files
+    yield _FileSyncer(InProcess(cluster), str(tmp_path)), cluster, files
     cluster.stage.close()
 
 

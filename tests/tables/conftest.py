@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from rayps.protos.table_pb2 import DenseTableProto, SparseTableProto
-from rayps.tables.clients import DenseClient, SparseClient
-from rayps.tables.folders import remove_folders
-from rayps.tables.remote import Address
+from rayps.tables.memory.shm_dir import remove_shm_dirs
+from rayps.tables.optim.config import updater_for
 from rayps.tables.saved import load_tables, save_tables
-from rayps.tables.shards import DenseShard, SparseShard
-from rayps.tables.sparse import SparsePart
-from rayps.tables.updater import updater_for
+from rayps.tables.service.clients import DenseClient, SparseClient
+from rayps.tables.service.remote import ShardLocation
+from rayps.tables.service.shards import DenseShard, SparseShard
+from rayps.tables.storage.sparse import SparsePartition
 
 
 def shipped(message):
@@ -44,7 +44,9 @@ class Tables:
     def __init__(self, shards, mapped, start):
         self.job_id, self.described, self._node = secrets.token_hex(6), {}, "here" if mapped else None
         self.addresses = {
-            kind: [Address(start(kind, self.job_id, number, shards), "here", self.job_id) for number in range(shards)]
+            kind: [
+                ShardLocation(start(kind, self.job_id, number, shards), "here", self.job_id) for number in range(shards)
+            ]
             for kind in (SparseShard, DenseShard)
         }
         self.sparse, self.dense = self.sparse_client(), DenseClient(self.addresses[DenseShard], self._node)
@@ -67,12 +69,12 @@ class Tables:
         return self
 
     def push(self, keys, grads, name="t"):
-        distinct = self.sparse.key_set(np.asarray(keys, np.uint64))
+        distinct = self.sparse.unique_keys(np.asarray(keys, np.uint64))
         grads = np.broadcast_to(np.float32(grads), (len(keys), self.sparse.table(name).dim))
         self.sparse.exchange({name: (distinct, distinct.summed(grads))}, {}).replies()
 
     def pull(self, keys, name="t", create=False, served=False):
-        distinct = self.sparse.key_set(np.asarray(keys, np.uint64))
+        distinct = self.sparse.unique_keys(np.asarray(keys, np.uint64))
         pending = self.sparse.exchange({}, {name: distinct}, create=[name] * create, served=served)
         return pending.values()[name][distinct.inverse]
 
@@ -92,7 +94,7 @@ class Tables:
         return contents
 
     def remove(self, keys, name="t"):
-        self.sparse.run(SparsePart.remove, name, [(np.asarray(keys, np.uint64),)] * len(self.sparse.links))
+        self.sparse.run(SparsePartition.remove, name, [(np.asarray(keys, np.uint64),)] * len(self.sparse.links))
 
     def save(self, folder, base=None, **options):
         tables = list(self.described.values())
@@ -115,7 +117,7 @@ def tables():
 
     yield make
     for each in made:
-        remove_folders(each.job_id)
+        remove_shm_dirs(each.job_id)
 
 
 @pytest.fixture

@@ -136,6 +136,6 @@ def test_geo_sends_fewer_bytes_than_downpour(clicks, tmp_path):
 def test_making_several_steps_rows_at_once_changes_nothing(setting, clicks, tmp_path, saved_rows, monkeypatch):
     how = {"train": clicks["test"], "batch": 30, "shards": 2, "set": setting}
     together = saved_rows(train(**how, out=tmp_path / "together").out)
-    monkeypatch.setattr("rayps.workers.loops.in_place._MOST_STEPS_AHEAD", 1)
+    monkeypatch.setattr("rayps.workers.sync.mapped._MOST_STEPS_AHEAD", 1)
     singly = saved_rows(train(**how, out=tmp_path / "singly").out)
     assert all(np.array_equal(together[name], singly[name]) for name in singly)

@@ -1,6 +1,6 @@
 """OWL-QN: full-batch quasi-Newton with an L1 penalty. Trainers sum gradients, and shards keep the vectors."""
 
 from .checks import check_owlqn
-from .line_search import LineSearch
+from .schedule import OwlqnSchedule
 
-__all__ = ["LineSearch", "check_owlqn"]
+__all__ = ["OwlqnSchedule", "check_owlqn"]

@@ -5,8 +5,8 @@ from google.protobuf.message import Message
 from ...protos import job_pb2
 from ...protos.errors import InputError
 from ...protos.updater_pb2 import UpdaterProto
-from ...tables.updater import rule_of
-from ..plan import Plan
+from ...tables.optim.config import rule_of
+from ..spec import Plan
 
 _OF_A_TABLE = ("name", "updater", "init", "dim", "seed")
 _OF_AN_UPDATER = ("type", "rule", "learning_rate", "l1", "l2")

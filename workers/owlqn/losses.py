@@ -18,10 +18,10 @@ from ...nets.graph import Net
 from ...nets.layers.losses import NEGLIGIBLE
 from ...nets.params import Param
 from ...protos import net_pb2 as pb
-from ...tables.kernel import kernel
-from ...tables.lookup import Lookup
-from ..plan import Plan
-from .vectors import Doubles
+from ...tables.history.partition import Doubles
+from ...tables.kernels.jit import kernel
+from ...tables.kernels.lookup import Lookup
+from ..spec import Plan
 
 Inverses = Mapping[str, NDArray[np.int32]]
 

@@ -1,0 +1,128 @@
+"""The cluster's side of a run whose driver shares no disk with it: a scratch folder on the coordinator's node."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...feeds.addresses import is_address, size_at
+from ...protos.errors import InputError, JobError
+from ...tables.files.manifest import MANIFEST
+from ...tables.filesystem.retries import call_storage, local_files
+from ...tables.memory.cleaner import start_cleaner
+from ...tables.memory.shm_dir import ShmDir, make_disk_root, remove_shm_dirs
+from ...workers.coordinator.checkpoints import CHECKPOINTS, MODEL
+from ...workers.runtime.launcher import new_job_id
+
+CHUNK_BYTES = 1 << 24
+_SAMPLED_BYTES = 1 << 12
+
+Fingerprint = tuple[int, int]
+
+
+def file_fingerprint(path: str) -> Fingerprint | None:
+    """Return what tells a file from another of the same name on another machine.
+
+    A local file that cannot be read gives None, so that it is copied. An address that cannot raises InputError.
+    """
+    if is_address(path):
+        return size_at(path), 0
+    try:
+        return call_storage(f"read {path}", lambda: _local_stamp(path))
+    except InputError:
+        return None
+
+
+def _local_stamp(path: str) -> Fingerprint:
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        starts = (0, size // 2, max(size - _SAMPLED_BYTES, 0))
+        return size, zlib.crc32(b"".join(os.pread(file.fileno(), _SAMPLED_BYTES, start) for start in starts))
+
+
+class StagingDir:
+    """A file lies at the driver's own path for it, below `root`. The node's janitor clears up after a kill."""
+
+    def __init__(self) -> None:
+        self._id, self._offered = new_job_id(), dict[str, tuple[int, int]]()
+
+    def stamps(self, paths: Sequence[str]) -> list[Fingerprint | None]:
+        try:
+            return list(map(file_fingerprint, paths))
+        except InputError as error:
+            raise InputError(
+                f"the cluster cannot reach a file of the job ({error}); give its nodes access, "
+                "or use a path on this machine"
+            ) from None
+
+    def open(self, wanted_bytes: int) -> str:
+        self._root = make_disk_root() / f"rayps-{self._id}-stage"  # on disk, where a new Folder would be in memory
+        if wanted_bytes > (free := shutil.disk_usage(self._root.parent).free):
+            raise InputError(
+                f"the cluster cannot see this machine's files, and has {free / 1e9:.1f} GB of disk for a copy of "
+                f"{wanted_bytes / 1e9:.1f} GB; put them on a shared disk or an object store"
+            )
+        self._root.mkdir(mode=0o700)
+        self._hold = ShmDir(self._id, "stage"), start_cleaner(self._id, at_home=True)
+        return f"{self._root}/files"
+
+    def append(self, path: str, chunk: bytes) -> None:
+        target = Path(f"{self._root}/files{path}")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("ab") as file:
+                file.write(chunk)
+            self._offered[path] = _version(target)
+        except OSError as error:
+            raise JobError(f"cannot copy {path} to the cluster: {error}") from None
+
+    def offer(self, out: str) -> tuple[list[str], list[str]]:
+        """The run's files that are new, and those that are gone. The new are linked, so pruning cannot take them."""
+        return call_storage("collect the run's files on the cluster", lambda: self._offer(out), JobError)
+
+    def _offer(self, out: str) -> tuple[list[str], list[str]]:
+        folder, outgoing = Path(f"{self._root}/files{out}"), self._root / "outgoing"
+        while True:
+            shutil.rmtree(outgoing, ignore_errors=True)
+            outgoing.mkdir()
+            with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
+                now = {f"{out}/{path.relative_to(folder)}": path for path in _finished_files(folder)}
+                versions = {name: _version(path) for name, path in now.items()}
+                new = sorted((name for name in now if self._offered.get(name) != versions[name]), key=_manifests_last)
+                for number, name in enumerate(new):
+                    os.link(now[name], outgoing / str(number))
+                break
+        gone = [name for name in self._offered if name.startswith(f"{out}/") and name not in now]
+        self._offered = versions
+        return new, sorted(gone, key=_manifests_last, reverse=True)
+
+    def read(self, number: int, start: int) -> bytes:
+        """A chunk of one of the files last offered."""
+        with open(self._root / "outgoing" / str(number), "rb") as file:
+            return os.pread(file.fileno(), CHUNK_BYTES, start)
+
+    def close(self) -> None:
+        remove_shm_dirs(self._id)
+
+
+def _finished_files(run: Path) -> list[Path]:
+    """List the files of a run but for drafts and unfinished saves. Raises OSError if any folder cannot be read."""
+    paths = {Path(path) for path in local_files(str(run)) if not path.endswith(".draft")}
+
+    def is_unfinished_save(folder: Path) -> bool:
+        return (folder == run / MODEL or folder.parent == run / CHECKPOINTS) and folder / MANIFEST not in paths
+
+    return [path for path in paths if not is_unfinished_save(path.parent)]
+
+
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _manifests_last(name: str) -> tuple[bool, str]:
+    return name.endswith(f"/{MANIFEST}"), name

@@ -1,0 +1,91 @@
+"""An actor that owns a Cluster's shards in the driver's stead.
+
+A named Cluster has one, which outlives the driver. So has a driver that cannot start shards itself, since it is
+behind Ray Client or the nodes lack rayps.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+import ray
+
+from ..protos.errors import InputError
+from ..tables.service.remote import Channel, ShardLocation
+from ..workers.runtime.cluster_shards import start_cluster_shards
+from ..workers.runtime.launcher import ActorLostError
+from .client.proxy import ProxyChannel, start_proxy
+from .launcher import RayLauncher, on_node
+from .runtime.connection import home_node, own_node, through_client
+from .runtime.user_registry import RegistrySnapshot
+
+NAMESPACE = "rayps"
+
+_THREADS = 256  # made on demand; each relayed call keeps one waiting
+
+
+class ClusterOwner:
+    def __init__(self, _: RegistrySnapshot) -> None:
+        self._launcher, self._lock = RayLauncher(own_node()), threading.Lock()
+        self._shards: list[list[ShardLocation]] = []
+
+    def open(self, shards: int | None) -> list[list[tuple[str, str]]]:
+        """Start the shards, unless that has been done. Return the node and job of the sparse and the dense ones."""
+        with self._lock:
+            self._shards = self._shards or start_cluster_shards(self._launcher, shards)
+        return [[(address.node, address.job_id) for address in kind] for kind in self._shards]
+
+    def handle(self, kind: int, number: int) -> Channel:
+        return self._shards[kind][number].handle
+
+    def relay(self, kind: int, number: int, method: str, arguments: tuple[Any, ...]) -> Any:
+        return self.handle(kind, number).call(method, *arguments).result()
+
+    def close(self) -> None:
+        self._launcher.close()
+
+
+class _RelayedChannel:
+    """To one shard: through the keeper from behind Ray Client, and straight there from inside the cluster."""
+
+    def __init__(self, keeper: ProxyChannel, kind: int, number: int) -> None:
+        self._keeper, self._shard = keeper, (kind, number)
+        self._direct: Channel | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _RelayedChannel, (self._keeper, *self._shard)
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        if through_client():
+            return self._keeper.call("relay", *self._shard, method, arguments)
+        self._direct = self._direct or self._keeper.call("handle", *self._shard).result()
+        return self._direct.call(method, *arguments)
+
+
+class ClusterOwnerClient:
+    """A driver's hold on a keeper: a new one, or the one that has this name."""
+
+    def __init__(self, name: str | None, runtime_env: dict[str, Any]) -> None:
+        options = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
+        if name:
+            options |= {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
+        actor = start_proxy(ClusterOwner, RegistrySnapshot(), runtime_env=runtime_env, **options)
+        self._keeper, self._name = ProxyChannel(actor, f"the Cluster {name!r}" if name else "the Cluster"), name
+
+    def open(self, shards: int | None) -> list[list[ShardLocation]]:
+        kinds = self._keeper.call("open", shards).result()
+        if shards not in (None, len(kinds[0])):
+            raise InputError(f"the Cluster {self._name!r} has {len(kinds[0])} shards, not {shards}; leave shards out")
+        return [
+            [ShardLocation(_RelayedChannel(self._keeper, kind, number), *place) for number, place in enumerate(places)]
+            for kind, places in enumerate(kinds)
+        ]
+
+    def close(self) -> None:
+        """End the keeper and its shards."""
+        with contextlib.suppress(ActorLostError):
+            self._keeper.call("close").result()
+        ray.kill(self._keeper.actor)

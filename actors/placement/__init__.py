@@ -1,0 +1,1 @@
+"""Finding CPUs and GPUs for a job's trainers."""

@@ -1,0 +1,1 @@
+"""Telling a file's format from a look at it."""

@@ -1,0 +1,94 @@
+"""A quick look at a file or table, to learn its layout and about how many rows it has."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+from dataclasses import replace
+from typing import IO
+
+from ...protos.errors import InputError
+from .. import limits
+from ..addresses import is_address
+from ..sources import Source, TableStream, file_size, finish_line, is_piped, open_bytes, open_parquet
+from .detect import recognise
+from .file_format import ARROW_FORMATS, TABLE, FileFormat
+
+_HEAD_BYTES, _PROBE_BYTES, _PROBES = 1 << 18, 1 << 14, 16
+_LINES_JUDGED = 200
+_UNREADABLE = {
+    codecs.BOM_UTF16_LE: "UTF-16 text; save it as UTF-8",
+    codecs.BOM_UTF16_BE: "UTF-16 text; save it as UTF-8",
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
+    b"\x1f\x8b": "gzip data; unpack it, or have pipe_command do so",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
+    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
+    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
+}
+
+
+def inspect_file(source: Source, format: str = "", pipe_command: str = "") -> FileFormat:
+    """The layout of a source whose text, if it is text, has this format. With no `format`, recognise it."""
+    if isinstance(source, str):
+        layout = _survey_file(source, format, pipe_command)
+    elif isinstance(source, TableStream):
+        layout = FileFormat("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
+    else:
+        layout = FileFormat("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
+    if len(layout.names) > limits.COLUMNS:
+        raise InputError(f"{layout.path} has {len(layout.names):,} columns, and the limit is {limits.COLUMNS:,}")
+    return layout
+
+
+def _survey_file(path: str, format: str, pipe_command: str) -> FileFormat:
+    with open_bytes(path, pipe_command) as stream:
+        head = stream.read(_HEAD_BYTES)
+        if head.startswith(b"PAR1") and b"\0" in head:
+            with open_parquet(path) as file:
+                names = tuple(file.schema_arrow.names)
+                return FileFormat(path, "parquet", names=names, streamed=True, rows=file.metadata.num_rows)
+        _require_text(path, head)
+        whole = len(head) < _HEAD_BYTES
+        head += finish_line(stream, path)
+        mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        text = head[mark:].decode(errors="surrogateescape")
+        blank = text.rfind("\n", 0, len(text) - len(text.lstrip("\r\n"))) + 1
+        mark, text = mark + blank, text[blank:]
+        layout = recognise(
+            path, text.split("\n", _LINES_JUDGED)[:_LINES_JUDGED], "" if format in ARROW_FORMATS else format
+        )
+        if format in ARROW_FORMATS and layout.format == "criteo":
+            layout = replace(layout, format="csv")
+        start = min(mark + layout.start, len(head))
+        streamed = isinstance(stream, gzip.GzipFile) or is_piped(pipe_command) or is_address(path)
+        layout = replace(layout, start=start, streamed=streamed)
+        if whole and not head[start:].strip():
+            return layout
+        size, probes = (len(head), []) if whole else _probe(stream, layout, len(head))
+    row_bytes = [max(len(part), 1) / (part.count(b"\n", 0, -1) + 1) for part in (head[start:], *probes)]
+    rows = (size - start) * sum(1 / each for each in row_bytes) / len(row_bytes)
+    return replace(layout, rows=max(round(rows), 1), row_bytes=min(row_bytes))
+
+
+def _require_text(path: str, head: bytes) -> None:
+    for magic, what in _UNREADABLE.items():
+        if head.startswith(magic):
+            raise InputError(f"{path} is {what}")
+    if b"\0" in head[:1024]:
+        raise InputError(f"{path} is neither UTF-8 text, gzip nor Parquet")
+    if b"\n" not in head.rstrip() and b"\r" in head.rstrip():
+        raise InputError(f"{path} ends its lines with a bare carriage return; save it with LF or CRLF line ends")
+
+
+def _probe(stream: IO[bytes], layout: FileFormat, read: int) -> tuple[int, list[bytes]]:
+    """About how many bytes the stream holds in all, and some further runs of its lines."""
+    size = file_size(layout.path)
+    if isinstance(stream, gzip.GzipFile):
+        more = stream.read(8 * _HEAD_BYTES)  # enough that the decompressor's read-ahead hardly counts
+        return (read + len(more)) * size // stream.fileobj.tell(), []  # type: ignore[union-attr]
+    probes = []
+    for index in range(1, 1 if layout.streamed else _PROBES):
+        stream.seek(size * index // _PROBES)
+        finish_line(stream, layout.path)
+        probes.append(stream.read(_PROBE_BYTES) + finish_line(stream, layout.path))
+    return max(size, read), [probe for probe in probes if probe]

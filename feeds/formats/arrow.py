@@ -1,0 +1,145 @@
+"""Arrow tables to batches, by column name. CSV, Parquet and frames in memory all come this way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ...protos.errors import InputError
+from ...protos.input_pb2 import Column, InputProto
+from ...tables.kernels.hashing import salt
+from ..bad_rows import BAD_NUMBER, BAD_WEIGHT, TOO_MANY, BadRows, bad_label, quoted
+from ..batch import Batch, offsets_of
+from ..detection.file_format import FileFormat
+from ..limits import IDS_PER_SLOT
+from ..splitting.text_blocks import Block
+from ..values import arrow_convert
+from ..values.column_names import Names
+from ..values.numeric import NumericTransform
+from ..values.scaling import Numbers
+
+_BLOCK_ROWS = 1024
+_BAD_CELL = {
+    Column.weight: BAD_WEIGHT,
+    Column.number: BAD_NUMBER + "; mend it, or list the column in input.category",
+    Column.category: TOO_MANY,
+}
+_BAD_VECTOR = "{column}: {found} is not a list of finite numbers, as long as those of the training data"
+
+Slot = tuple[NDArray[np.uint64], NDArray[np.int64] | None]  # keys and, unless each row has one, how many it has
+
+
+class TableParser:
+    def __init__(self, spec: InputProto, labelled: bool) -> None:
+        unread = (Column.ignored,) if labelled else (Column.ignored, Column.label, Column.weight)
+        self._columns, self._dense = [each for each in spec.column if each.role not in unread], NumericTransform(spec)
+        self._regression, self._group = spec.regression, spec.group if labelled else ""
+        self._reasons = _BAD_CELL | {Column.label: bad_label(spec.regression)}
+
+    def parse(self, table: pa.Table, layout: FileFormat) -> tuple[Batch, BadRows | None]:
+        names, rows = Names(table.column_names, layout.path), table.num_rows
+        slots: list[Slot] = []
+        written, labels, weights = [], None, None
+        bad, first, reason = np.zeros(rows, bool), rows, ""
+        for column in self._columns:
+            if column.role == Column.weight and column.name not in names:
+                continue
+            given = table.column(names.index(column.name)).combine_chunks()
+            try:
+                if column.role == Column.label:
+                    labels = arrow_convert.labels(given, self._regression).astype(np.float32)
+                    wrong = np.isnan(labels)
+                elif column.role == Column.weight:
+                    weights = arrow_convert.numbers(given).astype(np.float32)
+                    wrong = ~(weights >= 0) | np.isinf(weights)
+                elif column.role == Column.number:
+                    written.append(_numbers(column, given))
+                    wrong = np.isinf(written[-1][:, 0] if column.width == 1 else np.nansum(written[-1], axis=1))
+                else:
+                    slots.append(_slot(column, given))
+                    wrong = np.zeros(0, bool) if (counts := slots[-1][1]) is None else counts > IDS_PER_SLOT
+            except pa.ArrowException:
+                raise unreadable(layout, column.name, given.type) from None
+            if wrong.any():
+                bad |= wrong
+                if (row := int(wrong.argmax())) < first:
+                    form = _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
+                    first, reason = row, form.format(column=f"column {column.name!r}", found=quoted(given[row]))
+        numbers: Any = _side_by_side(written, rows, np.float64)
+        keys, offsets = _row_by_row(slots, rows)
+        batch = Batch(numbers, keys, len(slots), offsets, None, labels, weights, self._groups(table, names, layout))
+        if reason:
+            batch = batch.take(np.flatnonzero(~bad))
+        return self._dense.added_to(batch, batch.dense), BadRows(int(bad.sum()), first, reason) if reason else None
+
+    def _groups(self, table: pa.Table, names: Names, layout: FileFormat) -> NDArray[np.uint64] | None:
+        if not self._group:
+            return None
+        given = table.column(names.index(self._group)).combine_chunks()
+        try:
+            return arrow_convert.keys(given, salt(self._group))
+        except pa.ArrowException:
+            raise unreadable(layout, self._group, given.type) from None
+
+
+def unreadable(layout: FileFormat, name: str, kind: pa.DataType) -> InputError:
+    return InputError(f"{layout.path}: column {name!r} holds {kind}, which cannot be read; convert it or ignore it")
+
+
+def empty_table(names: Sequence[str]) -> pa.Table:
+    return pa.table([pa.array([], pa.string())] * len(names), list(names))
+
+
+def joined_tables(pieces: Sequence[Block]) -> Iterator[tuple[list[Block], pa.Table]]:
+    """Runs of pieces whose columns have the same types, each with its rows as one table."""
+    tables = [(piece, pa.ipc.open_stream(piece.data).read_all()) for piece in pieces]
+    for _, alike in groupby(tables, lambda pair: pair[1].schema):
+        run, parts = zip(*alike, strict=True)
+        yield list(run), pa.concat_tables(parts)
+
+
+def _numbers(column: Column, given: pa.Array) -> Numbers:
+    if not arrow_convert.is_list(given.type):
+        if column.width == 1 and not column.separator:
+            return arrow_convert.numbers(given)[:, None]
+        given = arrow_convert.divided(given, ",")
+    items, counts = arrow_convert.flattened(given)
+    values = np.where(counts == 0, np.nan, np.inf)[:, None].repeat(column.width, axis=1)
+    whole = counts == column.width
+    values[whole] = arrow_convert.numbers(items)[whole.repeat(counts)].reshape(-1, column.width)
+    return values
+
+
+def _slot(column: Column, given: pa.Array) -> Slot:
+    if column.separator and not arrow_convert.is_list(given.type):
+        given = arrow_convert.divided(given, column.separator)
+    if not arrow_convert.is_list(given.type):
+        return arrow_convert.keys(given, salt(column.name)), None
+    items, counts = arrow_convert.flattened(given)
+    return arrow_convert.keys(items, salt(column.name)), counts
+
+
+def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[Any]:
+    """As `np.hstack`, but a block of rows at a time, which stays in the cache."""
+    joined: NDArray[Any] = np.empty((rows, sum(part.shape[1] for part in parts)), dtype)
+    for start in range(0, rows if parts else 0, _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        np.concatenate([part[block] for part in parts], axis=1, out=joined[block])
+    return joined
+
+
+def _row_by_row(slots: list[Slot], rows: int) -> tuple[NDArray[np.uint64], NDArray[np.int64] | None]:
+    if all(counts is None for _, counts in slots):
+        return _side_by_side([keys[:, None] for keys, _ in slots], rows, np.uint64).ravel(), None
+    every = [np.ones(rows, np.int64) if counts is None else counts for _, counts in slots]
+    offsets = offsets_of(np.stack(every, axis=1))
+    joined = np.empty(offsets[-1], np.uint64)
+    for index, ((keys, _), counts) in enumerate(zip(slots, every, strict=True)):
+        shifts = offsets[index : -1 : len(slots)] - offsets_of(counts)[:-1]
+        joined[shifts.repeat(counts) + np.arange(len(keys))] = keys
+    return joined, offsets

@@ -1,0 +1,140 @@
+"""A short cut for the commonest CSV: ASCII, one value a cell, one row a line, and nothing wrong.
+
+It reads such text several times faster than Arrow divides it, and declines anything else.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.input_pb2 import Column, InputProto
+from ...tables.kernels.hashing import salt
+from ...tables.kernels.simd import lowest_bit
+from ..batch import Batch
+from ..detection.file_format import FileFormat
+from ..values import tokens
+from ..values.column_names import Names
+from ..values.numeric import NumericTransform
+from ..values.tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, text_inline, text_kernel
+
+_DECLINED = -1
+
+
+class PlainCsvParser:
+    def __init__(self, spec: InputProto, labelled: bool) -> None:
+        self._spec, self._labelled, self._dense = spec, labelled, NumericTransform(spec)
+        self._categories = [column.name for column in spec.column if column.role == Column.category]
+        self._salts = np.array([salt(name) for name in self._categories], np.uint64)
+        lists = any(column.separator or column.width != 1 for column in spec.column)
+        self._suits = not lists and (not spec.group or spec.group in self._categories)
+
+    def parse(self, text: Text, layout: FileFormat) -> Batch | None:
+        if not self._suits or layout.decimal_commas or text.max() > 127:
+            return None
+        names = Names(layout.names, layout.path)
+
+        def fields(role: Column.Role) -> NDArray[np.int64]:
+            """Where the columns of a role lie in this file."""
+            wanted = [column.name for column in self._spec.column if column.role == role]
+            unread = role in (Column.label, Column.weight) and not self._labelled
+            absent = role == Column.weight and not all(name in names for name in wanted)
+            return np.array([] if unread or absent else [names.index(name) for name in wanted], np.int64)
+
+        label, weight, numbers, categories = map(fields, (Column.label, Column.weight, Column.number, Column.category))
+        # A row takes a byte for each field, which bounds the room even where most lines are empty.
+        room = min(tokens.count_byte(text, LINE_FEED), len(text) // max(len(layout.names), 1))
+        labels, weights = np.empty(room, np.float32), np.empty(room, np.float32)
+        written, keys = np.empty((room, len(numbers))), np.empty((room, len(categories)), np.uint64)
+        form = ord(layout.separator), len(layout.names), self._spec.regression
+        rows = _parse(text, *form, label, weight, numbers, categories, self._salts, labels, weights, written, keys)
+        if rows == _DECLINED:
+            return None
+        known = labels[:rows] if len(label) else None, weights[:rows] if len(weight) else None
+        batch = Batch(np.empty((rows, 0), np.float32), keys[:rows].ravel(), len(categories), None, None, *known)
+        return self._dense.added_to(batch, written[:rows])
+
+
+@text_inline
+def _find_fields(text: Any, at: Any, separator: Any, edges: Any, most: Any) -> Any:
+    """Note where the line's fields end, from edges[1]. Returns its end, and its separators, quotes and returns."""
+    separators = quotes = returns = 0
+    while True:
+        ends = find_all(text, at, LINE_FEED)
+        in_line = (ends - 1) & ~ends
+        marks = find_all(text, at, separator) & in_line
+        quotes += count_bits(find_all(text, at, QUOTE) & in_line)
+        returns += count_bits(find_all(text, at, RETURN) & in_line)
+        place = np.uint64(min(separators, most) + 1)
+        separators += count_bits(marks)
+        while marks:
+            for _ in range(8):  # writing a few too many is cheaper than a branch that cannot be predicted
+                edges[place] = at + lowest_bit(marks | (-1 << 63))
+                marks &= marks - 1
+                place += np.uint64(1)
+        if ends:
+            return at + lowest_bit(ends), separators, quotes, returns
+        at += 64
+
+
+@text_inline
+def _cell(text: Any, edges: Any, field: Any, quotes: Any) -> Any:
+    start, stop = edges[np.uint64(field)] + 1, edges[np.uint64(field + 1)]
+    quoted = quotes > 0 and stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE
+    return start + quoted, stop - quoted
+
+
+@text_kernel
+def _parse(
+    text: Any,
+    separator: Any,
+    width: Any,
+    regression: Any,
+    label: Any,
+    weight: Any,
+    numbers: Any,
+    categories: Any,
+    salts: Any,
+    labels: Any,
+    weights: Any,
+    written: Any,
+    keys: Any,
+) -> Any:
+    edges = np.empty(width + 2 + 64, np.int64)
+    row = following = 0
+    while following < len(text) - tokens.PADDING:
+        line = following
+        end, separators, quotes, returns = _find_fields(text, line, separator, edges, width)
+        following, ends_in_return = end + 1, end > line and text[end - 1] == RETURN
+        end -= ends_in_return
+        if line == end:
+            continue
+        if separators != width - 1 or returns > ends_in_return or tokens.is_empty(text, line, end, separator):
+            return _DECLINED
+        edges[0], edges[width] = line - 1, end
+        around_fields = 0
+        for field in range(width if quotes else 0):
+            around_fields += 2 * (edges[field + 1] - _cell(text, edges, field, quotes)[1])
+        good = around_fields == quotes
+        for field in label:
+            start, stop = _cell(text, edges, field, quotes)
+            start, stop = tokens.trimmed(text, start, stop)
+            labels[row] = tokens.target(text, start, stop, regression)
+            good &= not np.isnan(labels[row])
+        for field in weight:
+            start, stop = _cell(text, edges, field, quotes)
+            weights[row] = tokens.cell_number(text, start, stop)
+            good &= 0 <= weights[row] < np.inf
+        for i in range(len(numbers)):
+            start, stop = _cell(text, edges, numbers[i], quotes)
+            written[row, i] = value = tokens.cell_number(text, start, stop)
+            good &= value != np.inf
+        for i in range(len(categories)):
+            start, stop = _cell(text, edges, categories[i], quotes)
+            keys[row, i] = tokens.text_key(salts[i], text, start, stop)
+        if not good:
+            return _DECLINED
+        row += 1
+    return row

@@ -1,0 +1,143 @@
+"""Paddle's MultiSlot text: for each slot in turn, a count and then that many values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...protos.input_pb2 import Column, InputProto
+from ...tables.kernels.hashing import salt
+from ..bad_rows import BAD_ID, BAD_NUMBER, TOO_MANY, BadRows, bad_label, new_report
+from ..batch import Batch
+from ..detection.file_format import FileFormat
+from ..limits import IDS_PER_SLOT, LARGEST_VALUE
+from ..values import tokens
+from ..values.numeric import NumericTransform
+from ..values.tokens import Text, next_token, note_fault, text_kernel
+
+SKIPPED, LABEL, IDS, FLOATS, NUMBERS = range(5)
+_FINE, _SHORT, _LONG, _COUNT, _TOO_MANY, _WIDTH, _ID, _NUMBER, _LABEL = range(-1, 8)
+_REASONS = (
+    "{column}: the line ends before this slot's count or values",
+    "the line goes on after {column}, which is the last, with {found}",
+    "{column}: {found} is not a count of values",
+    TOO_MANY,
+    "{column}: the count is {found}, but this slot has a fixed width, which is another",
+    BAD_ID,
+    BAD_NUMBER,
+)
+
+
+def slot_plan(spec: InputProto, labelled: bool) -> np.ndarray:
+    """For each column: what to do with its values, their fixed number, and its first place among its own kind.
+
+    For the label, the last is 1 if it may be any number.
+    """
+    plan, slots, numbers = [], 0, 0
+    for column in spec.column:
+        if column.role == Column.category:
+            plan.append((FLOATS if column.floats else IDS, 0, slots))
+            slots += 1
+        elif column.role == Column.number:
+            plan.append((NUMBERS, column.width, numbers))
+            numbers += column.width
+        else:
+            plan.append((LABEL if labelled and column.role == Column.label else SKIPPED, 1, spec.regression))
+    return np.array(plan, np.int64)
+
+
+class MultiSlotParser:
+    def __init__(self, spec: InputProto, labelled: bool) -> None:
+        self._labelled, self._dense, self._plan = labelled, NumericTransform(spec), slot_plan(spec, labelled)
+        self._names = np.array([f"slot {column.name!r}" for column in spec.column])
+        self._reasons = (*_REASONS, bad_label(spec.regression))
+        self._salts = np.array([salt(column.name) for column in spec.column])
+        self._features = np.array([column.role != Column.label for column in spec.column])
+        self._slots = sum(column.role == Column.category for column in spec.column)
+
+    def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
+        lacks_label = not self._labelled and len(layout.names) == self._features.sum()
+        present = self._features | (not lacks_label)
+        plan, words = self._plan[present], tokens.most_tokens(text)
+        room = min(tokens.count_byte(text, tokens.LINE_FEED), words // len(plan) + 1)
+        written, labels = np.empty((room, self._dense.width), np.float32), np.empty(room, np.float32)
+        keys, offsets, report = np.empty(words, np.uint64), np.zeros(room * self._slots + 1, np.int64), new_report()
+        values = np.empty(words if FLOATS in plan[:, 0] else 0, np.float32)
+        rows = _parse(text, plan, self._salts[present], self._slots, written, keys, offsets, values, labels, report)
+        offsets = offsets[: rows * self._slots + 1]
+        weights = values[: offsets[-1]] if len(values) else None
+        known = labels[:rows] if self._labelled else None
+        batch = Batch(written[:rows], keys[: offsets[-1]], self._slots, offsets, weights, known).compacted()
+        bad = BadRows.reported(report, text, self._reasons, self._names[present].tolist())
+        return self._dense.added_to(batch, written[:rows]), bad
+
+
+@text_kernel
+def _parse(
+    text: Any,
+    plan: Any,
+    salts: Any,
+    slots: Any,
+    dense: Any,
+    keys: Any,
+    offsets: Any,
+    values: Any,
+    labels: Any,
+    report: Any,
+) -> Any:
+    row = at = 0
+    while at < len(text) - tokens.PADDING:
+        start, at = next_token(text, at)
+        if start == at:
+            at += 1
+            continue
+        fault, filled, column = _FINE, offsets[row * slots], 0
+        for column in range(len(plan)):
+            kind, width, place = plan[column, 0], plan[column, 1], plan[column, 2]
+            given, good = tokens.whole_number(text, start, at)
+            count = np.int64(min(given, np.uint64(IDS_PER_SLOT + 1)))
+            if not good:
+                fault = _SHORT if start == at else _COUNT
+            elif count > IDS_PER_SLOT:
+                fault = _TOO_MANY
+            elif count != width and (kind == LABEL or (kind == NUMBERS and count)):
+                fault = _WIDTH
+            elif kind == NUMBERS and not count:
+                for i in range(width):
+                    dense[row, place + i] = np.nan
+            for i in range(count if fault == _FINE else 0):
+                start, at = next_token(text, at)
+                value = 1.0
+                if start == at:
+                    fault = _SHORT
+                elif kind == IDS:
+                    keys[filled], good = tokens.whole_number(text, start, at)
+                    fault = _FINE if good else _ID
+                elif kind == LABEL:
+                    labels[row] = tokens.target(text, start, at, place)
+                    fault = _LABEL if np.isnan(labels[row]) else _FINE
+                elif kind != SKIPPED:
+                    value = tokens.number(text, start, at)
+                    fault = _FINE if abs(value) <= LARGEST_VALUE else _NUMBER
+                    if kind == NUMBERS:
+                        dense[row, place + i] = value
+                    else:
+                        keys[filled] = tokens.bucket_key(salts[column], i)
+                if fault != _FINE:
+                    break
+                if kind in (IDS, FLOATS):
+                    if len(values):
+                        values[filled] = value
+                    filled += 1
+            if fault != _FINE:
+                break
+            if kind in (IDS, FLOATS):
+                offsets[row * slots + place + 1] = filled
+            start, at = next_token(text, at)
+        if fault == _FINE and start == at:
+            row += 1
+        else:
+            note_fault(report, _LONG if fault == _FINE else fault, column, start, at)
+        at = tokens.next_line(text, at)
+    return row

@@ -1,0 +1,1 @@
+"""Deciding from a sample what each column means."""

@@ -1,0 +1,1 @@
+"""Cutting files and tables into splits that trainers can read on their own."""

@@ -1,0 +1,1 @@
+"""From bytes and Arrow cells to keys and numbers, alike in every format."""

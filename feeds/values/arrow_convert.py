@@ -1,0 +1,121 @@
+"""An Arrow column of any type as keys, numbers or labels, alike for a value however it is stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..limits import LARGEST_VALUE
+from . import tokens
+from .scaling import Numbers
+from .tokens import Text, text_kernel
+
+_PRINTED_ITEM = r"""(?:'([^']*)'|"([^"]*)"|([-+.\deE]+)(?:[,\s]|$)|([^,]+))[,\s]*"""
+_MARK = "\x1f"  # ASCII's own separator of items
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
+
+
+def flattened(lists: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+    """The items of all lists, and how many each has."""
+    return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+
+
+def printed_lists(text: pa.Array) -> pa.Array:
+    """Which cells are lists as Python, NumPy or JSON print them, such as `['a', 'b']` or `[1 2]`."""
+    return pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]"))
+
+
+def divided(cells: pa.Array, separator: str) -> pa.Array:
+    """Each cell as a list of its items. An empty cell has none."""
+    text = pc.utf8_trim_whitespace(as_text(cells))
+    if separator == " ":
+        text = pc.replace_substring_regex(text, r"\s\s+", " ")
+    if pc.any(printed := printed_lists(text)).as_py():
+        inside = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(text, 1, -1))
+        inside = pc.utf8_rtrim(pc.replace_substring_regex(inside, _PRINTED_ITEM, r"\1\2\3\4" + _MARK), _MARK)
+        text, separator = pc.if_else(printed, inside, pc.replace_substring(text, separator, _MARK)), _MARK
+    return pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator)
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Without nulls. A float that holds a whole number is written as that integer."""
+    if pa.types.is_floating(cells.type):
+        values = cells.to_numpy(zero_copy_only=False).astype(np.float64)
+        whole = (values == np.floor(values)) & (abs(values) < 2.0**63)
+        integers = pa.array(np.where(whole, values, 0).astype(np.int64), mask=np.isnan(values)).cast(pa.string())
+        cells = pc.if_else(whole | np.isnan(values), integers, cells.cast(pa.string()))
+    elif pa.types.is_timestamp(cells.type):  # alike whatever the unit
+        cells = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+(Z|[-+]\d+)?$", r"\1")
+    cells = cells.cast(pa.binary()).view(pa.string()) if _is_binary(cells.type) else cells.cast(pa.string())
+    return cells.fill_null("") if cells.null_count else cells
+
+
+def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
+    found = np.empty(len(cells), np.uint64)
+    text, offsets = _spans(cells)
+    if text.max() > 127 and not _is_binary(cells.type):  # an accent can be part of its letter, or follow it
+        text, offsets = _spans(pc.utf8_normalize(as_text(cells), "NFD"))
+    _hash(text, offsets, salt, found)
+    return found
+
+
+def numbers(cells: pa.Array) -> Numbers:
+    """NaN where the value is missing, and infinity where it is no number or an absurd one."""
+    if is_numeric(cells.type) or pa.types.is_boolean(cells.type):
+        values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        absurd = abs(values) > LARGEST_VALUE
+        return np.where(absurd, np.inf, values) if absurd.any() else values
+    values = np.empty(len(cells))
+    _read(*_spans(cells), False, values)
+    return values
+
+
+def labels(cells: pa.Array, regression: bool) -> Numbers:
+    """NaN where the value is no label."""
+    if regression:
+        return np.nan_to_num(numbers(cells), nan=np.nan, posinf=np.nan)
+    values = np.empty(len(cells))
+    _read(*_spans(cells), True, values)
+    return values
+
+
+def _spans(cells: pa.Array) -> tuple[Text, NDArray[np.int32]]:
+    """The cells' text end to end, and where each starts."""
+    cells = as_text(cells)
+    if not len(cells):
+        return tokens.padded(b""), np.zeros(1, np.int32)
+    _, edges, data = cells.buffers()
+    offsets = np.frombuffer(edges, np.int32, len(cells) + 1, 4 * cells.offset)
+    return tokens.padded(memoryview(data or b"")[offsets[0] : offsets[-1]]), offsets - offsets[0]
+
+
+@text_kernel
+def _hash(text: Any, offsets: Any, salt: Any, found: Any) -> None:
+    for i in range(len(found)):
+        found[i] = tokens.text_key(salt, text, np.int64(offsets[i]), np.int64(offsets[i + 1]))
+
+
+@text_kernel
+def _read(text: Any, offsets: Any, as_labels: Any, values: Any) -> None:
+    for i in range(len(values)):
+        start, stop = np.int64(offsets[i]), np.int64(offsets[i + 1])
+        if as_labels:
+            start, stop = tokens.trimmed(text, start, stop)
+            values[i] = tokens.label(text, start, stop)
+        else:
+            values[i] = tokens.cell_number(text, start, stop)

@@ -1,0 +1,69 @@
+"""Matching the column names that a user gave, or a model saved, with those that a file has."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...protos.errors import InputError
+from ...protos.input_pb2 import Column, InputProto
+
+LABEL_NAMES = ("click", "label", "clicked", "is_click", "target", "y")
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+class Names:
+    """Finds a column by its exact name or, failing that, whatever its letter case."""
+
+    def __init__(self, names: Sequence[str], place: str) -> None:
+        self._names, self._place = names, place
+        self._alike: dict[str, list[int]] = defaultdict(list)
+        for index, name in enumerate(names):
+            self._alike[folded(name)].append(index)
+
+    def __contains__(self, name: str) -> bool:
+        return folded(name) in self._alike
+
+    def index(self, name: str) -> int:
+        alike = self._alike.get(folded(name), [])
+        found = [index for index in alike if self._names[index] == name] or alike
+        if len(found) > 1:
+            raise InputError(f"{self._place} has {len(found)} columns named {name!r}; rename one")
+        if not found:
+            close = difflib.get_close_matches(name, self._names, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"it has {self}"
+            raise InputError(f"{self._place} has no column {name!r}; {hint}")
+        return found[0]
+
+    def usual_label(self) -> int | None:
+        return next((self.index(name) for name in LABEL_NAMES if name in self), None)
+
+    def __str__(self) -> str:
+        return ", ".join(repr(name[:40]) for name in self._names[:12]) + (", ..." if len(self._names) > 12 else "")
+
+
+def chosen_roles(spec: InputProto, names: Names) -> dict[int, Column.Role]:
+    """The role of each column that the user named, by its position."""
+    roles: dict[int, Column.Role] = {}
+    label = [spec.label] if spec.label else []
+    weight = [spec.weight] if spec.weight else []
+    asked = (
+        (label, Column.label),
+        (spec.dense, Column.number),
+        (spec.category, Column.category),
+        (spec.multi_valued, Column.category),
+        (weight, Column.weight),
+        (spec.ignore, Column.ignored),
+    )
+    for given, role in asked:
+        for name in given:
+            if roles.setdefault(names.index(name), role) != role:
+                raise InputError(
+                    f"column {name!r} is given two roles; name it in one of label, dense, category, weight and ignore"
+                )
+    return roles

@@ -1,0 +1,73 @@
+"""The last step of every general parser: from numbers as they were written to a batch's dense part and buckets."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.input_pb2 import Column, InputProto
+from ...tables.kernels.hashing import salt
+from ..batch import Batch, offsets_of
+from .scaling import MISSING_BUCKET, bucket_slot
+from .tokens import bucket_key, text_kernel
+
+_MOST_SPREADS = 6.0
+_NONE, _LOG_COUNT, _LOG_STANDARD = Column.none, Column.log_count, Column.log_standard
+_LOGS = np.log1p(np.arange(4096))  # most numbers in a click log are small counts
+
+
+class NumericTransform:
+    def __init__(self, spec: InputProto) -> None:
+        columns = [column for column in spec.column if column.role == Column.number]
+        each = [(column, i) for column in columns for i in range(column.width)]
+        self.width = len(each)
+        names = [bucket_slot(column.name, i, column.width) for column, i in each if spec.bucket_numbers]
+        self._salts = np.array([salt(name) for name in names], np.uint64)
+        self._scalings = np.array([column.scaling for column, _ in each], np.int64)
+        self._terms = np.array([(max(c.unit, 1e-100), c.center, c.spread) for c, _ in each]).reshape(-1, 3)
+        self._edges = np.array([edge for column, _ in each for edge in column.edge], np.float64)
+        self._first_edges = offsets_of(np.array([len(column.edge) for column, _ in each], np.int64))
+
+    def added_to(self, batch: Batch, written: NDArray[Any]) -> Batch:
+        """`written` is [rows, width], with NaN for a missing number, which becomes 0: the centre."""
+        written, dense = np.ascontiguousarray(written, np.float64), np.empty(written.shape, np.float32)
+        _scale(written, self._scalings, self._terms, dense)
+        batch = replace(batch, dense=dense)
+        if not len(self._salts):
+            return batch
+        keys = np.empty(written.shape, np.uint64)
+        _bucket(written, self._scalings, self._edges, self._first_edges, self._salts, keys)
+        return batch.with_slots(keys)
+
+
+@text_kernel
+def _scale(written: Any, scalings: Any, terms: Any, dense: Any) -> None:
+    for row in range(len(written)):
+        for i in range(len(scalings)):
+            missing = np.isnan(written[row, i])
+            value = 0.0 if missing else written[row, i]
+            if scalings[i] in (_LOG_COUNT, _LOG_STANDARD):
+                size = max(value, 0.0) if scalings[i] == _LOG_COUNT else abs(value) / terms[i, 0]
+                whole = np.uint64(min(size, len(_LOGS) - 1.0))
+                value = np.copysign(_LOGS[whole] if whole == size else np.log1p(size), value if size else 1.0)
+            if scalings[i] not in (_NONE, _LOG_COUNT):
+                value = min(max((value - terms[i, 1]) / terms[i, 2], -_MOST_SPREADS), _MOST_SPREADS)
+            dense[row, i] = 0.0 if missing else value
+
+
+@text_kernel
+def _bucket(written: Any, scalings: Any, edges: Any, first_edges: Any, salts: Any, keys: Any) -> None:
+    for row in range(len(written)):
+        for i in range(len(salts)):
+            value, bucket = written[row, i], 0
+            if scalings[i] != _LOG_COUNT:
+                for edge in range(np.uint64(first_edges[i]), np.uint64(first_edges[i + 1])):
+                    bucket += edges[edge] <= value
+            elif value > 2:
+                bucket = int(2 + np.log(value) ** 2)
+            elif value > MISSING_BUCKET:
+                bucket = int(np.floor(value))
+            keys[row, i] = bucket_key(salts[i], MISSING_BUCKET if np.isnan(value) else bucket)

@@ -1,0 +1,66 @@
+"""Where CSV rows start, given that a quoted field may hold line ends."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bad_rows import BadText
+from .tokens import LINE_FEED, PADDING, QUOTE, RETURN, SPACE, Text, padded, text_kernel
+
+_NOWHERE, _NO_COPY = np.empty(0, np.int64), np.empty(0, np.uint8)
+
+
+def ends_in_quotes(data: bytes, separator: str, starts_in_quotes: bool) -> bool:
+    return bool(_scan(padded(data), ord(separator), starts_in_quotes, _NOWHERE, _NO_COPY)[0])
+
+
+def with_quotes_first(text: Text, separator: str) -> Text:
+    """A copy in which `a, "b"` is `a," b"`: Arrow sees a quote only as a field's first byte, and cells are trimmed."""
+    copy = text.copy()
+    if (runaway := _scan(text, ord(separator), False, _NOWHERE, copy)[1]) >= 0:
+        raise BadText(int(runaway), 'a quote opens here and is not closed; write a quote inside a field as ""')
+    return copy
+
+
+def row_starts(text: Text, separator: str, rows: int) -> NDArray[np.int64]:
+    starts = np.zeros(rows, np.int64)
+    _scan(text, ord(separator), False, starts, _NO_COPY)
+    return starts
+
+
+@text_kernel
+def _scan(text: Any, separator: Any, inside: Any, starts: Any, copy: Any) -> Any:
+    """A quote opens a field only after nothing but spaces, and within one is written twice.
+
+    Returns whether the text ends in quotes, and the first quote that takes in further lines without being well closed.
+    """
+    opened, runaway, spans_lines = 0, -1, False
+    at = row = field = 0  # `field` is where the field starts, or -1 once it has more than spaces
+    while at < len(text) - PADDING:
+        byte, following = text[at], text[at + 1]
+        if not inside:
+            if field >= 0 and byte == QUOTE:
+                inside, opened, spans_lines = True, at, False
+                if len(copy):
+                    copy[at], copy[field] = SPACE, QUOTE
+            ends_row = byte == LINE_FEED or (byte == RETURN and following != LINE_FEED)
+            row += ends_row
+            if ends_row and row < len(starts):
+                starts[row] = at + 1
+            if ends_row or byte == separator:
+                field = at + 1
+            elif byte != SPACE:
+                field = -1
+        elif byte != QUOTE:
+            spans_lines |= byte == LINE_FEED
+        elif following == QUOTE:
+            at += 1
+        else:
+            inside, field = False, -1
+            if spans_lines and runaway < 0 and following not in (separator, np.int64(LINE_FEED), np.int64(RETURN)):
+                runaway = opened
+        at += 1
+    return inside, opened if inside and runaway < 0 else runaway

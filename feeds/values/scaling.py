@@ -1,0 +1,61 @@
+"""Choosing how numbers are scaled and sorted into buckets. NaN stands for a missing one."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.input_pb2 import Column
+
+Numbers = NDArray[np.float64]
+MISSING_BUCKET = -(1 << 62)
+_MOST_BUCKETS = 32
+
+
+def fit(column: Column, sample: Numbers) -> None:
+    """Choose a column's scaling and buckets from a sample of its values."""
+    values = np.sort(sample[np.isfinite(sample)])
+    column.scaling = Column.standard
+    column.edge.extend(bucket_edges(values))
+    if not len(values) or values[0] == values[-1]:
+        column.center = values[0] if len(values) else 0
+        return
+    least, low, high, most = np.quantile(values, [0.001, 0.25, 0.75, 0.999])
+    if most - least > 10 * (high - low):  # a long tail would squeeze most rows together
+        column.scaling, column.unit = Column.log_standard, float(np.quantile(abs(values[values != 0]), 0.1))
+        values = _compressed(values, column.unit)
+    inner = np.clip(values, *np.quantile(values, [0.001, 0.999]))
+    inner = inner if inner[0] < inner[-1] else values
+    column.center, column.spread = float(inner.mean()), float(inner.std()) or 1.0
+
+
+def _compressed(values: Numbers, unit: float) -> Numbers:
+    return np.copysign(np.log1p(abs(values) / max(unit, 1e-100)), values)
+
+
+def bucket_edges(values: Numbers) -> list[float]:
+    """Quantiles. The commonest value, often most of a column, is left out of them and has a bucket to itself."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= 2:
+        return _just_below(distinct[1:], distinct)
+    commonest = counts.argmax()
+    rest = values[values != distinct[commonest]]
+    shares = np.linspace(0, 1, min(round(len(rest) ** (1 / 3)) + 1, _MOST_BUCKETS), endpoint=False)[1:]
+    own = distinct[commonest : commonest + 2] if counts[commonest] * _MOST_BUCKETS > len(values) else distinct[:0]
+    return _just_below(np.union1d(np.quantile(rest, shares, method="lower"), own), distinct)
+
+
+def _just_below(edges: Numbers, distinct: Numbers) -> list[float]:
+    """Edges are values of the data, whose last digits may change on their way through text or float32."""
+    lower = np.append(-np.inf, distinct)[distinct.searchsorted(edges)]
+    exact = (edges == np.floor(edges)) & (abs(edges) < 2**24)
+    return list(np.where(exact, edges, np.maximum(edges - abs(edges) * 2.0**-22, edges / 2 + lower / 2)).tolist())
+
+
+def count_buckets(counts: Numbers) -> Numbers:
+    """Up to 2 a count is its own bucket; above, buckets widen with the square of its logarithm."""
+    return np.floor(np.where(counts > 2, 2 + np.log(np.maximum(counts, 2)) ** 2, counts))
+
+
+def bucket_slot(name: str, index: int = 0, width: int = 1) -> str:
+    return f"{name}:bucket" if width == 1 else f"{name}:bucket{index}"

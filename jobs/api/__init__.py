@@ -1,0 +1,1 @@
+"""The Python API: `train`, `Result`, `Model`, `Cluster` and its tables."""

@@ -1,0 +1,257 @@
+"""The parameter server by itself: shards, and tables on them for a training loop of the user's own."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from ...actors.runtime.forks import RayShards, inherits_ray
+from ...protos.errors import InputError, JobError
+from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ...tables.memory.forks import keep_forever
+from ...tables.optim.config import updater_for
+from ...tables.saved import save_tables
+from ...tables.storage.dense import dense_optimizer
+from ...tables.storage.sparse import sparse_optimizer
+from ...workers.runtime.cluster_shards import start_cluster_shards
+from ...workers.runtime.local import LocalLauncher
+from .. import flags
+from ..report import markup
+from ..run.progress import say
+from ..saves import folder_named, saved_in
+from .cluster_client import ClusterClient, LocalShards
+from .table_config import describe_sparse, describe_updater, table_settings
+from .tables import DenseTable, GeoTable, SparseTable
+from .validation import as_floats
+
+
+class Cluster:
+    """Shard actors that hold tables. Use it in a `with` block, or `close` it.
+
+    `shards` is by default one for each node. `local=True` keeps them in this process, without Ray.
+    `transport="rpc"` makes calls even to a shard on this node. `address` is as for `rayps.train`.
+
+    With a `name`, the tables stay on the Ray cluster when this process ends, until someone calls `destroy`.
+    `Cluster(name=...)` attaches to the one of that name if there is one, and otherwise starts it.
+
+    A forked child may use the Cluster and its tables. Nothing that a child does ends them.
+
+        with rayps.Cluster(shards=2) as cluster:
+            items = cluster.sparse_table("items", dim=8)
+            items.push(keys, gradient_of(items.pull(keys)))
+    """
+
+    def __init__(
+        self,
+        shards: int | None = None,
+        *,
+        name: str | None = None,
+        local: bool = False,
+        transport: str = "auto",
+        address: str | None = None,
+    ) -> None:
+        settings = flags.checked({"shards": shards, "local": local, "transport": transport, "address": address})
+        if name is not None and not (isinstance(name, str) and name):
+            raise InputError(f"a Cluster's name must be some text, not {name!r:.80}")
+        if local and (name or address):
+            raise InputError(f"local=True runs without Ray, so it takes no {'name' if name else 'address'}; keep one")
+        with ExitStack() as stack:
+            started, self._end = _shards(stack, settings, name)
+            self.name = name
+            self.shards = len(started)
+            self._pid = os.getpid()
+            self._wire = ClusterClient(started, rpc=settings["transport"] == "rpc")
+            self._close = weakref.finalize(self._wire, _unwind, stack.pop_all(), self._pid)
+
+    def sparse_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        optimizer: str = "adagrad",
+        lr: float | None = None,
+        init: float | None = None,
+        seed: int = 0,
+        memory: int | str | None = None,
+        max_idle_updates: int | None = None,
+        admit_count: int = 1,
+        admit_probability: float = 1,
+        precision: str = "float32",
+        **rule: float,
+    ) -> SparseTable:
+        """A new table with rows of `dim` values. A row starts as the constant `init`, or else uniform in ±0.01.
+
+        With `memory`, such as "2GB", or `max_idle_updates`, the table forgets the rows that have been idle longest.
+        A key gets a row once it has been pulled `admit_count` times, and then with `admit_probability`.
+        `precision` may be "float16" or "bfloat16". Further keywords go to the rule: `momentum`, `l1`, `l2` and so on.
+        """
+        table = describe_sparse(name, dim, describe_updater(name, optimizer, lr, rule), init, seed)
+        with table_settings(name):
+            table.MergeFrom(SparseTableProto(admit_count=admit_count, admit_probability=admit_probability))
+            table.MergeFrom(
+                SparseTableProto(precision=flags.one_of("float32", "float16", "bfloat16")(precision).upper())
+            )
+            if memory is not None:
+                table.eviction.memory_bytes = flags.size_in_bytes(memory)
+            if max_idle_updates is not None:
+                table.eviction.max_idle_updates = max_idle_updates
+        if table.HasField("eviction"):
+            table.eviction.automatic = True
+        return SparseTable(self._wire, self._create_sparse(table))
+
+    def geo_table(self, name: str, dim: int, *, trainers: int, init: float | None = None, seed: int = 0) -> GeoTable:
+        """A new table that adds deltas, and tells each of `trainers` which rows have changed."""
+        table = describe_sparse(name, dim, updater_for("sum"), init, seed)
+        table.geo_trainers = flags.checked({"trainers": trainers or 0})["trainers"]
+        return GeoTable(self._wire, self._create_sparse(table))
+
+    def dense_table(
+        self, name: str, value: Any, *, optimizer: str = "adam", lr: float | None = None, **rule: float
+    ) -> DenseTable:
+        """A new table that starts as a copy of the array `value`."""
+        value = as_floats(f"the value of table {name!r}", value)
+        if not np.isfinite(value).all():
+            raise InputError(f"the value of table {name!r} must be finite")
+        with table_settings(name):
+            table = DenseTableProto(name=name, updater=describe_updater(name, optimizer, lr, rule))
+        table.param.add(name=name, shape=value.shape)
+        dense_optimizer(table)
+        with self._wire.catalog() as catalog:
+            catalog.create(table, value.ravel())
+        return DenseTable(self._wire, table)
+
+    def table(self, name: str) -> Any:
+        """The table of that name, of whichever kind it is."""
+        with self._wire.catalog() as catalog:
+            table = catalog.find(name)
+            if table is None:
+                names = ", ".join(map(repr, catalog.names()))
+                raise InputError(f"there is no table {name!r}; there are {names or 'none'}")
+        if isinstance(table, DenseTableProto):
+            return DenseTable(self._wire, table)
+        return (GeoTable if table.geo_trainers else SparseTable)(self._wire, table)
+
+    def save(self, folder: str | os.PathLike[str], *, base: str | os.PathLike[str] | None = None) -> None:
+        """Save every table with its optimizer state. An earlier save in the folder stays whole until this one is.
+
+        With `base`, the folder of the last save or load, only the rows changed or deleted since are written.
+        If the tables' mapped files have gone, it raises JobError and leaves the folder as it was.
+        """
+        with self._wire.clients() as (sparse, dense):
+            tables = list(self._descriptions().values())
+            save_tables(folder_named(folder), sparse, dense, tables, base=None if base is None else folder_named(base))
+
+    def load(self, folder: str | os.PathLike[str]) -> None:
+        """Bring in the tables of a save or a run, from any number of shards. One of the same name is replaced."""
+        with self._wire.catalog() as catalog:
+            catalog.load(saved_in(folder_named(folder)))
+
+    def close(self) -> None:
+        """End the shards and free their memory. From a named Cluster, or in a forked child, only detach."""
+        self._wire.close()
+        self._close()
+
+    def destroy(self) -> None:
+        """End the shards and free their memory, also those of a named Cluster, for all who are attached.
+
+        In a forked child, only detach.
+        """
+        if os.getpid() != self._pid:
+            self.close()
+            return
+        if self._end and self._wire.closed:
+            raise InputError(f"this Cluster has been detached; end it with Cluster(name={self.name!r}).destroy()")
+        if self._end:
+            self._end()
+            self._end = None
+        self.close()
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        try:
+            state = "closed" if self._wire.closed else ", ".join(map(repr, self._descriptions())) or "no tables"
+        except JobError:
+            state = "lost"
+        return f"<{self._title()}: {state}>"
+
+    def _repr_html_(self) -> str:
+        if self._wire.closed or not (tables := self._descriptions()):
+            return markup.card(f"{self._title()}: {'closed' if self._wire.closed else 'no tables'}")
+        rows = [(name, *self._summary(table), table.updater.rule) for name, table in tables.items()]
+        return markup.card(self._title(), markup.table(rows, ("Table", "Kind", "Size", "Rule")))
+
+    def _title(self) -> str:
+        named = f" {self.name!r}" if self.name else ""
+        return f"rayps.Cluster{named} of {self.shards} shard{'s' * (self.shards > 1)}"
+
+    def _summary(self, table: SparseTableProto | DenseTableProto) -> tuple[str, str]:
+        if isinstance(table, DenseTableProto):
+            return "dense", f"shape {DenseTable(self._wire, table).shape}"
+        return "Geo" if table.geo_trainers else "sparse", f"{len(SparseTable(self._wire, table)):,} keys of {table.dim}"
+
+    def _descriptions(self) -> dict[str, Any]:
+        with self._wire.catalog() as catalog:
+            return catalog.tables()
+
+    def _create_sparse(self, table: SparseTableProto) -> SparseTableProto:
+        sparse_optimizer(table)
+        with self._wire.catalog() as catalog:
+            catalog.create(table)
+        return table
+
+
+def _unwind(stack: ExitStack, owner_pid: int) -> None:
+    """Undo what starting a Cluster did, if this is the process that started it."""
+    if os.getpid() == owner_pid:
+        stack.close()
+    else:
+        keep_forever(stack)  # collecting it would also run the `finally` that shuts Ray down
+
+
+def _shards(
+    stack: ExitStack, settings: flags.Options, name: str | None
+) -> tuple[LocalShards | RayShards, Callable[[], None] | None]:
+    """Start or find the shards. The stack ends them unless they have a name: then the returned function does."""
+    count = settings.get("shards")
+    if settings["local"]:
+        local_launcher = LocalLauncher()
+        stack.callback(local_launcher.close)
+        return LocalShards(start_cluster_shards(local_launcher, count)), None
+    if inherits_ray():
+        return RayShards.inherited(name, count), None
+
+    from ...actors import cluster_owner
+    from ...actors.launcher import RayLauncher
+    from ...actors.runtime import connection, environment
+
+    if name and connection.is_embedded(settings.get("address")):
+        raise InputError(
+            "a named Cluster outlives this process, so it needs a Ray cluster that does; "
+            "start one with `ray start --head`, or name one with address="
+        )
+    stack.enter_context(connection.connected(settings.get("address"), say))
+    end = None
+    if (runtime_env := environment.runtime_env()) or name or connection.through_client():
+        kept = cluster_owner.ClusterOwnerClient(name, runtime_env)
+        if name:
+            end = kept.close
+        else:
+            stack.callback(kept.close)
+        addresses = kept.open(count)
+    else:
+        launcher = RayLauncher(connection.own_node())
+        stack.callback(launcher.close)
+        addresses = start_cluster_shards(launcher, count)
+    shards = RayShards.at(addresses, name)
+    stack.callback(shards.release)
+    return shards, end

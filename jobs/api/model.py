@@ -1,0 +1,120 @@
+"""A trained model in this process: scores, metrics and vectors, without Ray."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.errors import InputError
+from ...tables.files.chain import read_chain
+from ...tables.files.manifest import MANIFEST
+from ...tables.filesystem.path import StoragePath
+from ...tables.memory.process_lock import ProcessLock
+from ...tables.saved import read_manifest
+from ...tables.saved.inference import Snapshot
+from ..report.markup import card, table
+from ..report.summary import column_table, kind_of
+from ..saves import folder_named, saved_in
+from .model_version import ModelVersion
+
+Floats = NDArray[np.float32]
+
+
+class Model:
+    """A trained model, from `rayps.load` or `Result.model`, held in this process.
+
+    Any number of threads may use it at once. Each call works with one version of it, whatever `update` does meanwhile.
+
+    Data is paths, or pandas, Polars or Arrow tables, or Ray Data datasets. A value that training never saw adds nothing
+    to a score. Bad data raises InputError, with the row and the column.
+
+    A pickled Model holds only the address and id of its save. Unpickling reads that save again, and raises InputError
+    if it has been removed or replaced.
+    """
+
+    def __init__(self, folder: str, *, allow_pipe_command: bool = False) -> None:
+        self._allow_pipe_command = allow_pipe_command
+        self._updating = ProcessLock()
+        # Only `update` replaces the version. Every other method must read this attribute just once.
+        self._version = ModelVersion(Snapshot(read_chain(saved_in(folder))), folder, allow_pipe_command)
+
+    def predict(self, data: Any, *, layer: str | None = None) -> Floats:
+        """A score for each row of some paths or frames, in order. Columns are matched by name, and no label is needed.
+
+        With `layer`, that layer's vector for each row instead.
+        """
+        parts = list(self.stream(data, layer=layer))
+        return np.concatenate(parts) if parts else np.empty(0, np.float32)
+
+    def stream(self, data: Any, *, layer: str | None = None) -> Iterator[Floats]:
+        """What `predict` gives, some rows at a time, so that memory stays flat.
+
+        The whole stream comes from the version that the model has when this is called.
+        """
+        return self._version.stream(data, layer)
+
+    def evaluate(self, data: Any = None) -> dict[str, Any]:
+        """The metrics over labelled paths or frames, as in `Result.test`. By default, over the job's own test files."""
+        return self._version.evaluate(data)
+
+    def update(self, folder: str | os.PathLike[str]) -> None:
+        """Move on to a later export. Of a delta that follows this one, only the changes are read.
+
+        Calls that are under way finish with the old version, and are not waited for. If this fails, nothing changes.
+        """
+        folder = folder_named(folder)
+        with self._updating.here():
+            tables = self._version.tables.updated(saved_in(folder))
+            self._version = ModelVersion(tables, folder, self._allow_pipe_command)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tables = self._version.tables
+        return _unpickle, (tables.place.address, tables.manifest.id, self._allow_pipe_command)
+
+    def __repr__(self) -> str:
+        version = self._version
+        keys = sum(version.tables.size(own.name) for own in version.job.sparse_table)
+        sizes = f"{keys:,} keys, {len(version.weights):,} dense weights"
+        return f"<rayps.Model {kind_of(version.job)}: {sizes}, from {version.place}>"
+
+    def _repr_html_(self) -> str:
+        version = self._version
+        job = version.job
+        facts = [
+            (f"Table {own.name}", f"{version.tables.size(own.name):,} keys of {own.dim}") for own in job.sparse_table
+        ]
+        facts += [
+            ("Dense weights", f"{len(version.weights):,}"),
+            ("Layers", ", ".join(version.layer_names)),
+            ("From", str(version.place)),
+        ]
+        return card(f"rayps.Model: {kind_of(job)}", table(facts), column_table(job))
+
+
+def load(folder: str | os.PathLike[str], *, allow_pipe_command: bool = False) -> Model:
+    """Open a run's folder, one of its checkpoints or an export, on disk or at a `pyarrow.fs` address. Needs no Ray."""
+    return Model(folder_named(folder), allow_pipe_command=allow_pipe_command)
+
+
+def load_unchanged(folder: str, save_id: str, allow_pipe_command: bool) -> Model:
+    """Open the save with this id. Raises InputError if its folder has been removed, resumed or reused."""
+    if not StoragePath(folder).has_file(MANIFEST):
+        raise InputError(f"this model is no longer in {StoragePath(folder)}; if it was moved, open it with rayps.load")
+    if read_manifest(folder).id == save_id:
+        model = Model(folder, allow_pipe_command=allow_pipe_command)
+        if model._version.tables.manifest.id == save_id:  # a run may have saved there since the first look
+            return model
+    raise InputError(
+        f"a later run has replaced this model in {StoragePath(folder)}; rayps.load opens the one that is there now"
+    )
+
+
+def _unpickle(folder: str, save_id: str, allow_pipe_command: bool) -> Model:
+    try:
+        return load_unchanged(folder, save_id, allow_pipe_command)
+    except InputError as error:
+        raise InputError(f"a pickled Model holds only the address of its save, and {error}") from None

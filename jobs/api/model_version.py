@@ -1,0 +1,145 @@
+"""One version of a trained model, which any number of threads may score data with at once."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...feeds.batch import Batch
+from ...feeds.reader import Reader
+from ...feeds.sources import is_piped
+from ...feeds.splitting.splits import splits
+from ...nets.graph import Net
+from ...nets.kernels.blas import one_blas_thread
+from ...nets.metrics import Metrics
+from ...protos import net_pb2
+from ...protos.errors import InputError
+from ...protos.input_pb2 import InputProto
+from ...protos.job_pb2 import JobProto
+from ...tables.filesystem.path import StoragePath
+from ...tables.memory.process_lock import ProcessLock
+from ...tables.saved.inference import Snapshot
+from ...workers.model.evaluator import Evaluator, pull_each
+from ...workers.singa import records
+from ...workers.spec import DENSE, Plan, reads_records
+from .. import flags
+from ..compat import singa
+from ..inputs import parts_of
+from ..saved_addresses import asking_for_credentials, restore_credentials
+from ..saves import job_in
+
+Floats = NDArray[np.float32]
+
+_ROWS_PULLED = 4096  # at once: their keys and vectors stay in the cache
+_WEIGHTS_WORTH_THREADS = 1 << 18  # a smaller net's products are over before BLAS's threads have woken
+
+_writing_outputs = ProcessLock()  # output layers write to the files that the job names, whoever runs it
+
+
+class ModelVersion:
+    """A save's job, dense weights and rows, none of which ever changes. `folder` is the save as the user named it."""
+
+    def __init__(self, tables: Snapshot, folder: str, allow_pipe_command: bool) -> None:
+        self.tables = tables
+        self.place = StoragePath(folder)
+        self.job = job_in(tables.manifest, folder)
+        self._allow_pipe_command = allow_pipe_command
+        self._plan = Plan(self.job, shapes=tables.manifest.extra.get("shapes", {}))
+        self._pull = pull_each(tables.pull)
+        scorer = Evaluator(self._plan, tables.dense(DENSE), self._pull)
+        assert scorer.net.weights is not None
+        self.weights = scorer.net.weights
+        self.layer_names = list(scorer.net.layers)
+        self._idle_scorers = deque([scorer])  # its append and pop need no lock
+
+    def stream(self, data: Any, layer: str | None) -> Iterator[Floats]:
+        """The scores of the data's rows, or a layer's vectors for them, some rows at a time."""
+        if layer is not None and layer not in self.layer_names:
+            raise InputError(f"the net has no layer {layer!r}; it has {', '.join(self.layer_names)}")
+        if reads_records(self.job):
+            yield from self._stream_records(data, layer)
+            return
+        for chunk in filter(len, self._chunks(data, labelled=False)):
+            with self._scorer() as scorer:
+                parts = [part for rows in _slices(chunk) for part in _outputs(scorer, rows, layer)]
+            yield np.concatenate(parts)
+
+    def evaluate(self, data: Any) -> dict[str, Any]:
+        """The metrics over labelled data. With None, over the job's own test files."""
+        if reads_records(self.job):
+            net = self._net_over(data)
+            with _writing_outputs.here() if net.outputs else nullcontext():
+                return records.measure(net, count=self.job.test_steps if data is None else 0).report()
+        total = Metrics()
+        for chunk in self._own_test_chunks() if data is None else self._chunks(data, labelled=True):
+            with self._scorer() as scorer:
+                for rows in _slices(chunk):
+                    total.merge(scorer.measure(rows))
+        return total.report()
+
+    @contextmanager
+    def _scorer(self) -> Iterator[Evaluator]:
+        """Lend out a scorer that no other call is using. All of them share the weights and the rows."""
+        try:
+            scorer = self._idle_scorers.pop()
+        except IndexError:
+            scorer = Evaluator(self._plan, self.weights, self._pull)
+        with one_blas_thread() if len(self.weights) < _WEIGHTS_WORTH_THREADS else nullcontext():
+            yield scorer
+        self._idle_scorers.append(scorer)  # not after an error, which may have left it half way through a pass
+
+    def _net_over(self, records_file: Any) -> Net:
+        """A new net for one call, which reads this file or, with None, the job's own."""
+        job = JobProto.FromString(self.job.SerializeToString())
+        if records_file is not None:
+            singa.read_from(job, net_pb2.kTest, flags.data(records_file))
+        return Evaluator(Plan(job, shapes=self._plan.shapes), self.tables.dense(DENSE), self._pull).net
+
+    def _stream_records(self, data: Any, layer: str | None) -> Iterator[Floats]:
+        """Without a layer, what the last loss or accuracy layer is given."""
+        net = self._net_over(data)
+        last = list(net.layers.values())[-1].proto
+        layer = layer or (last.srclayers[0] if len(last.srclayers) > 1 else last.name)
+        for inputs in records.batches(net):
+            net.run(inputs, {}, net_pb2.PASS_METRIC)
+            yield net.output(layer).reshape(len(net.output(layer)), -1).copy()
+
+    def _own_test_chunks(self) -> Iterator[Batch]:
+        if not self.job.input.test:
+            raise InputError("there is no data to test on; name it with --test PATH")
+        job = JobProto(input=InputProto(test=self.job.input.test))
+        restore_credentials(job, self.place.address)
+        with asking_for_credentials(job):
+            return self._chunks(list(job.input.test), labelled=True)
+
+    def _chunks(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
+        command = self.job.trainer.data_desc.pipe_command
+        if is_piped(command) and not self._allow_pipe_command:
+            raise InputError(
+                f"this model reads its files through {command!r}; if you trust it, add --allow-pipe-command"
+            )
+        spec = InputProto()
+        spec.CopyFrom(self.job.input)
+        spec.skip_bad_rows &= labelled  # a skipped row would shift every later score
+        reader = Reader(spec, labelled=labelled)
+        return map(reader.read, splits(parts_of(flags.data(data), counted=False), spec, pipe_command=command))
+
+
+def _slices(chunk: Batch) -> Iterator[Batch]:
+    return (chunk.slice(start, start + _ROWS_PULLED) for start in range(0, len(chunk), _ROWS_PULLED))
+
+
+def _outputs(scorer: Evaluator, rows: Batch, layer: str | None) -> Iterator[Floats]:
+    net = scorer.net
+    for batch, outcome in scorer.run(rows, net_pb2.PASS_TEST if layer is None else net_pb2.PASS_METRIC):
+        if layer is not None:
+            yield net.output(layer).reshape(len(batch), -1).copy()
+        elif outcome.scores is None:
+            raise InputError(f"this net gives no score; name one of its layers: {', '.join(net.layers)}")
+        else:
+            yield outcome.scores.copy()

@@ -1,0 +1,39 @@
+"""From the keywords of a Cluster's methods to the description of a table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...protos.errors import InputError
+from ...protos.param_pb2 import ParamGenProto, kConstant, kUniform
+from ...protos.table_pb2 import SparseTableProto
+from ...protos.updater_pb2 import UpdaterProto
+from ...tables.optim.config import updater_for
+from .. import flags
+
+_USUAL_INIT = ParamGenProto(type=kUniform, low=-0.01, high=0.01)
+
+
+def describe_sparse(name: str, dim: int, updater: UpdaterProto, init: float | None, seed: int) -> SparseTableProto:
+    with table_settings(name):
+        first = _USUAL_INIT if init is None else ParamGenProto(type=kConstant, value=init)
+        return SparseTableProto(name=name, dim=dim, updater=updater, init=first, seed=seed)
+
+
+def describe_updater(name: str, optimizer: str, lr: float | None, rule: dict[str, float]) -> UpdaterProto:
+    fields = [
+        field.name for field in UpdaterProto.DESCRIPTOR.fields if field.type in (field.TYPE_FLOAT, field.TYPE_INT32)
+    ]
+    if unknown := rule.keys() - fields:
+        raise InputError(f"there is no setting {min(unknown)!r}; a rule takes {', '.join(fields)}")
+    with table_settings(name):
+        return updater_for(optimizer, flags.checked({"lr": lr}).get("lr"), **rule)
+
+
+@contextmanager
+def table_settings(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"table {name!r} has a wrong setting: {error}") from None

@@ -1,0 +1,134 @@
+"""The `rayps` command: its arguments, and how each kind of failure ends it."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ...protos.credentials import redacted
+from ...protos.errors import InputError, JobError
+from ...protos.system import require_linux
+from .. import flags
+from . import convert_arguments
+from .output import flush_output, print_result
+
+_MODULES = {"import": "import_paddle"}  # of the commands whose name is a keyword
+_FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redacted(message))
+
+    def print_help(self, file: Any = None) -> None:
+        print_result(self.format_help().rstrip("\n"))  # argparse would ignore a failure to write it
+
+
+def add_settings(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
+    for title, members in flags.GROUPS.items():
+        group = parser.add_argument_group(title) if only is None else parser
+        for flag in members:
+            how: dict[str, Any] = {"metavar": flag.metavar}
+            if flag.parse is flags.switch:
+                how = {"action": "store_const", "const": True}
+            elif flag.parse is flags.data:
+                how |= {"nargs": "+", "action": "extend"}
+            elif flag.parse is flags.assignments:
+                how |= {"action": "append"}
+            if only is None or flag.keyword in only:
+                group.add_argument(flag.option, help=flag.help, **how)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="rayps", description="A parameter server on Ray.", allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, folder: bool = False, json: bool = False) -> argparse.ArgumentParser:
+        own = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        if folder:
+            own.add_argument("folder", metavar="DIR", help="a run's folder, a checkpoint or an export")
+        if json:
+            own.add_argument(
+                "--json", action="store_true", help="print the figures as the last line of standard output"
+            )
+        return own
+
+    demo = command("demo", "train on a generated click log, and compare with the best possible AUC", json=True)
+    demo.add_argument("--rows", type=int, default=400_000, metavar="N", help="rows to generate")
+    add_settings(demo, ("model", "mode", "trainers", "shards", "transport", "local", "address", "wait", "out"))
+    for name, summary in (
+        ("train", "train a model"),
+        ("check", "print the resolved job, or what is wrong with it"),
+        ("gradcheck", "check a job's gradients against differences of its loss"),
+    ):
+        own = command(name, summary, json=True)
+        own.add_argument("job", nargs="?", metavar="JOB", help="a job file")
+        add_settings(own)
+    add_settings(
+        command("eval", "measure a model on labelled data", folder=True, json=True), ("test", "allow_pipe_command")
+    )
+    predict = command("predict", "print a score for each row", folder=True)
+    predict.add_argument("paths", nargs="+", metavar="PATH", help="the rows, which need no label")
+    predict.add_argument("--out", metavar="FILE", help="write there instead")
+    predict.add_argument("--layer", metavar="NAME", help="print this layer's vector instead")
+    add_settings(predict, ("allow_pipe_command",))
+    command("inspect", "show the tables and the data position of a save", folder=True, json=True)
+    export = command("export", "write a model's values alone, as Parquet", folder=True)
+    export.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    export.add_argument("--prune", type=float, metavar="X", help="leave out rows with no weight further from zero")
+    export.add_argument("--min-score", type=float, metavar="X", help="leave out rows with a lower show and click score")
+    export.add_argument("--base", metavar="DIR", help="an earlier export: write only what has changed since")
+    convert_arguments.add_arguments(
+        command("convert", "turn MNIST or CIFAR-10 files into the kvfiles that SINGA jobs read")
+    )
+    imported = command("import", "turn PaddlePaddle's saved sparse table into a save that a job can start from")
+    imported.add_argument("paths", nargs="+", metavar="PATH", help="the table's text files, or their folder")
+    imported.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    imported.add_argument(
+        "--table", metavar="NAME", help="by default embedding, or Paddle's names if there are several"
+    )
+    later = imported.add_argument_group("tables of Paddle 2.3 or later, whose files do not say")
+    later.add_argument("--embedx-dim", type=int, default=8, metavar="N", help="the vector's width (default: 8)")
+    later.add_argument("--rule", default="SparseAdaGradSGDRule", metavar="NAME", help="Paddle's rule for the vector")
+    later.add_argument("--embed-rule", metavar="NAME", help="its rule for the first weight, if that is another")
+    later.add_argument("--no-counters", action="store_true", help="leave shows and clicks out")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    signalled = signal.SIGINT
+
+    def interrupt(number: int, _: object) -> None:
+        nonlocal signalled
+        signalled = signal.Signals(number)
+        raise KeyboardInterrupt
+
+    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        args = _parser().parse_args(arguments)
+        require_linux()
+        status = (
+            importlib.import_module(f".commands.{_MODULES.get(args.command, args.command)}", __package__).run(args) or 0
+        )
+        flush_output()
+        return status
+    except (InputError, JobError) as error:
+        print(f"rayps: {error}", file=sys.stderr)
+        return _BAD_INPUT if isinstance(error, InputError) else _FAILED
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Stopped.", file=sys.stderr)
+        return _SIGNALLED + signalled
+    except BrokenPipeError:  # as in `rayps predict ... | head`
+        return _SIGNALLED + signal.SIGPIPE
+    except OSError as error:
+        print(f"rayps: {redacted(str(error))}", file=sys.stderr)
+        return _FAILED
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

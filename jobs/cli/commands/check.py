@@ -1,0 +1,51 @@
+"""`rayps check`"""
+
+from argparse import Namespace
+
+from google.protobuf.json_format import MessageToDict
+
+from ....nets.graph import LayerSummary
+from ....protos.reading import job_text
+from ...config.builder import JobBuilder
+from ...flags import options_in
+from ...run.progress import say
+from ...run.run_folder import as_json
+from ..output import print_result
+
+
+def run(args: Namespace) -> None:
+    """Standard output is itself a job file: the layers are comments."""
+    settings = options_in(args)
+    draft, described = JobBuilder(args.job, settings), args.job or settings.keys() & {"trainer_desc", "data_desc"}
+    plan, _, notices = draft.resolve(open_records=False, needs_data=not described)
+    for notice in notices:
+        say(notice)
+    # What follows from made-up columns would be wrong for the real ones.
+    job, layers = (plan.job, plan.net().summary()) if draft.without_columns is None else (draft.without_columns, [])
+    if args.json:
+        fields = MessageToDict(job, preserving_proto_field_name=True)
+        print_result(as_json({"job": fields, "layers": [layer._asdict() for layer in layers]}))
+        return
+    print_result(job_text(job))
+    if layers:
+        _print_layers(layers)
+
+
+def _print_layers(layers: list[LayerSummary]) -> None:
+    rows = [("layer", "type", "sources", "shape", "weights"), *map(_cells, layers)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print_result("# " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print_result(f"# {sum(layer.params or 0 for layer in layers):,} dense weights")
+
+
+def _cells(layer: LayerSummary) -> tuple[str, ...]:
+    shape = "?" if layer.shape is None else "x".join(map(str, layer.shape))
+    cells = (
+        layer.layer,
+        layer.type,
+        ", ".join(layer.sources),
+        shape,
+        "?" if layer.params is None else f"{layer.params:,}",
+    )
+    return tuple(" ".join(cell.split()) for cell in cells)

@@ -1,0 +1,5 @@
+"""`rayps convert`"""
+
+from ..convert_arguments import run
+
+__all__ = ["run"]

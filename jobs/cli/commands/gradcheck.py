@@ -1,0 +1,98 @@
+"""`rayps gradcheck`"""
+
+import os
+from argparse import Namespace
+
+import numpy as np
+
+from ....feeds.batch import Batch
+from ....feeds.reader import Reader
+from ....nets.build.builder import in_phase, unpack_prefetch
+from ....nets.gradcheck import TOLERANCE, check_gradients
+from ....nets.graph import Net
+from ....protos.counters import COUNTERS
+from ....protos.net_pb2 import kTrain
+from ....tables.kernels.lookup import Lookup
+from ....tables.kernels.unique import UniqueKeys
+from ....workers.coordinator.dataset import Dataset
+from ....workers.singa.records import NO_ROWS, conf_of, open_records, sources_of
+from ....workers.spec import RECORD_INPUTS, JobInputs, Plan
+from ...config.builder import JobBuilder
+from ...config.dummy_data import invent_rows
+from ...flags import options_in
+from ...run.progress import say
+from ...run.run_folder import as_json
+from ..output import print_result
+
+_CLICK_ROWS, _RECORDS = 16, 4
+_SPREAD = 0.1  # of made-up weights
+
+
+def run(args: Namespace) -> int:
+    plan, data, notices = JobBuilder(args.job, options_in(args)).resolve(open_records=False, needs_data=False)
+    for notice in notices:
+        say(notice)
+    plan.job.precision = "float32"
+    rng = np.random.default_rng(plan.job.seed)
+    if plan.reads_records:
+        plan, batches = _records(plan, rng)
+        checks = check_gradients(_net(plan, rng), batches, {})
+    else:
+        net, batch = _net(plan, rng), _rows(plan, data, rng)
+        checks = check_gradients(net, batch, _lookups(net, batch, rng))
+    wrong = [check.name for check in checks if not check.passed]
+    if args.json:
+        print_result(
+            as_json({"passed": not wrong, "tolerance": TOLERANCE, "checks": [check._asdict() for check in checks]})
+        )
+    else:
+        width = max((len(check.name) for check in checks), default=0)
+        for name, error, passed in checks:
+            print_result(f"{name:{width}}  {error:8.1e}  {'ok' if passed else 'WRONG'}")
+        print_result(
+            f"{len(checks) - len(wrong)} of {len(checks)} gradients are within {TOLERANCE:.0%} of the loss's slope"
+        )
+    return 1 if wrong else 0
+
+
+def _net(plan: Plan, rng: np.random.Generator) -> Net:
+    """A weight that starts at zero would pass no gradient down, and so hide any fault below it."""
+    net = plan.net()
+    from_checkpoint = {param.name: np.zeros(param.shape) for param in net.params if not param.proto.HasField("init")}
+    net.bind(net.initial_weights(from_checkpoint))
+    for param in net.params:
+        if not param.value.any():
+            param.value[...] = rng.normal(0, _SPREAD / param.size**0.5, param.shape)
+    return net
+
+
+def _rows(plan: Plan, data: JobInputs, rng: np.random.Generator) -> Batch:
+    for lease in Dataset(plan, data.train).leases() if data.train else ():
+        if len(batch := Reader(plan.job.input).read(lease.split)):
+            return batch.slice(0, _CLICK_ROWS)
+    assert plan.schema is not None
+    return invent_rows(plan.schema, _CLICK_ROWS, rng)
+
+
+def _lookups(net: Net, batch: Batch, rng: np.random.Generator) -> dict[str, Lookup]:
+    lookups = {}
+    for name, keys in net.keys(batch).items():
+        distinct = UniqueKeys.of(keys, 1)
+        values = rng.normal(0, _SPREAD, (len(distinct.keys), net.tables[name])).astype(np.float32)
+        if name in net.counted_tables:
+            values[:, :COUNTERS] = 3, 1
+        lookups[name] = Lookup(values, distinct.inverse)
+    return lookups
+
+
+def _records(plan: Plan, rng: np.random.Generator) -> tuple[Plan, dict[str, Batch]]:
+    layers = unpack_prefetch(plan.job.neuralnet).layer
+    inputs = [layer for layer in layers if layer.type in RECORD_INPUTS and in_phase(layer, kTrain)]
+    if all(os.path.exists(conf_of(layer).path) or not layer.store_conf.shape for layer in inputs):
+        plan = Plan(plan.job, shapes={layer.name: open_records(layer).shape for layer in inputs})
+        return plan, {name: store.read(0, _RECORDS) for name, store in sources_of(plan.net()).items()}
+    say("The job's files are not here, so it is checked on made-up records.")
+    labels = np.arange(_RECORDS, dtype=np.float32) % 2
+    sizes = {layer.name: int(np.prod(layer.store_conf.shape)) for layer in inputs}
+    features = {name: rng.random((_RECORDS, size), np.float32) for name, size in sizes.items()}
+    return plan, {name: Batch(own, NO_ROWS.keys, 0, labels=labels) for name, own in features.items()}

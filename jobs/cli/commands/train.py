@@ -1,0 +1,29 @@
+"""`rayps train`"""
+
+import os
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from ...api import training
+from ...api.result import Result
+from ...flags import options_in
+from ...run.progress import say
+from ...run.run_folder import as_json
+from ..output import print_result
+
+
+def run(args: Namespace) -> None:
+    show(training.run(args.job, options_in(args), began=process_start()), args)
+
+
+def show(result: Result, args: Namespace) -> None:
+    if args.json:
+        say(repr(result))
+    print_result(as_json(result.as_dict()) if args.json else repr(result))
+
+
+def process_start() -> float:
+    """On the clock of `time.monotonic`."""
+    ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+    return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))

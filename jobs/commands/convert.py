@@ -1,5 +1,0 @@
-"""`rayps convert`"""
-
-from ..convert import run
-
-__all__ = ["run"]

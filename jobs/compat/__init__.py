@@ -1,0 +1,1 @@
+"""Translating PaddlePaddle's and SINGA's fields. Nothing below `jobs` reads them."""

@@ -1,0 +1,101 @@
+"""Resolving a job whose net reads records, as SINGA's do, and not a click log."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ...nets.build.builder import in_phase, unpack_prefetch
+from ...protos import job_pb2, net_pb2
+from ...protos.errors import InputError
+from ...workers.singa.records import batch_rows, conf_of, open_records, sources_of
+from ...workers.spec import RECORD_INPUTS, Plan
+from ..flags import FLAGS, GROUPS, Options
+
+_FOR_CLICK_LOGS = {flag.keyword for flag in (*GROUPS["data"], *GROUPS["model"])} - {"train", "test"}
+_PATHS = {
+    "store_conf": ("path", "mean_file", "std_file"),
+    "sharddata_conf": ("path",),
+    "lmdbdata_conf": ("path",),
+    "rgbimage_conf": ("meanfile",),
+}
+
+
+def apply_flags(job: job_pb2.JobProto, settings: Options) -> None:
+    """`--train`, `--test` and `--batch` go to the input layers."""
+    if unused := sorted(_FOR_CLICK_LOGS & settings.keys()):
+        raise InputError(f"{FLAGS[unused[0]].option} is for click logs; this job's net reads records")
+    job.neuralnet.CopyFrom(unpack_prefetch(job.neuralnet))
+    for keyword, phase in (("train", net_pb2.kTrain), ("test", net_pb2.kTest)):
+        if keyword in settings:
+            read_from(job, phase, settings[keyword])
+    for layer in _inputs(job, net_pb2.kTrain) if "batch" in settings else ():
+        conf_of(layer).batchsize = settings["batch"]
+    job.ClearField("input")
+    for layer in job.neuralnet.layer:
+        for conf_name, fields in _PATHS.items():
+            conf = getattr(layer, conf_name)
+            for field in (field for field in fields if getattr(conf, field)):
+                setattr(conf, field, os.path.abspath(getattr(conf, field)))  # actors work in other folders
+
+
+def read_from(job: job_pb2.JobProto, phase: int, paths: list[str]) -> None:
+    """Point one phase's input layer at another file."""
+    layers = list(_inputs(job, phase))
+    if len(layers) != 1 or len(paths) != 1 or not isinstance(paths[0], str):
+        raise InputError("a path can stand in only for the file of a net's one input layer; use --set for others")
+    own = layers[0]
+    if others := [
+        other for other in (net_pb2.kTrain, net_pb2.kVal, net_pb2.kTest) if other != phase and in_phase(own, other)
+    ]:
+        twin = job.neuralnet.layer.add()
+        twin.CopyFrom(own)
+        for layer, phases in ((twin, others), (own, [phase])):
+            layer.ClearField("exclude")
+            layer.include[:] = phases  # type: ignore[assignment]
+    conf_of(own).path = os.path.abspath(paths[0])
+
+
+def check(job: job_pb2.JobProto, settings: Options) -> None:
+    if job.mode == job_pb2.owlqn:
+        raise InputError("OWL-QN needs a net that begins with a kSlotInput layer")
+    algorithm = job.train_one_batch
+    if algorithm.user_alg or (algorithm.HasField("alg") and algorithm.alg not in (job_pb2.kBP, job_pb2.kCD)):
+        raise InputError(
+            f"rayps lacks the algorithm {algorithm.user_alg or job_pb2.AlgType.Name(algorithm.alg)}; use kBP or kCD"
+        )
+    if algorithm.alg == job_pb2.kCD and algorithm.cd_conf.cd_k < 1:
+        raise InputError(f"train_one_batch.cd_conf.cd_k is {algorithm.cd_conf.cd_k}; it must be at least 1")
+    if not (job.HasField("train_steps") or "passes" in settings):
+        raise InputError("the job does not say how long to train; add train_steps")
+    for layer in job.neuralnet.layer:
+        if layer.type in RECORD_INPUTS and (batch_rows(layer) < 1 or conf_of(layer).random_skip < 0):
+            raise InputError(f"layer {layer.name!r}: batchsize must be at least 1, and random_skip at least 0")
+
+
+def open_data(job: job_pb2.JobProto, settings: Options) -> tuple[Plan, int]:
+    """Look at the files. Return the plan, with what only they can tell, and how many rows the job will train."""
+    tested = job.test_steps > 0 or all(os.path.exists(conf_of(own).path) for own in _inputs(job, net_pb2.kTest))
+    phases = [net_pb2.kTrain, *[net_pb2.kTest] * tested, *[net_pb2.kVal] * (job.validate_steps > 0)]
+    shapes = {layer.name: open_records(layer).shape for phase in phases[::-1] for layer in _inputs(job, phase)}
+    plan = Plan(
+        job, settings.get("local", False), shapes, ends_with_test=tested and (job.test_steps > 0 or _builds(job))
+    )
+    stores = [sources_of(plan.net(phase)) for phase in phases if phase != net_pb2.kTest or plan.ends_with_test]
+    groups = job.cluster.nworker_groups
+    rows, step_rows = next(((len(s.records), s.batch_rows * groups) for s in stores[0].values()), (0, 0))
+    if "passes" in settings:
+        job.train_steps = job.step + -(-settings["passes"] * rows // max(step_rows, 1))
+    return plan, max(job.train_steps - job.step, 0) * step_rows
+
+
+def _builds(job: job_pb2.JobProto) -> bool:
+    """A job that asks for no test need not describe a whole test net."""
+    try:
+        return bool(Plan(job).net(net_pb2.kTest).layers)
+    except InputError:
+        return False
+
+
+def _inputs(job: job_pb2.JobProto, phase: int) -> Iterator[net_pb2.LayerProto]:
+    return (layer for layer in job.neuralnet.layer if layer.type in RECORD_INPUTS and in_phase(layer, phase))

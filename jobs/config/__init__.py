@@ -1,0 +1,1 @@
+"""From options and job files to one complete, checked job."""

@@ -1,0 +1,259 @@
+"""From a job file and settings to one complete, checked job. This needs no cluster."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...feeds import sources
+from ...feeds.reader import Reader
+from ...feeds.schema import columns
+from ...feeds.schema.summary import role_lines, warning_lines
+from ...feeds.splitting import splits
+from ...protos.errors import InputError
+from ...protos.job_pb2 import JobProto, downpour, hogwild, owlqn
+from ...protos.reading import check_required, set_field
+from ...workers.spec import JobInputs, Plan, reads_records
+from ..compat import paddle, singa
+from ..compat.modes import settle_mode
+from ..compat.topology import apply_topology
+from ..flags import FLAGS, Options
+from ..inputs import parts_of
+from ..presets import preset_net
+from . import defaults, warm_start
+from .checks import check_fields, check_plan
+from .diff import changed_learning, changed_roles, changed_shape
+from .dummy_data import invent_columns
+from .table_defaults import fill_tables_and_rules, fill_widths
+from .unused_options import explicit_fields, unused_options
+
+_SHAPING = {"model", "dim", "hidden", "no_bias"}
+_OF_RULES = {"optimizer", "lr", "l1", "l2", "memory"}
+_SELF_DESCRIBING = ("criteo", "libsvm")
+_FILLED_LAST = ("sparse_table", "updater")
+
+
+class Resolved(NamedTuple):
+    plan: Plan
+    data: JobInputs
+    notices: list[str]
+
+
+class JobBuilder:
+    """A job as it was given. `saved` is the job of the run that is being resumed."""
+
+    def __init__(self, job_file: str | None, settings: Options, saved: JobProto | None = None) -> None:
+        self.notices: list[str] = []
+        self.without_columns: JobProto | None = None  # if they had to be made up: the job as it was before that
+        self._settings, self.job = settings, paddle.read_files(job_file, settings, self.notices)
+        self._written = explicit_fields(self.job, settings)
+        if saved is not None:
+            self._inherit(saved)
+        self._saved, given = saved, JobProto.FromString(self.job.SerializePartialToString())
+        self._apply_flags()
+        # A preset's net, tables and rules must exist before they can be changed.
+        self._assignments = settings.get("set", [])
+        self._assign(but=() if self.job.neuralnet.layer and not self.job.model else ("neuralnet", *_FILLED_LAST))
+        self._forget_outdated(given)
+
+    def resolve(self, *, open_records: bool = True, needs_data: bool = True) -> Resolved:
+        """`defaults.fit` then adds what depends on the cluster. Unless it `needs_data`, columns may be made up."""
+        job = self.job
+        apply_topology(job)
+        settle_mode(job, chosen="mode" in self._settings)
+        check_fields(job)
+        if job.mode == owlqn and (unused := {"lr", "batch"} & self._settings.keys()):
+            raise InputError(f"--{min(unused)} has no use in mode owlqn, whose line search takes all the rows")
+        plan, data = self._for_records(open_records) if reads_records(job) else self._for_click_log(needs_data)
+        plan = self._bind_params(plan)
+        check_required(job)
+        check_plan(plan, tested=bool(data.test))
+        if not plan.reads_records and self.without_columns is None:
+            warm_start.align_net(job, self._saved_models, self.notices)
+        self.notices += unused_options(plan, self._settings, self._written)
+        if self._saved and (changes := changed_learning(self._saved, job)):
+            self.notices.append(f"The run goes on with {', '.join(changes)}.")
+        return Resolved(plan, data, self.notices)
+
+    @functools.cached_property
+    def _saved_models(self) -> list[warm_start.SavedModel]:
+        """Where the first weights come from: the resumed run's last save if it has one, or else `checkpoint_path`."""
+        out = self._settings.get("out") or self.job.cluster.workspace
+        resumed = warm_start.saved_models([out]) if self._saved and out else []
+        return resumed or warm_start.saved_models(self.job.checkpoint_path)
+
+    def _for_records(self, open_records: bool) -> tuple[Plan, JobInputs]:
+        job, settings = self.job, self._settings
+        singa.apply_flags(job, settings)
+        singa.check(job, settings)
+        paddle.settle_skip_ops(job, self.notices)
+        paddle.bind_sparse_tables(job, self.notices)
+        fill_tables_and_rules(job, settings, 0)
+        plan, rows = singa.open_data(job, settings) if open_records else (Plan(job), 0)
+        return plan, JobInputs(rows=rows)
+
+    def _for_click_log(self, needs_data: bool) -> tuple[Plan, JobInputs]:
+        job, data = self.job, self._find_data(needs_data)
+        paddle.check_label(job, self.notices, chosen="label" in self._settings)
+        self._build_net(data)
+        self._assign(but=_FILLED_LAST)
+        paddle.settle_skip_ops(job, self.notices)
+        paddle.bind_sparse_tables(job, self.notices)
+        fill_tables_and_rules(job, self._settings, data.rows)
+        rules_changed = self._assignments or _OF_RULES & self._settings.keys()
+        self._assign()
+        if self.without_columns is not None and rules_changed:
+            self.without_columns.updater.CopyFrom(job.updater)
+            del self.without_columns.sparse_table[:]
+            self.without_columns.sparse_table.extend(job.sparse_table)
+        fill_widths(job)
+        defaults.fill_schedule(job, data.rows)
+        return Plan(job, self._settings.get("local", False)), data
+
+    def _bind_params(self, plan: Plan) -> Plan:
+        job, net = self.job, plan.net()
+        if all(layer.shape is not None for layer in net.layers.values()):  # else only the records can tell the params
+            paddle.bind_dense_tables(job, net, self.notices)
+            paddle.settle_fetches(job, net, self.notices)
+        if job.debug and not (job.disp_freq or job.trainer.fetch_var_names):
+            self.notices.append("debug adds to the display lines, and there are none; set disp_freq.")
+        return replace(plan)  # without what it has worked out from the unbound job
+
+    def _inherit(self, saved: JobProto) -> None:
+        """The columns keep their roles and scales, or the saved weights would mean something else."""
+        job = self.job
+        if not job.ByteSize():
+            job.CopyFrom(saved)
+            # In the other modes, and over records, the number of trainers changes what a step is.
+            if saved.default_trainers and saved.mode in (downpour, hogwild) and not reads_records(saved):
+                job.ClearField("trainers")
+                job.ClearField("default_trainers")
+            if saved.refit and "passes" in self._settings:  # with --passes, nothing is held out
+                job.ClearField("refit")
+                job.ClearField("patience")
+                job.input.ClearField("holdout")
+        elif saved.input.column and not job.input.column:
+            if not warm_start.has_other_slots(job, saved):  # else the new lines are described, and matched by name
+                job.input.column.extend(saved.input.column)
+            job.input.label = job.input.label or saved.input.label
+            job.input.format, job.input.bucket_numbers = saved.input.format, saved.input.bucket_numbers
+
+    def _forget_outdated(self, given: JobProto) -> None:
+        """A resolved job holds what its settings led to, which must not outlive a change of those."""
+        job = self.job
+        roles = changed_roles(self._saved or given, job) if job.input.column else []
+        if roles and self._saved:
+            raise InputError(
+                f"a resumed run keeps its columns, so input.{roles[0]} cannot change; start a new run in another --out"
+            )
+        if roles:
+            job.input.ClearField("column")
+        if job.model and given.model and (roles or changed_shape(given, job)):
+            job.ClearField("neuralnet")
+
+    def _apply_flags(self) -> None:
+        for keyword, value in self._settings.items():
+            if field := FLAGS[keyword].field:
+                *parents, name = field.split(".")
+                message = functools.reduce(getattr, parents, self.job)
+                message.ClearField(name)
+                message.MergeFrom(type(message)(**{name: value}))
+        if "no_bias" in self._settings:
+            self.job.bias = not self._settings["no_bias"]
+
+    def _assign(self, but: tuple[str, ...] = ()) -> None:
+        later: list[str] = []
+        for assignment in self._assignments:
+            if assignment.lstrip().startswith(but):
+                later.append(assignment)
+                continue
+            set_field(self.job, assignment)
+            path = assignment.partition("=")[0].strip()
+            if path.endswith("updater.type"):  # a rule by name would overrule it
+                set_field(self.job, f"{path.removesuffix('type')}rule=")
+            elif self.job.model and re.fullmatch(r"sparse_table[^=]*[.\]]dim", path):
+                raise InputError(f"--set {path}: a preset's rows get their width from --dim")
+        self._assignments = later
+
+    def _find_data(self, needs_data: bool) -> JobInputs:
+        job, settings = self.job, self._settings
+        spec, desc = job.input, job.trainer.data_desc
+        train, test = self._training_parts(needs_data), parts_of(settings.get("test", [*spec.test]))
+        if sources.is_piped(desc.pipe_command) and not settings.get("allow_pipe_command"):
+            warning = (
+                f"data_desc.pipe_command would run {desc.pipe_command!r} in a shell; "
+                "if you trust it, add --allow-pipe-command"
+            )
+            if train or needs_data:
+                raise InputError(warning)
+            self.notices.append(warning)
+        spec.train[:], spec.test[:] = _paths(train), _paths(test)
+        paddle.choose_columns(job, self.notices)
+        if not (train or spec.column or spec.format in _SELF_DESCRIBING or desc.multi_slot_desc.slots):
+            if needs_data:
+                raise InputError("there is no data to train on; name it with --train PATH")
+            self.without_columns = JobProto()
+            self.without_columns.CopyFrom(job)
+            defaults.fill_reading(job, 0)
+            invent_columns(job)
+            self.notices.append("There is no data, so the job is checked on made-up columns; name some with --train.")
+            return JobInputs()
+        rows = splits.estimate_rows(train, spec, pipe_command=desc.pipe_command)
+        self._describe_columns(train, rows)
+        self.notices += [*role_lines(spec), *warning_lines(spec)]
+        if train:
+            Reader(spec)  # which refuses data without a label
+        return JobInputs(train, test, rows)
+
+    def _describe_columns(self, train: Sequence[Any], rows: int) -> None:
+        """Fill in how the data is read: as the saved models read it, if the job starts from any."""
+        job = self.job
+        spec = job.input
+        desc = job.trainer.data_desc
+        saves = [saved for saved in self._saved_models if saved.job.input.column]
+        is_preset = job.model or not job.neuralnet.layer
+        if is_preset and saves and saves[-1].job.model and not spec.HasField("bucket_numbers"):
+            spec.bucket_numbers = saves[-1].job.input.bucket_numbers
+        defaults.fill_reading(job, rows)
+        table = next((part for part in train if not isinstance(part, str)), None)
+        listed = bool(spec.column)
+        columns.describe(spec, desc, table=table, pipe_command=desc.pipe_command)
+        for saved in saves:
+            warm_start.adopt_columns(job, saved, self.notices, listed=listed)
+
+    def _training_parts(self, needs_data: bool) -> list[Any]:
+        if given := self._settings.get("train", [*self.job.input.train]):
+            return parts_of(given)
+        try:
+            return parts_of([*self.job.trainer.filelist])
+        except InputError as error:
+            if needs_data:
+                raise InputError(f"trainer.filelist: {error}") from None
+            self.notices.append(f"trainer.filelist cannot be read here: {error}")
+            return []
+
+    def _build_net(self, data: JobInputs) -> None:
+        job, shaping = self.job, sorted(_SHAPING & self._settings.keys())
+        if job.neuralnet.layer and not job.model:
+            if shaping:
+                raise InputError(f"{FLAGS[shaping[0]].option} shapes a preset, but the job file has its own neuralnet")
+            return
+        anew = shaping or not job.neuralnet.layer
+        if anew or job.trainer.downpour_param.sparse_table:
+            defaults.fill_preset(job)
+            schema = columns.schema(job.input)
+            shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
+            preset = preset_net(job.model, schema, **shape)  # type: ignore[arg-type]
+            net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._settings)
+            if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
+                job.neuralnet.CopyFrom(net)
+                defaults.fit_output(job, data.train)
+                for saved in self._saved_models:
+                    warm_start.adopt_label_scale(job, saved)
+
+
+def _paths(parts: Sequence[object]) -> list[str]:
+    return [part for part in parts if isinstance(part, str)]

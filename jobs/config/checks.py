@@ -1,0 +1,95 @@
+"""Refusing a job that could not run as it is written, before any process starts."""
+
+from ...protos import job_pb2 as pb
+from ...protos import net_pb2
+from ...protos.compat.trainer_checks import check_trainer
+from ...protos.counters import COUNTERS
+from ...protos.errors import InputError
+from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ...tables.saved import read_manifest
+from ...tables.storage.dense import dense_optimizer
+from ...tables.storage.sparse import sparse_optimizer
+from ...workers.coordinator.checkpoints import newest_in
+from ...workers.owlqn import check_owlqn
+from ...workers.spec import DENSE, Plan
+
+_LEAST = {
+    **dict.fromkeys(("trainers", "window", "geo_steps", "keep_checkpoints", "full_checkpoint_every", "dim"), 1),
+    **dict.fromkeys(("batch", "passes"), 1),
+    **dict.fromkeys(
+        ("shards", "staleness", "checkpoint_seconds", "train_steps", "step", "test_steps", "validate_steps"), 0
+    ),
+    **dict.fromkeys(("async_lagged_grad_discard_ratio", "patience", "wait_seconds"), 0),
+    **{f"{action}_{what}": 0 for action in ("disp", "test", "validate", "checkpoint") for what in ("freq", "after")},
+}
+_MOST = {"trainers": 4096, "shards": 256, "window": 4096, "geo_steps": 1 << 16, "batch": 1 << 20}
+_ONLY_IN = {
+    "staleness": pb.sync,
+    "dense_on_shard": pb.downpour,
+    "async_lagged_grad_discard_ratio": pb.downpour,
+}
+
+
+def check_fields(job: pb.JobProto) -> None:
+    for prefix, message in (("", job), ("input.", job.input)):
+        for field, value in message.ListFields():
+            least, most = _LEAST.get(field.name), _MOST.get(field.name)
+            if least is not None and not value >= least:
+                raise InputError(f"{prefix}{field.name} is {value}; it must be at least {least}")
+            if most is not None and value > most:
+                raise InputError(f"{prefix}{field.name} is {value}; the limit is {most:,}")
+    for name, mode in _ONLY_IN.items():
+        if getattr(job, name) and job.mode != mode:
+            raise InputError(f"{name} has no meaning in mode {pb.Mode.Name(job.mode)}; use --mode {pb.Mode.Name(mode)}")
+    if job.mode == pb.hogwild and job.transport == pb.rpc:
+        raise InputError("hogwild updates shared memory, so it has no transport rpc; use --mode downpour")
+    check_trainer(job.trainer)
+
+
+def check_plan(plan: Plan, *, tested: bool) -> None:
+    """Build what the workers will build."""
+    job = plan.job
+    check_fields(job)
+    if job.mode == pb.owlqn:
+        check_owlqn(plan)
+    if not plan.reads_records:
+        for name in ("test_steps", "validate_steps"):
+            if getattr(job, name):
+                raise InputError(
+                    f"{name} is for records; a click job is tested on all of --test, every test_freq steps"
+                )
+        if job.validate_freq and not job.input.holdout:
+            raise InputError("validate_freq needs rows to validate on; keep some back with input.holdout")
+        if job.mode == pb.geo and job.cluster.nworkers_per_group > 1:
+            raise InputError("with several server groups, a click job needs cluster.nworkers_per_group 1")
+    for phase, wanted in ((net_pb2.kTest, tested or job.test_steps), (net_pb2.kVal, job.validate_steps)):
+        if wanted:
+            plan.net(phase)
+    shaped = all(layer.shape is not None for layer in plan.net().summary())
+    dense_optimizer(plan.dense_table if shaped else DenseTableProto(name=DENSE, updater=job.updater))
+    for table in (*job.sparse_table, *plan.sparse_tables):
+        sparse_optimizer(table)
+    for folder in filter(None, map(newest_in, job.checkpoint_path)):
+        _check_first_rows(job, folder)
+
+
+def _check_first_rows(job: pb.JobProto, folder: str) -> None:
+    """Saved tables are matched by name, and a folder that would give the job nothing is a mistake."""
+    manifest, own = read_manifest(folder), {table.name: table for table in job.sparse_table}
+    if not (manifest.dense_tables or manifest.sparse_tables.keys() & own.keys()):
+        theirs, ours = (", ".join(map(repr, names)) or "none" for names in (manifest.sparse_tables, own))
+        raise InputError(
+            f"checkpoint_path: the tables in {folder} are {theirs}, and the job's are {ours}; "
+            "give one the job's name with rayps import --table"
+        )
+    for name in manifest.sparse_tables.keys() & own.keys():
+        saved, wanted = (_row_text(table) for table in (manifest.sparse_tables[name].description, own[name]))
+        if saved != wanted:
+            raise InputError(
+                f"checkpoint_path: a row of table {name!r} has {saved} in {folder}, but {wanted} in the job; "
+                f"change --dim or emb_dim, or sparse_table.{name}.counters"
+            )
+
+
+def _row_text(table: SparseTableProto) -> str:
+    return f"show, click and {table.dim - COUNTERS} weights" if table.counters else f"{table.dim} weights"

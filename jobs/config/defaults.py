@@ -1,0 +1,204 @@
+"""What a click job gets where it is silent. Most of it goes by the number of rows; docs/defaults.md says why."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...feeds.detection.file_format import GENERAL_FORMATS
+from ...feeds.reader import Reader
+from ...feeds.schema.columns import schema
+from ...feeds.splitting.splits import splits
+from ...protos import job_pb2 as pb
+from ...protos.input_pb2 import InputProto
+from ...protos.param_pb2 import ParamGenProto, kConstant, kUniform
+from ...protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
+from ...tables.optim.config import updater_for
+from ...workers.runtime.launcher import MOST_TRAINERS_A_CPU
+
+_TINY_ROWS = 2_000
+_LARGE_BATCH_ROWS = 200_000
+_FIRST_SQUARES = 0.25  # of the gradient of one row's loss
+_SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
+_HELD_OUT_ROWS, _MOST_HELD_OUT = 20_000, 0.2
+_MOST_PASSES = 50
+_PATIENCE_STEPS, _LEAST_PATIENCE, _MOST_PATIENCE = 200, 3, 15
+_AVERAGED_SHARE = 0.3
+_ROWS_WORTH_A_TRAINER = 100_000
+_OWLQN_PASSES = 2000  # it stops sooner, on convergence
+_STEPS_BETWEEN_DISTANT_PULLS = 8
+_LONE_PULLS = 64, 20  # threshold and sleep_time_ms
+_FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
+_SAMPLED_SPLITS = 4
+
+_SHALLOW, _WITHOUT_FIRST_ORDER = ("lr", "fm"), ("dnn", "dcn")
+_SPARSE_RULE, _DENSE_RULE = "rowwise_adagrad", "adam"
+
+
+def fill_reading(job: pb.JobProto, rows: int) -> None:
+    """Before the columns are described."""
+    spec = job.input
+    if not job.neuralnet.layer and not job.model:
+        job.model = "lr" if job.mode == pb.owlqn else "deepfm"
+    if job.model and not spec.column and not spec.HasField("bucket_numbers"):
+        spec.bucket_numbers = job.model != "dnn" and job.mode != pb.owlqn
+    of_paddle = job.trainer.class_name or job.trainer.HasField("data_desc")  # where a job is one pass
+    own_length = spec.HasField("passes") or job.HasField("train_steps") or job.mode == pb.owlqn or of_paddle
+    if job.model and not own_length and not spec.HasField("holdout") and 0 < rows < _SMALL_ROWS:
+        spec.holdout = round(min(_HELD_OUT_ROWS / rows, _MOST_HELD_OUT), 2)
+
+
+def fill_preset(job: pb.JobProto) -> None:
+    job.dim = job.dim or 8
+    job.hidden[:] = list(job.hidden) or [64, 32]
+
+
+def fit_output(job: pb.JobProto, train: Sequence[Any]) -> None:
+    """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
+    spec, layers = job.input, {layer.name: layer for layer in job.neuralnet.layer}
+    if job.mode == pb.owlqn or not (spec.regression or spec.holdout) or not len(labels := _some_labels(job, train)):
+        return
+    if spec.regression:
+        conf = layers["loss"].squaredloss_conf
+        conf.center = labels.mean() if job.bias else 0
+        conf.spread = math.sqrt(np.square(labels - conf.center).mean()) or 1
+    elif job.bias:
+        layers["logit"].param[0].init.value = math.log((labels.sum() + 1) / ((1 - labels).sum() + 1))
+
+
+def first_rows(job: pb.JobProto) -> ParamGenProto:
+    if job.model == "lr":
+        return ParamGenProto(type=kConstant, value=0)
+    return ParamGenProto(type=kUniform, low=-0.01, high=0.01)
+
+
+def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
+    if job.mode == pb.owlqn:
+        return updater_for("sgd")
+    # Over many passes, fast hidden layers learn to read rows' own labels from their rare keys.
+    rate = 0.01 if job.model in _SHALLOW else 0.0003 if job.input.holdout and rows >= _TINY_ROWS else 0.001
+    return updater_for(_DENSE_RULE, rate, **_averaging(job))
+
+
+def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
+    if job.mode == pb.owlqn:
+        return updater_for("sgd")
+    if job.model == "lr":
+        return updater_for(_SPARSE_RULE, _searching_rate(job) if job.input.holdout else 0.03, **_averaging(job))
+    if not job.input.holdout and job.model in _WITHOUT_FIRST_ORDER and rows >= _LARGE_BATCH_ROWS:
+        # Most keys come once or twice. With a floor under the sum of squares, their first steps are not full ones.
+        return updater_for(_SPARSE_RULE, 0.05, delta=_FIRST_SQUARES / (job.input.batch or _batch(rows)) ** 2)
+    if not job.input.holdout:
+        # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
+        return updater_for(_SPARSE_RULE, 0.02 if job.model in _WITHOUT_FIRST_ORDER else 0.01)
+    # Penalties are on the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
+    penalty = 3 if job.model == "fm" else 20 if rows < _TINY_ROWS else min(max(rows / 1250, 5), 100)
+    return updater_for(_SPARSE_RULE, _searching_rate(job), l2=penalty / max(rows, 1), **_averaging(job))
+
+
+def fill_schedule(job: pb.JobProto, rows: int) -> None:
+    """Once the rules are settled."""
+    spec, desc = job.input, job.trainer.data_desc
+    if not spec.HasField("batch"):
+        spec.batch = desc.batch_size if job.trainer.HasField("data_desc") else _batch(rows)
+    steps, rules = rows // spec.batch, [job.updater, *(table.updater for table in job.sparse_table)]
+    if spec.holdout and not spec.HasField("passes"):
+        spec.passes = _MOST_PASSES
+        if not job.HasField("refit"):  # a schedule would go on from where the search left it
+            job.refit = all(_is_constant(rule) for rule in rules)
+    if spec.holdout and not job.HasField("patience"):
+        job.patience = min(max(_PATIENCE_STEPS // (job.validate_freq or steps or 1), _LEAST_PATIENCE), _MOST_PATIENCE)
+    if not spec.HasField("passes"):
+        spec.passes = _OWLQN_PASSES if job.mode == pb.owlqn else 1
+    if job.model and not spec.HasField("full_divisor") and _has_usual_rules(job):
+        spec.full_divisor = True
+        if spec.holdout and rows < _TINY_ROWS:
+            _hasten_numbers(job)
+    for name, exchanges in _FEWEST_EXCHANGES.items():
+        if not job.HasField(name):
+            setattr(job, name, max(min(getattr(job, name), steps // exchanges), 1))
+
+
+def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) -> list[str]:
+    """Choose the number of trainers where the job is silent, in place. Returns any notices.
+
+    `free_cpus` has an entry for each node with a free CPU. It is None for a local run, which has room for any number.
+    """
+    if job.HasField("trainers"):
+        return []
+    job.default_trainers = True
+    usable = [1] if free_cpus is None else free_cpus
+    if job.mode == pb.hogwild:  # its trainers are all on one node
+        usable = sorted(usable)[-1:]
+    threads = job.trainer.thread_num or job.trainer.data_desc.thread_num
+    if not threads:
+        job.trainers = max(min(sum(usable), rows // _ROWS_WORTH_A_TRAINER), 1)
+        return []
+    notices = []
+    if free_cpus and threads > MOST_TRAINERS_A_CPU * sum(usable) // len(usable):
+        job.trainer.thread_num = sum(usable) // len(usable)
+        notices.append(
+            f"thread_num {threads} is more than these CPUs can hold, so each node gets {job.trainer.thread_num}."
+        )
+        threads = job.trainer.thread_num
+    roomy = [cpus for cpus in usable if cpus >= threads]
+    job.trainers = threads * max(len(roomy or usable), 1)
+    return notices
+
+
+def fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
+    """Choose how often dense weights are exchanged where the job is silent, in place, for trainers on so many nodes."""
+    pulls = job.trainer.pull_dense_param
+    if not pulls.HasField("threshold"):
+        if job.mode == pb.geo:
+            pulls.threshold = job.geo_steps
+        elif job.dense_on_shard:
+            return
+        elif nodes > 1:
+            pulls.threshold = min(_STEPS_BETWEEN_DISTANT_PULLS, job.window)
+        elif not job.trainer.HasField("pull_dense_param"):  # a lone replica has nothing to learn from the shards
+            pulls.threshold, pulls.sleep_time_ms = _LONE_PULLS
+
+
+def _batch(rows: int) -> int:
+    return 32 if rows < _TINY_ROWS else 128 if rows < _LARGE_BATCH_ROWS else 512
+
+
+def _searching_rate(job: pb.JobProto) -> float:
+    """The steps of a row's keys add up in its score, so where it has few, each may be longer."""
+    lists = job.input.format not in GENERAL_FORMATS or any(column.separator for column in job.input.column)
+    rate = 0.03 if lists else min(max(0.14 / math.sqrt(len(schema(job.input).slots) or 1), 0.03), 0.1)
+    return rate * 2 / 3 if job.model == "fm" else rate
+
+
+def _hasten_numbers(job: pb.JobProto) -> None:
+    """In a few dozen steps a number's slope must be learned before its buckets have fitted the noise."""
+    for param in (param for layer in job.neuralnet.layer if layer.name == "linear_numbers" for param in layer.param):
+        if not param.HasField("lr_scale"):
+            param.lr_scale = 3 if job.model in _SHALLOW else 30
+
+
+def _averaging(job: pb.JobProto) -> dict[str, float]:
+    """Validation should judge what has been learned, not the noise of the last steps."""
+    return {"average_window": _AVERAGED_SHARE, "min_average_window": 1} if job.input.holdout else {}
+
+
+def _has_usual_rules(job: pb.JobProto) -> bool:
+    return job.updater.rule == _DENSE_RULE and all(table.updater.rule == _SPARSE_RULE for table in job.sparse_table)
+
+
+def _is_constant(rule: UpdaterProto) -> bool:
+    rate = rule.learning_rate
+    return rate.type in (kFixed, kUserChange) and not rate.user_type and rate.schedule in ("", "constant")
+
+
+def _some_labels(job: pb.JobProto, train: Sequence[Any]) -> NDArray[np.float64]:
+    """From all over the data. Bad rows are left for training to report."""
+    spec = InputProto.FromString(job.input.SerializeToString())
+    spec.skip_bad_rows = True
+    reader, command = Reader(spec), job.trainer.data_desc.pipe_command
+    sample = islice(splits(train, spec, shuffle_seed=0, pipe_command=command), _SAMPLED_SPLITS)
+    return np.concatenate([np.empty(0), *(reader.read(split).labels for split in sample)])  # type: ignore[list-item]

@@ -1,0 +1,128 @@
+"""Whether a job's nets run on GPUs. The command line demands them; a job file or a saved run only prefers them."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Protocol
+
+from ...nets.graph import needs_exchange
+from ...protos.errors import InputError
+from ...protos.job_pb2 import JobProto, owlqn
+from ...protos.net_pb2 import LayerProto, NetProto
+from ..flags import Options
+from ..run.progress import say
+
+
+class Hardware(Protocol):
+    """Where the trainers will run: this machine, or a cluster."""
+
+    name: str  # for messages
+    can_grow: bool  # whether nodes may yet join
+    shares_gpus: bool  # whether several trainers may use one
+
+    def gpus(self) -> int:
+        """How many there are now."""
+
+    def torch_builds(self, *, with_gpus: bool) -> set[str | None]:
+        """The builds of PyTorch on the nodes that train, or on those with GPUs: "cuda", "cpu", or None for none."""
+
+
+class Machine:
+    """The `Hardware` of a local run."""
+
+    name = "this machine"
+    can_grow = False
+    shares_gpus = True
+
+    def gpus(self) -> int:
+        from ...nets.torch.backend.device import gpu_count
+
+        return gpu_count()
+
+    def torch_builds(self, *, with_gpus: bool) -> set[str | None]:
+        if not find_spec("torch"):
+            return {None}
+        from ...nets.torch.backend.device import has_cuda
+
+        return {"cuda" if has_cuda() else "cpu"}
+
+
+def choose_devices(job: JobProto, settings: Options, hardware: Hardware) -> None:
+    """Set the job's `torch_device` and `gpu`, in place. Raises InputError for a demand that cannot be met."""
+    if job.torch_device not in ("", "cpu", "cuda"):
+        raise InputError(f"torch_device must be cuda or cpu, not {job.torch_device!r}")
+    asked = settings.get("gpu")
+    by_name = any(text.split("=")[0].strip() == "torch_device" for text in settings.get("set", ()))
+    if asked is not None and by_name and (job.torch_device == "cuda") != (asked > 0):
+        raise InputError(f"--gpu {asked} and torch_device={job.torch_device} disagree; keep one")
+    if asked is not None:
+        job.gpu[:] = job.gpu if len(set(job.gpu)) == asked else range(asked)
+        if asked or job.torch_device == "cuda":
+            job.torch_device = "cuda" if asked else ""
+    if job.torch_device == "cpu":
+        check_pytorch(job, hardware)
+    elif job.torch_device or (job.gpu and not by_name):
+        demand = f"--gpu {asked}" if asked else "torch_device=cuda" if by_name else ""
+        if not hardware.shares_gpus:
+            job.gpu[:] = dict.fromkeys(job.gpu)
+        _take_gpus(job, demand, *_usable(job, hardware, demanded=bool(demand)))
+    if job.torch_device and needs_exchange(job.neuralnet):
+        say("Through PyTorch a group divides its work by rows, so partition_dim 1 is read as 0.")
+        for part in _parts(job.neuralnet):
+            if part.partition_dim == 1:
+                part.partition_dim = 0
+
+
+def check_pytorch(job: JobProto, hardware: Hardware) -> None:
+    """Raise InputError if the nodes that are up cannot run the job's `torch_device`."""
+    if job.torch_device and (problem := _pytorch_problem(hardware, job.torch_device)):
+        raise InputError(f"torch_device is {job.torch_device}, and {problem}")
+
+
+def _usable(job: JobProto, hardware: Hardware, *, demanded: bool) -> tuple[int, str]:
+    """How many GPUs a job can have, and why no more. Those that it demands, it waits for on a cluster that can grow."""
+    if job.mode == owlqn:
+        return 0, "mode owlqn can use none"
+    if problem := _pytorch_problem(hardware, "cuda"):
+        return 0, problem
+    gpus = hardware.gpus()
+    if demanded and hardware.can_grow:
+        gpus = max(gpus, len(job.gpu), 1)
+    return gpus, f"{hardware.name} has {gpus or 'no GPU'}"
+
+
+def _pytorch_problem(hardware: Hardware, device: str) -> str | None:
+    builds = hardware.torch_builds(with_gpus=device == "cuda")
+    if None in builds:
+        return f"PyTorch is not installed on {hardware.name} (pip install 'rayps[torch]')"
+    if device == "cuda" and "cpu" in builds:
+        return f"PyTorch on {hardware.name} is built without CUDA, so it finds no GPU"
+    return None
+
+
+def _take_gpus(job: JobProto, demand: str, usable: int, reason: str) -> None:
+    """`job.gpu` has a card for each of the first trainers, who may share one."""
+    named = list(job.gpu) or [0]
+    cards = list(dict.fromkeys(named))
+    if demand and len(cards) > usable:
+        raise InputError(f"{demand} needs {'a GPU' if len(cards) == 1 else f'{len(cards)} GPUs'}, and {reason}")
+    if not usable:
+        job.ClearField("torch_device")
+        say(f"The job names GPUs and {reason}; it runs on the CPU.")
+        return
+    trainers = job.trainers or job.trainer.thread_num or job.trainer.data_desc.thread_num
+    if demand and 0 < trainers < len(cards):
+        raise InputError(f"{demand} needs a trainer for each GPU, and the job has {trainers}; raise --trainers")
+    if len(cards) > usable:
+        say(f"The job names {len(cards)} GPUs and {reason}; any other trainers run on the CPU.")
+    if not all(0 <= card < usable for card in cards):
+        named = [cards.index(card) for card in named if card in cards[:usable]]
+    job.torch_device, job.gpu[:] = "cuda", named[: trainers or None]
+    if not trainers:
+        job.trainers = len(named)
+
+
+def _parts(net: NetProto) -> Iterator[NetProto | LayerProto]:
+    yield net
+    for layer in net.layer:
+        yield layer
+        yield from layer.prefetch_conf.sublayers

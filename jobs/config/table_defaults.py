@@ -1,0 +1,79 @@
+"""A job's sparse tables, which follow from its layers, and the update rules of those and of its dense weights."""
+
+from collections import Counter
+
+from ...nets.graph import Net
+from ...protos import job_pb2
+from ...protos.counters import COUNTERS
+from ...protos.errors import InputError
+from ...protos.updater_pb2 import UpdaterProto
+from ...tables.optim.config import updater_for
+from ...workers.spec import Plan
+from ..flags import Options
+from . import defaults
+
+
+def fill_tables_and_rules(job: job_pb2.JobProto, settings: Options, rows: int) -> None:
+    _fill_tables(job)
+    _fill_rules(job, settings, rows)
+    if "memory" in settings:
+        if not job.sparse_table:
+            raise InputError("--memory is a budget for sparse tables, and this net has none")
+        for table in job.sparse_table:
+            table.eviction.memory_bytes = settings["memory"] // len(job.sparse_table)
+
+
+def fill_widths(job: job_pb2.JobProto) -> None:
+    """Last of all, since `--set` may give a table counters."""
+    net = Plan(job).net()
+    _check_names(job, net)
+    for table in job.sparse_table:
+        if table.name in net.counted_tables and not table.counters:
+            raise InputError(f"a layer with cvm reads sparse_table {table.name!r}, so it needs its counters")
+        width = net.tables[table.name] + COUNTERS * (table.counters and table.name not in net.counted_tables)
+        if table.dim not in (0, width) and not job.model:
+            raise InputError(f"sparse_table {table.name!r} has dim {table.dim}, but its layers make it {width}")
+        table.dim = width
+
+
+def _check_names(job: job_pb2.JobProto, net: Net) -> None:
+    for name, count in Counter(table.name for table in job.sparse_table).items():
+        if name not in net.tables or count > 1:
+            known = ", ".join(map(repr, net.tables)) or "none"
+            raise InputError(f"sparse_table {name!r} must be given once, and be read by a layer; they read {known}")
+
+
+def _fill_tables(job: job_pb2.JobProto) -> None:
+    net = Plan(job).net()
+    _check_names(job, net)
+    described = [table.name for table in job.sparse_table]
+    for name in net.tables:
+        table = job.sparse_table[described.index(name)] if name in described else job.sparse_table.add(name=name)
+        if name in net.counted_tables:
+            table.counters = True
+        if not table.HasField("seed"):
+            table.seed = job.seed
+        if not table.HasField("init"):
+            table.init.CopyFrom(defaults.first_rows(job))
+
+
+def _fill_rules(job: job_pb2.JobProto, settings: Options, rows: int) -> None:
+    own_rule = job.HasField("updater")
+    if not own_rule:
+        job.updater.CopyFrom(defaults.dense_rule(job, rows))
+    for table in job.sparse_table:
+        if not table.HasField("updater"):
+            usual = job.updater if own_rule else defaults.sparse_rule(job, rows)
+            table.updater.CopyFrom(updater_for("ctr") if table.counters and not own_rule else usual)
+    rules: list[UpdaterProto] = [*(table.updater for table in job.sparse_table), job.updater]
+    if "optimizer" in settings:
+        for rule in rules:
+            rule.CopyFrom(updater_for(settings["optimizer"], settings.get("lr")))
+    elif "lr" in settings:
+        before = rules[0].learning_rate.base_lr
+        for rule in rules:
+            rate = rule.learning_rate
+            rate.base_lr = settings["lr"] * (rate.base_lr / before if before else 1)
+    for penalty in {"l1", "l2"} & settings.keys():
+        for rule in rules:
+            setattr(rule, penalty, settings[penalty])

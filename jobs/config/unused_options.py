@@ -1,0 +1,70 @@
+"""Notices for settings that are allowed, so that one command suits many jobs, but have no effect in this one."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ...nets.layers.losses import Loss
+from ...protos import job_pb2 as pb
+from ...protos.errors import InputError
+from ...protos.reading import set_field
+from ...tables.optim.config import WITH_MOMENTUM, rule_of
+from ...workers.spec import Plan, reads_records
+from ..flags import Options
+
+_USUAL_DOWNPOUR = "mode downpour, unless every step is a call"
+_OF_PULL_DENSE = [f"trainer.pull_dense_param.{name}" for name in ("threshold", "sleep_time_ms", "device_num")]
+_OF_BATCHES = ["input.batch", "input.shuffle", "input.full_divisor", "disp_freq"]
+
+
+def explicit_fields(job: pb.JobProto, settings: Options) -> pb.JobProto:
+    """What the user wrote: `--set`, and the job file unless it is a resolved one, which holds the defaults too."""
+    written = pb.JobProto()
+    if not (job.input.column or (reads_records(job) and job.HasField("trainers"))):
+        written.CopyFrom(job)
+    for assignment in settings.get("set", ()):
+        with suppress(InputError):  # it may need a preset's layers; a wrong one is refused when it is applied
+            set_field(written, assignment)
+    return written
+
+
+def unused_options(plan: Plan, settings: Options, written: pb.JobProto) -> list[str]:
+    job, idle = plan.job, []
+    for flag, models in (("dim", ("lr",)), ("hidden", ("lr", "fm"))):
+        idle += [f"--{flag} has no effect on the model {job.model}."] * (flag in settings and job.model in models)
+    for rule in (job.updater, *(table.updater for table in job.sparse_table)):
+        if rule.momentum and not rule.user_type and (name := rule_of(rule).name) not in WITH_MOMENTUM:
+            idle.append(f"momentum has no effect on the rule {name}.")
+    if (job.patience or job.refit) and not job.input.holdout:
+        idle.append("patience and refit have no effect without input.holdout.")
+    judged = any(isinstance(layer, Loss) or layer.proto.user_type for layer in plan.net().layers.values())
+    if not (judged or job.train_one_batch.alg == pb.kCD):
+        idle.append("The training net has no loss layer, so it will learn nothing.")
+    for path, use in _unused_fields(plan, settings):
+        *parents, name = path.split(".")
+        if functools.reduce(getattr, parents, written).HasField(name):  # type: ignore[arg-type]
+            idle.append(f"{path} has no effect in this job; it is for {use}.")
+    if any(table.wire_precision for table in job.sparse_table) and not _is_usual_downpour(plan):
+        idle.append(f"wire_precision has no effect in this job; it is for {_USUAL_DOWNPOUR}.")
+    return list(dict.fromkeys(idle))
+
+
+def _is_usual_downpour(plan: Plan) -> bool:
+    return plan.job.mode == pb.downpour and not plan.gathered
+
+
+def _unused_fields(plan: Plan, settings: Options) -> Iterator[tuple[str, str]]:
+    """The fields that this job's mode never reads, wherever it is placed, each with what it is for."""
+    job, downpour = plan.job, _is_usual_downpour(plan)
+    on_device = settings.get("gpu", job.gpu) or job.torch_device
+    by_calls = on_device or any(table.eviction.automatic for table in job.sparse_table)
+    if not (downpour or (job.mode == pb.hogwild and by_calls)):
+        yield "window", f"hogwild on a GPU, and for {_USUAL_DOWNPOUR}"
+    if job.mode != pb.geo:
+        yield "geo_steps", "mode geo"
+    if job.mode != pb.geo or job.geo_steps != job.cluster.sync_freq:
+        yield "cluster.sync_freq", "several server groups, where geo_steps is not set"
+    if not (downpour or job.mode == pb.geo):
+        yield from ((path, f"mode geo, and for {_USUAL_DOWNPOUR}") for path in _OF_PULL_DENSE)
+    if job.mode == pb.owlqn:
+        yield from ((path, "the modes that train by batches") for path in _OF_BATCHES)

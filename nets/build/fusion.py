@@ -1,0 +1,25 @@
+"""Folding each ReLU into the matrix products on either side of it, which saves two trips through its values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..blob import Blob
+from ..layer import Layer
+from ..layers.activations import ReLU
+from ..layers.linear import InnerProduct
+
+
+def fuse_rectifiers(steps: Sequence[Layer]) -> None:
+    """`steps` are the layers that really run, bridges and stand-ins among them. The numbers do not change."""
+    readers: defaultdict[Blob, list[Layer]] = defaultdict(list)
+    for step in steps:
+        for source in step.sources:
+            readers[source].append(step)
+    products = {step.output: step for step in steps if type(step) is InnerProduct and step.sources}
+    for step in steps:
+        if isinstance(step, ReLU) and step.sources and not step.proto.user_type and not step.slope:
+            step.output.gated = all(type(reader) is InnerProduct for reader in readers[step.output])
+            if step.sources[0] in products and readers[step.sources[0]] == [step]:
+                products[step.sources[0]].rectified, step.fused = step.output, True

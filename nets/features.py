@@ -1,0 +1,36 @@
+"""Which of a batch's keys a net needs from a sparse table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..feeds.batch import Batch
+
+
+@dataclass
+class TableFeatures:
+    """What all the layers that name one table read of it. A slot that several of them read is looked up once."""
+
+    slots: list[int] = field(default_factory=list)  # positions in the batch, ascending
+    columns: int = 0
+    counters: int = 0  # columns before those, which are not trained
+
+    @property
+    def width(self) -> int:
+        return self.counters + self.columns
+
+    def select(self, batch: Batch) -> Batch:
+        """The batch with only this table's slots."""
+        if len(self.slots) == batch.slots:
+            return batch
+        cells = (np.arange(len(batch))[:, None] * batch.slots + self.slots).ravel()
+        places, offsets = cells, None
+        if batch.offsets is not None:
+            starts = batch.offsets[cells]
+            lengths = batch.offsets[cells + 1] - starts
+            offsets = np.concatenate(([0], np.cumsum(lengths)))
+            places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        values = None if batch.values is None else batch.values[places]
+        return Batch(batch.dense, batch.keys[places], len(self.slots), offsets, values)

@@ -1,0 +1,1 @@
+"""The kernels that layers share: matrix products and pooled lookups."""

@@ -1,0 +1,117 @@
+"""Kernels that pool a table's rows into vectors, and spread the vectors' gradients back over the rows.
+
+Each is built for one width of vector, which turns a loop over a short row into a few instructions.
+`keys` is (inverse, offsets, weights, places, slots), where `places[g]` lists the slots that are pooled into vector g.
+Empty `offsets` mean one key to a slot, and empty `weights` mean ones.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from ...tables.kernels.jit import inline, kernel
+from ...tables.kernels.simd import Lanes, add_row, address_of, clear_row, copy_row, operation, spans
+
+
+@inline
+def _bounds(offsets: Any, cell: int) -> tuple[int, int]:
+    return (offsets[np.uint64(cell)], offsets[np.uint64(cell + 1)]) if len(offsets) else (cell, cell + 1)
+
+
+@inline
+def _weight(weights: Any, key: int) -> Any:
+    return weights[np.uint64(key)] if len(weights) else np.float32(1)
+
+
+@inline
+def _share(offsets: Any, places: Any, group: int, first_cell: int) -> Any:
+    """One over the number of keys in a group."""
+    count = 0
+    for member in range(places.shape[1]):
+        start, stop = _bounds(offsets, first_cell + places[group, member])
+        count += stop - start
+    return np.float32(1) / np.float32(max(count, 1))
+
+
+@functools.cache
+def pooling(dim: int, *, plain: bool, back: bool) -> Any:
+    """Fill `vectors` from the table's rows or, going `back`, add them to those rows.
+
+    A `plain` build is for a batch with one unweighted key in each slot, and for sums.
+    """
+
+    def pool(table: Any, column: int, keys: Any, mean: bool, vectors: Any, vector_column: int) -> None:
+        inverse, offsets, weights, places, slots = keys
+        rows, stride = address_of(table) + 4 * column, table.strides[0]
+        vector, step = address_of(vectors) + 4 * vector_column, 4 * vectors.shape[2]
+        groups, members = places.shape
+        for row in range(len(vectors)):
+            for group in range(groups):
+                if plain:
+                    first = rows + inverse[np.uint64(row * slots + places[group, 0])] * stride
+                    if back:
+                        add_row(first, vector, dim, np.float32(1))
+                    else:
+                        copy_row(vector, first, dim)
+                    for member in range(1, members):
+                        other = rows + inverse[np.uint64(row * slots + places[group, np.uint64(member)])] * stride
+                        add_row(other if back else vector, vector if back else other, dim, np.float32(1))
+                else:
+                    share = _share(offsets, places, group, row * slots) if mean else np.float32(1)
+                    if not back:
+                        clear_row(vector, dim)
+                    for member in range(members):
+                        start, stop = _bounds(offsets, row * slots + places[group, member])
+                        for key in range(start, stop):
+                            other, scale = rows + inverse[np.uint64(key)] * stride, share * _weight(weights, key)
+                            add_row(other if back else vector, vector if back else other, dim, scale)
+                vector += step
+
+    return kernel(pool, variant=f"{dim}_{plain:d}{back:d}")
+
+
+@operation(types.void, types.int64, types.int64, types.int64, types.int64, types.float32)
+def _add_pairs(builder: Any, pairs: Any, total: Any, row: Any, width: Any, weight: Any) -> None:
+    """Pair a row with all those before it, whose sum is `total`."""
+    for span in spans(builder, width):
+        value = span[row] * Lanes.of(builder, weight)
+        span[pairs] += value * span[total]
+        span[total] += value
+
+
+@operation(types.void, types.int64, types.int64, types.int64, types.int64, types.int64, types.float32)
+def _add_pairs_grad(builder: Any, target: Any, grad: Any, total: Any, row: Any, width: Any, weight: Any) -> None:
+    for span in spans(builder, width):
+        scale = Lanes.of(builder, weight)
+        span[target] += scale * (span[total] - scale * span[row]) * span[grad]
+
+
+@functools.cache
+def pairing(dim: int, *, back: bool) -> Any:
+    """Fill `vectors` with the sum of the products of all pairs of rows or, going `back`, add to `grads` from them."""
+
+    def pair(table: Any, grads: Any, column: int, keys: Any, totals: Any, vectors: Any) -> None:
+        inverse, offsets, weights, places, slots = keys
+        vector, total = address_of(vectors), address_of(totals)
+        for row in range(len(vectors)):
+            for group in range(len(places)):
+                if not back:
+                    clear_row(vector, dim)
+                    clear_row(total, dim)
+                for member in range(places.shape[1]):
+                    start, stop = _bounds(offsets, row * slots + places[group, member])
+                    for key in range(start, stop):
+                        index, weight = inverse[np.uint64(key)], _weight(weights, key)
+                        values = address_of(table) + index * table.strides[0] + 4 * column
+                        if back:
+                            target = address_of(grads) + index * grads.strides[0] + 4 * column
+                            _add_pairs_grad(target, vector, total, values, dim, weight)
+                        else:
+                            _add_pairs(vector, total, values, dim, weight)
+                vector, total = vector + 4 * dim, total + 4 * dim
+
+    return kernel(pair, variant=f"{dim}_{back:d}")

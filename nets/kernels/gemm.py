@@ -1,0 +1,122 @@
+"""Matrix products: by our own tiles where the processor has AVX-512, and by BLAS everywhere else."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core.registry import cpu_target
+
+from ...protos.errors import InputError
+from ...tables.kernels.jit import kernel
+from ...tables.kernels.simd import add_row, address_of, clear_row
+from ..blob import NO_FLOATS, Floats, aligned
+from .gemm_avx512 import tiled_product
+
+PRECISIONS = ("float32", "bf16")
+NO_GATE: Floats = np.empty((0, 0), np.float32)
+
+_SHALLOW = 4  # up to this depth, BLAS's set-up and a temporary cost more than the arithmetic
+
+
+@functools.cache
+def has_feature(name: str) -> bool:
+    """Whether the processor that Numba compiles for has this feature of LLVM's."""
+    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+class Products:
+    """Multiplies the matrices of one net, in scratch memory of its own.
+
+    With `bf16` the factors are rounded to bfloat16, and the sums stay float32. On a processor without that arithmetic
+    nothing is rounded, and `precision` says so.
+    """
+
+    def __init__(self, precision: str = "float32") -> None:
+        if precision not in PRECISIONS:
+            raise InputError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")
+        self._tiled = has_feature("avx512f")
+        self._bf16 = precision == "bf16" and self._tiled and has_feature("avx512bf16")
+        self.precision = "bf16" if self._bf16 else "float32"
+        self._scratch = NO_FLOATS
+
+    @functools.cached_property
+    def _tiles(self) -> Any:
+        return tiled_product(bf16=self._bf16)
+
+    def multiply(
+        self,
+        a: Floats,
+        b: Floats,
+        out: Floats,
+        add: bool = False,
+        bias: Floats = NO_FLOATS,
+        rectify: bool = False,
+        gate: Floats = NO_GATE,
+    ) -> None:
+        """out = a @ b, plus the old `out` if `add`, plus `bias` on each row.
+
+        Then `rectify` applies a ReLU, and `gate`, an array like `out`, clears the places where it is not positive.
+        Each matrix is contiguous along one axis; with a bias, a ReLU or a gate, `out` is C-contiguous.
+        """
+        if self._tiled and a.size and b.shape[1] > 1:  # a single column would fill one lane of sixteen
+            while needed := self._tiles(a, b, out, add, bias, rectify, gate, self._scratch):
+                self._scratch = aligned(needed)
+            return
+        if len(b) <= _SHALLOW and a.flags.c_contiguous and out.flags.c_contiguous:
+            _shallow_product(a, np.ascontiguousarray(b), out, add)
+        elif add:
+            if len(self._scratch) < out.size:
+                self._scratch = aligned(out.size)
+            out += np.matmul(a, b, out=self._scratch[: out.size].reshape(out.shape))
+        else:
+            np.matmul(a, b, out=out)
+        if len(bias):
+            _add_to_rows(bias, out)
+        if rectify:
+            np.maximum(out, 0, out=out)
+        if len(gate):
+            _apply_gate(gate.reshape(-1), out.reshape(-1))
+
+
+@kernel
+def _apply_gate(gate: Any, values: Any) -> None:
+    for i in range(len(values)):
+        values[i] = values[i] if gate[i] > 0 else np.float32(0)
+
+
+@kernel
+def _shallow_product(a: Any, b: Any, out: Any, add: bool) -> None:
+    depth, width = b.shape
+    for row in range(len(out)):
+        if not add:
+            clear_row(address_of(out) + 4 * row * width, width)
+        if depth == _SHALLOW:
+            p, q, r, s = a[row, 0], a[row, 1], a[row, 2], a[row, 3]
+            for j in range(width):
+                out[row, j] += p * b[0, j] + q * b[1, j] + r * b[2, j] + s * b[3, j]
+        else:
+            for k in range(depth):
+                add_row(address_of(out) + 4 * row * width, address_of(b) + 4 * k * width, width, a[row, k])
+
+
+@kernel
+def _add_to_rows(bias: Any, matrix: Any) -> None:
+    width = len(bias)
+    for row in range(len(matrix)):
+        add_row(address_of(matrix) + 4 * row * width, address_of(bias), width, np.float32(1))
+
+
+@kernel
+def sum_rows(matrix: Any, out: Any) -> None:
+    width = len(out)
+    if width == 1:
+        total = np.float32(0)
+        for row in range(len(matrix)):  # `matrix.sum()` would make the cached kernel import SciPy
+            total += matrix[row, 0]
+        out[0] = total
+        return
+    clear_row(address_of(out), width)
+    for row in range(len(matrix)):
+        add_row(address_of(out), address_of(matrix) + 4 * row * width, width, np.float32(1))

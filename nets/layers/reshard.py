@@ -1,0 +1,74 @@
+"""The layer that is inserted where the partitioning changes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...protos import net_pb2 as pb
+from ..blob import NO_FLOATS, Blob, Floats
+from ..layer import Layer, Pass
+from ..sharding import Partition, Spread
+
+Block = tuple[slice, slice]
+
+
+class Bridge(Layer):
+    """Slices a worker's block of its source, sends each piece to the worker that wants it, and joins what arrives.
+
+    Gradients go back the same way, and are summed. Every worker of the group runs both directions together.
+    """
+
+    skippable = False
+
+    def __init__(self, name: str, source: Layer, blob: Blob, spread: Spread, partition: Partition) -> None:
+        super().__init__(pb.LayerProto(name=name, type=pb.kBridgeSrc, srclayers=[source.name]), source.context)
+        assert source.shape is not None
+        self.type_name = "kSlice+kBridge+kConcate"
+        self.source_layers, self.sources, self.shape, self.spread = [source], [blob], source.shape, spread
+        self._partition = self.partition = partition
+        self.features = source.shape[0]
+        width = self.take_share(self.features) if spread is Spread.FEATURES else self.features
+        self.output = Blob((width, *source.shape[1:]), needs_grad=blob.needs_grad)
+
+    def forward(self, run: Pass) -> None:
+        rows, _ = self.spread.block(self._partition.rank, run.row_cuts, self.features)
+        out = self.output.allocate(rows.stop - rows.start)
+        for place, piece in self._exchange(run, self.sources[0].data, self.source_layers[0].spread, self.spread):
+            out[place] = piece
+
+    def wants_backward(self, run: Pass) -> bool:
+        return self.output.needs_grad and not run.cd_k  # the same on every worker, whatever its readers gave
+
+    def backward(self, run: Pass) -> None:
+        grad = np.zeros_like(self.output.data) if self.output.grad is NO_FLOATS else self.output.grad
+        target, add = self.sources[0].grad_target()
+        if not add:
+            target.fill(0)
+        for place, piece in self._exchange(run, grad, self.spread, self.source_layers[0].spread):
+            target[place] += piece
+
+    def _exchange(self, run: Pass, values: Floats, held: Spread, wanted: Spread) -> list[tuple[Block, Floats]]:
+        """The pieces that arrive, each with its place in this worker's wanted block."""
+        rank, workers = self._partition.rank, range(self._partition.count)
+        has, wants = ([spread.block(j, run.row_cuts, self.features) for j in workers] for spread in (held, wanted))
+        arrived = self._partition.exchange([values[_overlap(has[rank], block)].copy() for block in wants])
+        return [(_overlap(wants[rank], block), piece) for block, piece in zip(has, arrived, strict=True) if piece.size]
+
+
+def _overlap(block: Block, other: Block) -> Block:
+    """Where `other` lies within `block`."""
+    rows, features = (
+        slice(max(b.start - a.start, 0), max(min(a.stop, b.stop) - a.start, 0))
+        for a, b in zip(block, other, strict=True)
+    )
+    return rows, features
+
+
+class Idle(Layer):
+    """Stands in for a layer of which this worker has no features."""
+
+    def forward(self, run: Pass) -> None:
+        self.output.allocate(run.row_cuts[-1])
+
+    def wants_backward(self, run: Pass) -> bool:
+        return False

@@ -1,0 +1,1 @@
+"""The image and RBM layers, which only SINGA's jobs use."""

@@ -1,0 +1,161 @@
+"""Where a backward pass starts. The device makes the gradients; the CPU's own layer checks labels and keeps score."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ....protos import net_pb2 as pb
+from ...layer import Pass
+from .op import Op, Staged, Trace, first_draw, uniform
+
+
+class Judge(Op):
+    reads_second: ClassVar[bool] = False  # its values, and not just its labels
+
+    def __call__(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
+        trace.wanted[self, 0] = first
+        if self.reads_second:
+            trace.wanted[self, 1] = second
+        return self.judge(trace, first.flatten(1), second.flatten(1))
+
+    def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
+        return first
+
+    def finish(self, run: Pass, fetched: Mapping[Any, NDArray[Any]]) -> None:
+        for index in range(1 + self.reads_second):
+            self.layer.sources[index].data = fetched[self, index]
+        self.layer.forward(run)
+
+
+class _RowLoss(Judge):
+    def stage(self, run: Pass) -> Staged:
+        if not run.training or run.cd_k:
+            return {}
+        labels = self.layer.sources[1].labels
+        if labels is None and not self.reads_second:
+            self.layer.labels(run)  # which says that they are missing
+        return {"labels": None if self.reads_second else labels, "weights": run.weights}
+
+    def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
+        output, weights = self.output(first.detach(), second.detach()), self.given(trace, "weights")
+        if trace.training and not trace.cd_k:
+            if weights is not None and len(weights) != len(first):
+                raise self.layer.error(f"it has {len(first)} rows of scores, and weights of shape {[*weights.shape]}")
+            scale = trace.scale if weights is None else trace.scale * weights[:, None]
+            trace.start_backward(first, self.grad(output, self.given(trace, "labels")) * scale)
+        return output
+
+    def output(self, first: Tensor, second: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def grad(self, output: Tensor, labels: Tensor) -> Tensor:
+        """Of one row's loss."""
+        return output - labels[:, None]
+
+
+class SquaredLoss(_RowLoss):
+    def output(self, first: Tensor, second: Tensor) -> Tensor:
+        conf = self.layer.proto.squaredloss_conf
+        return conf.center + conf.spread * first
+
+    def grad(self, output: Tensor, labels: Tensor) -> Tensor:
+        return super().grad(output, labels) / self.layer.proto.squaredloss_conf.spread
+
+
+class LogisticLoss(_RowLoss):
+    def output(self, first: Tensor, second: Tensor) -> Tensor:
+        return first.sigmoid()
+
+
+class SoftmaxLoss(_RowLoss):
+    def output(self, first: Tensor, second: Tensor) -> Tensor:
+        return first.softmax(1)
+
+    def grad(self, output: Tensor, labels: Tensor) -> Tensor:
+        """Indexing by a wrong label would end the CUDA context before `finish` could name it."""
+        own = labels[:, None] == torch.arange(output.shape[1], device=output.device)
+        return (output - own.float()) * self.layer.proto.softmaxloss_conf.scale
+
+
+class EuclideanLoss(_RowLoss):
+    reads_second = True
+
+    def output(self, first: Tensor, second: Tensor) -> Tensor:
+        return first - second
+
+    def grad(self, output: Tensor, labels: Tensor) -> Tensor:
+        return output
+
+
+class ContrastiveLoss(Judge):
+    """Its work is rows squared, so the CPU repeats it only for a pass that wants its metrics."""
+
+    reads_second = True
+
+    def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
+        queries, items = (x * (x.square().sum(1, keepdim=True) + 1e-12).rsqrt() for x in (first, second))
+        cosines, sharpness = (queries * items).sum(1), 1 / self.layer.proto.contrastiveloss_conf.temperature
+        if trace.training:
+            loss = trace.wanted[self, "loss"] = (
+                (queries * sharpness @ items.T).logsumexp(1) - cosines * sharpness
+            ).sum()
+            if not trace.cd_k:
+                trace.start_backward(loss, trace.scale)
+        return cosines
+
+    def finish(self, run: Pass, fetched: Mapping[Any, NDArray[Any]]) -> None:
+        if run.training and run.type != pb.PASS_METRIC_TRAIN and run.weights is None:
+            run.outcome.loss += float(fetched[self, "loss"])
+        else:
+            super().finish(run, fetched)
+
+
+class RBMHidden(Op):
+    """Runs the chain, and gives the params of both halves their contrastive divergence."""
+
+    def stage(self, run: Pass) -> Staged:
+        if run.training:
+            self.layer.wants_backward(run)  # which refuses any other algorithm
+        steps = 0 if run.type == pb.PASS_METRIC else run.cd_k if run.training else 1
+        return {draw: first_draw(self.layer, run, self.layer.output.size, draw) for draw in range(2 * steps)}
+
+    def __call__(self, trace: Trace, data: Tensor) -> Tensor:
+        weight, *bias = self.params(trace)
+        visible_bias = [trace.params[param] for param in self.layer.source_layers[0].params[1:]]
+        gaussian = self.layer.proto.rbm_conf.gaussian
+
+        def up(visible: Tensor) -> Tensor:
+            sums = sum(bias, visible @ weight.T)
+            return sums if gaussian else sums.sigmoid()
+
+        with torch.no_grad():
+            first = hidden = up(data)
+            visible, step = data, 0
+            while (draw := self.given(trace, 2 * step)) is not None:
+                draws = uniform(draw, hidden.shape)
+                if gaussian:
+                    angles = uniform(self.given(trace, 2 * step + 1), hidden.shape) * (2 * math.pi)
+                    sample = hidden + (-2 * (-draws).log1p()).sqrt() * angles.cos()
+                else:
+                    sample = (draws < hidden).float()
+                visible = sum(visible_bias, sample @ weight).sigmoid()
+                if step == 0:
+                    trace.wanted[self, "error"] = (data - visible).square().sum(dtype=torch.float64)
+                hidden, step = up(visible), step + 1
+        if trace.training:
+            trace.start_backward(weight, (hidden.T @ visible - first.T @ data) * trace.scale)
+            for biases, change in ((bias, hidden - first), (visible_bias, visible - data)):
+                for param in biases:
+                    trace.start_backward(param, change.sum(0) * trace.scale)
+        return first
+
+    def finish(self, run: Pass, fetched: Mapping[Any, NDArray[Any]]) -> None:
+        if (self, "error") in fetched:
+            run.outcome.loss += (error := float(fetched[self, "error"]))
+            self.layer.report(run, "squared_error", error)

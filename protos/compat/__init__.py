@@ -1,0 +1,1 @@
+"""Reading and checking PaddlePaddle's descriptions, and SINGA's older spelling."""

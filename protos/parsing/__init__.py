@@ -1,0 +1,1 @@
+"""Protobuf's text and binary forms, read with errors that name the place."""

@@ -1,0 +1,29 @@
+"""A warm start under another rule: what of a saved row carries over."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..optim.optimizer import Optimizer, stamp
+from ..storage.store import TableClock
+
+
+def converted(
+    cells: NDArray[np.float32], old: Optimizer, new: Optimizer, clocks: TableClock, *, values_only: bool
+) -> NDArray[np.float32]:
+    """The values, and the buffers that mean the same to both rules. The others start at zero."""
+    if old.code == new.code and not values_only:
+        return cells
+    out = np.zeros((len(cells), new.cells), np.float32)
+    for old_names, old_places, new_names, new_places in (
+        (old.code.planes, old.buffers, new.code.planes, new.buffers),
+        (old.code.rule.row_buffers, old.block_buffers, new.code.rule.row_buffers, new.block_buffers),
+    ):
+        for _, kind in old_names.items() & new_names.items():
+            out[:, new_places[kind]] = cells[:, old_places[kind]]
+    if old.code.lazy:
+        out[:, : new.width] = old.values_of(cells, clocks.clock, clocks.at, served=False)
+    # What the new rule does to idle rows counts from now.
+    out.view(np.uint32)[:, -1] = stamp(clocks.clock) if new.code.derived else cells.view(np.uint32)[:, -1]
+    if new.code.averaged:
+        new.begin_average(out, clocks.clock)
+    return out

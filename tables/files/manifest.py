@@ -1,0 +1,174 @@
+"""manifest.json: what a folder holds. A folder without one holds nothing."""
+
+import json
+import re
+import secrets
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from google.protobuf import text_format
+
+from ...protos.credentials import redacted
+from ...protos.errors import InputError
+from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..filesystem.path import MissingFile, SavedFile, StoragePath
+from ..storage.store import TableClock
+
+MANIFEST, FORMAT, VERSION = "manifest.json", "rayps-tables", 1
+
+_FILE_NAME = re.compile(r"[\w-]+\.parquet")
+
+
+class SavedStore(NamedTuple):
+    """One shard's rows, or its counts of the keys that wait for admission."""
+
+    keys: int  # how many it held; in an increment, the files have only those that changed
+    clocks: TableClock
+    rows: SavedFile
+    deleted: SavedFile | None = None
+
+    @property
+    def files(self) -> list[SavedFile]:
+        return [self.rows, self.deleted] if self.deleted else [self.rows]
+
+
+@dataclass
+class SavedTable:
+    description: Any  # a SparseTableProto or a DenseTableProto
+    stores: dict[str, list[SavedStore]]  # "rows", and with admission by count "waiting": one for each shard
+    incremental: bool = False  # its files hold the changes since the base
+    derived: bool = False  # the values to serve must be worked out from the stored ones
+
+    @property
+    def rows_by_shard(self) -> list[int]:
+        """Keys of a sparse table, params of a dense one."""
+        return [store.keys for store in self.stores["rows"]]
+
+    @property
+    def bytes_by_shard(self) -> list[int]:
+        """In this folder."""
+        shards = zip(*self.stores.values(), strict=True)
+        return [sum(file.bytes for store in stores for file in store.files) for stores in shards]
+
+    @property
+    def files(self) -> list[SavedFile]:
+        return [file for stores in self.stores.values() for store in stores for file in store.files]
+
+    def clocks(self, shard: int, shards: int) -> TableClock:
+        """For one of any number of shards."""
+        saved = [store.clocks for store in self.stores["rows"]]
+        return saved[shard] if shards == len(saved) else max(saved)
+
+
+class Base(NamedTuple):
+    path: str  # relative, so that a chain can be moved as a whole
+    id: str
+
+
+@dataclass
+class Manifest:
+    sparse_tables: dict[str, SavedTable] = field(default_factory=dict)
+    dense_tables: dict[str, SavedTable] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
+    values_only: bool = False  # an export
+    base: Base | None = None
+    id: str = field(default_factory=lambda: f"{secrets.randbits(63) | 1:016x}")
+    version: int = VERSION
+
+    @property
+    def sparse(self) -> list[SparseTableProto]:
+        return [table.description for table in self.sparse_tables.values()]
+
+    @property
+    def dense(self) -> list[DenseTableProto]:
+        return [table.description for table in self.dense_tables.values()]
+
+    @property
+    def files(self) -> list[SavedFile]:
+        return [file for table in (*self.sparse_tables.values(), *self.dense_tables.values()) for file in table.files]
+
+
+def write_manifest(place: StoragePath, manifest: Manifest) -> None:
+    content = {
+        "format": FORMAT,
+        "version": manifest.version,
+        "id": manifest.id,
+        "values_only": manifest.values_only,
+        "base": manifest.base and manifest.base._asdict(),
+        "sparse": [_table_as_json(table) for table in manifest.sparse_tables.values()],
+        "dense": [_table_as_json(table) for table in manifest.dense_tables.values()],
+        "extra": redacted(json.loads(json.dumps(manifest.extra))),
+    }
+    place.write_atomic(MANIFEST, json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode())
+
+
+def read_manifest(folder: str) -> Manifest:
+    place = StoragePath(folder)
+    path = f"{place}/{MANIFEST}"
+    try:
+        text = place.read(MANIFEST)
+    except MissingFile as error:
+        raise MissingFile(f"{error}: this is not a folder of saved tables, or the save did not finish") from None
+    try:
+        content = json.loads(text)
+        if content["format"] != FORMAT:
+            raise InputError(f"{path} does not describe rayps tables")
+        if content["version"] > VERSION:
+            raise InputError(
+                f"{path} has format version {content['version']}, which is newer than {VERSION}: upgrade rayps"
+            )
+        if content.pop("crc32") != _checksum(content):
+            raise InputError(f"{path} is damaged: its checksum is not the one that was saved")
+        return Manifest(
+            _tables_of(content["sparse"], SparseTableProto),
+            _tables_of(content["dense"], DenseTableProto),
+            content["extra"],
+            content["values_only"],
+            content["base"] and Base(**content["base"]),
+            content["id"],
+            content["version"],
+        )
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError, text_format.ParseError) as error:
+        raise InputError(f"{path} is damaged, or was not written by rayps: {error!r}") from None
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+
+
+def _table_as_json(table: SavedTable) -> dict[str, Any]:
+    def as_json(store: SavedStore) -> dict[str, Any]:
+        return {name: part._asdict() if isinstance(part, tuple) else part for name, part in store._asdict().items()}  # type: ignore[attr-defined]
+
+    return {
+        "name": table.description.name,
+        "description": text_format.MessageToString(table.description, as_one_line=True),
+        "incremental": table.incremental,
+        "derived": table.derived,
+        "stores": {name: [as_json(store) for store in stores] for name, stores in table.stores.items()},
+    }
+
+
+def _tables_of(entries: list[dict[str, Any]], kind: type[Any]) -> dict[str, SavedTable]:
+    return {
+        entry["name"]: SavedTable(
+            # A user's extension need not be registered in a process that only serves.
+            text_format.Parse(entry["description"], kind(), allow_unknown_extension=True),
+            {name: [_store_of(store) for store in stores] for name, stores in entry["stores"].items()},
+            entry["incremental"],
+            entry["derived"],
+        )
+        for entry in entries
+    }
+
+
+def _store_of(entry: dict[str, Any]) -> SavedStore:
+    deleted = entry["deleted"] and SavedFile(**entry["deleted"])
+    store = SavedStore(entry["keys"], TableClock(**entry["clocks"]), SavedFile(**entry["rows"]), deleted)
+    for file in store.files:
+        if not _FILE_NAME.fullmatch(file.name):
+            raise ValueError(f"{file.name} is not the name of a file in this folder")
+    return store

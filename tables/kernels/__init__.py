@@ -1,0 +1,1 @@
+"""Array kernels that know nothing of tables: compiling, vector code, hashing, unique keys and 16-bit floats."""

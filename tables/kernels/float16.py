@@ -1,0 +1,111 @@
+"""Weights in 16 bits, for rows and for the wire. Whatever lies before and after them stays float32."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.table_pb2 import SparseTableProto
+from .hashing import mix
+from .jit import inline, kernel, readonly
+from .simd import address_of, prefetch
+
+_AHEAD, _SIGN, _INFINITY = 24, 1 << 31, 0x7F800000
+_FRACTION = 0xFFFFFFFF
+
+
+@inline
+def _narrowed(bits: Any, brain: Any, dither: Any) -> Any:
+    """A float32's bits as 16. It rounds up if its 32-bit fraction of a step and `dither` carry; below 0, to nearest."""
+    size = bits & ~_SIGN
+    if brain:
+        steps, largest = size << 16, 0x7F7F
+    elif size >= 113 << 23:
+        steps, largest = (size - (112 << 23)) << 19, 0x7BFF
+    else:  # subnormal as a float16
+        steps, largest = ((size & 0x7FFFFF | 1 << 23) << 19) >> min(113 - (size >> 23), 63), 0x7BFF
+    if dither < 0:
+        dither = (_FRACTION >> 1) + (steps >> 32 & 1)
+    return (min((steps + dither) >> 32, largest) if size < _INFINITY else 0x7FFF) | (bits & _SIGN) >> 16
+
+
+@kernel
+def _pack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int, brain: bool, seed: int) -> None:
+    saved, salt = (stop - first) // 2, mix(np.uint64(seed))
+    for i in range(len(rows)):
+        row = rows[i]
+        if row < 0:
+            continue
+        for j in range(first):
+            words[row, j] = wide[i, j]
+        source, target = wide[i, first:stop], halves[row, 2 * first :]
+        for j in range(stop - first):
+            bits = np.int64(source[j])
+            dither = np.int64(mix(salt ^ np.uint64(j << 32 | bits)) >> np.uint64(32)) if seed else -1
+            target[j] = _narrowed(bits, brain, dither)
+        for j in range(stop, wide.shape[1]):
+            words[row, j - saved] = wide[i, j]
+
+
+@kernel
+def _unpack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int, widened: Any) -> None:
+    saved = (stop - first) // 2
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            prefetch(address_of(words) + 4 * words.shape[1] * rows[i + _AHEAD])
+            prefetch(address_of(words) + 4 * (words.shape[1] * rows[i + _AHEAD] + wide.shape[1] - saved) - 1)
+        row = rows[i]
+        if row < 0:
+            wide[i] = 0
+            continue
+        for j in range(first):
+            wide[i, j] = words[row, j]
+        source, target = halves[row, 2 * first :], wide[i, first:stop]
+        for j in range(stop - first):
+            target[j] = widened[source[j]]
+        for j in range(stop, wide.shape[1]):
+            wide[i, j] = words[row, j - saved]
+
+
+@functools.cache
+def _widened(brain: bool) -> NDArray[Any]:
+    """The float32 bits of every 16-bit pattern."""
+    patterns = np.arange(1 << 16, dtype=np.uint32)
+    return patterns << 16 if brain else patterns.astype(np.uint16).view(np.float16).astype(np.float32).view(np.uint32)
+
+
+class HalfCodec(NamedTuple):
+    """Columns from `first` to `stop` go two to a word. A finite number stays finite: one too large is cut."""
+
+    first: int
+    stop: int
+    brain: bool  # bfloat16, else float16
+
+    @staticmethod
+    def of(table: SparseTableProto, precision: int) -> "HalfCodec | None":
+        if precision == SparseTableProto.FLOAT32:
+            return None
+        return HalfCodec(2 * table.counters, table.dim, precision == SparseTableProto.BFLOAT16)
+
+    def words(self, cells: int) -> int:
+        return cells - (self.stop - self.first) // 2
+
+    def write(self, words: NDArray[np.uint32], rows: NDArray[np.int64], cells: NDArray[np.float32], seed: int) -> None:
+        """Seed 0 rounds to the nearest. Any other rounds stochastically, as a pure function of it and the cells."""
+        _pack(readonly(cells, np.float32).view(np.uint32), rows, words, words.view(np.uint16), *self, seed)
+
+    def read(self, words: NDArray[np.uint32], rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
+        """Row -1 is zeros."""
+        words = readonly(words, np.uint32)
+        _unpack(out.view(np.uint32), rows, words, words.view(np.uint16), self.first, self.stop, _widened(self.brain))
+
+    def packed(self, values: NDArray[np.float32]) -> NDArray[np.uint32]:
+        words = np.zeros((len(values), self.words(self.stop)), np.uint32)
+        self.write(words, np.arange(len(values)), values, 0)
+        return words
+
+    def unpacked(self, words: NDArray[np.uint32]) -> NDArray[np.float32]:
+        values = np.empty((len(words), self.stop), np.float32)
+        self.read(words, np.arange(len(words)), values)
+        return values

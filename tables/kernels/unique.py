@@ -1,0 +1,161 @@
+"""The distinct keys of a call, grouped by the shard that owns them."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .hashing import mix, shard_of
+from .jit import ROWS_WORTH_A_THREAD, for_each, in_parallel, kernel, readonly, shares
+from .simd import add_row, address_of, clear_row, prefetch
+
+_AHEAD, _ROWS_AT_ONCE = 16, 4096
+_GROUPS = 16  # of a large call's keys: each fits a cache, and threads share them out
+
+
+@kernel
+def _distinct(keys: Any) -> tuple[Any, Any]:
+    bits = 4
+    while 1 << bits < 2 * len(keys):
+        bits += 1
+    shift, mask, count = np.uint64(64 - bits), np.uint64((1 << bits) - 1), 0
+    seen = np.full(1 << bits, -1, np.int32)
+    distinct, inverse = np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
+    far = bits > 17  # `seen` has outgrown the nearest caches
+    for i in range(len(keys)):
+        if far and i + _AHEAD < len(keys):
+            prefetch(address_of(seen) + 4 * np.int64(mix(keys[i + _AHEAD]) >> shift))
+        key = keys[i]
+        at = mix(key) >> shift
+        # A new key finds itself in the spare place at the end, so new and repeated keys take the same branch.
+        distinct[count] = key
+        while True:
+            number = np.uint32(count) if seen[at] < 0 else np.uint32(seen[at])
+            if distinct[number] == key:
+                break
+            at = (at + np.uint64(1)) & mask
+        seen[at] = inverse[i] = number
+        count += number == count
+    return distinct[:count], inverse
+
+
+@kernel
+def _count_by_shard(keys: Any, shards: int, owners: Any) -> Any:
+    counts = np.zeros(shards, np.int64)
+    for i in range(len(keys)):
+        owners[i] = shard_of(mix(keys[i]), shards)
+        counts[np.uint32(owners[i])] += 1
+    return counts
+
+
+@kernel
+def _deal(keys: Any, places: Any, starts: Any, grouped: Any) -> None:
+    """Copy each key to its shard's run of `grouped`. `places` has each key's shard before, and its place after."""
+    free = starts.copy()
+    for i in range(len(keys)):
+        shard = np.uint32(places[i])
+        places[i], grouped[np.uint64(free[shard])] = free[shard], keys[i]
+        free[shard] += 1
+
+
+@kernel
+def _renumber(numbers: Any, inverse: Any) -> None:
+    for i in range(len(inverse)):
+        if i + _AHEAD < len(inverse):
+            prefetch(address_of(numbers) + 4 * inverse[i + _AHEAD])
+        inverse[i] = numbers[np.uint32(inverse[i])]
+
+
+def _grouped(keys: NDArray[np.uint64], shards: int) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[slice]]:
+    """The keys in order of their shards, each key's place among them, and each shard's run."""
+    keys, grouped, places = readonly(keys, np.uint64), np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
+    cuts = shares(len(keys))
+    counts = for_each(lambda some: _count_by_shard(keys[some], shards, places[some]), cuts)
+    sizes = np.sum(counts, axis=0)
+    ends = sizes.cumsum()
+    # Within a shard's run each thread writes after the one before, so the order does not depend on their number.
+    starts = list(accumulate(counts, initial=ends - sizes))
+    for_each(lambda i: _deal(keys[cuts[i]], places[cuts[i]], starts[i], grouped), range(len(cuts)))
+    return grouped, places, [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
+
+
+@kernel
+def _owned_by(keys: Any, shard: int, shards: int, owned: Any) -> None:
+    for i in range(len(keys)):
+        owned[i] = shard_of(mix(keys[i]), shards) == shard
+
+
+def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bool_]:
+    owned = np.empty(len(keys), np.bool_)
+    _owned_by(readonly(keys, np.uint64), shard, shards, owned)
+    return owned
+
+
+@kernel
+def _sum_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
+    """Set the totals from `start` to `stop`. Their rows are picked out first, with no branch."""
+    width, own = rows.shape[1], np.empty(_ROWS_AT_ONCE, np.uint32)
+    # With np.zeros each new page would fault twice, when it is read and when it is written.
+    clear_row(address_of(totals) + 4 * width * start, width * (stop - start))
+    for first in range(0, len(inverse), _ROWS_AT_ONCE):
+        count, some = np.uint64(0), inverse[first : first + _ROWS_AT_ONCE]
+        for i in range(len(some)):
+            own[count] = i
+            count += np.uint64((start <= some[i]) & (some[i] < stop))
+        for j in range(np.int64(count)):
+            if j + _AHEAD < count:
+                prefetch(address_of(totals) + 4 * width * some[own[j + _AHEAD]])
+                prefetch(address_of(rows) + 4 * width * (first + own[j + _AHEAD]))
+            row = address_of(rows) + 4 * width * (first + own[j])
+            add_row(address_of(totals) + 4 * width * some[own[j]], row, width, 1)
+
+
+class UniqueKeys(NamedTuple):
+    """`keys[inverse]` gives back the call's keys, and shard s owns `keys[by_shard[s]]`."""
+
+    keys: NDArray[np.uint64]
+    inverse: NDArray[np.int32]
+    by_shard: list[slice]
+
+    @classmethod
+    def of(cls, keys: NDArray[np.uint64], shards: int) -> UniqueKeys:
+        if len(keys) >= 2 * ROWS_WORTH_A_THREAD:
+            return cls._of_many(keys, shards)
+        distinct, inverse = _distinct(readonly(keys, np.uint64))
+        if shards == 1:
+            return cls(distinct, inverse, [slice(0, len(distinct))])
+        grouped, places, by_shard = _grouped(distinct, shards)
+        _renumber(places, inverse)
+        return cls(grouped, inverse, by_shard)
+
+    @classmethod
+    def _of_many(cls, keys: NDArray[np.uint64], shards: int) -> UniqueKeys:
+        each = -(-_GROUPS // shards)
+        grouped, inverse, groups = _grouped(keys, shards * each)  # a shard's groups are consecutive
+        found = for_each(lambda group: _distinct(readonly(grouped[group], np.uint64)), groups)
+        starts = [0, *accumulate(len(its_keys) for its_keys, _ in found)]
+        distinct, numbers = np.empty(starts[-1], np.uint64), np.empty(len(keys), np.int32)
+
+        def join(number: int) -> None:
+            distinct[starts[number] : starts[number + 1]], its_inverse = found[number]
+            np.add(its_inverse, starts[number], out=numbers[groups[number]])
+
+        for_each(join, range(len(groups)))
+        in_parallel(lambda some: _renumber(numbers, inverse[some]), len(keys))
+        return cls(distinct, inverse, [slice(*pair) for pair in pairwise(starts[::each])])
+
+    def of_shard(self, shard: int) -> NDArray[np.uint64]:
+        return self.keys[self.by_shard[shard]]
+
+    def counts(self) -> NDArray[np.int64]:
+        """How often the call has each distinct key."""
+        return np.bincount(self.inverse, minlength=len(self.keys))
+
+    def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        """From a row for each key of the call, the sum for each distinct key."""
+        totals, rows = np.empty((len(self.keys), rows.shape[1]), np.float32), readonly(rows, np.float32)
+        in_parallel(lambda some: _sum_rows(totals, self.inverse, rows, some.start, some.stop), len(totals))
+        return totals

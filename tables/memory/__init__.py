@@ -1,0 +1,1 @@
+"""Memory that processes share: mapped files, their locks and folders, and how much room is left."""

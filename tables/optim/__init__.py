@@ -1,0 +1,1 @@
+"""Optimizers: the update rules, their compiled form, learning-rate schedules and first values."""

@@ -1,0 +1,233 @@
+"""Lays a rule's buffers out in a row, and runs the rule over rows.
+
+A row is float32 cells: its values, a run of the same width for each of the rule's buffers, the rule's scalars
+for each block, and last a stamp. The stamp holds the table's clock at the row's last change, times two, plus
+one if it has changed since it was saved. A sparse table has many short rows; a dense table is one long row.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos import updater_pb2 as pb
+from ...protos.counters import COUNTERS
+from ..kernels.jit import in_parallel, inline, kernel, readonly
+from ..kernels.simd import add_row, address_of, clear_row, copy_row, dot_rows, load32, prefetch, store32
+from . import codegen, rules
+from .codegen import MAX_AGE, SETTINGS, RuleCode
+from .config import rule_of, settings_of
+from .schedules import AverageWindows, Timestep, schedule_of
+
+MAX_GRADIENT_NORM = 1e15  # its square, summed over a long run, still fits a float32
+
+# A stamp keeps 31 bits of the clock. Ages are cut to MAX_AGE once in every period, long before they would wrap.
+AGING_PERIOD = 1 << 28
+_CLOCK_BITS = (1 << 31) - 1
+_MOST_AHEAD = 1 << 28  # trainers race for the clock, so a stamp may lie ahead of it
+
+_AHEAD, _FOLD_EVERY = 24, 16384
+_RATE, _HELD = SETTINGS.index("rate"), SETTINGS.index("held")
+
+# Rows of these widths get a build of their own, in which a loop over a row is a few instructions.
+_USUAL_WIDTHS = {1, *(dim + first_order for dim in (8, 16, 32, 64) for first_order in (0, 1))}
+
+# Each build of a kernel binds its own.
+apply_to_block: Any = None
+FIXED_SHAPE = (0, 0, 0, 0, 0)
+
+
+class Block(NamedTuple):
+    """Columns that share a rule's scalars, a rate and a decay."""
+
+    start: int
+    width: int
+    lr_scale: float = 1.0
+    wd_scale: float = 1.0
+
+
+def stamp(clock: int) -> int:
+    return (2 * clock + 1) & 0xFFFFFFFF
+
+
+def idle_since(stamps: NDArray[np.uint32], clock: int) -> NDArray[np.int32]:
+    """For each stamp, the updates since. Stamps wrap, and one may be a little ahead of the clock."""
+    behind = (np.uint32(stamp(clock + _MOST_AHEAD)) - (stamps | np.uint32(1))) >> np.uint32(1)
+    return np.maximum(behind.view(np.int32) - np.int32(_MOST_AHEAD), 0)
+
+
+@inline
+def _prefetch_cells(row: Any, cells: Any) -> None:
+    for offset in range(0, min(4 * cells, 256), 64):
+        prefetch(row + offset)
+    prefetch(row + 4 * cells - 1)
+
+
+@inline
+def _idle(row: Any, cells: Any, clock: Any) -> Any:
+    """Updates since the row's last. The clock wraps, and another trainer may have stamped a later time."""
+    return max(((clock + _MOST_AHEAD - (load32(row + 4 * cells - 4) >> 1)) & _CLOCK_BITS) - _MOST_AHEAD, 0)
+
+
+def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> int:
+    cells, width, scalars_at, scalars, counters = FIXED_SHAPE if FIXED_SHAPE[0] else shape
+    skipped = 0
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], cells)
+        if rows[i] < 0:
+            continue
+        row, grad = base + 4 * cells * rows[i], address_of(grads) + 4 * width * i
+        if not dot_rows(grad, grad, width) < MAX_GRADIENT_NORM**2:
+            skipped += 1
+            continue
+        scale, idle = np.float32(1), _idle(row, cells, clock)
+        if counters:
+            add_row(row, grad, counters, 1)
+            scale = np.float32(1) / max(grads[i, 0], np.float32(1))
+        for b in range(1 if FIXED_SHAPE[0] else len(blocks)):
+            at, size = (0, width) if FIXED_SHAPE[0] else (4 * blocks[b, 0], blocks[b, 1])
+            own = row + 4 * (scalars_at + scalars * b)
+            if scales[b, 0]:  # else the block is frozen
+                rate, decay, given = scales[b, 0], scales[b, 1], address_of(settings)
+                apply_to_block(grad + at, row + at, 4 * width, own, size, given, rate, decay, scale, idle)
+        store32(row + 4 * cells - 4, 2 * (clock + 1) + 1)
+    return skipped
+
+
+def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> None:
+    cells, width, scalars_at, scalars, _ = shape
+    for i in range(len(rows)):
+        if rows[i] < 0:
+            continue
+        row, target = base + 4 * cells * rows[i], address_of(out) + 4 * width * i
+        idle = _idle(row, cells, clock)
+        for b in range(len(blocks)):
+            at, own = 4 * blocks[b, 0], row + 4 * (scalars_at + scalars * b)
+            if scales[b, 0]:
+                rate, decay, given = scales[b, 0], scales[b, 1], address_of(settings)
+                apply_to_block(target + at, row + at, 4 * width, own, blocks[b, 1], given, rate, decay, 1, idle)
+
+
+@kernel
+def _gather(base: int, cells: int, rows: Any, out: Any) -> None:
+    width = out.shape[1]
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], width)
+        if rows[i] < 0:
+            clear_row(address_of(out) + 4 * width * i, width)
+        else:
+            copy_row(address_of(out) + 4 * width * i, base + 4 * cells * rows[i], width)
+
+
+@kernel
+def _scatter(base: int, cells: int, rows: Any, source: Any) -> None:
+    width = source.shape[1]
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], width)
+        copy_row(base + 4 * cells * rows[i], address_of(source) + 4 * width * i, width)
+
+
+def gather(base: int, cells: int, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
+    """Copy the first cells of rows, as many as `out` is wide. Row -1 is zeros."""
+    in_parallel(lambda some: _gather(base, cells, rows[some], out[some]), len(rows))
+
+
+def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.float32]) -> None:
+    """Overwrite the first cells of distinct rows."""
+    source = readonly(source, np.float32)
+    in_parallel(lambda some: _scatter(base, cells, rows[some], source[some]), len(rows))
+
+
+@functools.cache
+def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -> Any:
+    if purpose == "update":
+        operation = code.step()
+    elif purpose == "cap_age":
+        operation = code.cap_age()
+    else:
+        operation = code.read(averaged=purpose == "average")
+    source = _update if purpose == "update" else _derive
+    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{shape[1]}"
+    built_in, inlines = code.rule.__module__ == rules.__name__, (rules.__file__, codegen.__file__)
+    return kernel(source, variant=variant, inlines=inlines, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape)
+
+
+class Optimizer:
+    """An updater bound to rows of one width. It holds no state: that is in the rows, and in the caller's clock.
+
+    The clock is the number of updates that the table has had. With `counters`, the first two columns
+    only add up what is pushed, and the rest of the gradient is divided by the first: a mean over shows.
+    """
+
+    def __init__(self, conf: pb.UpdaterProto, width: int, blocks: Sequence[Block], *, counters: bool = False) -> None:
+        rule, self.width = rule_of(conf), width
+        fixed = settings_of(conf)
+        self._settings = np.array([fixed.get(name, 0) for name in SETTINGS], np.float32)
+        self._schedule, self._windows = schedule_of(conf.learning_rate), AverageWindows(conf)
+        self.code = RuleCode(rule, bool(conf.l1 or conf.l2) and not rule.applies_penalties, conf.average_window > 0)
+        self._blocks = np.array([block[:2] for block in blocks], np.int64).reshape(-1, 2)
+        self._scales = np.array([block[2:] for block in blocks], np.float32).reshape(-1, 2)
+        scalars_at, scalars = width * len(self.code.planes), len(rule.row_buffers)
+        self.cells = scalars_at + scalars * len(blocks) + 1
+        self._shape = (self.cells, width, scalars_at, scalars, COUNTERS * counters)
+        usual = width in _USUAL_WIDTHS and self._blocks.tolist() == [[0, width]]
+        self._built_for = self._shape if usual else FIXED_SHAPE
+        # The cells that hold each ParameterType, the stamp apart.
+        self.buffers = {kind: slice(i * width, (i + 1) * width) for i, kind in enumerate(self.code.planes.values())}
+        self.block_buffers = {
+            kind: slice(scalars_at + i, self.cells - 1, scalars) for i, kind in enumerate(rule.row_buffers.values())
+        }
+
+    def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> int:
+        """Apply a gradient to each of some distinct rows, in place, but for row -1. Return how many were not finite."""
+        grads, update = readonly(grads, np.float32), _build(self.code, "update", self._built_for)
+        how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
+        return sum(in_parallel(lambda some: update(base, rows[some], grads[some], *how), len(rows)))
+
+    def read(
+        self, base: int, rows: NDArray[np.int64], out: NDArray[np.float32], clock: int, at: Timestep, *, served: bool
+    ) -> None:
+        """Write out the rows' current values or, if `served`, the values to test and predict with."""
+        gather(base, self.cells, rows, out)
+        averaged = served and self.code.averaged
+        if averaged or self.code.lazy:
+            derive = _build(self.code, "average" if averaged else "current")
+            how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock, at), clock)
+            in_parallel(lambda some: derive(base, rows[some], out[some], *how), len(rows))
+
+    def values_of(self, cells: NDArray[np.float32], clock: int, at: Timestep, *, served: bool) -> NDArray[np.float32]:
+        """`read`, for rows that lie in an array."""
+        values = np.empty((len(cells), self.width), np.float32)
+        self.read(cells.ctypes.data, np.arange(len(cells)), values, clock, at, served=served)
+        return values
+
+    def cap_ages(self, cells: NDArray[np.float32], clock: int, at: Timestep) -> None:
+        """Make rows that are older than MAX_AGE at `clock` just that old, in place, and mark them as changed.
+
+        Their current and averaged values stay what they were.
+        """
+        then = clock - MAX_AGE
+        if self.code.penalised or self.code.averaged:
+            how = (self._shape, self._blocks, self._scales, self._settings_at(then, then, at), then)
+            _build(self.code, "cap_age")(cells.ctypes.data, np.arange(len(cells)), cells, *how)
+        cells.view(np.uint32)[:, -1] = stamp(then)
+
+    def begin_average(self, cells: NDArray[np.float32], clock: int) -> None:
+        """Set the sums of rows as if their values had stood through the present windows."""
+        settings, values = self._settings_at(clock, clock, Timestep()), cells[:, : self.width]
+        cells[:, self.buffers[pb.PARAMETER_SUM1]] = values * settings[_HELD]
+        cells[:, self.buffers[pb.PARAMETER_SUM2]] = 0
+        cells[:, self.buffers[pb.PARAMETER_SUM3]] = values * settings[_HELD + 1]
+
+    def _settings_at(self, clock: int, update: int, at: Timestep) -> NDArray[np.float32]:
+        settings = self._settings.copy()
+        settings[_RATE] = self._schedule(at)
+        if self.code.averaged:
+            before, last_window = self._windows.around(max(update, 1))
+            settings[_HELD:] = clock - before, last_window, clock % _FOLD_EVERY
+        return settings

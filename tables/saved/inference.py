@@ -1,0 +1,172 @@
+"""The values of saved tables in one process, with no shards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.errors import InputError
+from ..files.chain import SavedFolder, read_chain, shard_files_of
+from ..files.columns import KEY, VALUE, cells_in, keys_in, matrix_in
+from ..files.dense_files import read_served_dense
+from ..files.manifest import Manifest, read_manifest
+from ..filesystem.path import StoragePath
+from ..memory.process_lock import ProcessLock
+from ..storage.index import KeyIndex
+from ..storage.sparse import SparsePartition, sparse_optimizer
+from .layered_rows import LayeredRows, new_layer
+
+_Table = TypeVar("_Table")
+
+
+def verify_values(chain: Sequence[SavedFolder], name: str) -> None:
+    for layer in shard_files_of(chain, name, "rows"):
+        for source in layer:
+            source.verify()
+
+
+def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
+    """Each key of a sparse table once, with the values to test and predict with, some at a time."""
+    saved, layers = chain[-1].manifest.sparse_tables[name], shard_files_of(chain, name, "rows")
+    optimizer = sparse_optimizer(saved.description) if saved.derived else None
+    settled = KeyIndex(None)  # the keys on which a later save has had its say
+
+    def settle(keys: NDArray[np.uint64]) -> None:
+        keys = keys[settled.find(keys) < 0]
+        settled.insert(keys, np.zeros(len(keys), np.int64))
+
+    for layer in reversed(layers):
+        for source in layer:
+            clocks = saved.clocks(source.shard, source.shards)
+            for group in source.read(source.saved.rows, 0, 1, None if optimizer else [KEY, VALUE]):
+                keys, values = keys_in(group), matrix_in(group, VALUE)
+                if optimizer:
+                    cells = cells_in(group, optimizer, clocks.clock)
+                    values = optimizer.values_of(cells, clocks.clock, clocks.at, served=True)
+                if layer is not layers[-1]:
+                    standing = settled.find(keys) < 0
+                    keys, values = keys[standing], values[standing]
+                if layer is not layers[0]:
+                    settle(keys)
+                yield keys, values
+        if layer is not layers[0]:
+            for source in layer:
+                for keys in source.keys(source.saved.deleted):
+                    settle(keys)
+
+
+class Snapshot:
+    """The values of one save. It never changes, so threads and forked children may share it.
+
+    `chain` is the save and those that it builds on. If it begins with a delta, `earlier` is that delta's base.
+    """
+
+    def __init__(self, chain: Sequence[SavedFolder], earlier: Snapshot | None = None) -> None:
+        self.place, self.manifest = chain[-1]
+        for name in self.manifest.sparse_tables:
+            verify_values(chain, name)
+        self._dense = {
+            name: {
+                param.name: values.reshape(tuple(param.shape)).copy()
+                for param, values in zip(saved.description.param, read_served_dense(self.place, saved), strict=True)
+            }
+            for name, saved in self.manifest.dense_tables.items()
+        }
+        self._rows: dict[str, LayeredRows] = {}
+        self._sizes: dict[str, int] = {}
+        for name, saved in self.manifest.sparse_tables.items():
+            size = sum(saved.rows_by_shard)
+            if earlier and saved.incremental:
+                self._rows[name] = earlier.rows(name).with_changes(_changes(chain[-1], name))
+            else:
+                base = new_layer(saved.description.dim, size, served_rows(chain, name))
+                self._rows[name] = LayeredRows([base])
+                size = len(base.index)  # a checkpoint's count is not exact if pushes went on while it was saved
+            self._sizes[name] = size
+
+    def rows(self, name: str) -> LayeredRows:
+        return _named(self._rows, "sparse", name)
+
+    def pull(self, name: str, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
+        """A row for each key; zeros for one that the table lacks."""
+        return self.rows(name).pull(keys)
+
+    def size(self, name: str) -> int:
+        """How many keys a sparse table has."""
+        return _named(self._sizes, "sparse", name)
+
+    def dense(self, name: str) -> dict[str, NDArray[np.float32]]:
+        """Each param by name, in its shape."""
+        return dict(_named(self._dense, "dense", name))
+
+    def updated(self, folder: str) -> Snapshot:
+        """The snapshot of a later export or save. Of a delta export that follows this one, only the delta is read."""
+        manifest = read_manifest(folder)
+        if manifest.values_only and manifest.base and manifest.base.id == self.manifest.id:
+            return Snapshot([SavedFolder(StoragePath(folder), manifest)], self)
+        return Snapshot(read_chain(folder))
+
+
+def _changes(delta: SavedFolder, name: str) -> SparsePartition:
+    """What a delta export changes in a table, with a row of zeros for each key that it deletes."""
+    dim = delta.manifest.sparse_tables[name].description.dim
+    (sources,) = shard_files_of([delta], name, "rows")
+
+    def groups() -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
+        for source in sources:
+            for keys in source.keys(source.saved.deleted):
+                yield keys, np.zeros((len(keys), dim), np.float32)
+        yield from served_rows([delta], name)
+
+    return new_layer(dim, sum(file.rows for source in sources for file in source.saved.files), groups())
+
+
+class Served:
+    """Saved tables that can move on to a later save. Any number of threads may use it; each call sees one save."""
+
+    def __init__(self, folder: str) -> None:
+        self._snapshot = Snapshot(read_chain(folder))
+        self._updating = ProcessLock()
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._snapshot.manifest
+
+    def pull(self, name: str, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
+        """A row for each key; zeros for one that the table lacks."""
+        return self._snapshot.pull(name, keys)
+
+    def size(self, name: str) -> int:
+        """How many keys a sparse table has."""
+        return self._snapshot.size(name)
+
+    def dense(self, name: str) -> dict[str, NDArray[np.float32]]:
+        """Each param by name, in its shape."""
+        return self._snapshot.dense(name)
+
+    def part(self, name: str) -> SparsePartition:
+        """The store of a table that has not been updated. A caller that changes it must be its only user."""
+        (base,) = self._snapshot.rows(name).layers
+        return base
+
+    def update(self, folder: str) -> None:
+        """Move on to a later export or save. Of a delta export that follows this one, only the delta is read.
+
+        If it fails, nothing has changed.
+        """
+        with self._updating.here():
+            self._snapshot = self._snapshot.updated(folder)
+
+
+def _named(tables: Mapping[str, _Table], kind: str, name: str) -> _Table:
+    if name not in tables:
+        raise InputError(f"there is no saved {kind} table {name!r}, only {', '.join(map(repr, tables)) or 'others'}")
+    return tables[name]
+
+
+def open_served(folder: str) -> Served:
+    """Open a save or an export: the averaged and caught-up values alone, in this process's own memory."""
+    return Served(folder)

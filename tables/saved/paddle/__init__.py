@@ -1,0 +1,1 @@
+"""Importing PaddlePaddle's saved sparse tables."""

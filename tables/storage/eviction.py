@@ -1,0 +1,81 @@
+"""When a table forgets rows, and which: by age, by Paddle's score, and to stay within a budget."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.counters import COUNTERS
+from ...protos.errors import InputError
+from ...protos.table_pb2 import EvictionProto, SparseTableProto
+from .store import EVICTED, SWEPT_AT, RowStore
+
+_CROWDED = 0.9  # of a store's capacity: the rest takes the keys that come before the pause does
+
+
+def scores(counters: NDArray[np.float32], conf: EvictionProto) -> NDArray[np.float32]:
+    """Paddle's worth of rows that begin with their shows and clicks."""
+    shows, clicks = counters[:, 0], counters[:, 1]
+    return np.float32(conf.nonclk_coeff) * (shows - clicks) + np.float32(conf.click_coeff) * clicks
+
+
+def has_eviction(table: SparseTableProto) -> bool:
+    return any(map(table.eviction.HasField, ("max_idle_updates", "memory_bytes", "delete_threshold")))
+
+
+def check_eviction(table: SparseTableProto) -> None:
+    conf = table.eviction
+    for name in "max_idle_updates", "memory_bytes", "updates_per_day", "delete_threshold":
+        if not 0 <= getattr(conf, name) < math.inf:
+            raise InputError(f"eviction.{name} must be 0 or more, not {getattr(conf, name)}")
+    if conf.max_idle_updates >= 1 << 29:
+        raise InputError(f"eviction.max_idle_updates must be below {1 << 29}")
+    if not 0 < conf.show_click_decay_rate <= 1:
+        raise InputError("eviction.show_click_decay_rate must be above 0 and at most 1")
+    if conf.HasField("delete_threshold") and not table.counters:
+        raise InputError("eviction.delete_threshold needs shows and clicks to score: set counters")
+
+
+def is_due(store: RowStore, conf: EvictionProto) -> bool:
+    """Takes no lock, and reads a few words."""
+    clock, swept_at = store.rows.time[0], int(store.rows.notes[SWEPT_AT])
+    aged = conf.HasField("max_idle_updates") and clock > max(
+        conf.max_idle_updates, swept_at + conf.max_idle_updates // 2
+    )
+    return aged or _days(conf, swept_at, clock) > 0 or _is_crowded(store)
+
+
+def evict(store: RowStore, conf: EvictionProto, *, asked: bool) -> int:
+    """Hold the store's lock. Return how many rows went. `asked` is false where a shard evicts by itself."""
+    clock, notes = store.rows.time[0], store.rows.notes
+    before, days = int(notes[EVICTED]), _days(conf, int(notes[SWEPT_AT]), clock)
+    if asked and conf.HasField("delete_threshold") and not conf.updates_per_day:
+        days = 1
+    notes[SWEPT_AT] = clock  # first, so that a kill cannot make a day count twice
+    cells = store.rows.cells(0, store.rows.count)
+    if days and conf.show_click_decay_rate < 1:
+
+        def decay(_: Any, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+            store.rows.stamps()[rows] |= np.uint32(1)
+            cells[rows, :COUNTERS] *= np.float32(conf.show_click_decay_rate**days)
+            return scores(cells[rows, :COUNTERS], conf) < conf.delete_threshold
+
+        store.sweep(decay)
+    elif days:
+        store.sweep(lambda _, rows: scores(cells[rows, :COUNTERS], conf) < conf.delete_threshold)
+    if conf.HasField("max_idle_updates"):
+        store.sweep(lambda _, rows: store.rows.idle(rows) > conf.max_idle_updates)
+    if _is_crowded(store):
+        store.make_room(0)
+    return int(notes[EVICTED]) - before
+
+
+def _days(conf: EvictionProto, since: int, clock: int) -> int:
+    if not (conf.HasField("delete_threshold") and conf.updates_per_day):
+        return 0
+    return max(clock // conf.updates_per_day - since // conf.updates_per_day, 0)
+
+
+def _is_crowded(store: RowStore) -> bool:
+    return store.capacity is not None and len(store.index) > _CROWDED * store.capacity

@@ -1,0 +1,259 @@
+"""The rows of one table on one shard, and the two ways to change them: in place, or exactly.
+
+An exact change holds the lock, computes the new rows aside in a redo record, sets a commit mark, and only
+then copies. Whoever takes the lock next finishes a committed record, so a kill leaves it whole or absent.
+
+In-place steps do not take that lock, and race with each other. The gate, a second lock, keeps them apart from exact
+changes: steps share it, and an exact change holds it alone. flock favours no waiter, so the change first marks the
+gate as closed, and a step that sees the mark waits for the lock instead. The mark outlasts a kill, so a committed
+record is also finished before the next step.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..memory.mapped_file import MappedFile, Mapping, OutOfMemory, backed_bytes
+from ..optim.codegen import MAX_AGE
+from ..optim.optimizer import AGING_PERIOD, Optimizer, gather, idle_since, scatter
+from ..optim.schedules import Timestep
+from .dedup import DEDUP_WORDS, DedupLog, RequestId
+
+# Words of the head. The table's time is its clock, then the Position of its last update.
+_COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED, _BACKED = range(8)
+_TIME = slice(8, 12)
+_REDO_TIME = slice(12, 16)
+_REDO_REQUEST = slice(16, 18)
+_GATE_CLOSED = 18
+_NOTES = slice(19, 32)
+_HEAD_WORDS = 32
+
+_NO_REQUEST = RequestId(0, 0)  # no sender has this number
+
+HEAD_BYTES = 8 * (_HEAD_WORDS + DEDUP_WORDS)
+REDO_BYTES_KEPT = 16 << 20
+_WORTH_LOOKING_AHEAD, _BYTES_AHEAD = 16 << 20, 2 << 20
+
+
+class RowArray:
+    """Every process that opens the same `stem` sees the same rows. Row numbers within one call are distinct."""
+
+    def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int = REDO_BYTES_KEPT) -> None:
+        """A larger redo record than `redo_bytes` gives its memory back once it has been applied."""
+        self.optimizer, self.words = optimizer, optimizer.cells  # of a row, as it is stored
+        self._redo_bytes = backed_bytes(max(redo_bytes, 12 * optimizer.cells))
+        self._file, self._redo = MappedFile(stem, ".rows"), MappedFile(stem, ".redo")
+        self._lock = MappedFile(stem, ".head")
+        self._gate = self._file.lock
+        self._lock.reserve(HEAD_BYTES)
+        self._head = self._lock.array(np.int64, _HEAD_WORDS)
+        self.notes = self._head[_NOTES]  # for the rows' owner
+        self._dedup = DedupLog(self._lock.array(np.uint64, DEDUP_WORDS, 8 * _HEAD_WORDS))
+
+    @property
+    def count(self) -> int:
+        return int(self._head[_COUNT])
+
+    @property
+    def skipped(self) -> int:
+        """Rows of gradient that were dropped because they were not finite."""
+        return int(self._head[_SKIPPED])
+
+    @property
+    def time(self) -> tuple[int, Timestep]:
+        clock, *at = self._head[_TIME].tolist()
+        return clock, Timestep(*at)
+
+    def set_time(self, clock: int, at: Timestep) -> None:
+        """Move the clock, and let the rows age with it. Hold the lock."""
+        with self.exclusive():
+            self._cap_ages(clock, at)
+            self._head[_TIME] = clock, *at
+
+    def allocated_bytes(self) -> int:
+        return sum(file.allocated_bytes() for file in (self._file, self._redo, self._lock))
+
+    def cells(self, start: int, stop: int) -> NDArray[np.float32]:
+        """A live view of consecutive rows, as they are stored."""
+        return self._file.array(np.float32, (stop - start) * self.words, 4 * start * self.words).reshape(-1, self.words)
+
+    def stamps(self) -> NDArray[np.uint32]:
+        """A live view of every row's stamp."""
+        return self.cells(0, self.count).view(np.uint32)[:, -1]
+
+    def idle(self, rows: NDArray[np.int64]) -> NDArray[np.int32]:
+        return idle_since(self.stamps()[rows], self.time[0])
+
+    def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
+        mapping = self._mapping()
+        self.optimizer.read(mapping.address, rows, out, *self.time, served=served)
+
+    def copy(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Whole rows, with their buffers and stamps."""
+        out = np.empty((len(rows), self.optimizer.cells), np.float32)
+        self._gather(rows, out)
+        return out
+
+    def update_in_place(self, rows: NDArray[np.int64], grads: NDArray[np.float32], at: Timestep) -> None:
+        """Hogwild: two such steps on one row at one instant may overwrite each other. Do not hold the lock."""
+        holder = self._gate.acquire(shared=True)
+        if self._head.item(_GATE_CLOSED):
+            self._gate.release(holder)
+            with self.locked():
+                holder = self._gate.acquire(shared=True)
+        try:
+            clock = self._head.item(_TIME.start)
+            if (clock + 1) % AGING_PERIOD:
+                self._step_and_count(rows, grads, clock, at)
+                return
+        finally:
+            self._gate.release(holder)
+        with self.locked(), self.exclusive():  # this step begins a period of aging
+            clock = self.time[0]
+            self._cap_ages(clock + 1, at)
+            self._step_and_count(rows, grads, clock, at)
+
+    def overwrite(self, rows: NDArray[np.int64], cells: NDArray[np.float32]) -> None:
+        """Set the first cells of rows, with no redo record."""
+        self._scatter(rows, cells, 0)
+
+    @contextmanager
+    def locked(self, mend: Callable[[], None] | None = None) -> Iterator[None]:
+        """The methods below need it. The owner's `mend` is called first if a holder has died since its last call."""
+        with self._lock:
+            if self._head[_BUSY]:
+                self._finish_redo()
+                self._head[_GATE_CLOSED] = 0
+                self._head[_UNMENDED] = 1
+            if mend and self._head[_UNMENDED]:
+                mend()
+                self._head[_UNMENDED] = 0
+            self._head[_BUSY] = 1
+            yield
+            self._head[_BUSY] = 0  # stays set after an exception too, such as Ctrl-C
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Wait for the in-place steps that are under way, and hold back new ones. Hold the lock. May be nested."""
+        if self._head[_GATE_CLOSED]:
+            yield
+            return
+        self._head[_GATE_CLOSED] = 1
+        holder = self._gate.acquire()
+        try:
+            yield
+        finally:
+            self._gate.release(holder)
+        self._head[_GATE_CLOSED] = 0  # after an exception, the lock's next holder opens it
+
+    def resize(self, count: int) -> None:
+        """New rows hold anything until they are written."""
+        self._file.reserve(4 * count * self.words)
+        self._head[_COUNT] = count
+
+    def look_ahead(self) -> None:
+        """Back the next pages of a large table without the lock, so that no other trainer waits for the kernel."""
+        used = 4 * self.count * self.words
+        if used > _WORTH_LOOKING_AHEAD and (wanted := backed_bytes(used + _BYTES_AHEAD)) > self._head[_BACKED]:
+            self._head[_BACKED] = wanted
+            with suppress(OutOfMemory):  # until they are needed
+                self._file.reserve(wanted)
+
+    def applied(self, request_id: RequestId) -> bool:
+        return self._dedup.contains(request_id)
+
+    def update(
+        self,
+        rows: NDArray[np.int64],
+        grads: NDArray[np.float32],
+        request_id: RequestId,
+        at: Timestep | None,
+        batches: int,
+    ) -> None:
+        """Apply the rule exactly, as the last of `batches` updates. With no Position, the clock stands for one."""
+        with self.exclusive():
+            clock = self.time[0] + batches - 1
+            at = Timestep(clock, clock) if at is None else at
+            self._cap_ages(clock + 1, at)
+            with self._record(rows, self.optimizer.cells, request_id, clock + 1, at) as new:
+                self._head[_SKIPPED] += self.optimizer.update(new.ctypes.data, np.arange(len(rows)), grads, clock, at)
+
+    def add(self, rows: NDArray[np.int64], changes: NDArray[np.float32], request_id: RequestId) -> None:
+        """Add to the values exactly, past the rule."""
+        with self.exclusive(), self._record(rows, self.optimizer.width, request_id, *self.time) as new:
+            if np.isfinite(changes).all():
+                new += changes
+            else:
+                self._head[_SKIPPED] += len(rows)
+
+    def _cap_ages(self, until: int, at: Timestep) -> None:
+        """Prepare for the clock to reach `until`. Hold the lock and the gate.
+
+        Stamps have 31 bits, so a row that stayed idle would in the end look new. At each multiple of AGING_PERIOD,
+        the rows that are older than MAX_AGE are made that old, exactly. Doing so twice changes nothing.
+        """
+        clock, at_before = self.time
+        if not self.count:
+            return
+        rows_at_once = self._redo_bytes // (8 + 4 * self.optimizer.cells)
+        for boundary in range(clock - clock % AGING_PERIOD + AGING_PERIOD, until + 1, AGING_PERIOD):
+            for start in range(0, self.count, rows_at_once):
+                ages = idle_since(self.stamps()[start : start + rows_at_once], boundary)
+                if len(old := start + np.flatnonzero(ages > MAX_AGE)):
+                    with self._record(old, self.optimizer.cells, _NO_REQUEST, clock, at_before) as new:
+                        self.optimizer.cap_ages(new, boundary, at)
+
+    def _mapping(self) -> Mapping:
+        """A mapping of all the rows, which another process may just have added to. Keep it while a kernel runs."""
+        return self._file.mapping(4 * self.words * self._head.item(_COUNT))
+
+    def _step_and_count(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> None:
+        self._head[_TIME] = clock + 1, *at
+        if skipped := self._step(rows, grads, clock, at):
+            self._head[_SKIPPED] += skipped
+
+    def _gather(self, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
+        mapping = self._mapping()
+        gather(mapping.address, self.words, rows, out)
+
+    def _scatter(self, rows: NDArray[np.int64], cells: NDArray[np.float32], update: int) -> None:
+        """`update` is the number of the one that made these cells, or 0."""
+        mapping = self._mapping()
+        scatter(mapping.address, self.words, rows, cells)
+
+    def _step(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> int:
+        mapping = self._mapping()
+        return self.optimizer.update(mapping.address, rows, grads, clock, at)
+
+    @contextmanager
+    def _record(
+        self, rows: NDArray[np.int64], cells: int, request_id: RequestId, clock: int, at: Timestep
+    ) -> Iterator[NDArray[np.float32]]:
+        """Yield the first `cells` of the rows for the caller to change, then commit them. Hold the gate."""
+        self._redo.shrink(self._redo_bytes)  # in case this process's last record was cut short
+        self._redo.reserve(len(rows) * (8 + 4 * cells))
+        self._head[_REDO_ROWS], self._head[_REDO_CELLS] = len(rows), cells
+        self._head[_REDO_TIME], self._head[_REDO_REQUEST] = (clock, *at), request_id
+        targets, new = self._recorded()
+        targets[:] = rows
+        self._gather(rows, new)
+        yield new
+        self._head[_COMMITTED] = 1
+        self._finish_redo()
+        self._redo.shrink(self._redo_bytes)
+
+    def _recorded(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        count, cells = int(self._head[_REDO_ROWS]), int(self._head[_REDO_CELLS])
+        new = self._redo.array(np.float32, count * cells, 8 * count)
+        return self._redo.array(np.int64, count), new.reshape(count, cells)
+
+    def _finish_redo(self) -> None:
+        if self._head[_COMMITTED]:
+            self._scatter(*self._recorded(), int(self._head[_REDO_TIME.start]))
+            self._head[_TIME] = self._head[_REDO_TIME]
+            if (request_id := RequestId(*self._head[_REDO_REQUEST].tolist())) != _NO_REQUEST:
+                self._dedup.record(request_id)
+            self._head[_COMMITTED] = 0

@@ -1,0 +1,260 @@
+"""Rows by key: an index, the rows, and a list of the rows that are free again.
+
+The index alone says which rows are in use. The rest is worked out from it after a writer was killed.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.errors import JobError
+from ..kernels.float16 import HalfCodec
+from ..kernels.hashing import GOLDEN
+from ..memory.mapped_file import MappedFile, OutOfMemory
+from ..optim.optimizer import AGING_PERIOD, Optimizer, stamp
+from ..optim.schedules import Timestep
+from .capacity import capacity_within, redo_bytes_within
+from .half_rows import HalfRowArray
+from .index import MAX_ROWS, PARTS, KeyIndex
+from .rows import RowArray
+
+# Words of `Rows.notes`
+_FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED, _SAVED_IN_PERIOD = range(8)
+
+KEPT_WHEN_FULL = 0.8  # of the capacity
+AGES_SAMPLED = 1 << 18
+
+
+class TableClock(NamedTuple):
+    """What a store holds besides its rows."""
+
+    clock: int = 0
+    step: int = 0
+    samples: int = 0
+    pass_number: int = 0
+    swept_at: int = 0  # the clock at the last eviction
+    draws: int = 0  # calls that could admit keys by chance
+
+    @property
+    def at(self) -> Timestep:
+        return Timestep(self.step, self.samples, self.pass_number)
+
+
+def age_ranks(keys: NDArray[np.uint64], idle: NDArray[np.int32]) -> NDArray[np.uint64]:
+    """Above 0, and highest for the row to evict first. Ties go by the key, so a resumed run evicts the same rows."""
+    return (idle + 1).astype(np.uint64) << np.uint64(32) | keys * GOLDEN >> np.uint64(32)
+
+
+def last_rank_kept(samples: Iterable[NDArray[np.uint64]], kept: int, count: int) -> np.uint64:
+    ranks = np.sort(np.concatenate([np.zeros(1, np.uint64), *samples]))
+    return np.uint64(ranks[(len(ranks) - 1) * kept // count])
+
+
+class RowStore:
+    """Keys within one call are distinct. Cells are whole rows as the optimizer lays them out."""
+
+    def __init__(
+        self, stem: Path | None, optimizer: Optimizer, budget_bytes: int | None = None, codec: HalfCodec | None = None
+    ) -> None:
+        self.index, self._free = KeyIndex(stem), MappedFile(stem, ".free")
+        redo_bytes = redo_bytes_within(budget_bytes)
+        self.rows = HalfRowArray(stem, optimizer, redo_bytes, codec) if codec else RowArray(stem, optimizer, redo_bytes)
+        self.capacity = None if budget_bytes is None else capacity_within(budget_bytes, 4 * self.rows.words)
+        self._notes = self.rows.notes
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return self.rows.locked(self._mend)
+
+    def allocated_bytes(self) -> int:
+        return self.rows.allocated_bytes() + self.index.file.allocated_bytes() + self._free.allocated_bytes()
+
+    def count(self) -> int:
+        with self.locked():
+            return len(self.index)
+
+    def clocks(self) -> TableClock:
+        with self.locked():
+            clock, at = self.rows.time
+            return TableClock(clock, *at, int(self._notes[SWEPT_AT]), int(self._notes[DRAWS]))
+
+    def keys_of(self, index_part: int, changed_only: bool = False) -> NDArray[np.uint64]:
+        """The keys in one of the index's PARTS, by row: in the index's own order they would clog another index."""
+        with self.locked():
+            keys, rows = self.index.items(index_part)
+            if changed_only:
+                changed = np.flatnonzero(self.rows.stamps()[rows] & 1)
+                keys, rows = keys[changed], rows[changed]
+        ranked = rows.view(np.uint64) << np.uint64(32) | np.arange(len(rows), dtype=np.uint64)
+        ranked.sort()
+        return keys[ranked.astype(np.uint32)]
+
+    def lacks(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        return keys[self.index.find(keys) < 0]
+
+    def last_save(self) -> int:
+        """The save since which the rows' marks tell every change, or 0.
+
+        It is also 0 in a new period of aging, so that no chain of saves is long enough for its oldest stamps to wrap.
+        """
+        same_period = self._notes[_SAVED_IN_PERIOD] == self.rows.time[0] // AGING_PERIOD
+        return int(self._notes[_LAST_SAVE]) if same_period else 0
+
+    def begin_save(self) -> tuple[int, bool]:
+        """Give up the last save. Return it, and whether any key has been removed since."""
+        with self.locked():
+            since = self.last_save(), bool(self._notes[_HAS_REMOVED])
+            self._notes[_LAST_SAVE] = 0
+            self._notes[_HAS_REMOVED] = 0
+            return since
+
+    def take(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """For a save: those of the keys that are still here, and their cells. Clears their marks."""
+        with self.locked(), self.rows.exclusive():
+            rows = self.index.find(keys)
+            if (gone := rows < 0).any():
+                keys, rows = keys[~gone], rows[~gone]
+            cells = self.rows.copy(rows)
+            self.rows.stamps()[rows] &= ~np.uint32(1)
+            return keys, cells
+
+    def end_save(self, save: int) -> None:
+        self._notes[_SAVED_IN_PERIOD] = self.rows.time[0] // AGING_PERIOD
+        self._notes[_LAST_SAVE] = save
+
+    def restore(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
+        """Set whole rows, stamps too; or their first cells, which counts as a change made now.
+
+        A store that is full evicts, so then nobody may be holding row numbers.
+        """
+        with self.locked(), self.rows.exclusive():
+            if cells.shape[1] == self.rows.optimizer.cells:
+                self._notes[_LAST_SAVE] = 0
+            else:
+                given, cells = cells, self.rows.copy(self._place(keys, evicting=True))
+                cells[:, : given.shape[1]] = given
+                cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
+            self._set(keys, cells)
+
+    def remove(self, keys: NDArray[np.uint64]) -> None:
+        """Nobody may be holding row numbers."""
+        with self.locked():
+            self._remove(keys)
+
+    def reset(self, clock: int, at: Timestep) -> None:
+        """Forget every row. Nobody may be training in place."""
+        with self.locked():
+            self._notes[:] = 0
+            self.index.clear()
+            self.rows.resize(0)
+            self.rows.set_time(clock, at)
+
+    def start_over(self, clocks: TableClock, keys: int) -> int | None:
+        """Forget every row, and make ready for about this many. Return the capacity."""
+        self.reset(clocks.clock, clocks.at)
+        with self.locked():
+            self._notes[SWEPT_AT], self._notes[DRAWS] = clocks.swept_at, clocks.draws
+            self.index.expect(min(keys, self.capacity or keys))
+        return self.capacity
+
+    def sweep(self, doomed: Callable[[NDArray[np.uint64], NDArray[np.int64]], NDArray[np.bool_]]) -> None:
+        """Evict those that `doomed(keys, rows)` picks. Hold the lock; nobody may be holding row numbers."""
+        for part in range(PARTS):
+            keys, rows = self.index.items(part)
+            gone = keys[doomed(keys, rows)]
+            self._remove(gone)
+            self._notes[EVICTED] += len(gone)
+
+    def make_room(self, wanted: int, spared: NDArray[np.int64] | None = None) -> None:
+        """`sweep` the longest idle rows away, but for the `spared`, to leave room for `wanted` and a good many more."""
+        assert self.capacity is not None
+        count, is_spared = len(self.index), np.zeros(self.rows.count, np.bool_)
+        is_spared[[] if spared is None else spared] = True
+
+        def ranks(keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> NDArray[np.uint64]:
+            return np.where(is_spared[rows], np.uint64(0), age_ranks(keys, self.rows.idle(rows)))
+
+        if (kept := max(int(KEPT_WHEN_FULL * self.capacity) - wanted, 0)) < count:
+            parts = range(min(-(-PARTS * AGES_SAMPLED // count), PARTS))  # each is a fair sample of the keys
+            last_kept = last_rank_kept((ranks(*self.index.items(part)) for part in parts), kept, count)
+            self.sweep(lambda keys, rows: ranks(keys, rows) > last_kept)
+
+    def _set(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
+        rows = self.index.find(keys)
+        if (known := rows >= 0).any():
+            self.rows.overwrite(rows[known], cells[known])
+            keys, cells = keys[~known], cells[~known]
+        room = self._room(len(keys), rows[known], evicting=True)
+        self._create(keys[:room], cells[:room])
+
+    def _place(self, keys: NDArray[np.uint64], *, evicting: bool = False) -> NDArray[np.int64]:
+        """Each key's row, made if need be; or -1 if the store is full."""
+        rows = self.index.find(keys)
+        self._admit(keys, rows, np.flatnonzero(rows < 0), evicting=evicting)
+        return rows
+
+    def _admit(self, keys: NDArray[np.uint64], rows: NDArray[np.int64], new: NDArray[Any], *, evicting: bool) -> None:
+        """Fill in `rows[new]`, as far as there is room."""
+        if len(new):
+            new = new[: self._room(len(new), rows, evicting=evicting)]
+            rows[new] = self._create(keys[new], self._first_cells(keys[new]))
+
+    def _room(self, wanted: int, in_use: NDArray[np.int64], *, evicting: bool) -> int:
+        if self.capacity is None:
+            return wanted
+        if evicting and len(self.index) + wanted > self.capacity:
+            self.make_room(wanted, in_use[in_use >= 0])
+        room = min(wanted, max(self.capacity - len(self.index), 0))
+        self._notes[TURNED_AWAY] += wanted - room
+        return room
+
+    def _create(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> NDArray[np.int64]:
+        rows = self._allocate(len(keys))
+        self.rows.overwrite(rows, cells)
+        self.index.insert(keys, rows)  # last, so that nobody finds a row that is not ready
+        return rows
+
+    def _first_cells(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
+        cells = np.zeros((len(keys), self.rows.optimizer.cells), np.float32)
+        cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
+        return cells
+
+    def _allocate(self, count: int) -> NDArray[np.int64]:
+        free, start = int(self._notes[_FREE]), self.rows.count
+        reused = min(free, count)
+        stop = start + count - reused
+        if stop > MAX_ROWS:
+            raise JobError(f"a table has outgrown {MAX_ROWS} rows on one shard: use more shards")
+        self._grow(stop)
+        rows = np.arange(start - reused, stop)
+        if reused:
+            rows[:reused] = self._free.array(np.uint32, reused, 4 * (free - reused))
+            self._notes[_FREE] = free - reused
+        return rows
+
+    def _grow(self, rows: int) -> None:
+        self.rows.resize(rows)
+
+    def _remove(self, keys: NDArray[np.uint64]) -> None:
+        if len(keys):
+            self._notes[_HAS_REMOVED] = 1
+            rows = self.index.remove(keys)
+            self._release(rows[rows >= 0])
+
+    def _release(self, rows: NDArray[np.int64]) -> None:
+        free = int(self._notes[_FREE])
+        with contextlib.suppress(OutOfMemory):  # then the rows lie idle, and the table can still be saved
+            self._free.reserve(4 * (free + len(rows)))
+            self._free.array(np.uint32, len(rows), 4 * free)[:] = rows
+            self._notes[_FREE] = free + len(rows)
+
+    def _mend(self) -> None:
+        self.index.recount()
+        unused = np.ones(self.rows.count, np.bool_)
+        for part in range(PARTS):
+            unused[self.index.items(part)[1]] = False
+        self._notes[_FREE] = 0
+        self._release(np.flatnonzero(unused))

@@ -1,0 +1,40 @@
+"""Loading a table's kernels on a private scratch copy, so that its first real call does not wait for them."""
+
+import functools
+
+import numpy as np
+
+from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..kernels.unique import UniqueKeys
+from .dedup import request_ids
+from .dense import DensePartition, blocks_of
+from .sparse import SparsePartition
+
+_KEYS = np.arange(4096, dtype=np.uint64)  # enough to make the index grow
+
+
+def warm_sparse(part: SparsePartition) -> None:
+    warm_rows(part.table)
+
+
+def warm_rows(table: SparseTableProto) -> None:
+    _warm_once(table.SerializeToString())
+
+
+@functools.lru_cache
+def _warm_once(description: bytes) -> None:
+    table = SparseTableProto.FromString(description)
+    scratch, keys = SparsePartition(None, table), UniqueKeys.of(_KEYS[: (1 << 22) // table.dim], 2).keys
+    scratch.push(keys, scratch.pull(keys, create=True), next(request_ids()))
+
+
+def dense_scratch(table: DenseTableProto) -> DensePartition:
+    """A small table that is updated by the same build of the kernel: one block of a usual width has its own."""
+    widths = [block.width for block in blocks_of(table)[:2]] or [1]
+    return DensePartition(None, DenseTableProto(updater=table.updater, param=[{"shape": [width]} for width in widths]))
+
+
+def warm_dense(part: DensePartition) -> None:
+    scratch = dense_scratch(part.table)
+    scratch.push(scratch.pull(), next(request_ids()))
+    scratch.add(scratch.pull(), next(request_ids()))

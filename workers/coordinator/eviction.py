@@ -1,0 +1,59 @@
+"""When a job pauses to evict rows. Steps and growth decide, and no clock, so that a run repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...tables.storage.eviction import has_eviction
+from ...tables.storage.sparse import SparsePartition
+from ..messages import NEVER
+from .worker_group import WorkerGroup
+
+_MOST_STEPS_UNSWEPT = 1024
+_SWEEPS_A_LIFE = 8  # of a row that is left idle, or in a day
+_CAUTION = 2  # new keys may come this much faster than they have been coming
+
+
+class Sweeper:
+    """A table under a budget turns new keys away once it is full, so the next pause must come before that."""
+
+    def __init__(self, crew: WorkerGroup, state: Mapping[str, Any]) -> None:
+        self._crew, self._tables = crew, list(filter(has_eviction, crew.plan.sparse_tables))
+        self._last, self._gap = state.get("last", crew.step), state.get("gap", 1)
+        grown = state.get("grown", {})
+        self._asked = {table.name: self._gauge(table.name)[0] - grown.get(table.name, 0) for table in self._tables}
+
+    @property
+    def next_step(self) -> int:
+        return int(self._last + self._gap) if self._tables else NEVER
+
+    def state(self) -> dict[str, Any]:
+        grown = {name: self._gauge(name)[0] - asked for name, asked in self._asked.items()}
+        return {"last": self._last, "gap": self._gap, "grown": grown}
+
+    def evict(self) -> None:
+        if self._tables and self._crew.sparse.wants_eviction(list(self._asked)):
+            self._crew.sparse.evict(list(self._asked))
+
+    def plan_next(self) -> None:
+        gaps, groups = [2 * self._gap, _MOST_STEPS_UNSWEPT], self._crew.plan.groups
+        for table in self._tables:
+            conf, (asked, room) = table.eviction, self._gauge(table.name)
+            gaps.append(room * self._gap // (_CAUTION * max(asked - self._asked[table.name], 1)))
+            self._asked[table.name] = asked
+            if conf.HasField("max_idle_updates"):
+                gaps.append(conf.max_idle_updates // (_SWEEPS_A_LIFE * groups))
+            if conf.HasField("delete_threshold") and conf.updates_per_day:
+                gaps.append(conf.updates_per_day // (_SWEEPS_A_LIFE * groups))
+        self._last, self._gap = self.next_step, max(min(gaps), 1)
+
+    def _gauge(self, name: str) -> tuple[int, int]:
+        """How many rows have ever been asked for, and how many more fit."""
+        asked, rooms = zip(*self._crew.sparse.run(_gauge, name), strict=True)
+        return sum(asked), min(rooms) * len(rooms)
+
+
+def _gauge(part: SparsePartition) -> tuple[int, int]:
+    size = part.size()
+    return size.keys + size.evicted + size.turned_away, NEVER if part.capacity is None else part.capacity - size.keys

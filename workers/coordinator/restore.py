@@ -1,0 +1,72 @@
+"""What the tables hold before the first step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...protos.errors import InputError
+from ...protos.updater_pb2 import PARAMETER_VALUE
+from ...tables.files.dense_files import read_served_dense
+from ...tables.filesystem.path import StoragePath
+from ...tables.saved import load_tables, read_manifest
+from ...tables.storage.dense import DenseState
+from ..singa.checkpoint_files import Params, read_params
+from ..spec import DENSE, Plan
+from .checkpoints import newest_in
+from .worker_group import WorkerGroup
+
+Floats = NDArray[np.float32]
+
+
+def saved_progress(folder: str) -> dict[str, Any]:
+    extra = read_manifest(folder).extra
+    if "position" not in extra:
+        raise InputError(f"{folder} holds tables but no position in the data, so a run cannot resume from it")
+    return extra
+
+
+def fill_tables(crew: WorkerGroup, checkpoint: str | None) -> None:
+    """From this run's checkpoint, or else from what `checkpoint_path` and the initialisers give."""
+    if checkpoint:
+        load_tables(checkpoint, crew.sparse, crew.dense)
+        return
+    crew.dense.restore(DENSE, DenseState({PARAMETER_VALUE: first_weights(crew.plan)}, {}))
+    for folder in filter(None, map(newest_in, crew.plan.job.checkpoint_path)):
+        if names := read_manifest(folder).sparse_tables.keys() & {table.name for table in crew.plan.sparse_tables}:
+            load_tables(folder, crew.sparse, crew.dense, only=names)
+
+
+def first_weights(plan: Plan) -> Floats:
+    """Saved params are matched by name, and a later file wins."""
+    net, found = plan.net(), defaultdict(list)
+    for path in plan.job.checkpoint_path:
+        for name, value in (_params_in(folder) if (folder := newest_in(path)) else read_params(path)).items():
+            found[name].append(value)
+    given = {param.name: _whole(found[param.name], param.shape) for param in net.params if param.name in found}
+    for name, value in given.items():
+        if not np.isfinite(value).all():
+            raise InputError(f"checkpoint_path: param {name!r} was saved with values that are not finite")
+    return net.initial_weights(given)
+
+
+def _params_in(folder: str) -> Params:
+    return {
+        param.name: values.reshape(tuple(param.shape))
+        for saved in read_manifest(folder).dense_tables.values()
+        for param, values in zip(saved.description.param, read_served_dense(StoragePath(folder), saved), strict=True)
+    }
+
+
+def _whole(values: Sequence[Floats], shape: Sequence[int]) -> Floats:
+    """Under partition_dim 1, each of SINGA's workers saves its own piece of a param."""
+    piece = values[-1].shape
+    for axis in range(len(piece) if len(piece) == len(shape) else 0):
+        count = shape[axis] // max(piece[axis], 1)
+        if 1 < count <= len(values) and all(value.shape == piece for value in values[-count:]):
+            return np.concatenate(values[-count:], axis)
+    return values[-1]

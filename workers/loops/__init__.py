@@ -1,1 +1,0 @@
-"""One loop for each way in which a trainer reaches its rows."""

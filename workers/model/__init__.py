@@ -1,0 +1,1 @@
+"""Running a net on a batch: one training step, or evaluation."""

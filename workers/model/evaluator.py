@@ -1,0 +1,70 @@
+"""Running a net without training it, over live shards or a saved model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...feeds.batch import Batch
+from ...nets.graph import Outcome
+from ...nets.metrics import Metrics
+from ...protos import net_pb2
+from ...tables.kernels.lookup import Lookup
+from ...tables.kernels.unique import UniqueKeys
+from ..spec import Plan
+from .train_step import LookupAdapter
+
+Floats = NDArray[np.float32]
+Pull = Callable[[Mapping[str, NDArray[np.uint64]]], Mapping[str, Lookup]]
+
+_BATCH_ROWS = 1024
+
+
+def split_by_param(plan: Plan, values: Floats) -> dict[str, Floats]:
+    """The dense table's values, by the name of their param."""
+    params = plan.dense_table.param
+    ends = np.cumsum([np.prod(param.shape, dtype=np.int64) for param in params], dtype=np.int64)
+    return {param.name: part.reshape(param.shape) for param, part in zip(params, np.split(values, ends), strict=False)}
+
+
+def pull_each(pull: Callable[[str, NDArray[np.uint64]], Floats]) -> Pull:
+    """From a way to read one table's distinct keys."""
+
+    def pull_all(keys: Mapping[str, NDArray[np.uint64]]) -> dict[str, Lookup]:
+        sets = {name: UniqueKeys.of(own, 1) for name, own in keys.items()}
+        return {name: Lookup(pull(name, own.keys), own.inverse) for name, own in sets.items()}
+
+    return pull_all
+
+
+class Evaluator:
+    """A net with its weights and a way to pull rows. The net keeps scratch memory, so one thread uses it at a time.
+
+    `params` is each param's values by name, which are copied, or another scorer's `net.weights`, which are shared.
+    """
+
+    def __init__(
+        self, plan: Plan, params: Mapping[str, Floats] | Floats, pull: Pull, phase: int = net_pb2.kTest
+    ) -> None:
+        self.net = plan.net(phase)
+        self.net.bind(params if isinstance(params, np.ndarray) else self.net.initial_weights(params))
+        self._pull = pull
+        self._tables = LookupAdapter(plan, self.net)
+
+    def run(self, chunk: Batch, pass_type: int = net_pb2.PASS_TEST) -> Iterator[tuple[Batch, Outcome]]:
+        """Pull the chunk's rows at once, and run its batches. `net.output` holds the one last yielded."""
+        whole, taken = self._pull(self._tables.keys(chunk)), dict.fromkeys(self.net.tables, 0)
+        for start in range(0, len(chunk), _BATCH_ROWS):
+            batch, lookups = chunk.slice(start, start + _BATCH_ROWS), {}
+            for name, keys in self._tables.keys(batch).items():
+                lookups[name] = Lookup(whole[name].values, whole[name].inverse[taken[name] : taken[name] + len(keys)])
+                taken[name] += len(keys)
+            yield batch, self.net.run(batch, self._tables.for_net(batch, lookups), pass_type)
+
+    def measure(self, chunk: Batch) -> Metrics:
+        metrics = Metrics()
+        for batch, outcome in self.run(chunk):
+            metrics.add(outcome, batch.labels, batch.weights, batch.groups)
+        return metrics

@@ -1,0 +1,159 @@
+"""A trainer's portion of the data: parsed once, and then run at every trial point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...feeds.batch import Batch
+from ...tables.history.kernels import add_at, warm
+from ...tables.history.partition import Doubles, HistoryPartition
+from ...tables.kernels.unique import UniqueKeys
+from ...tables.storage.index import KeyIndex
+from ..messages import Lease
+from ..trainer.service import Trainer
+from .history_client import Part, Parts
+from .losses import loss_of
+from .spill_buffer import SpillBuffer
+
+T = TypeVar("T")
+
+_BLOCK_ROWS = 4096  # a net sums a block in float32, and blocks are summed in float64
+_CURVATURE = 0.25  # the most that the logistic loss has
+
+_PORTIONS: WeakKeyDictionary[Trainer, Portion] = WeakKeyDictionary()
+
+
+class Pass(NamedTuple):
+    loss: float
+    traffic: dict[str, int]
+
+
+class _Block(NamedTuple):
+    batch: Batch
+    places: dict[str, NDArray[np.int64]]  # by table: where its distinct keys are among the portion's
+    inverses: dict[str, NDArray[np.int32]]
+
+
+class _Vocabulary:
+    """Numbers a table's keys as they are met."""
+
+    def __init__(self) -> None:
+        self._index, self._keys = KeyIndex(None), [np.empty(0, np.uint64)]
+
+    def places(self, distinct: NDArray[np.uint64]) -> NDArray[np.int64]:
+        places = self._index.find(distinct)
+        new = np.flatnonzero(places < 0)
+        places[new] = len(self._index) + np.arange(len(new))
+        self._index.insert(distinct[new], places[new])
+        self._keys.append(distinct[new])
+        return places
+
+    def unique_keys(self, shards: int) -> UniqueKeys:
+        return UniqueKeys.of(np.concatenate(self._keys), shards)
+
+
+class Portion:
+    def __init__(self, trainer: Trainer) -> None:
+        self._seat, self._reader = trainer.seat.number, trainer.backlog.reader
+        self._parts, self._stock, self._loss = Parts(trainer.plan, trainer.site), SpillBuffer(), loss_of(trainer.plan)
+        self._net = self._loss.net
+        self._vocabularies = {name: _Vocabulary() for name in self._net.tables}
+        self._leases: dict[int, tuple[list[_Block], int]] = {}  # with how many of its rows were bad
+        self._keys: dict[str, UniqueKeys] = {}
+        self.enrolled = False
+
+    def warm(self) -> None:
+        """Building it has loaded the loss's kernel."""
+        warm(self)
+
+    def load(self, lease: Lease) -> tuple[int, int]:
+        """Return how many rows it has, and how many bad ones were left out. May be repeated."""
+        if lease.number not in self._leases:
+            before = self._reader.skipped_rows
+            chunk = self._reader.read(lease.split)
+            blocks = [self._block(chunk.slice(at, at + _BLOCK_ROWS)) for at in range(0, len(chunk), _BLOCK_ROWS)]
+            self._leases[lease.number] = blocks, self._reader.skipped_rows - before
+        blocks, skipped = self._leases[lease.number]
+        return sum(len(block.batch) for block in blocks), skipped
+
+    def enrol(self, serial: int, leases: int) -> bool:
+        """Tell the shards its keys, and how sharply the loss may curve along each. False if it lacks some leases."""
+        if len(self._leases) == leases and not self.enrolled:
+            self._keys = {name: own.unique_keys(self._parts.sparse_shards) for name, own in self._vocabularies.items()}
+            self._vocabularies.clear()
+            sums, dense = self._zeros()
+            for _, (batch, places, inverses) in self._blocks():
+                weights = _CURVATURE * (np.ones(len(batch)) if batch.weights is None else batch.weights)
+                dense += weights.sum()
+                squares = np.repeat(weights, batch.counts().sum(axis=1)).astype(np.float64)
+                squares *= 1 if batch.values is None else np.square(batch.values, dtype=np.float64)
+                for name, own in self._net.keys(replace(batch, keys=np.arange(len(squares), dtype=np.uint64))).items():
+                    places[name][:] = self._keys[name].inverse[places[name]]  # from here on they go shard by shard
+                    sums[name][places[name]] += np.bincount(inverses[name], squares[own], len(places[name]))[:, None]
+            keys = {part: self._keys[part.table].of_shard(part.shard) for part in self._parts.sparse if part.table}
+            own_sums = {part: (keys.get(part), *each) for part, each in self._by_part(sums, dense).items()}
+            self._parts.call(serial, HistoryPartition.enrol, self._seat, own=own_sums)
+            self.enrolled = True
+        return self.enrolled
+
+    @np.errstate(over="ignore", invalid="ignore")  # the coordinator steps back from a point that overflows
+    def evaluate(self, serial: int, slot: int) -> Pass | None:
+        """Sum the loss at a point, and leave its gradient with the shards. None if this trainer has no data yet."""
+        if not self.enrolled:
+            return None
+        net, point = self._net, self._parts.call(serial, HistoryPartition.read, self._seat, slot)
+        for part, elements in self._parts.dense.items():
+            self._loss.weights[elements] = point[part]
+        values = {
+            name: np.concatenate([point[Part(name, n)] for n in range(self._parts.sparse_shards)]).reshape(-1, width)
+            for name, width in net.tables.items()
+        }
+        loss, (sums, dense) = 0.0, self._zeros()
+        for numbers, (batch, places, inverses) in self._blocks():
+            rows = {name: values[name].take(own, axis=0) for name, own in places.items()}
+            net.reseed(*numbers)  # the same dropout in every pass, or there would be no one function to minimise
+            block_loss, grads = self._loss.run(batch, rows, inverses, dense)
+            loss += block_loss
+            for name, own in grads.items():
+                add_at(sums[name], places[name], own)
+        self._parts.call(serial, HistoryPartition.deposit, self._seat, own=self._by_part(sums, dense))
+        return Pass(loss, self._parts.take_traffic())
+
+    def _block(self, batch: Batch) -> _Block:
+        keep, sets = self._stock.keep, {name: UniqueKeys.of(keys, 1) for name, keys in self._net.keys(batch).items()}
+        kept: dict[str, Any] = {name: keep(part) for name, part in vars(batch).items() if isinstance(part, np.ndarray)}
+        return _Block(
+            replace(batch, **kept),
+            {name: keep(self._vocabularies[name].places(own.keys)) for name, own in sets.items()},
+            {name: keep(own.inverse) for name, own in sets.items()},
+        )
+
+    def _blocks(self) -> Iterator[tuple[tuple[int, int], _Block]]:
+        for lease in sorted(self._leases):
+            for number, block in enumerate(self._leases[lease][0]):
+                yield (lease, number), block
+
+    def _zeros(self) -> tuple[dict[str, Doubles], Doubles]:
+        sums = {name: np.zeros((len(self._keys[name].keys), width)) for name, width in self._net.tables.items()}
+        return sums, np.zeros(self._net.size)
+
+    def _by_part(self, sums: dict[str, Doubles], dense: Doubles) -> dict[Part, tuple[Doubles]]:
+        return {part: (dense[elements],) for part, elements in self._parts.dense.items()} | {
+            Part(name, shard): (sums[name][own].ravel(),)
+            for name, keys in self._keys.items()
+            for shard, own in enumerate(keys.by_shard)
+        }
+
+
+def with_portion(method: Callable[..., T], arguments: tuple[Any, ...], trainer: Trainer) -> T:
+    """For `Trainer.visit`. A trainer that replaces a dead one starts with an empty portion."""
+    if trainer not in _PORTIONS:
+        trainer.check()
+        _PORTIONS[trainer] = Portion(trainer)
+    return method(_PORTIONS[trainer], *arguments)

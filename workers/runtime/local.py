@@ -1,0 +1,72 @@
+"""Running a job's processes as objects and threads of this one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from ...tables.memory.cleaner import start_cleaner
+from ...tables.memory.shm_dir import remove_shm_dirs
+from ...tables.service.remote import Channel, InProcess
+from .launcher import ResourceRequest, new_job_id
+
+
+class ThreadChannel:
+    """A handle on an object of this process, whose calls run in the background."""
+
+    def __init__(self, target: Any, who: str, threads: int = 1) -> None:
+        self._target, self._pool = target, ThreadPoolExecutor(threads, f"rayps {who}")
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        return self._pool.submit(getattr(self._target, method), *arguments)
+
+    def close(self, *, wait: bool = True) -> None:
+        self._pool.shutdown(wait, cancel_futures=True)
+
+
+class _AsIfDistant:
+    """Clients count and pack what they send through it, so that `--local --transport rpc` shows the real traffic."""
+
+    def __init__(self, target: Any) -> None:
+        self.call = InProcess(target).call
+
+
+class LocalLauncher:
+    """Everything in this process, with a thread for each trainer."""
+
+    node = "local"
+
+    def __init__(self) -> None:
+        self.job_id = new_job_id()
+        self._trainers: list[ThreadChannel] = []
+        self._blas_limit: Any = None
+        self._hold = start_cleaner(self.job_id, at_home=True)
+
+    def nodes(self) -> list[str]:
+        return [self.node]
+
+    def reserve(self, needs: ResourceRequest) -> list[str]:
+        self._blas_limit = threadpool_limits(1, "blas")
+        return [self.node] * needs.trainers
+
+    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Channel:
+        if seat is None:
+            return _AsIfDistant(kind(*arguments))
+        self._trainers.append(ThreadChannel(kind(*arguments), who))
+        return self._trainers[-1]
+
+    def check(self) -> None:
+        """There is one node, and this is it."""
+
+    def close(self) -> None:
+        for trainer in self._trainers:
+            trainer.close(wait=False)
+        remove_shm_dirs(self.job_id)  # which also frees a trainer that waits for the others
+        for trainer in self._trainers:
+            trainer.close()
+        remove_shm_dirs(self.job_id)
+        if self._blas_limit:
+            self._blas_limit.restore_original_limits()

@@ -1,0 +1,1 @@
+"""What only SINGA's jobs need: inputs of records, a fixed number of steps, and SINGA's checkpoint files."""

@@ -1,0 +1,134 @@
+"""SINGA's input and output layers, bound to their files. A step's batch is a pure function of the step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from ...feeds.batch import Batch
+from ...feeds.records import sets
+from ...feeds.records.writers import open_output
+from ...nets.build.builder import in_phase
+from ...nets.graph import Net
+from ...nets.layers.inputs import Input
+from ...nets.metrics import Metrics
+from ...nets.sharding import share_of
+from ...protos import net_pb2 as pb
+from ...protos.errors import InputError
+from ...tables.kernels.hashing import salt
+from ...tables.optim.schedules import Timestep
+from ..messages import Progress
+from ..model.train_step import Step
+from ..spec import Plan, TrainerContext
+
+NO_ROWS = Batch(np.zeros((0, 0), np.float32), np.zeros(0, np.uint64), 0)
+
+
+def conf_of(layer: pb.LayerProto) -> pb.StoreProto | pb.DataProto:
+    """The settings of an input layer that name its file."""
+    return {pb.kShardData: layer.sharddata_conf, pb.kLMDBData: layer.lmdbdata_conf}.get(layer.type, layer.store_conf)
+
+
+def batch_rows(layer: pb.LayerProto) -> int:
+    """Of a whole group."""
+    return conf_of(layer).batchsize
+
+
+def open_records(layer: pb.LayerProto) -> sets.RecordSet:
+    with _naming(layer):
+        if layer.type in (pb.kShardData, pb.kLMDBData):
+            return (sets.open_shard if layer.type == pb.kShardData else sets.open_lmdb)(conf_of(layer).path)
+        return sets.open_store(layer.store_conf, csv=layer.type == pb.kCSVInput)
+
+
+@contextmanager
+def _naming(layer: pb.LayerProto) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"layer {layer.name!r}: {error}") from None
+
+
+class RecordSource:
+    """One input layer's records, normalised."""
+
+    def __init__(self, layer: pb.LayerProto, net: Net) -> None:
+        self.records, self.batch_rows = open_records(layer), batch_rows(layer)
+        self.skip = int(salt(net.seed, layer.name)) % (conf_of(layer).random_skip + 1)
+        with _naming(layer):
+            shape, csv = self.records.shape, layer.type == pb.kCSVInput
+            self._mean, self._std = sets.mean_and_std(layer.store_conf, shape, csv=csv)
+            if layer.name in net.mean_files:
+                self._mean = sets.image_mean(net.mean_files[layer.name], shape)
+        self._labelled = layer.type != pb.kCSVInput or layer.store_conf.has_label
+
+    def read(self, start: int, count: int) -> Batch:
+        batch = self.records.read(start, count)
+        np.divide(np.subtract(batch.dense, self._mean, out=batch.dense), self._std, out=batch.dense)
+        return batch if self._labelled else replace(batch, labels=None)
+
+
+def sources_of(net: Net) -> dict[str, RecordSource]:
+    return {layer.name: RecordSource(layer, net) for layer in net.inputs}
+
+
+class RecordBatcher:
+    """Groups take the batches in turn, and a group's workers divide each, so no two train on the same rows."""
+
+    def __init__(self, plan: Plan, seat: TrainerContext) -> None:
+        self._plan, self._seat, self._stores = plan, seat, sources_of(plan.net())
+
+    def window(self, start: Progress, steps: int, *, flush: bool) -> list[Step]:
+        plan, seat, inputs, rows, first_row = self._plan, self._seat, {}, 0, 0
+        for name, store in reversed(self._stores.items()):
+            rows, own = store.batch_rows, share_of(store.batch_rows, seat.rank, plan.group_size)
+            first, first_row = store.skip + (start.step * plan.groups + seat.group) * rows, own.start
+            inputs[name] = store.read(first + own.start, own.stop - own.start)
+        at, end = Timestep(start.step, start.rows * plan.groups), Progress(start.step + 1, start.rows + rows)
+        return [Step([NO_ROWS, *inputs.values()][-1], rows, at, end, first_row, inputs)] if steps > 0 else []
+
+
+class Outputs:
+    """The files of a net's output layers. They appear when it is closed.
+
+    In a job that is `tested`, a layer that the test net has too is left to that.
+    """
+
+    def __init__(self, net: Net, *, tested: bool = False) -> None:
+        self._net, self._files = net, ExitStack()
+        self._writers = [
+            (self._files.enter_context(open_output(layer.store_conf, csv=layer.type == pb.kCSVOutput)), source)
+            for layer, source in net.outputs
+            if not (tested and in_phase(layer, pb.kTest))
+        ]
+
+    def write(self) -> None:
+        """Add the rows of the net's last pass."""
+        for writer, source in self._writers:
+            layer = self._net.layers[source]
+            writer.write(self._net.output(source), layer.output.labels if isinstance(layer, Input) else None)
+
+    def close(self) -> None:
+        self._files.close()
+
+
+def batches(net: Net, *, first: int = 0, count: int = 0) -> Iterator[Mapping[str, Batch]]:
+    """`count` batches from number `first` on, going round. With a count of 0, each record once."""
+    stores = sources_of(net)
+    rows, step_rows = next(((len(s.records), s.batch_rows) for s in stores.values()), (1, 1))
+    for number in range(first, first + (count or -(-rows // step_rows))):
+        most = None if count else rows - number * step_rows
+        yield {n: s.read(number * s.batch_rows, min(s.batch_rows, most or s.batch_rows)) for n, s in stores.items()}
+
+
+def measure(net: Net, *, first: int = 0, count: int = 0) -> Metrics:
+    """Run a bound net over `batches`, and write its output layers."""
+    metrics, outputs = Metrics(), Outputs(net)
+    for inputs in batches(net, first=first, count=count):
+        metrics.add(net.run(inputs, {}, pb.PASS_TEST), next(iter(inputs.values()), NO_ROWS).labels)
+        outputs.write()
+    outputs.close()
+    return metrics

@@ -1,0 +1,1 @@
+"""The trainer: its data source, and the one loop that trains in every mode."""
