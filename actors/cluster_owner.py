@@ -29,7 +29,8 @@ _THREADS = 256  # made on demand; each relayed call keeps one waiting
 
 class ClusterOwner:
     def __init__(self, _: RegistrySnapshot) -> None:
-        self._launcher, self._lock = RayLauncher(own_node()), threading.Lock()
+        self._launcher = RayLauncher(own_node())
+        self._lock = threading.Lock()
         self._shards: list[list[ShardLocation]] = []
 
     def open(self, shards: int | None) -> list[list[tuple[str, str]]]:
@@ -52,7 +53,8 @@ class _RelayedChannel:
     """To one shard: through the keeper from behind Ray Client, and straight there from inside the cluster."""
 
     def __init__(self, keeper: ProxyChannel, kind: int, number: int) -> None:
-        self._keeper, self._shard = keeper, (kind, number)
+        self._keeper = keeper
+        self._shard = (kind, number)
         self._direct: Channel | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,7 +75,8 @@ class ClusterOwnerClient:
         if name:
             options |= {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
         actor = start_proxy(ClusterOwner, RegistrySnapshot(), runtime_env=runtime_env, **options)
-        self._keeper, self._name = ProxyChannel(actor, f"the Cluster {name!r}" if name else "the Cluster"), name
+        self._keeper = ProxyChannel(actor, f"the Cluster {name!r}" if name else "the Cluster")
+        self._name = name
 
     def open(self, shards: int | None) -> list[list[ShardLocation]]:
         kinds = self._keeper.call("open", shards).result()

@@ -40,7 +40,8 @@ class Coordinator(service.Coordinator):
         self._placer = placer
         self._unused_placement: Placement | None = placement
         self._launcher: RayLauncher | None = None
-        self._stage, self._metrics = StagingDir(), RunMetrics(os.path.basename(str(StoragePath(plan.out))))
+        self._stage = StagingDir()
+        self._metrics = RunMetrics(os.path.basename(str(StoragePath(plan.out))))
 
     def listen(self) -> list[Event]:
         self._watch_actors()
@@ -54,7 +55,8 @@ class Coordinator(service.Coordinator):
 
     def relocate(self, moved: Mapping[str, str]) -> None:
         """Before `run`: these inputs, and perhaps the run's folder, are elsewhere on this node."""
-        plan, data = self._plan, self._data
+        plan = self._plan
+        data = self._data
         train, test = ([moved.get(p, p) if isinstance(p, str) else p for p in own] for own in (data.train, data.test))
         super().__init__(
             self._launch, replace(plan, out=moved.get(plan.out, plan.out)), data._replace(train=train, test=test)

@@ -25,7 +25,8 @@ from .runtime.nodes import live_nodes, on_node, usable_nodes
 from .runtime.user_registry import RegistrySnapshot
 from .runtime.watchdog import PING_GROUP, Watchdog
 
-_CHECK_EVERY_S, _CLOSING_S = 1, 20
+_CHECK_EVERY_S = 1
+_CLOSING_S = 20
 
 
 class _WatchedTrainer:
@@ -124,6 +125,7 @@ def _await_death(actors: Sequence[Any]) -> None:
 def sweep(job_id: str, nodes: Sequence[str], here: str | None) -> None:
     """Remove a job's mapped files from its nodes. On one that takes no more tasks, that is left to its janitor."""
     remove_shm_dirs(job_id)
-    task, others = ray.remote(num_cpus=0)(remove_shm_dirs), (set(nodes) - {here}) & usable_nodes().keys()
+    task = ray.remote(num_cpus=0)(remove_shm_dirs)
+    others = (set(nodes) - {here}) & usable_nodes().keys()
     sweeps = [task.options(scheduling_strategy=on_node(node)).remote(job_id) for node in others]
     ray.wait(sweeps, num_returns=len(sweeps), timeout=_CLOSING_S)

@@ -16,7 +16,8 @@ _GAUGES = {
 
 class RunMetrics:
     def __init__(self, run: str) -> None:
-        self._tags, self._rows_counted = {"run": run}, 0
+        self._tags = {"run": run}
+        self._rows_counted = 0
         self._rows = Counter("rayps_rows", "Rows trained", ("run",))
         self._checkpoints = Counter("rayps_checkpoints", "Checkpoints saved", ("run",))
         self._gauges = {name: Gauge(f"rayps_{name}", meaning, ("run",)) for name, meaning in _GAUGES.items()}

@@ -45,10 +45,13 @@ class Batch:
         """Rows start to stop, or to the end, sharing memory with this batch."""
         stop = min(stop, len(self))
         start = min(start, stop)
-        first, last, offsets = start * self.slots, stop * self.slots, None
+        first = start * self.slots
+        last = stop * self.slots
+        offsets = None
         if self.offsets is not None:
             offsets = self.offsets[first : last + 1] - self.offsets[first]
-            first, last = self.offsets[first], self.offsets[last]
+            first = self.offsets[first]
+            last = self.offsets[last]
         return Batch(
             self.dense[start:stop],
             self.keys[first:last],
@@ -60,7 +63,8 @@ class Batch:
 
     def take(self, order: NDArray[np.int64]) -> Batch:
         """A copy that holds the rows numbered in `order`."""
-        values, offsets = self.values, None
+        values = self.values
+        offsets = None
         if self.offsets is None:
             shape = len(self), self.slots
             keys = self.keys.reshape(shape).take(order, axis=0).ravel()

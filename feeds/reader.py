@@ -32,14 +32,16 @@ class Reader:
         if labelled and not any(column.role == Column.label for column in spec.column):
             raise InputError("no slot is named click or label; name the label's slot with --label")
         self.skipped_rows = 0
-        self._spec, self._labelled = spec, labelled
+        self._spec = spec
+        self._labelled = labelled
         self._parsers: dict[str, Any] = {}
         self._room = np.empty(0, np.uint8)  # kept, because touching fresh pages costs as much as parsing them
 
     def warm(self) -> None:
         """Load the kernels, so that the first split does not wait for them."""
         names = tuple(column.name for column in self._spec.column)
-        layout, nothing = FileFormat("", self._spec.format, names=names), padded(b"")
+        layout = FileFormat("", self._spec.format, names=names)
+        nothing = padded(b"")
         if layout.format in ARROW_FORMATS:
             from .formats.arrow import empty_table
 

@@ -51,7 +51,8 @@ def two_tower_net(
     Each tower is an MLP whose last width, or else `dim`, is that of its vectors: the layers `query` and `item`.
     """
     _check_sizes(dim, hidden)
-    numbers, net = dict(schema.numbers), pb.NetProto()
+    numbers = dict(schema.numbers)
+    net = pb.NetProto()
     columns = [*schema.slots, *numbers]
     for name in items:
         if name not in columns:
@@ -60,7 +61,8 @@ def two_tower_net(
         slots, own = ([name for name in names if (name in items) == of_item] for names in (schema.slots, numbers))
         if not slots + own:
             raise InputError(f"each tower needs a column, and the {tower} tower has none")
-        data, width = f"{tower}_data", len(slots) * dim + sum(numbers[name] for name in own)
+        data = f"{tower}_data"
+        width = len(slots) * dim + sum(numbers[name] for name in own)
         _add(net, data, pb.kSlotInput, [], slot_input_conf={"numbers": own})
         sources = [data] if own else []
         if slots:
@@ -102,7 +104,8 @@ def _mlp(
 ) -> list[str]:
     for number, units in enumerate(hidden, 1):
         sources = _dense(net, f"{prefix}fc{number}", sources, units, std=width**-0.5, bias=True)
-        sources, width = _add(net, f"{prefix}relu{number}", pb.kReLU, sources), units
+        sources = _add(net, f"{prefix}relu{number}", pb.kReLU, sources)
+        width = units
     return _dense(net, name, sources, outputs, std=width**-0.5)
 
 
@@ -117,8 +120,12 @@ class _Preset:
     """Each term's method adds its layers, and returns the names of those that go into the logit."""
 
     def __init__(self, schema: Schema, *, dim: int, hidden: Sequence[int], deep: bool) -> None:
-        self.net, self._dim, self._hidden, self._deep = pb.NetProto(), dim, hidden, deep
-        self._slots, self._numbers = len(schema.slots), sum(count for _, count in schema.numbers)
+        self.net = pb.NetProto()
+        self._dim = dim
+        self._hidden = hidden
+        self._deep = deep
+        self._slots = len(schema.slots)
+        self._numbers = sum(count for _, count in schema.numbers)
         _add(self.net, "data", pb.kSlotInput, [])
         self._features = self._embedding("embedding", dim=dim) if deep else []
         self._features += ["data"] if self._numbers else []

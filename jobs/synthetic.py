@@ -42,7 +42,8 @@ def write_clicks(path: str | os.PathLike[str], rows: int, *, seed: int, vocabula
     """
     if rows < 1 or (vocabulary is not None and vocabulary < 1):
         raise InputError(f"a click log needs at least 1 row and 1 value a column, not {rows=} and {vocabulary=}")
-    model, random = _PlantedModel(), np.random.default_rng(seed)
+    model = _PlantedModel()
+    random = np.random.default_rng(seed)
     sizes = _SIZES if vocabulary is None else np.minimum(_SIZES, vocabulary)
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
     metrics = Metrics()

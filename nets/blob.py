@@ -46,8 +46,11 @@ class Blob:
     """A layer's output: `data` is [rows, *shape] and C-contiguous. Readers never write to it."""
 
     def __init__(self, shape: Shape, *, needs_grad: bool) -> None:
-        self.shape, self.size, self.needs_grad = shape, math.prod(shape), needs_grad
-        self._data, self._grad = Buffer(shape), Buffer(shape)
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.needs_grad = needs_grad
+        self._data = Buffer(shape)
+        self._grad = Buffer(shape)
         self.data: Floats = self._data(0)
         self.labels: Floats | None = None
         self.gated = False  # it is a ReLU's, and its readers clear their gradient wherever it is zero
@@ -60,7 +63,8 @@ class Blob:
 
     def grad_target(self) -> tuple[Floats, bool]:
         """Where a reader is to put its gradient, and whether it must add to what is there."""
-        earlier, self.grad = self.grad, self._grad(len(self.data))
+        earlier = self.grad
+        self.grad = self._grad(len(self.data))
         if earlier is not NO_FLOATS and earlier is not self.grad:
             self.grad[...] = earlier
         return self.grad, earlier is not NO_FLOATS

@@ -26,7 +26,8 @@ class TableFeatures:
         if len(self.slots) == batch.slots:
             return batch
         cells = (np.arange(len(batch))[:, None] * batch.slots + self.slots).ravel()
-        places, offsets = cells, None
+        places = cells
+        offsets = None
         if batch.offsets is not None:
             starts = batch.offsets[cells]
             lengths = batch.offsets[cells + 1] - starts

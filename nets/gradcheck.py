@@ -25,7 +25,9 @@ TOLERANCE = 0.01
 
 _RANDOM_DIRECTIONS = 3
 _STEPS = [4.0**-power for power in range(-1, 10)]  # each is the length of a nudge
-_SETTLED, _UNSETTLED = TOLERANCE / 20, 0.25  # how far two steps' slopes lie apart, relative to their size
+# how far two steps' slopes lie apart, relative to their size
+_SETTLED = TOLERANCE / 20
+_UNSETTLED = 0.25
 _ROUNDING = 2.0**-24
 
 
@@ -53,7 +55,8 @@ def check_gradients(net: Net, batch: Batch | Mapping[str, Batch], lookups: Mappi
             raise InputError("a gradient check needs a batch with rows, and a net with a loss layer")
         subjects = [(param.name, param.value, param.grad) for param in net.params]
         for name in net.tables:
-            (values, _, grads), first = own[name], COUNTERS if name in net.counted_tables else 0
+            (values, _, grads) = own[name]
+            first = COUNTERS if name in net.counted_tables else 0
             assert grads is not None
             subjects.append((name, values[:, first:], grads[:, first:]))
         with np.errstate(all="ignore"):  # the longest steps may overflow, and are then not chosen
@@ -94,7 +97,8 @@ def _directions(grad: Floats, length: float) -> Iterator[tuple[Floats, float]]:
 
 def _slope(net: Net, values: Floats, direction: Floats, loss: float) -> tuple[float, float]:
     """The loss's slope along a direction, and how far that may be off."""
-    start, coarse = values.copy(), math.nan
+    start = values.copy()
+    coarse = math.nan
     best = (math.inf, math.inf, math.nan)
     for step in _STEPS:
         losses = []

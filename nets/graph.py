@@ -67,7 +67,8 @@ class Net:
         partition: Partition | None = None,
         precision: str = "float32",
     ) -> None:
-        proto, context = unpack_prefetch(proto), Context(schema, shapes or {}, Products(precision))
+        proto = unpack_prefetch(proto)
+        context = Context(schema, shapes or {}, Products(precision))
         self.precision = context.products.precision
         check_fields(proto, context)
         self.needs_exchange = needs_exchange(proto, phase)
@@ -76,7 +77,9 @@ class Net:
         self.layers = wire(proto, phase, context, placer)
         layout = Layout(proto, lambda other: wire(proto, other, Context(schema, context.shapes)))
         self._owners = layout.place(self.layers)
-        self.params, self.size, self.seed = list(layout.owners.values()), layout.size, seed
+        self.params = list(layout.owners.values())
+        self.size = layout.size
+        self.seed = seed
 
         self._uses = context.tables
         self.tables = {name: use.width for name, use in self._uses.items()}
@@ -131,7 +134,8 @@ class Net:
 
     def reseed(self, *numbers: int) -> None:
         """Make the dropout masks and samples from here on a pure function of the net's seed and these numbers."""
-        self._numbers, self._passes = numbers, 0
+        self._numbers = numbers
+        self._passes = 0
 
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
         """The keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
@@ -160,9 +164,12 @@ class Net:
                 raise InputError("the net has no weights yet; call bind first")
             self.bind(NO_FLOATS)
         if isinstance(batch, Batch):
-            batches, rows, weights = dict.fromkeys(self._roots, batch), len(batch), batch.weights
+            batches = dict.fromkeys(self._roots, batch)
+            rows = len(batch)
+            weights = batch.weights
         else:
-            batches, rows = dict(batch), max(map(len, batch.values()), default=0)
+            batches = dict(batch)
+            rows = max(map(len, batch.values()), default=0)
             weights = next((part.weights for part in batch.values() if part.weights is not None), None)
         if cd_k < 0 or (cd_k and not self._has_rbm):
             raise InputError(f"contrastive divergence needs kRBMVis and kRBMHid layers, and cd_k above 0, not {cd_k}")
@@ -172,7 +179,8 @@ class Net:
         self._passes += training and pass_type != pb.PASS_GC
         outcome = Outcome(rows, weight=None if weights is None else float(weights.sum(dtype=np.float64)))
         run = Pass(pass_type, training, batches, lookups, 1 / (divisor or rows or 1), seed, cd_k, outcome, weights)
-        run.first_row, self._checked = first_row, run if pass_type == pb.PASS_GC else None
+        run.first_row = first_row
+        self._checked = run if pass_type == pb.PASS_GC else None
         if self._partition:
             self._share_rows(run, self._partition, divisor)
         for layer in self._steps:
@@ -212,7 +220,8 @@ class Net:
             raise InputError("with partition_dim 1, every input layer must have the same batchsize")
         counts = partition.exchange([np.array([run.outcome.rows])] * partition.count)
         run.row_cuts = [0, *np.cumsum(counts).tolist()]
-        run.first_row, run.scale = run.row_cuts[partition.rank], 1 / (divisor or run.row_cuts[-1] or 1)
+        run.first_row = run.row_cuts[partition.rank]
+        run.scale = 1 / (divisor or run.row_cuts[-1] or 1)
 
     def _allocate_grads(self) -> Floats:
         """An owner's first use writes to the flat array. Any other has its own, which is then added."""
@@ -277,5 +286,6 @@ def _step(layer: Layer, skip: Sequence[str]) -> Layer:
 def _stand_in(kind: type[Layer], layer: Layer) -> Layer:
     other = kind(layer.proto, layer.context)
     if layer.shape is not None:
-        other.sources, other.output = layer.sources, layer.output
+        other.sources = layer.sources
+        other.output = layer.output
     return other

@@ -85,7 +85,9 @@ class Layer:
     output: Blob
 
     def __init__(self, proto: LayerProto, context: Context) -> None:
-        self.proto, self.name, self.context = proto, proto.name, context
+        self.proto = proto
+        self.name = proto.name
+        self.context = context
         self.type_name = proto.user_type or LayerType.Name(proto.type)
         self.source_layers: list[Layer] = []
         self.readers: list[Layer] = []  # in the order of the file
@@ -131,7 +133,8 @@ class Layer:
         """Set `own` to this worker's part of that many features, and return its length."""
         if self.partition is None:
             return features
-        self.features, self.own = features, share_of(features, self.partition.rank, self.partition.count)
+        self.features = features
+        self.own = share_of(features, self.partition.rank, self.partition.count)
         return self.own.stop - self.own.start
 
     def changes_rows(self) -> bool:
@@ -149,7 +152,8 @@ class Layer:
         first = run.first_row * width
         if self.spread is Spread.FEATURES:
             per_feature = math.prod(out.shape[2:])
-            first, width = self.own.start * per_feature, self.features * per_feature
+            first = self.own.start * per_feature
+            width = self.features * per_feature
         _uniform(salt(*run.seed, self.name, draw), first, width, flat(out))
         return out
 
@@ -229,7 +233,8 @@ class Identity(Elementwise):
     passes_labels = True
 
     def forward(self, run: Pass) -> None:
-        self.output.data, self.output.labels = self.sources[0].data, self.sources[0].labels
+        self.output.data = self.sources[0].data
+        self.output.labels = self.sources[0].labels
 
     def backward(self, run: Pass) -> None:
         self.sources[0].give(self.output.grad)

@@ -26,7 +26,8 @@ class Metrics:
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._moments = np.zeros(4)  # over scored rows, the sums of 1, the score, the label and its square
         self._regression = False
-        self._ranking, self._grouped = Ranking(), Pile()
+        self._ranking = Ranking()
+        self._grouped = Pile()
 
     def add(
         self,

@@ -18,7 +18,8 @@ Initialiser = Callable[[pb.ParamGenProto, Shape, np.random.Generator], ArrayLike
 USER_INITIALISERS: dict[str, Initialiser] = {}
 USER_PARAMS: dict[str, type[Param]] = {}
 
-_GAUSSIAN, _UNIFORM = ("mean", "std"), ("low", "high")
+_GAUSSIAN = ("mean", "std")
+_UNIFORM = ("low", "high")
 _FIELDS_READ: dict[int, tuple[str, ...]] = {
     pb.kConstant: (),
     pb.kGaussian: _GAUSSIAN,
@@ -38,8 +39,12 @@ class Param:
     """Some weights: `size` of them, at `offset` in the net's flat array. `value` and `grad` are views of that shape."""
 
     def __init__(self, proto: pb.ParamProto, name: str, shape: Shape) -> None:
-        self.proto, self.name, self.shape, self.size = proto, name, shape, math.prod(shape)
-        self.lr_scale, self.wd_scale = proto.lr_scale, proto.wd_scale
+        self.proto = proto
+        self.name = name
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.lr_scale = proto.lr_scale
+        self.wd_scale = proto.wd_scale
         self.offset = 0
         self.value = self.grad = NO_FLOATS
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from .blob import Floats
 
 EXACT_ROWS = 1 << 22
-_BINS, _LOGIT_RANGE = 1 << 20, 20.0
+_BINS = 1 << 20
+_LOGIT_RANGE = 20.0
 _MAX_PIECES = 1024
 
 Doubles = NDArray[np.float64]
@@ -89,7 +90,8 @@ class Ranking:
         if not negatives.sum() * positives.sum():
             return []
         false, true = (np.cumsum(np.append(0, counts[::-1])) for counts in (negatives, positives))
-        false, true = false / false[-1], true / true[-1]
+        false = false / false[-1]
+        true = true / true[-1]
         kept = np.unique(np.searchsorted(false + true, np.linspace(0, 2, points)))
         return list(zip(false[kept].tolist(), true[kept].tolist(), strict=True))
 
@@ -130,10 +132,12 @@ def group_auc(rows: Scored) -> float | None:
     """The mean AUC of the groups that hold both classes, each weighed by its rows."""
     assert rows.groups is not None
     order = np.lexsort((rows.scores, rows.groups))
-    scores, groups = rows.scores[order], rows.groups[order]
+    scores = rows.scores[order]
+    groups = rows.groups[order]
     new_group = np.append(True, groups[1:] != groups[:-1])
     new_tie = new_group | np.append(True, scores[1:] != scores[:-1])
-    ties, starts = np.cumsum(new_tie) - 1, np.flatnonzero(new_group[new_tie])
+    ties = np.cumsum(new_tie) - 1
+    starts = np.flatnonzero(new_group[new_tie])
     weights = None if rows.weights is None else rows.weights[order]
     negatives, positives = _count(ties, rows.positive[order], weights, ties[-1] + 1)
     below = np.cumsum(negatives) - negatives

@@ -74,7 +74,8 @@ def layer_class(proto: pb.LayerProto) -> type[Layer]:
     elif proto.type in (pb.kActivation, pb.kCudnnActivation):
         return activations.ACTIVATIONS[proto.activation_conf.type]
     elif proto.type == pb.kUserLayer:
-        found, problem = None, "it needs a type, or a user_type"
+        found = None
+        problem = "it needs a type, or a user_type"
     else:
         found = LAYERS.get(proto.type)
         problem = f"rayps lacks {pb.LayerType.Name(proto.type)}, like every layer for recurrence or batch norm"

@@ -23,7 +23,8 @@ _OCTAL_ESCAPES = {code: f"\\{code:03o}" for code in range(32) if chr(code) != "\
 
 def read_job(path: AnyPath) -> JobProto:
     """Read a job file in protobuf's text or binary form, of at most 16 MiB and nested at most 32 deep."""
-    job, content = JobProto(), load(path)
+    job = JobProto()
+    content = load(path)
     if isinstance(content, bytes):
         merge_binary(content, str(path), job)
     else:
@@ -73,7 +74,8 @@ def _complete_cluster(job: JobProto) -> None:
 def _assign(message: Message, steps: list[str], text: str, place: str, path: str) -> None:
     name, *rest = steps
     field = find_field(message.DESCRIPTOR, name, place, path)
-    target, here = getattr(message, name), path + name
+    target = getattr(message, name)
+    here = path + name
     if not rest:
         message.ClearField(name)
         fill(message, _entries(field, text, place, many=is_repeated(field)), path)
@@ -84,14 +86,16 @@ def _assign(message: Message, steps: list[str], text: str, place: str, path: str
             _assign_element(message, field, index, text, place, path)
             return
         if field.message_type is not None:
-            target, here = target.add() if index == len(target) else target[index], f"{here}[{index}]"
+            target = target.add() if index == len(target) else target[index]
+            here = f"{here}[{index}]"
     if field.message_type is None:
         raise InputError(f'{place}: {here} holds plain values, so it has no field "{rest[0]}"')
     _assign(target, rest, text, place, f"{here}.")
 
 
 def _assign_element(message: Message, field: Field, index: int, text: str, place: str, path: str) -> None:
-    elements, entries = getattr(message, field.name), _entries(field, text, place, many=False)
+    elements = getattr(message, field.name)
+    entries = _entries(field, text, place, many=False)
     if field.message_type is None:
         elements[index : index + 1] = [scalar(field, entries[0], path + field.name)]
         return
@@ -109,7 +113,8 @@ def _index(elements: Any, field: Field, step: str, subject: str) -> int:
         return index if index >= 0 else index + len(elements)
     if field.message_type is None or "name" not in field.message_type.fields_by_name:
         raise InputError(f'{subject} is a list; pick an element by its index, as in {field.name}.0, not "{step}"')
-    name, names = step.strip("\"'"), [element.name for element in elements]
+    name = step.strip("\"'")
+    names = [element.name for element in elements]
     matches = [index for index, other in enumerate(names) if other == name]
     if not matches:
         raise InputError(f'{subject} has no element named "{name}"; {suggest(name, names)}')

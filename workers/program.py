@@ -20,7 +20,9 @@ class Program:
 
 
 def program_of(job: JobProto) -> Program:
-    trainer, sparse, dense = job.trainer, job.trainer.downpour_param.sparse_table, dense_tables(job.trainer)
+    trainer = job.trainer
+    sparse = job.trainer.downpour_param.sparse_table
+    dense = dense_tables(job.trainer)
 
     def left_out(ids: str, tables: Iterable[TableParameter]) -> frozenset[str]:
         return frozenset(name for t in tables if not is_listed(trainer, ids, t.table_id) for name in t.bound_to)

@@ -45,8 +45,10 @@ def with_file_sync(coordinator: Channel, plan: Plan, data: JobInputs, tell: Call
 
 def _unseen(coordinator: Channel, plan: Plan, data: JobInputs) -> tuple[list[str], bool]:
     """The input files that must be copied, and whether the run's folder is shared. What cannot be copied is refused."""
-    out, marker = StoragePath(plan.out), f"seen-{secrets.token_hex(8)}"
-    inputs, fixed = [part for part in (*data.train, *data.test) if isinstance(part, str)], _named_in_job(plan)
+    out = StoragePath(plan.out)
+    marker = f"seen-{secrets.token_hex(8)}"
+    inputs = [part for part in (*data.train, *data.test) if isinstance(part, str)]
+    fixed = _named_in_job(plan)
     paths = list(dict.fromkeys([*inputs, *fixed, probe := out.join(marker).address]))
     out.write_atomic(marker, marker.encode())
     try:
@@ -85,7 +87,9 @@ class _FileSyncer:
     """Stands in for the coordinator, and puts the driver's paths back into what it says."""
 
     def __init__(self, coordinator: Channel, out: str | None) -> None:
-        self._coordinator, self._out, self._lock = coordinator, out, threading.Lock()
+        self._coordinator = coordinator
+        self._out = out
+        self._lock = threading.Lock()
         self._pruned: list[str] = []  # files that are gone on the cluster and not yet here, in the order of removal
 
     def carry_up(self, inputs: list[str], tell: Callable[[str], None]) -> None:

@@ -34,7 +34,8 @@ def start_proxy(kind: type, *arguments: Any, **options: Any) -> Any:
 
 class ProxyChannel:
     def __init__(self, actor: Any, who: str) -> None:
-        self.actor, self._who = actor, who
+        self.actor = actor
+        self._who = who
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         answer: Future[Any] = Future()
@@ -43,7 +44,8 @@ class ProxyChannel:
             try:
                 value, error = pickle.loads(done.result())
             except Exception as failure:
-                value, error = None, failure
+                value = None
+                error = failure
             answer.set_result(value) if error is None else answer.set_exception(error)
 
         ActorChannel(self.actor, self._who).call("ask", cloudpickle.dumps((method, arguments))).add_done_callback(

@@ -48,7 +48,8 @@ class StagingDir:
     """A file lies at the driver's own path for it, below `root`. The node's janitor clears up after a kill."""
 
     def __init__(self) -> None:
-        self._id, self._offered = new_job_id(), dict[str, tuple[int, int]]()
+        self._id = new_job_id()
+        self._offered = dict[str, tuple[int, int]]()
 
     def stamps(self, paths: Sequence[str]) -> list[Fingerprint | None]:
         try:
@@ -85,7 +86,8 @@ class StagingDir:
         return call_storage("collect the run's files on the cluster", lambda: self._offer(out), JobError)
 
     def _offer(self, out: str) -> tuple[list[str], list[str]]:
-        folder, outgoing = Path(f"{self._root}/files{out}"), self._root / "outgoing"
+        folder = Path(f"{self._root}/files{out}")
+        outgoing = self._root / "outgoing"
         while True:
             shutil.rmtree(outgoing, ignore_errors=True)
             outgoing.mkdir()

@@ -13,7 +13,8 @@ from ...workers.runtime.launcher import ActorLostError
 
 class ActorChannel:
     def __init__(self, actor: Any, who: str) -> None:
-        self.actor, self._who = actor, who
+        self.actor = actor
+        self._who = who
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         answer: Future[Any] = Future()

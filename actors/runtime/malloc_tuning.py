@@ -2,7 +2,10 @@
 
 import ctypes
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers
+# glibc's numbers
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+_ARENA_MAX = -8
 
 # For trainers and shards that trade windows. These are read only when a process starts.
 FOR_LARGE_CALLS = {

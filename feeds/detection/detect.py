@@ -48,7 +48,9 @@ def recognise(path: str, lines: list[str], format: str) -> FileFormat:
 
 def slots_of(line: str) -> list[list[str]] | None:
     """The values in each slot of a MultiSlot line, if it is one."""
-    words, slots, at = line.split(), [], 0
+    words = line.split()
+    slots = []
+    at = 0
     while at < len(words):
         if not (words[at].isdecimal() and len(words[at]) < 10):
             return None
@@ -85,7 +87,8 @@ def _criteo(path: str, lines: list[str], certain: bool) -> FileFormat | None:
         has_label = 2 * shifted <= len(body)
 
     def fits(row: list[str]) -> bool:
-        numbers, categories = row[has_label : has_label + 13], row[has_label + 13 :]
+        numbers = row[has_label : has_label + 13]
+        categories = row[has_label + 13 :]
         hexadecimal = any(categories) and all(map(_HEX_OR_EMPTY.fullmatch, categories))
         if all(map(_INTEGER_OR_EMPTY.fullmatch, numbers)):
             return len(categories) == 26 or hexadecimal

@@ -14,7 +14,9 @@ from ..sources import Source, TableStream, file_size, finish_line, is_piped, ope
 from .detect import recognise
 from .file_format import ARROW_FORMATS, TABLE, FileFormat
 
-_HEAD_BYTES, _PROBE_BYTES, _PROBES = 1 << 18, 1 << 14, 16
+_HEAD_BYTES = 1 << 18
+_PROBE_BYTES = 1 << 14
+_PROBES = 16
 _LINES_JUDGED = 200
 _UNREADABLE = {
     codecs.BOM_UTF16_LE: "UTF-16 text; save it as UTF-8",
@@ -53,7 +55,8 @@ def _survey_file(path: str, format: str, pipe_command: str) -> FileFormat:
         mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         text = head[mark:].decode(errors="surrogateescape")
         blank = text.rfind("\n", 0, len(text) - len(text.lstrip("\r\n"))) + 1
-        mark, text = mark + blank, text[blank:]
+        mark = mark + blank
+        text = text[blank:]
         layout = recognise(
             path, text.split("\n", _LINES_JUDGED)[:_LINES_JUDGED], "" if format in ARROW_FORMATS else format
         )

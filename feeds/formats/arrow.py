@@ -37,15 +37,22 @@ Slot = tuple[NDArray[np.uint64], NDArray[np.int64] | None]  # keys and, unless e
 class TableParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         unread = (Column.ignored,) if labelled else (Column.ignored, Column.label, Column.weight)
-        self._columns, self._dense = [each for each in spec.column if each.role not in unread], NumericTransform(spec)
-        self._regression, self._group = spec.regression, spec.group if labelled else ""
+        self._columns = [each for each in spec.column if each.role not in unread]
+        self._dense = NumericTransform(spec)
+        self._regression = spec.regression
+        self._group = spec.group if labelled else ""
         self._reasons = _BAD_CELL | {Column.label: bad_label(spec.regression)}
 
     def parse(self, table: pa.Table, layout: FileFormat) -> tuple[Batch, BadRows | None]:
-        names, rows = Names(table.column_names, layout.path), table.num_rows
+        names = Names(table.column_names, layout.path)
+        rows = table.num_rows
         slots: list[Slot] = []
-        written, labels, weights = [], None, None
-        bad, first, reason = np.zeros(rows, bool), rows, ""
+        written = []
+        labels = None
+        weights = None
+        bad = np.zeros(rows, bool)
+        first = rows
+        reason = ""
         for column in self._columns:
             if column.role == Column.weight and column.name not in names:
                 continue
@@ -69,7 +76,8 @@ class TableParser:
                 bad |= wrong
                 if (row := int(wrong.argmax())) < first:
                     form = _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
-                    first, reason = row, form.format(column=f"column {column.name!r}", found=quoted(given[row]))
+                    first = row
+                    reason = form.format(column=f"column {column.name!r}", found=quoted(given[row]))
         numbers: Any = _side_by_side(written, rows, np.float64)
         keys, offsets = _row_by_row(slots, rows)
         batch = Batch(numbers, keys, len(slots), offsets, None, labels, weights, self._groups(table, names, layout))

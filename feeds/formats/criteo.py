@@ -30,7 +30,8 @@ from ..values.tokens import (
     word_at,
 )
 
-_NUMBERS, _CATEGORIES = len(CRITEO_NUMBERS), len(CRITEO_CATEGORIES)
+_NUMBERS = len(CRITEO_NUMBERS)
+_CATEGORIES = len(CRITEO_CATEGORIES)
 _FIELDS = 1 + _NUMBERS + _CATEGORIES
 _TABULATED = 1 << 16
 _SHORT, _LONG, _LABEL, _INTEGER, _QUOTED = range(5)
@@ -52,20 +53,25 @@ class CriteoParser:
         self._slots = np.array(slots)
         self._salts = np.array([salt(name) for name in (*CRITEO_CATEGORIES, *map(bucket_slot, CRITEO_NUMBERS))])
         counts = np.arange(_TABULATED, dtype=np.float64)
-        self._logs, self._buckets = np.log1p(counts).astype(np.float32), count_buckets(counts).astype(np.uint8)
+        self._logs = np.log1p(counts).astype(np.float32)
+        self._buckets = count_buckets(counts).astype(np.uint8)
 
     def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
         has_label = len(layout.names) != _FIELDS - 1
         if self._labelled and not has_label:
             raise InputError(f"{layout.path}: the rows have no label, so they serve only for prediction")
         room = tokens.count_byte(text, LINE_FEED)
-        dense, labels = np.empty((room, _NUMBERS), np.float32), np.empty(room, np.float32)
-        keys, report = np.empty((room, len(self._slots)), np.uint64), new_report()
+        dense = np.empty((room, _NUMBERS), np.float32)
+        labels = np.empty(room, np.float32)
+        keys = np.empty((room, len(self._slots)), np.uint64)
+        report = new_report()
         form = ord(layout.separator), has_label, self._labelled
         rows = _parse(text, *form, self._numbers, self._salts, self._logs, self._buckets, dense, keys, labels, report)
-        dense, keys = dense[:rows], keys[:rows]
+        dense = dense[:rows]
+        keys = keys[:rows]
         if not (self._numbers.all() and self._slots.all()):
-            dense, keys = dense.compress(self._numbers, axis=1), keys.compress(self._slots, axis=1)
+            dense = dense.compress(self._numbers, axis=1)
+            keys = keys.compress(self._slots, axis=1)
         batch = Batch(dense, keys.ravel(), keys.shape[1], labels=labels[:rows] if self._labelled else None)
         names = [f"column {name}" for name in ("label", *CRITEO_NUMBERS, *CRITEO_CATEGORIES)]
         return batch, BadRows.reported(report, text, _REASONS, names)
@@ -154,10 +160,12 @@ def _parse(
 
         good = True
         for i in range(_NUMBERS):
-            start, stop = edges[i + 1] + 1, edges[i + 2]
+            start = edges[i + 1] + 1
+            stop = edges[i + 2]
             count = np.uint64(tokens.small_count(text, start, stop - start))
             if count < np.uint64(_TABULATED):
-                dense[row, i], bucket = logs[count], np.int64(buckets[count])
+                dense[row, i] = logs[count]
+                bucket = np.int64(buckets[count])
             else:
                 start, stop = _unquoted(text, start, stop)
                 value = tokens.number(text, start, stop) if start < stop and checked[i] else 0.0

@@ -33,7 +33,8 @@ class Divided:
 
 class CsvParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
-        self._plain, self._cells = PlainCsvParser(spec, labelled), TableParser(spec, labelled)
+        self._plain = PlainCsvParser(spec, labelled)
+        self._cells = TableParser(spec, labelled)
         self._lists = [column.name for column in spec.column if column.separator == ","]
 
     def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
@@ -61,7 +62,8 @@ def divide(text: Text, layout: FileFormat, lists: Iterable[str]) -> Divided:
         raise BadText(error.start, "this is not UTF-8; save the file as UTF-8") from None
     if count_byte(text, QUOTE):
         data = with_quotes_first(text, layout.separator)[:-PADDING]
-    left_out, misshapen = [], []
+    left_out = []
+    misshapen = []
 
     def leave_out(row: csv.InvalidRow) -> str:
         left_out.append(row.number - 1)
@@ -87,7 +89,8 @@ def divide(text: Text, layout: FileFormat, lists: Iterable[str]) -> Divided:
     records = np.delete(np.arange(table.num_rows + len(left_out)), left_out)[filled]
     # Empty rows are nearly always the last, and those go without a copy.
     table = table.slice(0, len(records)) if filled[: len(records)].all() else table.filter(filled)
-    columns, kept = table.columns, set(map(folded, lists))
+    columns = table.columns
+    kept = set(map(folded, lists))
     for index in layout.decimal_commas:
         if index < len(columns) and folded(layout.names[index]) not in kept:
             columns[index] = _with_decimal_points(columns[index])

@@ -25,7 +25,9 @@ _DECLINED = -1
 
 class PlainCsvParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
-        self._spec, self._labelled, self._dense = spec, labelled, NumericTransform(spec)
+        self._spec = spec
+        self._labelled = labelled
+        self._dense = NumericTransform(spec)
         self._categories = [column.name for column in spec.column if column.role == Column.category]
         self._salts = np.array([salt(name) for name in self._categories], np.uint64)
         lists = any(column.separator or column.width != 1 for column in spec.column)
@@ -46,8 +48,10 @@ class PlainCsvParser:
         label, weight, numbers, categories = map(fields, (Column.label, Column.weight, Column.number, Column.category))
         # A row takes a byte for each field, which bounds the room even where most lines are empty.
         room = min(tokens.count_byte(text, LINE_FEED), len(text) // max(len(layout.names), 1))
-        labels, weights = np.empty(room, np.float32), np.empty(room, np.float32)
-        written, keys = np.empty((room, len(numbers))), np.empty((room, len(categories)), np.uint64)
+        labels = np.empty(room, np.float32)
+        weights = np.empty(room, np.float32)
+        written = np.empty((room, len(numbers)))
+        keys = np.empty((room, len(categories)), np.uint64)
         form = ord(layout.separator), len(layout.names), self._spec.regression
         rows = _parse(text, *form, label, weight, numbers, categories, self._salts, labels, weights, written, keys)
         if rows == _DECLINED:
@@ -81,7 +85,8 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, most: Any) -> A
 
 @text_inline
 def _cell(text: Any, edges: Any, field: Any, quotes: Any) -> Any:
-    start, stop = edges[np.uint64(field)] + 1, edges[np.uint64(field + 1)]
+    start = edges[np.uint64(field)] + 1
+    stop = edges[np.uint64(field + 1)]
     quoted = quotes > 0 and stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE
     return start + quoted, stop - quoted
 
@@ -107,13 +112,15 @@ def _parse(
     while following < len(text) - tokens.PADDING:
         line = following
         end, separators, quotes, returns = _find_fields(text, line, separator, edges, width)
-        following, ends_in_return = end + 1, end > line and text[end - 1] == RETURN
+        following = end + 1
+        ends_in_return = end > line and text[end - 1] == RETURN
         end -= ends_in_return
         if line == end:
             continue
         if separators != width - 1 or returns > ends_in_return or tokens.is_empty(text, line, end, separator):
             return _DECLINED
-        edges[0], edges[width] = line - 1, end
+        edges[0] = line - 1
+        edges[width] = end
         around_fields = 0
         for field in range(width if quotes else 0):
             around_fields += 2 * (edges[field + 1] - _cell(text, edges, field, quotes)[1])

@@ -34,19 +34,26 @@ _REASONS = (
 class PairParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         self._format = ("libsvm", "libffm", "slot").index(spec.format)
-        self._labelled, self._dense, self._plan = labelled, NumericTransform(spec), slot_plan(spec, labelled)
+        self._labelled = labelled
+        self._dense = NumericTransform(spec)
+        self._plan = slot_plan(spec, labelled)
         self._names = [f"slot {column.name!r}" for column in spec.column]
         self._reasons = (*_REASONS, bad_label(spec.regression))
         self._salts = np.array([salt(column.name) for column in spec.column])
         self._slots = sum(column.role == Column.category for column in spec.column)
         spelled = [tokens.padded(column.name.encode()) for column in spec.column]
         hashes = np.array([_name_hash(name) for name in spelled], np.uint64)
-        self._by_hash, self._hashes = np.argsort(hashes), np.sort(hashes)
+        self._by_hash = np.argsort(hashes)
+        self._hashes = np.sort(hashes)
 
     def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
-        room, words = tokens.count_byte(text, tokens.LINE_FEED), tokens.count_byte(text, COLON) + 1
-        written, labels = np.empty((room, self._dense.width), np.float32), np.empty(room, np.float32)
-        keys, values, cells = np.empty(words, np.uint64), np.empty(words, np.float32), np.empty(words, np.int64)
+        room = tokens.count_byte(text, tokens.LINE_FEED)
+        words = tokens.count_byte(text, COLON) + 1
+        written = np.empty((room, self._dense.width), np.float32)
+        labels = np.empty(room, np.float32)
+        keys = np.empty(words, np.uint64)
+        values = np.empty(words, np.float32)
+        cells = np.empty(words, np.int64)
         report = new_report()
         job = self._format, self._labelled, self._plan, self._salts, self._hashes, self._by_hash, self._slots
         rows, filled = _parse(text, *job, written, keys, values, cells, labels, report)
@@ -72,7 +79,8 @@ def _colon(text: Any, start: Any, stop: Any) -> Any:
 
 @text_inline
 def _position(ascending: Any, wanted: Any) -> Any:
-    low, high = 0, len(ascending) - 1
+    low = 0
+    high = len(ascending) - 1
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if ascending[middle] < wanted else (low, middle)
@@ -105,9 +113,16 @@ def _parse(
             at = tokens.next_line(text, at)
             continue
         counts[:] = 0
-        fault, filled, column, label, first, stop = _FINE, kept, 0, np.nan, start, at
+        fault = _FINE
+        filled = kept
+        column = 0
+        label = np.nan
+        first = start
+        stop = at
         while start < at and text[start] != HASH:
-            colon, stop, column = _colon(text, start, at), at, 1
+            colon = _colon(text, start, at)
+            stop = at
+            column = 1
             if format != _SLOT and start == first and colon == at:
                 column = 0
             elif colon == at:
@@ -118,20 +133,29 @@ def _parse(
             elif format != _LIBSVM:
                 found = _position(hashes, tokens.text_key(np.uint64(0), text, start, colon))
                 if found < 0:
-                    fault, column, stop = _UNKNOWN, 0, colon
+                    fault = _UNKNOWN
+                    column = 0
+                    stop = colon
                 else:
-                    column, start, colon = by_hash[found], colon + 1, _colon(text, colon + 1, at)
+                    column = by_hash[found]
+                    start = colon + 1
+                    colon = _colon(text, colon + 1, at)
                     fault = _FORM if format == _LIBFFM and colon == at else _FINE
             if fault != _FINE:
                 break
-            kind, width, place, count = plan[column, 0], plan[column, 1], plan[column, 2], counts[column]
+            kind = plan[column, 0]
+            width = plan[column, 1]
+            place = plan[column, 2]
+            count = counts[column]
             counts[column] += 1
-            key, value = np.uint64(0), 1.0
+            key = np.uint64(0)
+            value = 1.0
             if kind == IDS:
                 stop = at if format == _SLOT else colon
                 key, good = tokens.whole_number(text, start, stop)
                 if good and format != _SLOT:
-                    start, stop = colon + 1, at
+                    start = colon + 1
+                    stop = at
                 fault = _FINE if good else _ID
             if kind == LABEL:
                 label = tokens.target(text, start, at, place)
@@ -150,19 +174,23 @@ def _parse(
             elif kind in (IDS, FLOATS):
                 if kind == FLOATS or format == _LIBFFM:
                     key = tokens.word_key(salts[column], np.uint64(count) if kind == FLOATS else key, 8)
-                keys[filled], values[filled], cells[filled] = key, value, row * slots + place
+                keys[filled] = key
+                values[filled] = value
+                cells[filled] = row * slots + place
                 filled += 1
             start, at = next_token(text, at)
         for each in range(len(plan) if fault == _FINE and dense.shape[1] else 0):
             if plan[each, 0] == NUMBERS and counts[each] != plan[each, 1]:
                 if counts[each]:
-                    fault, column = _WIDTH, each
+                    fault = _WIDTH
+                    column = each
                 for i in range(plan[each, 1]):
                     dense[row, plan[each, 2] + i] = np.nan
         if fault == _FINE and labelled and np.isnan(label):
             fault = _NO_LABEL
         if fault == _FINE:
-            labels[row], kept = label, filled
+            labels[row] = label
+            kept = filled
             row += 1
         else:
             note_fault(report, fault, column, start, stop)

@@ -34,7 +34,9 @@ def slot_plan(spec: InputProto, labelled: bool) -> np.ndarray:
 
     For the label, the last is 1 if it may be any number.
     """
-    plan, slots, numbers = [], 0, 0
+    plan = []
+    slots = 0
+    numbers = 0
     for column in spec.column:
         if column.role == Column.category:
             plan.append((FLOATS if column.floats else IDS, 0, slots))
@@ -49,7 +51,9 @@ def slot_plan(spec: InputProto, labelled: bool) -> np.ndarray:
 
 class MultiSlotParser:
     def __init__(self, spec: InputProto, labelled: bool) -> None:
-        self._labelled, self._dense, self._plan = labelled, NumericTransform(spec), slot_plan(spec, labelled)
+        self._labelled = labelled
+        self._dense = NumericTransform(spec)
+        self._plan = slot_plan(spec, labelled)
         self._names = np.array([f"slot {column.name!r}" for column in spec.column])
         self._reasons = (*_REASONS, bad_label(spec.regression))
         self._salts = np.array([salt(column.name) for column in spec.column])
@@ -59,10 +63,14 @@ class MultiSlotParser:
     def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
         lacks_label = not self._labelled and len(layout.names) == self._features.sum()
         present = self._features | (not lacks_label)
-        plan, words = self._plan[present], tokens.most_tokens(text)
+        plan = self._plan[present]
+        words = tokens.most_tokens(text)
         room = min(tokens.count_byte(text, tokens.LINE_FEED), words // len(plan) + 1)
-        written, labels = np.empty((room, self._dense.width), np.float32), np.empty(room, np.float32)
-        keys, offsets, report = np.empty(words, np.uint64), np.zeros(room * self._slots + 1, np.int64), new_report()
+        written = np.empty((room, self._dense.width), np.float32)
+        labels = np.empty(room, np.float32)
+        keys = np.empty(words, np.uint64)
+        offsets = np.zeros(room * self._slots + 1, np.int64)
+        report = new_report()
         values = np.empty(words if FLOATS in plan[:, 0] else 0, np.float32)
         rows = _parse(text, plan, self._salts[present], self._slots, written, keys, offsets, values, labels, report)
         offsets = offsets[: rows * self._slots + 1]
@@ -92,9 +100,13 @@ def _parse(
         if start == at:
             at += 1
             continue
-        fault, filled, column = _FINE, offsets[row * slots], 0
+        fault = _FINE
+        filled = offsets[row * slots]
+        column = 0
         for column in range(len(plan)):
-            kind, width, place = plan[column, 0], plan[column, 1], plan[column, 2]
+            kind = plan[column, 0]
+            width = plan[column, 1]
+            place = plan[column, 2]
             given, good = tokens.whole_number(text, start, at)
             count = np.int64(min(given, np.uint64(IDS_PER_SLOT + 1)))
             if not good:

@@ -17,8 +17,10 @@ from ..sources import open_bytes
 from .stores import write_kvfile
 from .writers import whole_file
 
-_IDX_IMAGES, _IDX_LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
-_CIFAR_SHAPE, _CIFAR_CLASSES = (3, 32, 32), 10
+_IDX_IMAGES = b"\0\0\x08\x03"
+_IDX_LABELS = b"\0\0\x08\x01"
+_CIFAR_SHAPE = (3, 32, 32)
+_CIFAR_CLASSES = 10
 _MOST_PIXELS = 1 << 24
 
 
@@ -30,13 +32,17 @@ def convert(paths: Sequence[str], out: str, *, mean: str | None = None, wrapped:
     """
     if mean and os.path.abspath(mean) == os.path.abspath(out):
         raise InputError(f"{out} cannot hold both the records and their mean; choose two names")
-    count, total, shape = 0, np.zeros(1), []
+    count = 0
+    total = np.zeros(1)
+    shape = []
     with ExitStack() as files:
         store = files.enter_context(_new_file(os.path.join(out, "shard.dat") if wrapped else out))
         mean_file = files.enter_context(_new_file(mean)) if mean else None
         for key, image in _images(paths):
             write_kvfile(store, [(key, (Record(image=image) if wrapped else image).SerializeToString())])
-            count, total, shape = count + 1, total + np.frombuffer(image.pixel, np.uint8), list(image.shape)
+            count = count + 1
+            total = total + np.frombuffer(image.pixel, np.uint8)
+            shape = list(image.shape)
         if not count:
             raise InputError(f"{', '.join(paths)}: there are no images")
         if mean_file is not None:
@@ -61,9 +67,11 @@ def _images(paths: Sequence[str]) -> Iterator[tuple[bytes, RecordProto]]:
         with open_bytes(path) as file:
             by_magic[file.read(4)] = path
     if not by_magic.keys() & {_IDX_IMAGES, _IDX_LABELS}:
-        images, key = (image for path in paths for image in _cifar(path)), b"%05d"
+        images = (image for path in paths for image in _cifar(path))
+        key = b"%05d"
     elif len(paths) == 2 and by_magic.keys() == {_IDX_IMAGES, _IDX_LABELS}:
-        images, key = (image for image in _idx(by_magic[_IDX_IMAGES], by_magic[_IDX_LABELS])), b"%08d"
+        images = (image for image in _idx(by_magic[_IDX_IMAGES], by_magic[_IDX_LABELS]))
+        key = b"%08d"
     else:
         raise InputError(f"{', '.join(paths)}: give exactly two idx files, one of images and one of their labels")
     return ((key % index, image) for index, image in enumerate(images))
@@ -71,7 +79,8 @@ def _images(paths: Sequence[str]) -> Iterator[tuple[bytes, RecordProto]]:
 
 def _idx(images_path: str, labels_path: str) -> Iterator[RecordProto]:
     with open_bytes(labels_path) as file:
-        (declared,), labels = struct.unpack(">4xI", _exactly(file, 8, labels_path)), file.read()
+        (declared,) = struct.unpack(">4xI", _exactly(file, 8, labels_path))
+        labels = file.read()
     if len(labels) != declared:
         raise InputError(f"{labels_path} declares {declared:,} labels but holds {len(labels):,}")
     with open_bytes(images_path) as file:

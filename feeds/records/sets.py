@@ -35,7 +35,8 @@ class RecordSet:
     def __init__(self, store: Store, decode: Callable[[bytes], Example], shape: tuple[int, ...] = ()) -> None:
         if not len(store):
             raise InputError(f"{store.path} holds no records")
-        self._store, self._decode = store, decode
+        self._store = store
+        self._decode = decode
         first = self._example(0, store.values(0, 1)[0])
         self.shape = shape or first.shape or (len(first.features),)
         self._checked(0, first)
@@ -48,13 +49,15 @@ class RecordSet:
 
         `dense` is [count, features], as stored, and `labels` holds the classes.
         """
-        dense, labels = np.empty((count, math.prod(self.shape)), np.float32), np.empty(count, np.float32)
+        dense = np.empty((count, math.prod(self.shape)), np.float32)
+        labels = np.empty(count, np.float32)
         row = 0
         while row < count:
             first = (start + row) % len(self)
             for index, value in enumerate(self._store.values(first, min(first + count - row, len(self))), first):
                 example = self._checked(index, self._example(index, value))
-                dense[row], labels[row] = example.features, example.label
+                dense[row] = example.features
+                labels[row] = example.label
                 row += 1
         return Batch(dense, np.empty(0, np.uint64), 0, labels=labels)
 
@@ -97,10 +100,8 @@ def mean_and_std(conf: StoreProto, shape: tuple[int, ...], *, csv: bool = False)
             return np.array(_open(conf, path, csv, False, shape).read(0, 1).dense[0])
         return np.full(math.prod(shape), value, np.float32)
 
-    mean, std = (
-        each(conf.mean_file, conf.mean_value),
-        each(conf.std_file, conf.std_value if conf.HasField("std_value") else 1),
-    )
+    mean = each(conf.mean_file, conf.mean_value)
+    std = each(conf.std_file, conf.std_value if conf.HasField("std_value") else 1)
     if not (std.all() and np.isfinite(std).all() and np.isfinite(mean).all()):
         raise InputError(
             f"{conf.std_file or conf.path}: means must be finite, and standard deviations finite and not 0"

@@ -45,13 +45,15 @@ def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
 class _Indexed:
     def __init__(self, path: str) -> None:
         self.path = path
-        self._starts, self._stops = array("q"), array("q")
+        self._starts = array("q")
+        self._stops = array("q")
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def values(self, start: int, stop: int) -> list[bytes]:
-        first, last = self._starts[start], self._stops[stop - 1]
+        first = self._starts[start]
+        last = self._stops[stop - 1]
         with opened(self.path) as file:
             file.seek(first)
             run = file.read(last - first)
@@ -68,7 +70,8 @@ class KvFile(_Indexed):
     def __init__(self, path: str) -> None:
         super().__init__(os.path.join(path, "shard.dat") if os.path.isdir(path) else path)
         with opened(self.path) as file:
-            size, entry = os.fstat(file.fileno()).st_size, 0
+            size = os.fstat(file.fileno()).st_size
+            entry = 0
             while entry < size:
                 at = entry
                 for part in ("key", "value"):

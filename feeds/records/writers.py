@@ -18,7 +18,10 @@ from .stores import opened, write_kvfile
 
 class RowWriter:
     def __init__(self, file: IO[bytes], csv: bool, separator: str, keyed: bool) -> None:
-        self._file, self._csv, self._separator, self._keyed = file, csv, separator, keyed
+        self._file = file
+        self._csv = csv
+        self._separator = separator
+        self._keyed = keyed
         self.rows = 0
 
     def write(self, values: NDArray[Any], labels: NDArray[Any] | None = None) -> None:

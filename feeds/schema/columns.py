@@ -16,7 +16,9 @@ from ..values.column_names import Names, chosen_roles
 from ..values.scaling import bucket_slot
 from . import slots
 
-_SAMPLED_FILES, _SAMPLED_SPLITS, _SAMPLED_BYTES = 16, 32, 1 << 24
+_SAMPLED_FILES = 16
+_SAMPLED_SPLITS = 32
+_SAMPLED_BYTES = 1 << 24
 _SAMPLED_LINES = 4096
 
 
@@ -140,7 +142,8 @@ def _fixed(spec: InputProto, layout: FileFormat, columns: list[Column]) -> list[
     for index, role in chosen_roles(spec, Names([column.name for column in columns], layout.path)).items():
         column = columns[index]
         if role != column.role and (role != Column.ignored or column.role == Column.label):
-            fixed, asked = Column.Role.Name(column.role), Column.Role.Name(role)
+            fixed = Column.Role.Name(column.role)
+            asked = Column.Role.Name(role)
             raise InputError(
                 f"in the {layout.format} format {column.name!r} is a {fixed}, and cannot be made {asked!r}"
             )

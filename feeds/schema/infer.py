@@ -114,7 +114,8 @@ def _settle(column: Column, chosen: bool, given: pa.Array, labels: Numbers, layo
     if arrow_convert.is_list(given.type):
         column.separator = ","  # for the same lists in a CSV file
         items, counts = arrow_convert.flattened(given)
-        values, widths = arrow_convert.numbers(items), np.unique(counts[counts > 0])
+        values = arrow_convert.numbers(items)
+        widths = np.unique(counts[counts > 0])
         vector = len(widths) == 1 and np.isfinite(values).any() and bool((np.nan_to_num(values, posinf=0) % 1).any())
         column.role = column.role if chosen else Column.number if vector else Column.category
         if column.role == Column.number:
@@ -135,7 +136,8 @@ def _settle(column: Column, chosen: bool, given: pa.Array, labels: Numbers, layo
 
 def _is_number(name: str, given: pa.Array, values: Numbers, labels: Numbers, layout: FileFormat) -> bool:
     finite = np.isfinite(values)
-    numbers, words = values[finite], pc.unique(given.filter(np.isinf(values)))
+    numbers = values[finite]
+    words = pc.unique(given.filter(np.isinf(values)))
     distinct, counts = np.unique(numbers, return_counts=True)
     if _ID_NAME.search(name):
         return False
@@ -175,14 +177,16 @@ def _is_spiky(counts: np.ndarray) -> bool:
 
 def _identity_matters(numbers: Numbers, labels: Numbers) -> bool:
     """Whether rows of one value agree on the label far more than those of one bucket do."""
-    numbers, labels = numbers[~np.isnan(labels)], labels[~np.isnan(labels)]
+    numbers = numbers[~np.isnan(labels)]
+    labels = labels[~np.isnan(labels)]
     bucket = np.searchsorted(bucket_edges(numbers), numbers, side="right")
     errors = labels - (np.bincount(bucket, labels) / np.maximum(np.bincount(bucket), 1))[bucket]
     value = np.unique(numbers, return_inverse=True)[1]
     sums, squares, fourths = (np.bincount(value, errors**power) for power in (1, 2, 4))
     # Each pair of rows with the same value adds the product of their errors; values count alike, however common.
     weights = 1 / np.bincount(value)
-    agreement, variance = weights @ (sums**2 - squares), 2 * weights**2 @ (squares**2 - fourths)
+    agreement = weights @ (sums**2 - squares)
+    variance = 2 * weights**2 @ (squares**2 - fourths)
     return bool(agreement > 5 * np.sqrt(np.maximum(variance, 0)) > 0)
 
 
@@ -208,7 +212,8 @@ def _warnings(column: Column, given: pa.Array, labels: Numbers, regression: bool
     known = ~np.isnan(labels)
     if arrow_convert.is_list(given.type) or known.sum() < 100:
         return
-    given, labels = given.filter(known), labels[known]
+    given = given.filter(known)
+    labels = labels[known]
     codes = given.dictionary_encode().indices.to_numpy()
     values = codes.max() + 1
     if column.role == Column.category and not column.separator and values == len(labels):

@@ -20,7 +20,8 @@ _PIECES_DECODED = 8  # at once
 
 class TableCuts:
     def __init__(self, table: pa.Table, layout: FileFormat, rows: int, spec: InputProto) -> None:
-        self._table, self._layout = _narrowed(table, spec), layout
+        self._table = _narrowed(table, spec)
+        self._layout = layout
         self.count = max(round(layout.rows / _fitting(self._table, rows)), 1)
 
     def piece(self, index: int) -> Block:
@@ -42,7 +43,8 @@ def stream_parquet(
         if chance is not None:
             chance.shuffle(groups)
         for group in groups:
-            start, stored = starts[group], file.metadata.row_group(group).total_byte_size
+            start = starts[group]
+            stored = file.metadata.row_group(group).total_byte_size
             most = min(rows, max(PIECE_BYTES * sizes[group] // max(stored, 1), 1))
             for batch in file.iter_batches(most * _PIECES_DECODED, [group], names, use_threads=False):
                 yield from _pieces(pa.Table.from_batches([batch]), layout, start, most)
@@ -51,7 +53,8 @@ def stream_parquet(
 
 def stream_tables(stream: TableStream, layout: FileFormat, rows: int, spec: InputProto) -> Iterator[Block]:
     """Pieces run across the ends of tables, so that where those fall changes nothing."""
-    start, left = 0, None
+    start = 0
+    left = None
     for frame in stream.tables():
         if not len(table := as_table(frame)):
             continue
@@ -65,7 +68,8 @@ def stream_tables(stream: TableStream, layout: FileFormat, rows: int, spec: Inpu
             start += len(left)
         whole = len(table) - len(table) % rows
         yield from _pieces(table.slice(0, whole), layout, start, rows)
-        start, left = start + whole, table.slice(whole)
+        start = start + whole
+        left = table.slice(whole)
     if left is not None:
         yield from _pieces(left, layout, start, rows)
 

@@ -19,7 +19,9 @@ from ..detection.inspect import inspect_file
 from ..sources import Source, TableStream
 from .text_blocks import PIECES, Block, TextCuts, stream_text
 
-_USUAL_ROWS, _FEWEST_ROWS, _FEWEST_SPLITS = 16_384, 512, 16
+_USUAL_ROWS = 16_384
+_FEWEST_ROWS = 512
+_FEWEST_SPLITS = 16
 _OPEN_STREAMS = 4
 _SHUFFLED_BYTES = 1 << 25
 
@@ -201,7 +203,8 @@ def _windows(arriving: Iterable[Block], order: random.Random | None) -> Iterator
             while leaving:
                 yield leaving.popleft()
             leaving.extend(dealt())
-            window, size = [], 0
+            window = []
+            size = 0
         if leaving and len(window) % PIECES == 0:
             yield leaving.popleft()
     yield from leaving

@@ -60,7 +60,8 @@ class TextCuts:
     """A plain file, cut at the first row's end after each multiple of a size."""
 
     def __init__(self, layout: FileFormat, rows: int, inline: bool) -> None:
-        self._layout, self._inline = layout, inline
+        self._layout = layout
+        self._inline = inline
         self._size = os.path.getsize(layout.path) - layout.start
         self.count = max(round(self._size / _bytes_for(layout, rows)), 1)
         self._cuts = {0: layout.start, self.count: layout.start + self._size}
@@ -71,7 +72,8 @@ class TextCuts:
         if not self._inline and index in self._cuts and index + 1 in self._cuts:
             return Block(self._layout, self._cuts[index], self._cuts[index + 1])
         with open_bytes(self._layout.path) as file:
-            start, stop = self._cut(file, index), self._cut(file, index + 1)
+            start = self._cut(file, index)
+            stop = self._cut(file, index + 1)
             file.seek(start)
             return Block(self._layout, start, stop, file.read(stop - start) if self._inline else None)
 
@@ -105,7 +107,8 @@ def stream_text(layout: FileFormat, rows: int, pipe_command: str) -> Iterator[Bl
         before = stream.read(start).count(b"\n")
         for data, lines in _runs(stream, _bytes_for(layout, rows), layout):
             yield Block(layout, start, start + len(data), data, before)
-            start, before = start + len(data), before + lines
+            start = start + len(data)
+            before = before + lines
 
 
 def _runs(stream: IO[bytes], size: int, layout: FileFormat) -> Iterator[tuple[bytes, int]]:

@@ -48,7 +48,8 @@ def divided(cells: pa.Array, separator: str) -> pa.Array:
     if pc.any(printed := printed_lists(text)).as_py():
         inside = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(text, 1, -1))
         inside = pc.utf8_rtrim(pc.replace_substring_regex(inside, _PRINTED_ITEM, r"\1\2\3\4" + _MARK), _MARK)
-        text, separator = pc.if_else(printed, inside, pc.replace_substring(text, separator, _MARK)), _MARK
+        text = pc.if_else(printed, inside, pc.replace_substring(text, separator, _MARK))
+        separator = _MARK
     return pc.split_pattern(pc.if_else(pc.equal(text, ""), None, text), separator)
 
 
@@ -113,7 +114,8 @@ def _hash(text: Any, offsets: Any, salt: Any, found: Any) -> None:
 @text_kernel
 def _read(text: Any, offsets: Any, as_labels: Any, values: Any) -> None:
     for i in range(len(values)):
-        start, stop = np.int64(offsets[i]), np.int64(offsets[i + 1])
+        start = np.int64(offsets[i])
+        stop = np.int64(offsets[i + 1])
         if as_labels:
             start, stop = tokens.trimmed(text, start, stop)
             values[i] = tokens.label(text, start, stop)

@@ -21,7 +21,8 @@ class Names:
     """Finds a column by its exact name or, failing that, whatever its letter case."""
 
     def __init__(self, names: Sequence[str], place: str) -> None:
-        self._names, self._place = names, place
+        self._names = names
+        self._place = place
         self._alike: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(names):
             self._alike[folded(name)].append(index)

@@ -15,7 +15,9 @@ from .scaling import MISSING_BUCKET, bucket_slot
 from .tokens import bucket_key, text_kernel
 
 _MOST_SPREADS = 6.0
-_NONE, _LOG_COUNT, _LOG_STANDARD = Column.none, Column.log_count, Column.log_standard
+_NONE = Column.none
+_LOG_COUNT = Column.log_count
+_LOG_STANDARD = Column.log_standard
 _LOGS = np.log1p(np.arange(4096))  # most numbers in a click log are small counts
 
 
@@ -62,7 +64,8 @@ def _scale(written: Any, scalings: Any, terms: Any, dense: Any) -> None:
 def _bucket(written: Any, scalings: Any, edges: Any, first_edges: Any, salts: Any, keys: Any) -> None:
     for row in range(len(written)):
         for i in range(len(salts)):
-            value, bucket = written[row, i], 0
+            value = written[row, i]
+            bucket = 0
             if scalings[i] != _LOG_COUNT:
                 for edge in range(np.uint64(first_edges[i]), np.uint64(first_edges[i + 1])):
                     bucket += edges[edge] <= value

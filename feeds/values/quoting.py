@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ..bad_rows import BadText
 from .tokens import LINE_FEED, PADDING, QUOTE, RETURN, SPACE, Text, padded, text_kernel
 
-_NOWHERE, _NO_COPY = np.empty(0, np.int64), np.empty(0, np.uint8)
+_NOWHERE = np.empty(0, np.int64)
+_NO_COPY = np.empty(0, np.uint8)
 
 
 def ends_in_quotes(data: bytes, separator: str, starts_in_quotes: bool) -> bool:
@@ -37,15 +38,21 @@ def _scan(text: Any, separator: Any, inside: Any, starts: Any, copy: Any) -> Any
 
     Returns whether the text ends in quotes, and the first quote that takes in further lines without being well closed.
     """
-    opened, runaway, spans_lines = 0, -1, False
+    opened = 0
+    runaway = -1
+    spans_lines = False
     at = row = field = 0  # `field` is where the field starts, or -1 once it has more than spaces
     while at < len(text) - PADDING:
-        byte, following = text[at], text[at + 1]
+        byte = text[at]
+        following = text[at + 1]
         if not inside:
             if field >= 0 and byte == QUOTE:
-                inside, opened, spans_lines = True, at, False
+                inside = True
+                opened = at
+                spans_lines = False
                 if len(copy):
-                    copy[at], copy[field] = SPACE, QUOTE
+                    copy[at] = SPACE
+                    copy[field] = QUOTE
             ends_row = byte == LINE_FEED or (byte == RETURN and following != LINE_FEED)
             row += ends_row
             if ends_row and row < len(starts):
@@ -59,7 +66,8 @@ def _scan(text: Any, separator: Any, inside: Any, starts: Any, copy: Any) -> Any
         elif following == QUOTE:
             at += 1
         else:
-            inside, field = False, -1
+            inside = False
+            field = -1
             if spans_lines and runaway < 0 and following not in (separator, np.int64(LINE_FEED), np.int64(RETURN)):
                 runaway = opened
         at += 1

@@ -22,11 +22,13 @@ def fit(column: Column, sample: Numbers) -> None:
         return
     least, low, high, most = np.quantile(values, [0.001, 0.25, 0.75, 0.999])
     if most - least > 10 * (high - low):  # a long tail would squeeze most rows together
-        column.scaling, column.unit = Column.log_standard, float(np.quantile(abs(values[values != 0]), 0.1))
+        column.scaling = Column.log_standard
+        column.unit = float(np.quantile(abs(values[values != 0]), 0.1))
         values = _compressed(values, column.unit)
     inner = np.clip(values, *np.quantile(values, [0.001, 0.999]))
     inner = inner if inner[0] < inner[-1] else values
-    column.center, column.spread = float(inner.mean()), float(inner.std()) or 1.0
+    column.center = float(inner.mean())
+    column.spread = float(inner.std()) or 1.0
 
 
 def _compressed(values: Numbers, unit: float) -> Numbers:

@@ -54,12 +54,14 @@ def padded(data: Any) -> Text:
 def ended(room: Text, size: int) -> Text:
     """The first `size` bytes of `room`, followed by the ending that kernels rely on."""
     text = room[: size + 1 + PADDING]
-    text[size], text[size + 1 :] = LINE_FEED, 0
+    text[size] = LINE_FEED
+    text[size + 1 :] = 0
     return text
 
 
 def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:
-    text, at = context.make_array(signature.args[0])(context, builder, arguments[0]), arguments[1]
+    text = context.make_array(signature.args[0])(context, builder, arguments[0])
+    at = arguments[1]
     if context.enable_boundscheck:
         cgutils.do_boundscheck(context, builder, builder.add(at, at.type(size - 1)), text.nitems)
     return builder.load(builder.bitcast(builder.gep(text.data, [at]), kind.as_pointer()), align=1)
@@ -184,7 +186,8 @@ def _without_zero_fraction(text: Any, start: Any, stop: Any) -> Any:
 @text_inline
 def whole_number(text: Any, start: Any, stop: Any) -> Any:
     """The uint64 that these digits spell, and whether they do spell one."""
-    value, good = np.uint64(0), start < stop
+    value = np.uint64(0)
+    good = start < stop
     for at in range(start, stop):
         digit = np.uint64(np.uint8(text[at] - ZERO))
         overflows = value > np.uint64(1844674407370955161) - np.uint64(digit > np.uint64(5))
@@ -197,12 +200,16 @@ def whole_number(text: Any, start: Any, stop: Any) -> Any:
 def number(text: Any, start: Any, stop: Any) -> Any:
     """The decimal number written here, or NaN."""
     at = start + ((text[start] == MINUS) | (text[start] == PLUS))
-    digits, exponent, seen, in_fraction = np.int64(0), np.int64(0), False, False
+    digits = np.int64(0)
+    exponent = np.int64(0)
+    seen = False
+    in_fraction = False
     while at < stop:
         if is_digit(text[at]):
             seen = True
             if digits < 10**17:
-                digits, exponent = digits * 10 + np.int64(text[at]) - ZERO, exponent - in_fraction
+                digits = digits * 10 + np.int64(text[at]) - ZERO
+                exponent = exponent - in_fraction
             else:
                 exponent += not in_fraction
         elif text[at] == POINT and not in_fraction:
@@ -244,7 +251,8 @@ def cell_number(text: Any, start: Any, stop: Any) -> Any:
     value = number(text, start, stop)
     if abs(value) <= LARGEST_VALUE:
         return value
-    word, missing = word_at(text, start, min(stop - start, 8)), start == stop
+    word = word_at(text, start, min(stop - start, 8))
+    missing = start == stop
     for each in _MISSING_WORDS:
         missing |= word == each
     return np.nan if missing else np.inf
@@ -291,5 +299,8 @@ def next_line(text: Any, at: Any) -> Any:
 def note_fault(report: Any, fault: Any, column: Any, start: Any, stop: Any) -> None:
     """Count a bad row, and keep the particulars of the first: see `faults.BadRows.reported`."""
     if report[0] == 0:
-        report[1], report[2], report[3], report[4] = fault, column, start, stop
+        report[1] = fault
+        report[2] = column
+        report[3] = start
+        report[4] = stop
     report[0] += 1

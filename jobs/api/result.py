@@ -23,7 +23,8 @@ class Result:
     out: str
 
     def __init__(self, figures: dict[str, Any], open_model: Callable[[], Model] | None = None) -> None:
-        self._figures, self._open_model = figures, open_model
+        self._figures = figures
+        self._open_model = open_model
         vars(self).update({"test": {}, **figures})
 
     @cached_property

@@ -23,8 +23,10 @@ class SparseTable:
     """Rows of `dim` float32s, by 64-bit key. Threads may share it."""
 
     def __init__(self, wire: ClusterClient, table: SparseTableProto) -> None:
-        self._wire, self._table = wire, table
-        self.name, self.dim = table.name, table.dim
+        self._wire = wire
+        self._table = table
+        self.name = table.name
+        self.dim = table.dim
 
     def pull(self, keys: Any, *, create: bool = True) -> Floats:
         """A row for each key: the keys' shape, then `dim`. Without `create`, an unseen key reads as zeros."""
@@ -111,7 +113,9 @@ class DenseTable:
     """One array of float32s, spread over the shards. Threads may share it."""
 
     def __init__(self, wire: ClusterClient, table: DenseTableProto) -> None:
-        self._wire, self._table, self.name = wire, table, table.name
+        self._wire = wire
+        self._table = table
+        self.name = table.name
         shapes = [tuple(param.shape) for param in table.param]  # a run's table has several params, laid end to end
         self.shape = shapes[0] if len(shapes) == 1 else (int(sum(map(np.prod, shapes))),)
 

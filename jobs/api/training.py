@@ -113,14 +113,19 @@ def _expected_rows(job: JobProto, rows: int) -> int:
 
 def _follow(coordinator: Channel, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:
     """The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it."""
-    outcome, stopping, ended, startup_seconds = coordinator.call("run"), False, False, 0.0
+    outcome = coordinator.call("run")
+    stopping = False
+    ended = False
+    startup_seconds = 0.0
     listening: Future[Any] | None = None
     unseen: deque[Event] = deque()
     while unseen or not ended:
         try:
             if not unseen:
-                was_over, listening = outcome.done(), listening or coordinator.call("listen")
-                unseen, listening = deque(listening.result()), None
+                was_over = outcome.done()
+                listening = listening or coordinator.call("listen")
+                unseen = deque(listening.result())
+                listening = None
                 ended = (was_over and not unseen) or any(event["event"] == "end" for event in unseen)
                 continue
             event = unseen.popleft()

@@ -17,7 +17,9 @@ from . import convert_arguments
 from .output import flush_output, print_result
 
 _MODULES = {"import": "import_paddle"}  # of the commands whose name is a keyword
-_FAILED, _BAD_INPUT, _SIGNALLED = 1, 2, 128
+_FAILED = 1
+_BAD_INPUT = 2
+_SIGNALLED = 128
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,7 +4,8 @@ from ...protos import job_pb2 as pb
 from ...protos.errors import InputError
 
 _ALGORITHMS = {"sgd": pb.sync, "async_sgd": pb.downpour, "owlqn": pb.owlqn}
-_HOGWILD, _DOWNPOUR = ("MultiTrainer", "HogwildWorker"), ("DistMultiTrainer", "DownpourWorker")
+_HOGWILD = ("MultiTrainer", "HogwildWorker")
+_DOWNPOUR = ("DistMultiTrainer", "DownpourWorker")
 # PaddlePaddle runs Geo and sync under either pair.
 _MODES_OF_PAIR = {
     _HOGWILD: (pb.hogwild, pb.geo, pb.sync, pb.owlqn),

@@ -23,7 +23,8 @@ def apply_topology(job: pb.JobProto) -> None:
     mode = pb.geo if cluster.nserver_groups > 1 else pb.sync if cluster.nworker_groups == 1 < workers else pb.downpour
     if not (job.HasField("mode") or job.algorithm or job.trainer.class_name or job.trainer.device_worker_name):
         job.mode = mode
-    job.trainers, job.shards = job.trainers or workers, job.shards or cluster.nservers_per_group
+    job.trainers = job.trainers or workers
+    job.shards = job.shards or cluster.nservers_per_group
     cluster.nservers_per_group = job.shards
     if (job.mode, job.trainers) != (mode, workers):
         cluster.nworkers_per_group = job.trainers if job.mode == pb.sync else 1

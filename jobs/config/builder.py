@@ -48,11 +48,13 @@ class JobBuilder:
     def __init__(self, job_file: str | None, settings: Options, saved: JobProto | None = None) -> None:
         self.notices: list[str] = []
         self.without_columns: JobProto | None = None  # if they had to be made up: the job as it was before that
-        self._settings, self.job = settings, paddle.read_files(job_file, settings, self.notices)
+        self._settings = settings
+        self.job = paddle.read_files(job_file, settings, self.notices)
         self._written = explicit_fields(self.job, settings)
         if saved is not None:
             self._inherit(saved)
-        self._saved, given = saved, JobProto.FromString(self.job.SerializePartialToString())
+        self._saved = saved
+        given = JobProto.FromString(self.job.SerializePartialToString())
         self._apply_flags()
         # A preset's net, tables and rules must exist before they can be changed.
         self._assignments = settings.get("set", [])
@@ -86,7 +88,8 @@ class JobBuilder:
         return resumed or warm_start.saved_models(self.job.checkpoint_path)
 
     def _for_records(self, open_records: bool) -> tuple[Plan, JobInputs]:
-        job, settings = self.job, self._settings
+        job = self.job
+        settings = self._settings
         singa.apply_flags(job, settings)
         singa.check(job, settings)
         paddle.settle_skip_ops(job, self.notices)
@@ -96,7 +99,8 @@ class JobBuilder:
         return plan, JobInputs(rows=rows)
 
     def _for_click_log(self, needs_data: bool) -> tuple[Plan, JobInputs]:
-        job, data = self.job, self._find_data(needs_data)
+        job = self.job
+        data = self._find_data(needs_data)
         paddle.check_label(job, self.notices, chosen="label" in self._settings)
         self._build_net(data)
         self._assign(but=_FILLED_LAST)
@@ -114,7 +118,8 @@ class JobBuilder:
         return Plan(job, self._settings.get("local", False)), data
 
     def _bind_params(self, plan: Plan) -> Plan:
-        job, net = self.job, plan.net()
+        job = self.job
+        net = plan.net()
         if all(layer.shape is not None for layer in net.layers.values()):  # else only the records can tell the params
             paddle.bind_dense_tables(job, net, self.notices)
             paddle.settle_fetches(job, net, self.notices)
@@ -139,7 +144,8 @@ class JobBuilder:
             if not warm_start.has_other_slots(job, saved):  # else the new lines are described, and matched by name
                 job.input.column.extend(saved.input.column)
             job.input.label = job.input.label or saved.input.label
-            job.input.format, job.input.bucket_numbers = saved.input.format, saved.input.bucket_numbers
+            job.input.format = saved.input.format
+            job.input.bucket_numbers = saved.input.bucket_numbers
 
     def _forget_outdated(self, given: JobProto) -> None:
         """A resolved job holds what its settings led to, which must not outlive a change of those."""
@@ -179,9 +185,12 @@ class JobBuilder:
         self._assignments = later
 
     def _find_data(self, needs_data: bool) -> JobInputs:
-        job, settings = self.job, self._settings
-        spec, desc = job.input, job.trainer.data_desc
-        train, test = self._training_parts(needs_data), parts_of(settings.get("test", [*spec.test]))
+        job = self.job
+        settings = self._settings
+        spec = job.input
+        desc = job.trainer.data_desc
+        train = self._training_parts(needs_data)
+        test = parts_of(settings.get("test", [*spec.test]))
         if sources.is_piped(desc.pipe_command) and not settings.get("allow_pipe_command"):
             warning = (
                 f"data_desc.pipe_command would run {desc.pipe_command!r} in a shell; "
@@ -190,7 +199,8 @@ class JobBuilder:
             if train or needs_data:
                 raise InputError(warning)
             self.notices.append(warning)
-        spec.train[:], spec.test[:] = _paths(train), _paths(test)
+        spec.train[:] = _paths(train)
+        spec.test[:] = _paths(test)
         paddle.choose_columns(job, self.notices)
         if not (train or spec.column or spec.format in _SELF_DESCRIBING or desc.multi_slot_desc.slots):
             if needs_data:
@@ -236,7 +246,8 @@ class JobBuilder:
             return []
 
     def _build_net(self, data: JobInputs) -> None:
-        job, shaping = self.job, sorted(_SHAPING & self._settings.keys())
+        job = self.job
+        shaping = sorted(_SHAPING & self._settings.keys())
         if job.neuralnet.layer and not job.model:
             if shaping:
                 raise InputError(f"{FLAGS[shaping[0]].option} shapes a preset, but the job file has its own neuralnet")

@@ -33,7 +33,8 @@ _ONLY_IN = {
 def check_fields(job: pb.JobProto) -> None:
     for prefix, message in (("", job), ("input.", job.input)):
         for field, value in message.ListFields():
-            least, most = _LEAST.get(field.name), _MOST.get(field.name)
+            least = _LEAST.get(field.name)
+            most = _MOST.get(field.name)
             if least is not None and not value >= least:
                 raise InputError(f"{prefix}{field.name} is {value}; it must be at least {least}")
             if most is not None and value > most:
@@ -75,7 +76,8 @@ def check_plan(plan: Plan, *, tested: bool) -> None:
 
 def _check_first_rows(job: pb.JobProto, folder: str) -> None:
     """Saved tables are matched by name, and a folder that would give the job nothing is a mistake."""
-    manifest, own = read_manifest(folder), {table.name: table for table in job.sparse_table}
+    manifest = read_manifest(folder)
+    own = {table.name: table for table in job.sparse_table}
     if not (manifest.dense_tables or manifest.sparse_tables.keys() & own.keys()):
         theirs, ours = (", ".join(map(repr, names)) or "none" for names in (manifest.sparse_tables, own))
         raise InputError(

@@ -23,9 +23,12 @@ _TINY_ROWS = 2_000
 _LARGE_BATCH_ROWS = 200_000
 _FIRST_SQUARES = 0.25  # of the gradient of one row's loss
 _SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
-_HELD_OUT_ROWS, _MOST_HELD_OUT = 20_000, 0.2
+_HELD_OUT_ROWS = 20_000
+_MOST_HELD_OUT = 0.2
 _MOST_PASSES = 50
-_PATIENCE_STEPS, _LEAST_PATIENCE, _MOST_PATIENCE = 200, 3, 15
+_PATIENCE_STEPS = 200
+_LEAST_PATIENCE = 3
+_MOST_PATIENCE = 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
 _OWLQN_PASSES = 2000  # it stops sooner, on convergence
@@ -34,8 +37,10 @@ _LONE_PULLS = 64, 20  # threshold and sleep_time_ms
 _FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
 _SAMPLED_SPLITS = 4
 
-_SHALLOW, _WITHOUT_FIRST_ORDER = ("lr", "fm"), ("dnn", "dcn")
-_SPARSE_RULE, _DENSE_RULE = "rowwise_adagrad", "adam"
+_SHALLOW = ("lr", "fm")
+_WITHOUT_FIRST_ORDER = ("dnn", "dcn")
+_SPARSE_RULE = "rowwise_adagrad"
+_DENSE_RULE = "adam"
 
 
 def fill_reading(job: pb.JobProto, rows: int) -> None:
@@ -58,7 +63,8 @@ def fill_preset(job: pb.JobProto) -> None:
 
 def fit_output(job: pb.JobProto, train: Sequence[Any]) -> None:
     """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
-    spec, layers = job.input, {layer.name: layer for layer in job.neuralnet.layer}
+    spec = job.input
+    layers = {layer.name: layer for layer in job.neuralnet.layer}
     if job.mode == pb.owlqn or not (spec.regression or spec.holdout) or not len(labels := _some_labels(job, train)):
         return
     if spec.regression:
@@ -101,10 +107,12 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
 
 def fill_schedule(job: pb.JobProto, rows: int) -> None:
     """Once the rules are settled."""
-    spec, desc = job.input, job.trainer.data_desc
+    spec = job.input
+    desc = job.trainer.data_desc
     if not spec.HasField("batch"):
         spec.batch = desc.batch_size if job.trainer.HasField("data_desc") else _batch(rows)
-    steps, rules = rows // spec.batch, [job.updater, *(table.updater for table in job.sparse_table)]
+    steps = rows // spec.batch
+    rules = [job.updater, *(table.updater for table in job.sparse_table)]
     if spec.holdout and not spec.HasField("passes"):
         spec.passes = _MOST_PASSES
         if not job.HasField("refit"):  # a schedule would go on from where the search left it
@@ -199,6 +207,7 @@ def _some_labels(job: pb.JobProto, train: Sequence[Any]) -> NDArray[np.float64]:
     """From all over the data. Bad rows are left for training to report."""
     spec = InputProto.FromString(job.input.SerializeToString())
     spec.skip_bad_rows = True
-    reader, command = Reader(spec), job.trainer.data_desc.pipe_command
+    reader = Reader(spec)
+    command = job.trainer.data_desc.pipe_command
     sample = islice(splits(train, spec, shuffle_seed=0, pipe_command=command), _SAMPLED_SPLITS)
     return np.concatenate([np.empty(0), *(reader.read(split).labels for split in sample)])  # type: ignore[list-item]

@@ -116,7 +116,8 @@ def _take_gpus(job: JobProto, demand: str, usable: int, reason: str) -> None:
         say(f"The job names {len(cards)} GPUs and {reason}; any other trainers run on the CPU.")
     if not all(0 <= card < usable for card in cards):
         named = [cards.index(card) for card in named if card in cards[:usable]]
-    job.torch_device, job.gpu[:] = "cuda", named[: trainers or None]
+    job.torch_device = "cuda"
+    job.gpu[:] = named[: trainers or None]
     if not trainers:
         job.trainers = len(named)
 

@@ -28,7 +28,8 @@ def changed_shape(before: JobProto, after: JobProto) -> bool:
 
 
 def changed_learning(before: JobProto, after: JobProto) -> list[str]:
-    old, new = dict(_leaves(before)), dict(_leaves(after))
+    old = dict(_leaves(before))
+    new = dict(_leaves(after))
     paths = [path for path in old if path.startswith(_OF_LEARNING) and old[path] != new.get(path)]
     return [f"{path} {new.get(path, 'unset')} (it was {old[path]})" for path in paths]
 

@@ -6,13 +6,16 @@ from ...feeds.batch import Batch, Schema
 from ...protos.input_pb2 import Column
 from ...protos.job_pb2 import JobProto
 
-_SLOTS, _NUMBERS = ("slot_1", "slot_2", "slot_3"), ("number_1", "number_2")
+_SLOTS = ("slot_1", "slot_2", "slot_3")
+_NUMBERS = ("number_1", "number_2")
 _KEYS_A_SLOT = 3
 
 
 def invent_columns(job: JobProto) -> None:
     """Those that the job names anywhere, or else a few."""
-    spec, layers, tables = job.input, job.neuralnet.layer, job.trainer.downpour_param.sparse_table
+    spec = job.input
+    layers = job.neuralnet.layer
+    tables = job.trainer.downpour_param.sparse_table
     slots = [*spec.category, *spec.multi_valued, *(key for table in tables for key in table.sparse_key_name)]
     slots += [slot for layer in layers for slot in layer.sparse_embedding_conf.slots]
     if not slots or not all(table.sparse_key_name for table in tables):

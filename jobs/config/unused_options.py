@@ -29,7 +29,8 @@ def explicit_fields(job: pb.JobProto, settings: Options) -> pb.JobProto:
 
 
 def unused_options(plan: Plan, settings: Options, written: pb.JobProto) -> list[str]:
-    job, idle = plan.job, []
+    job = plan.job
+    idle = []
     for flag, models in (("dim", ("lr",)), ("hidden", ("lr", "fm"))):
         idle += [f"--{flag} has no effect on the model {job.model}."] * (flag in settings and job.model in models)
     for rule in (job.updater, *(table.updater for table in job.sparse_table)):
@@ -55,7 +56,8 @@ def _is_usual_downpour(plan: Plan) -> bool:
 
 def _unused_fields(plan: Plan, settings: Options) -> Iterator[tuple[str, str]]:
     """The fields that this job's mode never reads, wherever it is placed, each with what it is for."""
-    job, downpour = plan.job, _is_usual_downpour(plan)
+    job = plan.job
+    downpour = _is_usual_downpour(plan)
     on_device = settings.get("gpu", job.gpu) or job.torch_device
     by_calls = on_device or any(table.eviction.automatic for table in job.sparse_table)
     if not (downpour or (job.mode == pb.hogwild and by_calls)):

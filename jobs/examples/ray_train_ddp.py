@@ -15,12 +15,16 @@ from torch import Tensor, nn
 import rayps
 from rayps.nets.torch import Embedding
 
-SLOTS, IDS, DIM, BATCH = 3, 200, 8, 256
+SLOTS = 3
+IDS = 200
+DIM = 8
+BATCH = 256
 
 
 def clicks(rows: int, seed: int) -> tuple[Tensor, Tensor]:
     """Made-up rows. Ids are spread over all 64 bits, and each has a hidden appeal."""
-    world, own = torch.Generator().manual_seed(0), torch.Generator().manual_seed(1 + seed)
+    world = torch.Generator().manual_seed(0)
+    own = torch.Generator().manual_seed(1 + seed)
     ids = torch.randint(-(2**63), 2**63 - 1, (IDS,), generator=world)
     appeal = 2 * torch.randn(IDS, generator=world)
     chosen = torch.randint(IDS, (rows, SLOTS), generator=own)
@@ -28,7 +32,8 @@ def clicks(rows: int, seed: int) -> tuple[Tensor, Tensor]:
 
 
 def train_worker(config: dict[str, Any]) -> None:
-    rank, device = ray.train.get_context().get_world_rank(), ray.train.torch.get_device()
+    rank = ray.train.get_context().get_world_rank()
+    device = ray.train.torch.get_device()
     embedding = Embedding(config["table"])  # the table came here as a handle
     tower = nn.Sequential(nn.Flatten(), nn.Linear(SLOTS * DIM, 32), nn.ReLU(), nn.Linear(32, 1), nn.Flatten(0))
     model = ray.train.torch.prepare_model(nn.Sequential(embedding, tower))

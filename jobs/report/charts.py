@@ -34,7 +34,8 @@ def _learning(test: Mapping[str, Any], progress: list[Event], measured: dict[str
 
     losses = [Line("training", _series(progress, "loss")), *by_rows("logloss", "loss")]
     if any(line.points for line in losses):
-        last, guess = max(x for line in losses for x, _ in line.points), test.get("baseline_logloss")
+        last = max(x for line in losses for x, _ in line.points)
+        guess = test.get("baseline_logloss")
         losses.append(Line("constant guess", drawable([(0, guess), (last, guess)]), guide=True))
         note = "Each training point is the mean loss since the one before."
         yield _figure("Learning curve", note, lines(losses, _ROWS, "loss"))

@@ -10,8 +10,12 @@ from .markup import Markup, figure_text, tag
 
 Point = tuple[float, float]
 
-_WIDTH, _HEIGHT = 440, 270
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 422, 26, 228
+_WIDTH = 440
+_HEIGHT = 270
+_LEFT = 62
+_RIGHT = 422
+_TOP = 26
+_BOTTOM = 228
 _MOST_DOTS = 30
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
 
@@ -31,13 +35,15 @@ class _Axis:
     """Spans the values, out to round numbers."""
 
     def __init__(self, values: Sequence[float], start: float, end: float) -> None:
-        low, high = min(values), max(values)
+        low = min(values)
+        high = max(values)
         if high - low <= 1e-6 * abs(high) + 1e-30:
             low, high = (low - abs(low) / 10, high + abs(high) / 10) if abs(high) > 1e-20 else (0, 1)
         power = 10.0 ** math.floor(math.log10((high - low) / 5))
         step = next(power * times for times in (1, 2, 5, 10) if (high - low) / (power * times) <= 6)
         self.ticks = [n * step for n in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
-        self._start, self._scale = start, (end - start) / (self.ticks[-1] - self.ticks[0])
+        self._start = start
+        self._scale = (end - start) / (self.ticks[-1] - self.ticks[0])
 
     def at(self, value: float) -> float:
         return round(self._start + (value - self.ticks[0]) * self._scale, 1)
@@ -45,11 +51,13 @@ class _Axis:
 
 def lines(every: Sequence[Line], x_title: str, y_title: str, *, from_zero: bool = False) -> Markup:
     xs, ys = zip(*(point for line in every for point in line.points), strict=True)
-    across, up = _Axis([0, *xs], _LEFT, _RIGHT), _Axis([*ys, *[0] * from_zero], _BOTTOM, _TOP)
+    across = _Axis([0, *xs], _LEFT, _RIGHT)
+    up = _Axis([*ys, *[0] * from_zero], _BOTTOM, _TOP)
     marks = [_text(_short(tick), across.at(tick), _BOTTOM + 16) for tick in across.ticks]
     legend_at = float(_LEFT)
     for number, line in ((number, line) for number, line in enumerate(every) if line.points):
-        kind, places = "guide" if line.guide else f"series{number}", [(across.at(x), up.at(y)) for x, y in line.points]
+        kind = "guide" if line.guide else f"series{number}"
+        places = [(across.at(x), up.at(y)) for x, y in line.points]
         marks.append(tag("polyline", points=" ".join(f"{x},{y}" for x, y in places), class_=kind))
         if not line.guide and len(places) <= _MOST_DOTS:
             for (x, y), point in zip(places, line.points, strict=True):
@@ -64,10 +72,13 @@ def lines(every: Sequence[Line], x_title: str, y_title: str, *, from_zero: bool 
 
 
 def bars(values: Sequence[int], x_title: str, y_title: str) -> Markup:
-    up, room = _Axis([0, *values], _BOTTOM, _TOP), (_RIGHT - _LEFT) / len(values)
-    width, marks = min(room * 0.8, 60), []
+    up = _Axis([0, *values], _BOTTOM, _TOP)
+    room = (_RIGHT - _LEFT) / len(values)
+    width = min(room * 0.8, 60)
+    marks = []
     for number, value in enumerate(values):
-        middle, top = _LEFT + room * (number + 0.5), up.at(value)
+        middle = _LEFT + room * (number + 0.5)
+        top = up.at(value)
         shape = {"x": f"{middle - width / 2:.1f}", "y": top, "width": f"{width:.1f}", "height": f"{_BOTTOM - top:.1f}"}
         marks.append(tag("rect", tag("title", f"{x_title} {number}: {value:,}"), **shape, class_="series0"))
         if number % math.ceil(len(values) / 12) == 0:

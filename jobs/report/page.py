@@ -38,7 +38,8 @@ polyline { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: r
 
 def page(job: JobProto, figures: Mapping[str, Any], events: Sequence[Event]) -> str:
     """`figures` are the coordinator's, with `out` added."""
-    title, trainers = f"rayps: {kind_of(job)}", f"{job.trainers} trainer{'s' * (job.trainers > 1)}"
+    title = f"rayps: {kind_of(job)}"
+    trainers = f"{job.trainers} trainer{'s' * (job.trainers > 1)}"
     stopped = [f"The run was stopped before its end, at {figures['stopped_at']}"] if "stopped_at" in figures else []
     tables = [tag("div", tag("h2", name), table(rows)) for name, rows in sections(figures).items()]
     body = tag(

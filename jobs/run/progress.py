@@ -25,7 +25,8 @@ class ProgressBar:
     """`expected_rows` is an estimate, or 0 if there is none. So the bar is full only once `finish` is called."""
 
     def __init__(self, expected_rows: int) -> None:
-        self._expected_rows, self._state = expected_rows, ""
+        self._expected_rows = expected_rows
+        self._state = ""
         in_kernel = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
         self._view = _Notebook() if in_kernel else _Terminal() if sys.stderr.isatty() else _Log()
 
@@ -49,7 +50,8 @@ class ProgressBar:
         self._view.close()
 
     def _advance(self, event: Event) -> None:
-        rows, rate = event["rows"], event["rows"] / max(event["seconds"], 1e-9)
+        rows = event["rows"]
+        rate = event["rows"] / max(event["seconds"], 1e-9)
         self._state = line = f"{rows:,} rows, {rate:,.0f} a second, loss {event['loss']:.4f}"
         if rows and self._expected_rows > rows:
             line += f", {datetime.timedelta(seconds=round((self._expected_rows - rows) / rate))} left"

@@ -24,7 +24,10 @@ from ..report.page import page
 from ..saves import job_in, parsed_job
 from .progress import say
 
-JOB, METRICS, RESULT, REPORT = "resolved.conf", "metrics.jsonl", "result.json", "report.html"
+JOB = "resolved.conf"
+METRICS = "metrics.jsonl"
+RESULT = "result.json"
+REPORT = "report.html"
 
 _OF_A_RUN = (JOB, METRICS, RESULT, REPORT, MODEL, CHECKPOINTS)
 _TEMPORARY = "/runtime_resources/working_dir_files/"  # where `ray job submit` runs its command

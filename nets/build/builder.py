@@ -123,7 +123,8 @@ def _ordered(layers: dict[str, Layer]) -> list[Layer]:
 
 def _set_up(layer: Layer, placer: Placer | None) -> list[Layer]:
     """Returns the bridges that must run before it."""
-    feeding, bridges = _feeding(layer), []
+    feeding = _feeding(layer)
+    bridges = []
     if layer.passes_labels and feeding:
         layer.has_labels = feeding[0].has_labels
     if any(source.shape is None for source in feeding):

@@ -22,4 +22,5 @@ def fuse_rectifiers(steps: Sequence[Layer]) -> None:
         if isinstance(step, ReLU) and step.sources and not step.proto.user_type and not step.slope:
             step.output.gated = all(type(reader) is InnerProduct for reader in readers[step.output])
             if step.sources[0] in products and readers[step.sources[0]] == [step]:
-                products[step.sources[0]].rectified, step.fused = step.output, True
+                products[step.sources[0]].rectified = step.output
+                step.fused = True

@@ -46,7 +46,8 @@ class Layout:
             elif owner is None:
                 owner = self.owners.setdefault(param.name, param)
                 if owner is param:
-                    param.offset, self.size = self.size, self.size + param.size
+                    param.offset = self.size
+                    self.size = self.size + param.size
             if owner.size != param.size:
                 raise layer.error(
                     f"param {param.name!r} is {list(param.shape)}, "

@@ -22,7 +22,9 @@ class Placer:
     """
 
     def __init__(self, net: pb.NetProto, partition: Partition, skipped: Callable[[Layer], bool]) -> None:
-        self._net, self._partition, self._skipped = net, partition, skipped
+        self._net = net
+        self._partition = partition
+        self._skipped = skipped
         self._bridges: dict[tuple[Blob, Spread], Bridge] = {}
         self._names = {layer.name for layer in net.layer}
 
@@ -36,7 +38,8 @@ class Placer:
         elif partition_dim(self._net, layer.proto) == 1 and not layer.has_labels and not self._skipped(layer):
             wanted = layer.sources_for_share() or Spread.ROWS
             if wanted is not Spread.ROWS:
-                layer.spread, layer.partition = Spread.FEATURES, self._partition
+                layer.spread = Spread.FEATURES
+                layer.partition = self._partition
             if wanted is Spread.FEATURES:
                 layer.take_share(layer.source_shape()[0])
         added: list[Layer] = []

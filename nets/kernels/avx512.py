@@ -13,8 +13,10 @@ from ...tables.kernels.simd import call_llvm, operation, splat
 
 LANES = 16
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
-VECTOR, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
+WORDS = ir.VectorType(I32, LANES)
 ZEROS = VECTOR(None)
 
 
@@ -60,7 +62,8 @@ class Code:
 
     def rows(self, first: Any, step: Any, valid: Any, count: int) -> list[Any]:
         """The addresses of `count` rows. The last valid one stands in for those past it, so no edge needs a branch."""
-        builder, last = self.builder, self.builder.sub(valid, I64(1))
+        builder = self.builder
+        last = self.builder.sub(valid, I64(1))
         numbers = (self.call("llvm.smin.i64", I64, I64(row), last) for row in range(count))
         return [builder.add(first, builder.mul(number, step)) for number in numbers]
 
@@ -72,7 +75,8 @@ class Code:
 def _transpose_square(builder: Any, *arguments: Any) -> None:
     """Up to 16 by 16 floats, by four perfect shuffles."""
     target, target_step, source, source_step, rows, columns, add = arguments
-    code, half = Code(builder), LANES // 2
+    code = Code(builder)
+    half = LANES // 2
     lines = [code.load(row, mask=code.mask(columns)) for row in code.rows(source, source_step, rows, LANES)]
     zips = [WORDS([first + lane // 2 + LANES * (lane % 2) for lane in range(LANES)]) for first in (0, half)]
     for _ in range(4):
@@ -93,5 +97,6 @@ def transpose(target: int, target_step: int, source: int, source_step: int, rows
     """Write, or add, the transpose of the source's rows and columns. A step is the bytes from one row to the next."""
     for i in range(0, rows, LANES):
         for j in range(0, columns, LANES):
-            place, corner = target + j * target_step + 4 * i, source + i * source_step + 4 * j
+            place = target + j * target_step + 4 * i
+            corner = source + i * source_step + 4 * j
             _transpose_square(place, target_step, corner, source_step, rows - i, columns - j, add)

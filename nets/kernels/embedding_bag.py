@@ -46,8 +46,10 @@ def pooling(dim: int, *, plain: bool, back: bool) -> Any:
 
     def pool(table: Any, column: int, keys: Any, mean: bool, vectors: Any, vector_column: int) -> None:
         inverse, offsets, weights, places, slots = keys
-        rows, stride = address_of(table) + 4 * column, table.strides[0]
-        vector, step = address_of(vectors) + 4 * vector_column, 4 * vectors.shape[2]
+        rows = address_of(table) + 4 * column
+        stride = table.strides[0]
+        vector = address_of(vectors) + 4 * vector_column
+        step = 4 * vectors.shape[2]
         groups, members = places.shape
         for row in range(len(vectors)):
             for group in range(groups):
@@ -67,7 +69,8 @@ def pooling(dim: int, *, plain: bool, back: bool) -> Any:
                     for member in range(members):
                         start, stop = _bounds(offsets, row * slots + places[group, member])
                         for key in range(start, stop):
-                            other, scale = rows + inverse[np.uint64(key)] * stride, share * _weight(weights, key)
+                            other = rows + inverse[np.uint64(key)] * stride
+                            scale = share * _weight(weights, key)
                             add_row(other if back else vector, vector if back else other, dim, scale)
                 vector += step
 
@@ -96,7 +99,8 @@ def pairing(dim: int, *, back: bool) -> Any:
 
     def pair(table: Any, grads: Any, column: int, keys: Any, totals: Any, vectors: Any) -> None:
         inverse, offsets, weights, places, slots = keys
-        vector, total = address_of(vectors), address_of(totals)
+        vector = address_of(vectors)
+        total = address_of(totals)
         for row in range(len(vectors)):
             for group in range(len(places)):
                 if not back:
@@ -105,13 +109,15 @@ def pairing(dim: int, *, back: bool) -> Any:
                 for member in range(places.shape[1]):
                     start, stop = _bounds(offsets, row * slots + places[group, member])
                     for key in range(start, stop):
-                        index, weight = inverse[np.uint64(key)], _weight(weights, key)
+                        index = inverse[np.uint64(key)]
+                        weight = _weight(weights, key)
                         values = address_of(table) + index * table.strides[0] + 4 * column
                         if back:
                             target = address_of(grads) + index * grads.strides[0] + 4 * column
                             _add_pairs_grad(target, vector, total, values, dim, weight)
                         else:
                             _add_pairs(vector, total, values, dim, weight)
-                vector, total = vector + 4 * dim, total + 4 * dim
+                vector = vector + 4 * dim
+                total = total + 4 * dim
 
     return kernel(pair, variant=f"{dim}_{back:d}")

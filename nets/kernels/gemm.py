@@ -93,7 +93,10 @@ def _shallow_product(a: Any, b: Any, out: Any, add: bool) -> None:
         if not add:
             clear_row(address_of(out) + 4 * row * width, width)
         if depth == _SHALLOW:
-            p, q, r, s = a[row, 0], a[row, 1], a[row, 2], a[row, 3]
+            p = a[row, 0]
+            q = a[row, 1]
+            r = a[row, 2]
+            s = a[row, 3]
             for j in range(width):
                 out[row, j] += p * b[0, j] + q * b[1, j] + r * b[2, j] + s * b[3, j]
         else:

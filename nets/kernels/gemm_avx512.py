@@ -23,10 +23,15 @@ from .avx512 import I64, LANES, VECTOR, WORDS, ZEROS, Code, register_kernel, tra
 
 PANEL = 64
 BLOCK_FLOATS = 3 << 15  # the panels of one block take well under the second-level cache
-_BLOCK_DEPTH, _SQUARE_DEPTH = 512, 256
+_BLOCK_DEPTH = 512
+_SQUARE_DEPTH = 256
 _FEW_ROWS = 256
-_AHEAD, _LINE = 8, 64  # rows that the copy fetches ahead, and the bytes of a cache line
-_TALL, _SHORT = 8, 6  # a tile's rows; a full panel takes fewer, to stay within 32 registers
+# rows that the copy fetches ahead, and the bytes of a cache line
+_AHEAD = 8
+_LINE = 64
+# a tile's rows; a full panel takes fewer, to stay within 32 registers
+_TALL = 8
+_SHORT = 6
 
 _INT = types.int64
 
@@ -42,7 +47,8 @@ def _multiply_add(code: Code, left: Any, right: Any, total: Any, bf16: bool) -> 
 def _emit_tile(code: Code, vectors: int, bf16: bool, arguments: Any) -> None:
     """`bias` and `gate` are addresses or 0. `ahead` is an address to prefetch, and its step for each step in depth."""
     left, row_step, depth_step, rows, depth, panel, width, out, out_step, add, bias, rectify, gate, *ahead = arguments
-    builder, height = code.builder, _SHORT if vectors * LANES == PANEL else _TALL
+    builder = code.builder
+    height = _SHORT if vectors * LANES == PANEL else _TALL
     columns = [(4 * LANES * v, code.mask(width, LANES * v) if v == vectors - 1 else None) for v in range(vectors)]
     totals = [[cgutils.alloca_once(builder, VECTOR) for _ in columns] for _ in range(height)]
     outs = code.rows(out, out_step, rows, height)
@@ -53,7 +59,8 @@ def _emit_tile(code: Code, vectors: int, bf16: bool, arguments: Any) -> None:
     lefts = code.rows(left, row_step, rows, height)
     with cgutils.for_range(builder, depth) as loop:
         line = builder.add(panel, builder.mul(loop.index, I64(4 * LANES * vectors)))
-        rights, along = [code.load(line, offset) for offset, _ in columns], builder.mul(loop.index, depth_step)
+        rights = [code.load(line, offset) for offset, _ in columns]
+        along = builder.mul(loop.index, depth_step)
         code.prefetch(builder.add(ahead[0], builder.mul(loop.index, ahead[1])))
         for row, row_totals in zip(lefts, totals, strict=True):
             number = code.splat(builder.load(code.pointer(builder.add(row, along), 0, ir.FloatType())))
@@ -154,9 +161,13 @@ _BF16 = False
 
 
 def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate: Any, scratch: Any) -> int:
-    rows, depth, width = len(a), len(b), b.shape[1]
-    left, right = (address_of(a), a.strides[0], a.strides[1]), (address_of(b), b.strides[1], b.strides[0])
-    out_step, panels = out.strides[0], address_of(scratch)
+    rows = len(a)
+    depth = len(b)
+    width = b.shape[1]
+    left = (address_of(a), a.strides[0], a.strides[1])
+    right = (address_of(b), b.strides[1], b.strides[0])
+    out_step = out.strides[0]
+    panels = address_of(scratch)
     if out.strides[1] != 4:  # then its transpose is the product of the transposes
         rows, width, left, right, out_step = width, rows, right, left, out.strides[1]
     needed = BLOCK_FLOATS
@@ -172,12 +183,14 @@ def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate
     # tile fetches one cache line from every run of the next block.
     few_rows = rows < _FEW_ROWS and depth * width > BLOCK_FLOATS
     block_depth = _whole(-(-depth // -(-depth // (_SQUARE_DEPTH if few_rows else _BLOCK_DEPTH))), LANES)
-    room, block_width = 4 * PANEL * block_depth, BLOCK_FLOATS // (PANEL * block_depth) * PANEL
+    room = 4 * PANEL * block_depth
+    block_width = BLOCK_FLOATS // (PANEL * block_depth) * PANEL
     for first in range(0, width, block_width):
         stop = min(first + block_width, width)
         band = _TALL if stop - first <= PANEL - LANES else _TALL * _SHORT // 2
         for k in range(0, depth, block_depth):
-            part, last = min(block_depth, depth - k), k + block_depth >= depth
+            part = min(block_depth, depth - k)
+            last = k + block_depth >= depth
             _pack(panels, room, (right[0] + first * right[1] + k * right[2], right[1], right[2]), stop - first, part)
             ahead = right[0] + (stop * right[1] if last else first * right[1] + (k + block_depth) * right[2])
             ahead_stop = ahead + few_rows * (_LINE + 4 * (block_width if right[1] == 4 else block_depth))
@@ -185,7 +198,8 @@ def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate
                 for j in range(first, stop, PANEL):
                     vectors = min(PANEL, stop - j + LANES - 1) // LANES
                     for i in range(top, min(top + band, rows), _SHORT if vectors * LANES == PANEL else _TALL):
-                        place, run_step = i * out_step + 4 * j, max(right[1], right[2]) * (ahead < ahead_stop)
+                        place = i * out_step + 4 * j
+                        run_step = max(right[1], right[2]) * (ahead < ahead_stop)
                         _tile(
                             vectors, left[0] + i * left[1] + k * left[2], left[1], left[2], rows - i, part,
                             panels + (j - first) // PANEL * room, stop - j, address_of(out) + place, out_step,

@@ -13,7 +13,8 @@ from ...tables.kernels.jit import kernel
 from ..blob import Buffer, Floats, Shape
 from ..layer import Elementwise, Layer, Pass
 
-STANH_HEIGHT, STANH_SLOPE = 1.7159047, 0.66666667
+STANH_HEIGHT = 1.7159047
+STANH_SLOPE = 0.66666667
 
 
 class ReLU(Elementwise):
@@ -42,7 +43,8 @@ class ReLU(Elementwise):
         if self.output.gated:
             source.give(self.output.grad)
             return
-        (target, add), signs = source.grad_target(), self.output.data if self.fused else source.data
+        (target, add) = source.grad_target()
+        signs = self.output.data if self.fused else source.data
         _rectify_back(signs.ravel(), self.slope, self.output.grad.ravel(), target.ravel(), add)
 
 
@@ -68,7 +70,8 @@ class Sigmoid(Elementwise):
 
 
 class Tanh(Elementwise):
-    height, slope = 1.0, 1.0
+    height = 1.0
+    slope = 1.0
 
     def forward(self, run: Pass) -> None:
         out = np.multiply(self.sources[0].data, self.slope, out=self.output.allocate(self.rows()))
@@ -80,7 +83,8 @@ class Tanh(Elementwise):
 
 
 class STanh(Tanh):
-    height, slope = STANH_HEIGHT, STANH_SLOPE
+    height = STANH_HEIGHT
+    slope = STANH_SLOPE
 
 
 # What `activation_conf.type` chooses.
@@ -115,7 +119,8 @@ class Softmax(Layer):
     confs = ("softmax_conf",)
 
     def setup(self) -> Shape:
-        size, groups = self.sources[0].size, self.proto.softmax_conf.num_softmax_per_instance
+        size = self.sources[0].size
+        groups = self.proto.softmax_conf.num_softmax_per_instance
         if groups < 1 or not size or size % groups:
             raise self.error(f"num_softmax_per_instance is {groups}, which does not divide the source's {size} values")
         self._grouped = -1, size // groups
@@ -125,7 +130,8 @@ class Softmax(Layer):
         softmax(self.sources[0].data.reshape(self._grouped), self.output.allocate(self.rows()).reshape(self._grouped))
 
     def backward(self, run: Pass) -> None:
-        y, grad = self.output.data.reshape(self._grouped), self.output.grad.reshape(self._grouped)
+        y = self.output.data.reshape(self._grouped)
+        grad = self.output.grad.reshape(self._grouped)
         self.sources[0].give(y * (grad - (grad * y).sum(1, keepdims=True)))
 
 

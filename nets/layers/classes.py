@@ -28,7 +28,8 @@ class SoftmaxLoss(Loss):
         return (self.sources[0].size,)
 
     def forward(self, run: Pass) -> None:
-        scores, self._classes = flat(self.sources[0].data), _classes(self, run)
+        scores = flat(self.sources[0].data)
+        self._classes = _classes(self, run)
         log_totals = softmax(scores, self.output.allocate(len(scores)))
         if self._classes is not None:
             loss = self.total(run, log_totals - scores[np.arange(len(scores)), self._classes])
@@ -76,7 +77,8 @@ def softmax_grad(probabilities: Floats, classes: NDArray[np.intp] | None, scale:
 
 
 def _classes(judge: Judge, run: Pass) -> NDArray[np.intp] | None:
-    labels, count = judge.labels(run), judge.sources[0].size
+    labels = judge.labels(run)
+    count = judge.sources[0].size
     if labels is None:
         return None
     if len(wrong := labels[~((labels >= 0) & (labels < count) & (labels == np.floor(labels)))]):

@@ -27,8 +27,11 @@ class Slice(Layer):
     skippable = False
 
     def setup(self) -> Shape:
-        conf, source = self.proto.slice_conf, self.sources[0]
-        self._axis, count, shape = _axis(self, "slice_dim", conf.slice_dim), conf.num_slices, list(source.shape)
+        conf = self.proto.slice_conf
+        source = self.sources[0]
+        self._axis = _axis(self, "slice_dim", conf.slice_dim)
+        count = conf.num_slices
+        shape = list(source.shape)
         if self.positive("num_slices", count) != len(self.readers):
             raise self.error(f"num_slices is {count}, but {len(self.readers)} layers read it")
         if self._axis:
@@ -73,7 +76,8 @@ class Concate(Layer):
     source_counts = (1, ANY)
 
     def setup(self) -> Shape:
-        conf, shapes = self.proto.concate_conf, [source.shape for source in self.sources]
+        conf = self.proto.concate_conf
+        shapes = [source.shape for source in self.sources]
         self._axis = axis = _axis(self, "concate_dim", conf.concate_dim)
         if conf.HasField("num_concates") and conf.num_concates != len(shapes):
             raise self.error(f"num_concates is {conf.num_concates}, but it has {len(shapes)} sources")

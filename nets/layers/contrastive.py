@@ -49,7 +49,8 @@ class ContrastiveLoss(Loss):
             # A tie counts against the query, or a net that maps everything to one point would be perfect.
             # So does NaN. An item that several rows hold counts once, unless it is the only one.
             firsts, kinds = _distinct(items)
-            distinct, own = scores[:, firsts], kinds.reshape(rows, 1)
+            distinct = scores[:, firsts]
+            own = kinds.reshape(rows, 1)
             rivals = (~(distinct < np.take_along_axis(distinct, own, 1))).sum(1) - 1
             if len(firsts) == 1:
                 rivals += rows - 1

@@ -21,7 +21,8 @@ class SparseEmbedding(Layer):
     skippable = False
 
     def setup(self) -> Shape:
-        conf, source = self.proto.sparse_embedding_conf, self.source_layers[0]
+        conf = self.proto.sparse_embedding_conf
+        source = self.source_layers[0]
         if not isinstance(source, SlotInput):
             raise self.error(f"its source must be a kSlotInput layer, and {source.name!r} is not")
         position = {name: index for index, name in enumerate(source.schema.slots)}
@@ -35,9 +36,11 @@ class SparseEmbedding(Layer):
             raise self.error("it needs a table's name, and a first_column of 0 or more")
         if conf.cvm and conf.pooling == conf.PAIRS:
             raise self.error("cvm needs SUM or MEAN pooling")
-        self._table, self._first_column = conf.table, conf.first_column
+        self._table = conf.table
+        self._first_column = conf.first_column
         self._dim = self.positive("sparse_embedding_conf.dim", conf.dim)
-        self._mean, self._pairs = conf.pooling == conf.MEAN, conf.pooling == conf.PAIRS
+        self._mean = conf.pooling == conf.MEAN
+        self._pairs = conf.pooling == conf.PAIRS
         self._counters = COUNTERS if conf.cvm else 0
         self._groups = 1 if conf.join_slots else len(self._slots)
         self._totals = Buffer((self._groups, self._dim))
@@ -53,7 +56,8 @@ class SparseEmbedding(Layer):
         return True
 
     def forward(self, run: Pass) -> None:
-        use, batch = self._use, self._use.select(run.batches[self.source_layers[0].name])
+        use = self._use
+        batch = self._use.select(run.batches[self.source_layers[0].name])
         lookup = run.lookups.get(self._table)
         if lookup is None or len(lookup.inverse) != len(batch.keys):
             raise self.error(f"it needs a lookup of {len(batch.keys)} keys in table {self._table!r}")
@@ -68,7 +72,8 @@ class SparseEmbedding(Layer):
         self._keys = keys = (lookup.inverse, offsets, weights, self._places, batch.slots)
         self._plain = batch.offsets is None and batch.values is None and not self._mean
         self._column = column = use.counters + self._first_column
-        out, values = self.output.allocate(len(batch)), lookup.values
+        out = self.output.allocate(len(batch))
+        values = lookup.values
         if self._pairs:
             pairing(self._dim, back=False)(values, values, column, keys, self._totals(len(out)), out)
             return
@@ -83,7 +88,9 @@ class SparseEmbedding(Layer):
         values, _, grads = run.lookups[self._table]
         if grads is None:
             return
-        grad, column, keys = self.output.grad, self._column, self._keys
+        grad = self.output.grad
+        column = self._column
+        keys = self._keys
         if self._pairs:
             pairing(self._dim, back=True)(values, grads, column, keys, self._totals(len(grad)), grad)
         else:

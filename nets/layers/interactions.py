@@ -74,7 +74,8 @@ def _fm(vectors: Any, sums: Any, out: Any) -> None:
 def _fm_back(vectors: Any, sums: Any, grad: Any, target: Any, add: bool) -> None:
     rows, slots, dim = vectors.shape
     for row in range(rows):
-        offset, total = 4 * row * slots * dim, address_of(sums) + 4 * row * dim
+        offset = 4 * row * slots * dim
+        total = address_of(sums) + 4 * row * dim
         if not add:
             clear_row(address_of(target) + offset, slots * dim)
         _add_pairs_grad(address_of(target) + offset, total, address_of(vectors) + offset, slots, dim, grad[row, 0])
@@ -90,12 +91,15 @@ class Cross(Joining):
     confs = ("cross_conf",)
 
     def setup(self) -> Shape:
-        conf, width = self.proto.cross_conf, self.join()
+        conf = self.proto.cross_conf
+        width = self.join()
         self._depth = self.positive("cross_conf.num_layers", conf.num_layers)
         columns = self._depth + self.positive("cross_conf.num_output", conf.num_output)
         self.weight = self.add_param(columns, width, role="weight")
         self.bias = self.add_param(self._depth, width, role="bias")
-        self._dots, self._dot_grads, self._gains = Buffer((columns,)), Buffer((columns,)), Buffer((self._depth + 1,))
+        self._dots = Buffer((columns,))
+        self._dot_grads = Buffer((columns,))
+        self._gains = Buffer((self._depth + 1,))
         return (conf.num_output,)
 
     def forward(self, run: Pass) -> None:
@@ -104,7 +108,8 @@ class Cross(Joining):
         _cross(self._dots(rows), self.weight.value, self.bias.value, self._gains(rows), self.output.allocate(rows))
 
     def backward(self, run: Pass) -> None:
-        rows, weight = len(self.output.grad), self.weight
+        rows = len(self.output.grad)
+        weight = self.weight
         shift_grads = _cross_back(self._dots(rows), self._gains(rows), self.output.grad, self._dot_grads(rows))
         self.project_back(self._dot_grads(rows), weight.value.T, weight.grad.T)
         _shifts_back(shift_grads, weight.value, self.bias.value, weight.grad, self.bias.grad)
@@ -151,6 +156,7 @@ def _shifts_back(shift_grads: Any, weight: Any, bias: Any, weight_grad: Any, bia
     clear_row(address_of(bias_grad), depth * width)
     for column in range(len(weight)):
         for layer in range(min(column, depth)):
-            at_column, at_layer = 4 * column * width, 4 * layer * width
+            at_column = 4 * column * width
+            at_layer = 4 * layer * width
             add_row(address_of(weight_grad) + at_column, address_of(bias) + at_layer, width, shift_grads[column])
             add_row(address_of(bias_grad) + at_layer, address_of(weight) + at_column, width, shift_grads[column])

@@ -36,7 +36,8 @@ class Joining(Layer):
 
     def project(self, weight: Floats, out: Floats, bias: Floats = NO_FLOATS, rectify: bool = False) -> None:
         """out = sources @ weight + bias, and then a ReLU if `rectify`"""
-        multiply, last = self.context.products.multiply, len(self._parts) - 1
+        multiply = self.context.products.multiply
+        last = len(self._parts) - 1
         for index, (source, columns) in enumerate(self._parts):
             finish = (bias, rectify) if index == last else ()
             multiply(flat(source.data), weight[columns], out, index > 0, *finish)
@@ -60,7 +61,9 @@ class InnerProduct(Joining):
         return (self.positive("innerproduct_conf.num_output", self.proto.innerproduct_conf.num_output),)
 
     def setup(self) -> Shape:
-        conf, inputs, (outputs,) = self.proto.innerproduct_conf, self.join(), self.shape_without_sources()
+        conf = self.proto.innerproduct_conf
+        inputs = self.join()
+        (outputs,) = self.shape_without_sources()
         self._transpose = conf.transpose
         self.weight = self.add_param(*((inputs, outputs) if conf.transpose else (outputs, inputs)), role="weight")
         self.bias = self.add_param(outputs, role="bias") if conf.bias_term else None
@@ -102,7 +105,8 @@ class SparseInnerProduct(Layer):
     confs = ("sparse_innerproduct_conf",)
 
     def setup(self) -> Shape:
-        conf, inputs = self.proto.sparse_innerproduct_conf, self.sources[0].size
+        conf = self.proto.sparse_innerproduct_conf
+        inputs = self.sources[0].size
         outputs = self.positive("sparse_innerproduct_conf.num_output", conf.num_output)
         if not 1 <= conf.fan_in <= inputs:
             raise self.error(f"sparse_innerproduct_conf.fan_in is {conf.fan_in}; set it from 1 to {inputs}")
@@ -128,7 +132,9 @@ class SparseInnerProduct(Layer):
             out += self.bias.value[self.own]
 
     def backward(self, run: Pass) -> None:
-        source, grad, own = self.sources[0], self.output.grad, self.own
+        source = self.sources[0]
+        grad = self.output.grad
+        own = self.own
         x = flat(source.data)
         x_grad = np.zeros_like(x if source.needs_grad else x[:0])
         self.weight.grad.fill(0)

@@ -73,7 +73,9 @@ class LogisticLoss(_Scoring):
     """Cross-entropy of a logit against a label from 0 to 1. The output is the probability."""
 
     def forward(self, run: Pass) -> None:
-        logits, labels, outcome = self.sources[0].data.ravel(), self.labels(run), run.outcome
+        logits = self.sources[0].data.ravel()
+        labels = self.labels(run)
+        outcome = run.outcome
         scores = self.output.allocate(len(logits)).ravel()
         known, weights = (NO_FLOATS if array is None else array for array in (labels, self.weights(run)))
         loss, right, wrong_label = _logistic(logits, known, weights, run.scale, scores, self._grad(len(logits)))
@@ -90,7 +92,9 @@ class LogisticLoss(_Scoring):
 @kernel
 def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any, grad: Any) -> tuple[float, float, int]:
     """Returns the loss, the rows that are on the right side of a half, and a row whose label is out of range or -1."""
-    loss, right, product = 0.0, 0.0, 1.0
+    loss = 0.0
+    right = 0.0
+    product = 1.0
     for row in range(len(logits)):
         logit = 1.0 * logits[row]
         odds = math.exp(-abs(logit))
@@ -107,7 +111,8 @@ def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any,
             else:
                 loss += weight * math.log1p(odds)
             if product > 1e300:
-                loss, product = loss + math.log(product), 1.0
+                loss = loss + math.log(product)
+                product = 1.0
             right += weight * ((logit > 0) == (label > 0.5))
             grad[row] = 0 if abs(probability - label) < NEGLIGIBLE else (probability - label) * scale * weight
     return loss + math.log(product), right, -1
@@ -119,16 +124,20 @@ class SquaredLoss(_Scoring):
     confs = ("squaredloss_conf",)
 
     def setup(self) -> Shape:
-        self._center, self._spread = self.proto.squaredloss_conf.center, self.proto.squaredloss_conf.spread
+        self._center = self.proto.squaredloss_conf.center
+        self._spread = self.proto.squaredloss_conf.spread
         if not (math.isfinite(self._center) and 0 < self._spread < math.inf):
             raise self.error("squaredloss_conf needs a finite center, and a finite spread above 0")
         return super().setup()
 
     def forward(self, run: Pass) -> None:
         self.output.data = self._center + self._spread * flat(self.sources[0].data)
-        predictions, labels, outcome = self.output.data.ravel(), self.labels(run), run.outcome
+        predictions = self.output.data.ravel()
+        labels = self.labels(run)
+        outcome = run.outcome
         if outcome.scores is None:
-            outcome.scores, outcome.regression = predictions.copy(), True
+            outcome.scores = predictions.copy()
+            outcome.regression = True
         if labels is not None:
             if not np.isfinite(labels).all():
                 raise self.error("labels must be finite")

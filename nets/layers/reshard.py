@@ -24,7 +24,10 @@ class Bridge(Layer):
         super().__init__(pb.LayerProto(name=name, type=pb.kBridgeSrc, srclayers=[source.name]), source.context)
         assert source.shape is not None
         self.type_name = "kSlice+kBridge+kConcate"
-        self.source_layers, self.sources, self.shape, self.spread = [source], [blob], source.shape, spread
+        self.source_layers = [source]
+        self.sources = [blob]
+        self.shape = source.shape
+        self.spread = spread
         self._partition = self.partition = partition
         self.features = source.shape[0]
         width = self.take_share(self.features) if spread is Spread.FEATURES else self.features
@@ -49,7 +52,8 @@ class Bridge(Layer):
 
     def _exchange(self, run: Pass, values: Floats, held: Spread, wanted: Spread) -> list[tuple[Block, Floats]]:
         """The pieces that arrive, each with its place in this worker's wanted block."""
-        rank, workers = self._partition.rank, range(self._partition.count)
+        rank = self._partition.rank
+        workers = range(self._partition.count)
         has, wants = ([spread.block(j, run.row_cuts, self.features) for j in workers] for spread in (held, wanted))
         arrived = self._partition.exchange([values[_overlap(has[rank], block)].copy() for block in wants])
         return [(_overlap(wants[rank], block), piece) for block, piece in zip(has, arrived, strict=True) if piece.size]

@@ -47,7 +47,8 @@ _OUTBOXES: WeakValueDictionary[Hashable, _Outbox] = WeakValueDictionary()
 
 
 def _push(table: Table, waiting: list[tuple[UniqueKeys, Tensor]], _: Tensor) -> None:
-    sets, grads = [distinct for distinct, _ in waiting], [grad.contiguous().numpy(force=True) for _, grad in waiting]
+    sets = [distinct for distinct, _ in waiting]
+    grads = [grad.contiguous().numpy(force=True) for _, grad in waiting]
     waiting.clear()
     if len(sets) == 1:
         table._push_distinct(sets[0], grads[0])
@@ -58,7 +59,8 @@ def _push(table: Table, waiting: list[tuple[UniqueKeys, Tensor]], _: Tensor) -> 
 class _Pulled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, outbox: _Outbox, distinct: UniqueKeys, rows: Floats) -> Tensor:
-        ctx.outbox, ctx.distinct = outbox, distinct
+        ctx.outbox = outbox
+        ctx.distinct = distinct
         return torch.from_numpy(rows)
 
     @staticmethod

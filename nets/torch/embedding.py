@@ -24,7 +24,9 @@ class _TableLayer(torch.nn.Module):
         super().__init__()
         if not hasattr(table, "_pull_distinct"):
             raise InputError(f"{type(self).__name__} takes a table from Cluster.sparse_table, not {table!r:.80}")
-        self.table, self.embedding_dim, self.padding_idx = table, table.dim, padding_idx
+        self.table = table
+        self.embedding_dim = table.dim
+        self.padding_idx = padding_idx
         self._padding = None if padding_idx is None else table._as_keys(padding_idx).reshape(())
         self._like = torch.empty(0)  # has the output's type and device. DDP would broadcast a buffer at every step
 
@@ -53,7 +55,8 @@ class _TableLayer(torch.nn.Module):
 
     def _pull(self, ids: Any, keys: NDArray[np.uint64]) -> tuple[Tensor, NDArray[np.int32]]:
         """The distinct rows, and each key's place among them. The padding's row is one more, of zeros."""
-        keys, learns = keys.ravel(), self._learns()
+        keys = keys.ravel()
+        learns = self._learns()
         distinct, values = self.table._pull_distinct(self._unpadded(keys), create=learns)
         rows = trained_rows(self.table, distinct, values) if learns else torch.from_numpy(values)
         rows = rows.to(ids.device if isinstance(ids, Tensor) and not ids.is_cpu else self._like.device)
@@ -114,7 +117,8 @@ class EmbeddingBag(_TableLayer):
         super().__init__(table, padding_idx=padding_idx)
         if mode not in _MODES:
             raise InputError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
-        self.mode, self.include_last_offset = mode, include_last_offset
+        self.mode = mode
+        self.include_last_offset = include_last_offset
 
     def forward(self, input: Any, offsets: Any = None, per_sample_weights: Any = None) -> Tensor:
         """Ids of [bags, length], or flat ids with the `offsets` at which their bags begin, give [bags, dim]."""

@@ -171,7 +171,8 @@ def _read(path: AnyPath, kind: Kind) -> tuple[Any, Any]:
 
 def _deal(entries: list[Entry], early: Schema, later: Schema) -> tuple[list[Entry], list[Entry]]:
     """Split `entries` between two schemas of one message. An unknown name stays with the early one."""
-    early_entries, later_entries = [], []
+    early_entries = []
+    later_entries = []
     for entry in entries:
         field = later.fields_by_name.get(entry.name)
         shared = early.fields_by_name.get(entry.name)

@@ -65,7 +65,8 @@ def _matters(parent: str, entry: Entry) -> bool:
 
 
 def _rewrite_entry(parent: str, entry: Entry) -> Entry:
-    name, value = _RENAMED.get(parent, {}).get(entry.name, entry.name), entry.value
+    name = _RENAMED.get(parent, {}).get(entry.name, entry.name)
+    value = entry.value
     if isinstance(value, list):
         return Entry(name, _rewrite(name, value, entry.place), entry.place)
     if (parent, name) in _RENUMBERED and value.isdigit():

@@ -59,7 +59,8 @@ def check_data_desc(desc: DataFeedDesc, prefix: str = "data_desc.") -> None:
 
 
 def _check_pair(desc: TrainerDesc, prefix: str) -> None:
-    trainer, worker = desc.class_name, desc.device_worker_name
+    trainer = desc.class_name
+    worker = desc.device_worker_name
     if trainer:
         _check_choice(trainer, _WORKERS, f"{prefix}class_name")
     if worker:

@@ -64,7 +64,9 @@ def fill(message: Message, entries: list[Entry], path: str = "") -> None:
     """Merge `entries` into `message`, which lies at `path`."""
     for entry in entries:
         field = find_field(message.DESCRIPTOR, entry.name, entry.place, path)
-        target, here, repeated = getattr(message, field.name), path + field.name, is_repeated(field)
+        target = getattr(message, field.name)
+        here = path + field.name
+        repeated = is_repeated(field)
         if not repeated and message.HasField(field.name):
             raise given_twice(field, entry.place, here)
         if field.message_type is None:

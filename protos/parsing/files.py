@@ -20,7 +20,10 @@ MAX_BYTES = 16 << 20
 AnyPath = str | os.PathLike[str]
 
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+_VARINT = 0
+_FIXED64 = 1
+_BYTES = 2
+_FIXED32 = 5
 _WIRE_TYPES = {
     FieldDescriptor.TYPE_STRING: _BYTES,
     FieldDescriptor.TYPE_BYTES: _BYTES,
@@ -83,7 +86,8 @@ def _check_wire(data: bytes, schemas: Sequence[Schema], place: str, path: str) -
                 "know. The file is of another kind or release; its text form may be readable"
             )
         field = fields[0]
-        here, index = path + field.name, counts.get(field.name, 0)
+        here = path + field.name
+        index = counts.get(field.name, 0)
         counts[field.name] = index + 1
         if is_repeated(field):
             here += f"[{index}]"

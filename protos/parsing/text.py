@@ -120,7 +120,8 @@ class _Parser:
         return self._take()
 
     def _take(self) -> str:
-        text, self._next = self._next.text, next(self._tokens)
+        text = self._next.text
+        self._next = next(self._tokens)
         return text
 
     def _accept(self, mark: str) -> bool:

@@ -36,7 +36,8 @@ class ShardFiles(NamedTuple):
         self, file: SavedFile | None, shard: int, shards: int, columns: Sequence[str] | None = None
     ) -> Iterator[pa.Table]:
         """The rows of one of its files that belong to `shard` of `shards`."""
-        own, held = buckets_of(shard, shards), buckets_of(self.shard, self.shards)
+        own = buckets_of(shard, shards)
+        held = buckets_of(self.shard, self.shards)
         if file and held.start < own.stop and own.start < held.stop:
             within = own.start <= held.start and held.stop <= own.stop
             for group in self.place.read_parquet(file.name, columns):
@@ -50,7 +51,8 @@ def read_chain(folder: str) -> list[SavedFolder]:
     """Oldest first."""
     links = [SavedFolder(StoragePath(folder), read_manifest(folder))]
     while base := links[-1].manifest.base:
-        needing, place = links[-1].place, links[-1].place.join(base.path)
+        needing = links[-1].place
+        place = links[-1].place.join(base.path)
         try:
             manifest = read_manifest(place.address)
         except InputError as error:

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from ...protos import updater_pb2 as pb
 from ..optim.optimizer import Optimizer, stamp
 
-KEY, VALUE, STAMP = "key", "value", "stamp"
+KEY = "key"
+VALUE = "value"
+STAMP = "stamp"
 
 _GROUP_BYTES = 8 << 20
 

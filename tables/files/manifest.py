@@ -15,7 +15,9 @@ from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..filesystem.path import MissingFile, SavedFile, StoragePath
 from ..storage.store import TableClock
 
-MANIFEST, FORMAT, VERSION = "manifest.json", "rayps-tables", 1
+MANIFEST = "manifest.json"
+FORMAT = "rayps-tables"
+VERSION = 1
 
 _FILE_NAME = re.compile(r"[\w-]+\.parquet")
 

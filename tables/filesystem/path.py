@@ -39,10 +39,13 @@ class _CheckedStream:
     closed = False
 
     def __init__(self, stream: Any) -> None:
-        self._stream, self.bytes, self.crc32 = stream, 0, 0
+        self._stream = stream
+        self.bytes = 0
+        self.crc32 = 0
 
     def write(self, data: Any) -> None:
-        self.bytes, self.crc32 = self.bytes + len(data), zlib.crc32(data, self.crc32)
+        self.bytes = self.bytes + len(data)
+        self.crc32 = zlib.crc32(data, self.crc32)
         self._stream.write(data)
 
 

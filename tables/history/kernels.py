@@ -28,7 +28,8 @@ def add_at(totals: Any, rows: Any, terms: Any) -> None:
 @kernel
 def penalise(vectors: Any, slot: int, sums: Any, l1: float, l2: float) -> tuple[float, int]:
     """Set the slot's gradient to the sums plus L2's. Return both penalties, and how many weights bear any."""
-    penalty, nonzeros = 0.0, 0
+    penalty = 0.0
+    nonzeros = 0
     for i in range(len(sums)):
         weight = np.float64(vectors[slot, i])
         borne = weight * vectors[SHARE, i]
@@ -44,13 +45,18 @@ def fill_basis(vectors: Any, history: Any, l1: float, start: int, free: Any, bas
 
     Each gets a column of `basis`, in units of its SCALE: every s, every y, and last the pseudo-gradient.
     """
-    points, gradients, count, stop = vectors[history[-1]], vectors[SLOTS + history[-1]], 0, start
+    points = vectors[history[-1]]
+    gradients = vectors[SLOTS + history[-1]]
+    count = 0
+    stop = start
     while stop < len(points) and count < len(free):
         free[count] = stop
         held = (points[stop] == 0) & (abs(gradients[stop]) <= l1 * vectors[SHARE, stop])
         count += (not held) & (vectors[SCALE, stop] != 0)
         stop += 1
-    pairs, scales, inverses = len(history) - 1, np.empty(count), np.empty(count)
+    pairs = len(history) - 1
+    scales = np.empty(count)
+    inverses = np.empty(count)
     for j in range(count):
         i = free[j]
         scales[j] = vectors[SCALE, i]
@@ -59,7 +65,9 @@ def fill_basis(vectors: Any, history: Any, l1: float, start: int, free: Any, bas
         basis[-1, j] = (gradients[i] + side * l1 * vectors[SHARE, i]) * scales[j]
     for row in range(2 * pairs):
         pair, offset, units = (row, 0, inverses) if row < pairs else (row - pairs, SLOTS, scales)
-        old, new, out = vectors[offset + history[pair]], vectors[offset + history[pair + 1]], basis[row]
+        old = vectors[offset + history[pair]]
+        new = vectors[offset + history[pair + 1]]
+        out = basis[row]
         for j in range(count):
             out[j] = (np.float64(new[free[j]]) - old[free[j]]) * units[j]
     return count, stop
@@ -70,7 +78,8 @@ def step_within_orthant(vectors: Any, slot: int, trial: int, l1: float, free: An
     """A weight under L1 stops at zero, and leaves it only downhill. Return the objective's first-order change."""
     change = 0.0
     for j, i in enumerate(free):
-        old, scale = np.float64(vectors[slot, i]), vectors[SCALE, i]
+        old = np.float64(vectors[slot, i])
+        scale = vectors[SCALE, i]
         new = np.float32(old + steps[j] * scale)
         if l1 * vectors[SHARE, i] and new * (old if old else -slopes[j]) <= 0:
             new = np.float32(0)
@@ -81,7 +90,9 @@ def step_within_orthant(vectors: Any, slot: int, trial: int, l1: float, free: An
 
 def warm(_: object) -> None:
     """Load the kernels in the process of a trainer or a shard, so that the first pass does not wait."""
-    vectors, rows, sums = np.zeros((VECTORS, 2), np.float32), np.arange(2), np.zeros((2, 2))
+    vectors = np.zeros((VECTORS, 2), np.float32)
+    rows = np.arange(2)
+    sums = np.zeros((2, 2))
     for terms in (sums, sums.astype(np.float32)):
         add_at(sums, rows, terms)
     penalise(vectors, 0, sums[0], 0.0, 0.0)

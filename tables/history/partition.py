@@ -35,8 +35,11 @@ class TrialStats(NamedTuple):
 
 class HistoryPartition:
     def __init__(self, part: SparsePartition | DensePartition, stem: Path) -> None:
-        self._part, self._stem, self._width = part, stem, part.rows.optimizer.width
-        self._l1, self._l2 = part.table.updater.l1, part.table.updater.l2
+        self._part = part
+        self._stem = stem
+        self._width = part.rows.optimizer.width
+        self._l1 = part.table.updater.l1
+        self._l2 = part.table.updater.l2
         self.file = MappedFile(stem, ".vectors")
         self.file.reserve(_HEAD_BYTES)
         self.last_call, self._rows = self.file.array(np.int64, 2).reshape(2, 1)
@@ -44,7 +47,8 @@ class HistoryPartition:
 
     def enrol(self, seat: int, keys: NDArray[np.uint64] | None, curvatures: Doubles) -> None:
         """Note which rows a trainer reads and gives sums for. A dense part has one row, and no keys."""
-        part, file = self._part, self._seat_file(seat)
+        part = self._part
+        file = self._seat_file(seat)
         rows = part.resolve(keys) if isinstance(part, SparsePartition) and keys is not None else np.zeros(1, np.int64)
         file.reserve(8 * (1 + len(rows) * (1 + self._width)))
         file.array(np.int64, 1 + len(rows))[:] = np.append(len(rows), rows)
@@ -78,7 +82,8 @@ class HistoryPartition:
 
     def move(self, history: Sequence[int], mix: Doubles, trial: int) -> float:
         """Make the trial point, a step of this mix of the basis away. Return the objective's first-order change."""
-        vectors, change = self._vectors(), 0.0
+        vectors = self._vectors()
+        change = 0.0
         vectors[trial] = vectors[history[-1]]
         for free, basis in self._bases(history):
             change += step_within_orthant(vectors, history[-1], trial, self._l1, free, mix @ basis, basis[-1])
@@ -86,15 +91,19 @@ class HistoryPartition:
 
     def publish(self, slot: int) -> None:
         """Copy a point into the table."""
-        rows, point = self._part.rows, self._by_row(self._vectors()[slot])
+        rows = self._part.rows
+        point = self._by_row(self._vectors()[slot])
         with rows.locked():
             rows.stamps()[: len(point)][(self._weights() != point).any(axis=1)] |= np.uint32(1)  # for the next save
             self._weights()[:] = point
 
     def _bases(self, history: Sequence[int]) -> Iterator[tuple[NDArray[np.uint64], Doubles]]:
         """Run by run, the weights that are free to move and their basis. Each run overwrites the last."""
-        vectors, slots, start = self._vectors(), np.array(history), 0
-        free, basis = np.empty(_RUN, np.uint64), np.empty((2 * len(history) - 1, _RUN))
+        vectors = self._vectors()
+        slots = np.array(history)
+        start = 0
+        free = np.empty(_RUN, np.uint64)
+        basis = np.empty((2 * len(history) - 1, _RUN))
         while start < vectors.shape[1]:
             count, start = fill_basis(vectors, slots, self._l1, start, free, basis)
             yield free[:count], basis[:, :count]

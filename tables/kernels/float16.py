@@ -11,7 +11,9 @@ from .hashing import mix
 from .jit import inline, kernel, readonly
 from .simd import address_of, prefetch
 
-_AHEAD, _SIGN, _INFINITY = 24, 1 << 31, 0x7F800000
+_AHEAD = 24
+_SIGN = 1 << 31
+_INFINITY = 0x7F800000
 _FRACTION = 0xFFFFFFFF
 
 
@@ -20,11 +22,14 @@ def _narrowed(bits: Any, brain: Any, dither: Any) -> Any:
     """A float32's bits as 16. It rounds up if its 32-bit fraction of a step and `dither` carry; below 0, to nearest."""
     size = bits & ~_SIGN
     if brain:
-        steps, largest = size << 16, 0x7F7F
+        steps = size << 16
+        largest = 0x7F7F
     elif size >= 113 << 23:
-        steps, largest = (size - (112 << 23)) << 19, 0x7BFF
+        steps = (size - (112 << 23)) << 19
+        largest = 0x7BFF
     else:  # subnormal as a float16
-        steps, largest = ((size & 0x7FFFFF | 1 << 23) << 19) >> min(113 - (size >> 23), 63), 0x7BFF
+        steps = ((size & 0x7FFFFF | 1 << 23) << 19) >> min(113 - (size >> 23), 63)
+        largest = 0x7BFF
     if dither < 0:
         dither = (_FRACTION >> 1) + (steps >> 32 & 1)
     return (min((steps + dither) >> 32, largest) if size < _INFINITY else 0x7FFF) | (bits & _SIGN) >> 16
@@ -32,14 +37,16 @@ def _narrowed(bits: Any, brain: Any, dither: Any) -> Any:
 
 @kernel
 def _pack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int, brain: bool, seed: int) -> None:
-    saved, salt = (stop - first) // 2, mix(np.uint64(seed))
+    saved = (stop - first) // 2
+    salt = mix(np.uint64(seed))
     for i in range(len(rows)):
         row = rows[i]
         if row < 0:
             continue
         for j in range(first):
             words[row, j] = wide[i, j]
-        source, target = wide[i, first:stop], halves[row, 2 * first :]
+        source = wide[i, first:stop]
+        target = halves[row, 2 * first :]
         for j in range(stop - first):
             bits = np.int64(source[j])
             dither = np.int64(mix(salt ^ np.uint64(j << 32 | bits)) >> np.uint64(32)) if seed else -1
@@ -61,7 +68,8 @@ def _unpack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int
             continue
         for j in range(first):
             wide[i, j] = words[row, j]
-        source, target = halves[row, 2 * first :], wide[i, first:stop]
+        source = halves[row, 2 * first :]
+        target = wide[i, first:stop]
         for j in range(stop - first):
             target[j] = widened[source[j]]
         for j in range(stop, wide.shape[1]):

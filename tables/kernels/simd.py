@@ -15,7 +15,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_FLOAT, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_FLOAT = ir.FloatType()
+_I32 = ir.IntType(32)
+_I64 = ir.IntType(64)
 _LANE_COUNTS = (8, 4, 1)
 
 
@@ -48,8 +50,10 @@ class Lanes:
 
     __add__ = __radd__ = _arithmetic("fadd")
     __mul__ = __rmul__ = _arithmetic("fmul")
-    __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", reflected=True)
+    __sub__ = _arithmetic("fsub")
+    __rsub__ = _arithmetic("fsub", reflected=True)
+    __truediv__ = _arithmetic("fdiv")
+    __rtruediv__ = _arithmetic("fdiv", reflected=True)
 
     @classmethod
     def of(cls, builder: Any, scalar: Any) -> Lanes:
@@ -94,7 +98,8 @@ class Lanes:
 
     def sum(self) -> Lanes:
         """Add the lanes by halves, in an order that is the same on every processor."""
-        builder, value = self.builder, self.value
+        builder = self.builder
+        value = self.value
         while (half := value.type.count // 2) > 0:
             masks = (ir.VectorType(_I32, half)(list(range(start, start + half))) for start in (0, half))
             value = builder.fadd(*[builder.shuffle_vector(value, value, mask) for mask in masks])
@@ -126,7 +131,8 @@ class Span:
 
 def spans(builder: Any, width: Any) -> Iterator[Span]:
     """Emit loops that cover `width` floats, widest registers first. The caller's loop body is emitted into each."""
-    start, size = _I64(0), builder.mul(width, _I64(4))
+    start = _I64(0)
+    size = builder.mul(width, _I64(4))
     for count in _LANE_COUNTS:
         stop = builder.and_(size, _I64(-4 * count))
         with cgutils.for_range_slice(builder, start, stop, _I64(4 * count)) as (offset, _):
@@ -158,7 +164,8 @@ def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], A
         def typing(_: Any, *arguments: Any) -> Any:
             return result(types.StarArgTuple.from_types(arguments)), generate
 
-        typing.__name__, typing.__doc__ = emit.__name__, emit.__doc__
+        typing.__name__ = emit.__name__
+        typing.__doc__ = emit.__doc__
         return intrinsic(typing)
 
     return decorate

@@ -12,7 +12,8 @@ from .hashing import mix, shard_of
 from .jit import ROWS_WORTH_A_THREAD, for_each, in_parallel, kernel, readonly, shares
 from .simd import add_row, address_of, clear_row, prefetch
 
-_AHEAD, _ROWS_AT_ONCE = 16, 4096
+_AHEAD = 16
+_ROWS_AT_ONCE = 4096
 _GROUPS = 16  # of a large call's keys: each fits a cache, and threads share them out
 
 
@@ -21,9 +22,12 @@ def _distinct(keys: Any) -> tuple[Any, Any]:
     bits = 4
     while 1 << bits < 2 * len(keys):
         bits += 1
-    shift, mask, count = np.uint64(64 - bits), np.uint64((1 << bits) - 1), 0
+    shift = np.uint64(64 - bits)
+    mask = np.uint64((1 << bits) - 1)
+    count = 0
     seen = np.full(1 << bits, -1, np.int32)
-    distinct, inverse = np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
+    distinct = np.empty(len(keys), np.uint64)
+    inverse = np.empty(len(keys), np.int32)
     far = bits > 17  # `seen` has outgrown the nearest caches
     for i in range(len(keys)):
         if far and i + _AHEAD < len(keys):
@@ -57,7 +61,8 @@ def _deal(keys: Any, places: Any, starts: Any, grouped: Any) -> None:
     free = starts.copy()
     for i in range(len(keys)):
         shard = np.uint32(places[i])
-        places[i], grouped[np.uint64(free[shard])] = free[shard], keys[i]
+        places[i] = free[shard]
+        grouped[np.uint64(free[shard])] = keys[i]
         free[shard] += 1
 
 
@@ -97,11 +102,13 @@ def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bo
 @kernel
 def _sum_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
     """Set the totals from `start` to `stop`. Their rows are picked out first, with no branch."""
-    width, own = rows.shape[1], np.empty(_ROWS_AT_ONCE, np.uint32)
+    width = rows.shape[1]
+    own = np.empty(_ROWS_AT_ONCE, np.uint32)
     # With np.zeros each new page would fault twice, when it is read and when it is written.
     clear_row(address_of(totals) + 4 * width * start, width * (stop - start))
     for first in range(0, len(inverse), _ROWS_AT_ONCE):
-        count, some = np.uint64(0), inverse[first : first + _ROWS_AT_ONCE]
+        count = np.uint64(0)
+        some = inverse[first : first + _ROWS_AT_ONCE]
         for i in range(len(some)):
             own[count] = i
             count += np.uint64((start <= some[i]) & (some[i] < stop))
@@ -137,7 +144,8 @@ class UniqueKeys(NamedTuple):
         grouped, inverse, groups = _grouped(keys, shards * each)  # a shard's groups are consecutive
         found = for_each(lambda group: _distinct(readonly(grouped[group], np.uint64)), groups)
         starts = [0, *accumulate(len(its_keys) for its_keys, _ in found)]
-        distinct, numbers = np.empty(starts[-1], np.uint64), np.empty(len(keys), np.int32)
+        distinct = np.empty(starts[-1], np.uint64)
+        numbers = np.empty(len(keys), np.int32)
 
         def join(number: int) -> None:
             distinct[starts[number] : starts[number + 1]], its_inverse = found[number]
@@ -156,6 +164,7 @@ class UniqueKeys(NamedTuple):
 
     def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         """From a row for each key of the call, the sum for each distinct key."""
-        totals, rows = np.empty((len(self.keys), rows.shape[1]), np.float32), readonly(rows, np.float32)
+        totals = np.empty((len(self.keys), rows.shape[1]), np.float32)
+        rows = readonly(rows, np.float32)
         in_parallel(lambda some: _sum_rows(totals, self.inverse, rows, some.start, some.stop), len(totals))
         return totals

@@ -17,7 +17,8 @@ from ...protos.errors import JobError
 from .mapped_file import OutOfMemory
 from .object_store import leave_room_for_ray
 
-_FIRST_NAP_S, _LONGEST_NAP_S = 2e-5, 2e-3
+_FIRST_NAP_S = 2e-5
+_LONGEST_NAP_S = 2e-3
 _ABANDONED = "abandoned"
 
 

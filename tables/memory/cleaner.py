@@ -14,7 +14,8 @@ from pathlib import Path
 
 _POLL_S = 0.1
 # Away from the coordinator, the only holder may be a shard that is being restarted.
-_GRACE_AT_HOME_S, _GRACE_ELSEWHERE_S = 1, 30
+_GRACE_AT_HOME_S = 1
+_GRACE_ELSEWHERE_S = 30
 
 
 def start_cleaner(job_id: str, *, at_home: bool = False) -> object:

@@ -3,11 +3,14 @@
 import time
 from pathlib import Path
 
-MEMINFO, CGROUP = Path("/proc/meminfo"), Path("/sys/fs/cgroup")
+MEMINFO = Path("/proc/meminfo")
+CGROUP = Path("/sys/fs/cgroup")
 
 _SHARE_LEFT_FREE = 0.08  # Ray starts killing workers at 5%, and a last save needs some room
-_TRUSTED_PART, _TRUSTED_S = 256, 1
-_credit, _credit_until = 0, 0.0
+_TRUSTED_PART = 256
+_TRUSTED_S = 1
+_credit = 0
+_credit_until = 0.0
 
 # A container's limit, its use, and the part of that which the kernel can drop: under cgroup v2, then v1.
 _CGROUP_NAMES = (
@@ -40,6 +43,7 @@ def has_room(wanted: int) -> bool:
     if wanted > _credit or time.monotonic() > _credit_until:
         if wanted > (spare := spare_bytes()):
             return False
-        _credit, _credit_until = wanted + (spare - wanted) // _TRUSTED_PART, time.monotonic() + _TRUSTED_S
+        _credit = wanted + (spare - wanted) // _TRUSTED_PART
+        _credit_until = time.monotonic() + _TRUSTED_S
     _credit -= wanted
     return True

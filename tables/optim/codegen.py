@@ -22,7 +22,8 @@ MAX_AGE = 1 << 30  # in updates. A rule's drift and decay have run their course 
 _SUMS = {"sum1": kind.PARAMETER_SUM1, "sum2": kind.PARAMETER_SUM2, "sum3": kind.PARAMETER_SUM3}
 _NEGLIGIBLE = 1e-30  # a decaying buffer is cut to zero here, since denormal numbers are slow
 
-_INT, _FLOAT = types.int64, types.float32
+_INT = types.int64
+_FLOAT = types.float32
 _BLOCK = (_INT, _INT, _INT, _INT, _INT, _INT, _FLOAT, _FLOAT, _FLOAT, _FLOAT)
 
 
@@ -30,7 +31,8 @@ class _Elements:
     """Named buffers at one span of a row. Assignments stay in registers until `store`."""
 
     def __init__(self, span: Span, addresses: dict[str, Any], row: Any = None) -> None:
-        self._span, self._addresses = span, addresses
+        self._span = span
+        self._addresses = addresses
         self._loaded = {name: span[address] for name, address in addresses.items()}
         vars(self).update({name: getattr(row, name) for name in row._addresses} if row else {}, **self._loaded)
 
@@ -67,7 +69,8 @@ class RuleCode:
         """The operation that applies a gradient to one block of a row."""
 
         def step_block(builder: Any, gradient: Any, *block: Any) -> None:
-            rule, (planes, row, s) = self.rule(), self._open(builder, *block)
+            rule = self.rule()
+            (planes, row, s) = self._open(builder, *block)
 
             def prepared(span: Span, value: Lanes) -> Any:
                 return (span[gradient] * s.scale).minimum(s.clip_high).maximum(s.clip_low) + s.weight_decay * value
@@ -143,7 +146,8 @@ class RuleCode:
         places = {name: builder.add(scalars, number(4 * i)) for i, name in enumerate(self.rule.row_buffers)}
         s = SimpleNamespace(**{name: Span.single(builder, i)[settings] for i, name in enumerate(SETTINGS)})
         rate_scale, decay_scale, s.scale, s.idle = (Lanes.of(builder, factor) for factor in factors)
-        s.rate, s.width = s.rate * rate_scale, width
+        s.rate = s.rate * rate_scale
+        s.width = width
         s.weight_decay, s.l1, s.l2 = (strength * decay_scale for strength in (s.weight_decay, s.l1, s.l2))
         return planes, _Elements(Span.single(builder), places), s
 

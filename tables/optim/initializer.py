@@ -37,8 +37,10 @@ def chances(keys: NDArray[np.uint64], draw_salt: np.uint64) -> NDArray[np.float3
 
 class Initialiser:
     def __init__(self, table: SparseTableProto) -> None:
-        init, dim = table.init, table.dim
-        uniform, normal = (init.low, init.high - init.low), (init.mean, init.std)
+        init = table.init
+        dim = table.dim
+        uniform = (init.low, init.high - init.low)
+        normal = (init.mean, init.std)
         methods = {
             param_pb2.kConstant: ((1, 0), 1),
             param_pb2.kUniform: (uniform, 1),
@@ -59,5 +61,6 @@ class Initialiser:
 
     def fill(self, keys: NDArray[np.uint64], out: NDArray[np.float32]) -> None:
         """Write each key's first values into its row of `out`, leaving counters and any further columns alone."""
-        keys, how = readonly(keys, np.uint64), (*self._columns, self._salt, self._gaussian, self._base, self._scale)
+        keys = readonly(keys, np.uint64)
+        how = (*self._columns, self._salt, self._gaussian, self._base, self._scale)
         in_parallel(lambda some: _draw(keys[some], out[some], *how), len(keys))

@@ -28,8 +28,10 @@ AGING_PERIOD = 1 << 28
 _CLOCK_BITS = (1 << 31) - 1
 _MOST_AHEAD = 1 << 28  # trainers race for the clock, so a stamp may lie ahead of it
 
-_AHEAD, _FOLD_EVERY = 24, 16384
-_RATE, _HELD = SETTINGS.index("rate"), SETTINGS.index("held")
+_AHEAD = 24
+_FOLD_EVERY = 16384
+_RATE = SETTINGS.index("rate")
+_HELD = SETTINGS.index("held")
 
 # Rows of these widths get a build of their own, in which a loop over a row is a few instructions.
 _USUAL_WIDTHS = {1, *(dim + first_order for dim in (8, 16, 32, 64) for first_order in (0, 1))}
@@ -79,11 +81,13 @@ def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: A
             _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], cells)
         if rows[i] < 0:
             continue
-        row, grad = base + 4 * cells * rows[i], address_of(grads) + 4 * width * i
+        row = base + 4 * cells * rows[i]
+        grad = address_of(grads) + 4 * width * i
         if not dot_rows(grad, grad, width) < MAX_GRADIENT_NORM**2:
             skipped += 1
             continue
-        scale, idle = np.float32(1), _idle(row, cells, clock)
+        scale = np.float32(1)
+        idle = _idle(row, cells, clock)
         if counters:
             add_row(row, grad, counters, 1)
             scale = np.float32(1) / max(grads[i, 0], np.float32(1))
@@ -91,7 +95,9 @@ def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: A
             at, size = (0, width) if FIXED_SHAPE[0] else (4 * blocks[b, 0], blocks[b, 1])
             own = row + 4 * (scalars_at + scalars * b)
             if scales[b, 0]:  # else the block is frozen
-                rate, decay, given = scales[b, 0], scales[b, 1], address_of(settings)
+                rate = scales[b, 0]
+                decay = scales[b, 1]
+                given = address_of(settings)
                 apply_to_block(grad + at, row + at, 4 * width, own, size, given, rate, decay, scale, idle)
         store32(row + 4 * cells - 4, 2 * (clock + 1) + 1)
     return skipped
@@ -102,12 +108,16 @@ def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any
     for i in range(len(rows)):
         if rows[i] < 0:
             continue
-        row, target = base + 4 * cells * rows[i], address_of(out) + 4 * width * i
+        row = base + 4 * cells * rows[i]
+        target = address_of(out) + 4 * width * i
         idle = _idle(row, cells, clock)
         for b in range(len(blocks)):
-            at, own = 4 * blocks[b, 0], row + 4 * (scalars_at + scalars * b)
+            at = 4 * blocks[b, 0]
+            own = row + 4 * (scalars_at + scalars * b)
             if scales[b, 0]:
-                rate, decay, given = scales[b, 0], scales[b, 1], address_of(settings)
+                rate = scales[b, 0]
+                decay = scales[b, 1]
+                given = address_of(settings)
                 apply_to_block(target + at, row + at, 4 * width, own, blocks[b, 1], given, rate, decay, 1, idle)
 
 
@@ -153,7 +163,8 @@ def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -
         operation = code.read(averaged=purpose == "average")
     source = _update if purpose == "update" else _derive
     variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{shape[1]}"
-    built_in, inlines = code.rule.__module__ == rules.__name__, (rules.__file__, codegen.__file__)
+    built_in = code.rule.__module__ == rules.__name__
+    inlines = (rules.__file__, codegen.__file__)
     return kernel(source, variant=variant, inlines=inlines, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape)
 
 
@@ -165,14 +176,17 @@ class Optimizer:
     """
 
     def __init__(self, conf: pb.UpdaterProto, width: int, blocks: Sequence[Block], *, counters: bool = False) -> None:
-        rule, self.width = rule_of(conf), width
+        rule = rule_of(conf)
+        self.width = width
         fixed = settings_of(conf)
         self._settings = np.array([fixed.get(name, 0) for name in SETTINGS], np.float32)
-        self._schedule, self._windows = schedule_of(conf.learning_rate), AverageWindows(conf)
+        self._schedule = schedule_of(conf.learning_rate)
+        self._windows = AverageWindows(conf)
         self.code = RuleCode(rule, bool(conf.l1 or conf.l2) and not rule.applies_penalties, conf.average_window > 0)
         self._blocks = np.array([block[:2] for block in blocks], np.int64).reshape(-1, 2)
         self._scales = np.array([block[2:] for block in blocks], np.float32).reshape(-1, 2)
-        scalars_at, scalars = width * len(self.code.planes), len(rule.row_buffers)
+        scalars_at = width * len(self.code.planes)
+        scalars = len(rule.row_buffers)
         self.cells = scalars_at + scalars * len(blocks) + 1
         self._shape = (self.cells, width, scalars_at, scalars, COUNTERS * counters)
         usual = width in _USUAL_WIDTHS and self._blocks.tolist() == [[0, width]]
@@ -185,7 +199,8 @@ class Optimizer:
 
     def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> int:
         """Apply a gradient to each of some distinct rows, in place, but for row -1. Return how many were not finite."""
-        grads, update = readonly(grads, np.float32), _build(self.code, "update", self._built_for)
+        grads = readonly(grads, np.float32)
+        update = _build(self.code, "update", self._built_for)
         how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
         return sum(in_parallel(lambda some: update(base, rows[some], grads[some], *how), len(rows)))
 
@@ -219,7 +234,8 @@ class Optimizer:
 
     def begin_average(self, cells: NDArray[np.float32], clock: int) -> None:
         """Set the sums of rows as if their values had stood through the present windows."""
-        settings, values = self._settings_at(clock, clock, Timestep()), cells[:, : self.width]
+        settings = self._settings_at(clock, clock, Timestep())
+        values = cells[:, : self.width]
         cells[:, self.buffers[pb.PARAMETER_SUM1]] = values * settings[_HELD]
         cells[:, self.buffers[pb.PARAMETER_SUM2]] = 0
         cells[:, self.buffers[pb.PARAMETER_SUM3]] = values * settings[_HELD + 1]

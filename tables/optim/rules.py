@@ -154,7 +154,8 @@ class DecayedAdagrad(RmsProp):
     default_rate = 0.005
 
     def begin(self, row: Any, s: Any) -> None:
-        s.kept, s.share = s.rho ** (s.idle + 1), row.updates.if_above(0, 1 - s.rho, 1)
+        s.kept = s.rho ** (s.idle + 1)
+        s.share = row.updates.if_above(0, 1 - s.rho, 1)
         row.updates += 1
 
     def accumulate(self, x: Any, g: Any, s: Any) -> None:

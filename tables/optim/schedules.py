@@ -46,7 +46,8 @@ def _by_steps(conf: pb.LRGenProto) -> Schedule:
             period = _positive(conf.step_conf.change_freq, "step_conf.change_freq")
             return lambda at: base * conf.step_conf.gamma ** (at.step // period)
         case pb.kFixedStep:
-            steps, rates = list(conf.fixedstep_conf.step), list(conf.fixedstep_conf.step_lr)
+            steps = list(conf.fixedstep_conf.step)
+            rates = list(conf.fixedstep_conf.step_lr)
             if not steps or len(steps) != len(rates) or steps != sorted(steps):
                 raise InputError("learning_rate.fixedstep_conf needs rising steps, and one step_lr for each")
             return lambda at: rates[max(bisect.bisect_right(steps, at.step) - 1, 0)]
@@ -66,7 +67,9 @@ def _by_steps(conf: pb.LRGenProto) -> Schedule:
 
 
 def _by_samples(conf: pb.LRGenProto) -> Schedule:
-    base, a, b = conf.base_lr, conf.decay_a, conf.decay_b
+    base = conf.base_lr
+    a = conf.decay_a
+    b = conf.decay_b
     if conf.type not in (pb.kFixed, pb.kUserChange):
         raise InputError("learning_rate has both a type and a schedule: keep one")
     if a < 0 or b < 0:
@@ -106,7 +109,8 @@ class AverageWindows:
     """Paddle's averaging: a window closes once it holds a set share of all updates, within set bounds."""
 
     def __init__(self, conf: pb.UpdaterProto) -> None:
-        self._share, self._longest = conf.average_window, max(conf.max_average_window, 1)
+        self._share = conf.average_window
+        self._longest = max(conf.max_average_window, 1)
         self._shortest = min(max(conf.min_average_window, 1), self._longest)
         self._ends = [0, 0]
 

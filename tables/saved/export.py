@@ -39,7 +39,8 @@ def export_tables(
     counters whose score is lower. With `base`, an earlier export, only what differs from it is written.
     `extra` replaces the save's own. After a failure or a kill, the same `out` can be used again.
     """
-    chain, place = read_chain(folder), StoragePath(out)
+    chain = read_chain(folder)
+    place = StoragePath(out)
     source, saved = chain[-1]
     if prune is not None and not prune >= 0:
         raise InputError(f"prune must be 0 or more, not {prune}")
@@ -101,7 +102,8 @@ def _write_sparse(
             if before:
                 differs = (before.index.find(keys) < 0) | (before.pull(keys, create=False) != values).any(axis=1)
                 before.remove(keys)  # what is left of it in the end has been deleted
-                keys, values = keys[differs], values[differs]
+                keys = keys[differs]
+                values = values[differs]
             if len(keys):
                 yield batch_of(keys, {VALUE: values})
 

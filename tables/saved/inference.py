@@ -30,7 +30,8 @@ def verify_values(chain: Sequence[SavedFolder], name: str) -> None:
 
 def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
     """Each key of a sparse table once, with the values to test and predict with, some at a time."""
-    saved, layers = chain[-1].manifest.sparse_tables[name], shard_files_of(chain, name, "rows")
+    saved = chain[-1].manifest.sparse_tables[name]
+    layers = shard_files_of(chain, name, "rows")
     optimizer = sparse_optimizer(saved.description) if saved.derived else None
     settled = KeyIndex(None)  # the keys on which a later save has had its say
 
@@ -42,13 +43,15 @@ def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArr
         for source in layer:
             clocks = saved.clocks(source.shard, source.shards)
             for group in source.read(source.saved.rows, 0, 1, None if optimizer else [KEY, VALUE]):
-                keys, values = keys_in(group), matrix_in(group, VALUE)
+                keys = keys_in(group)
+                values = matrix_in(group, VALUE)
                 if optimizer:
                     cells = cells_in(group, optimizer, clocks.clock)
                     values = optimizer.values_of(cells, clocks.clock, clocks.at, served=True)
                 if layer is not layers[-1]:
                     standing = settled.find(keys) < 0
-                    keys, values = keys[standing], values[standing]
+                    keys = keys[standing]
+                    values = values[standing]
                 if layer is not layers[0]:
                     settle(keys)
                 yield keys, values

@@ -46,9 +46,12 @@ def load_tables(
 class _SparseLoad:
     def __init__(self, chain: list[SavedFolder], client: SparseClient, name: str) -> None:
         place, self._manifest = chain[-1]
-        self._client, self._saved = client, self._manifest.sparse_tables[name]
-        old, existing = self._saved.description, client.describe(name)
-        self._table, self._is_new = existing or old, existing is None
+        self._client = client
+        self._saved = self._manifest.sparse_tables[name]
+        old = self._saved.description
+        existing = client.describe(name)
+        self._table = existing or old
+        self._is_new = existing is None
         for field in "dim", "counters":
             if (saved := getattr(old, field)) != (own := getattr(self._table, field)):
                 raise InputError(f"sparse table {name!r} has {field} {own}, but was saved in {place} with {saved}")
@@ -88,9 +91,11 @@ def _load_store(
     values_only: bool,
 ) -> bool:
     """Return whether every row had room."""
-    clocks, counts = saved.clocks(shard, shards), [source.saved.keys for source in layers[-1]]
+    clocks = saved.clocks(shard, shards)
+    counts = [source.saved.keys for source in layers[-1]]
     keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
-    capacity, last_kept = store.start_over(clocks, keys), None
+    capacity = store.start_over(clocks, keys)
+    last_kept = None
     if capacity is not None and keys > capacity:
         last_kept = _last_rank_kept(layers, shard, shards, clocks.clock, int(KEPT_WHEN_FULL * capacity))
     old, new = (store_optimizers(description).get(kind) for description in (saved.description, table))
@@ -121,7 +126,9 @@ def _ranks_in(group: pa.Table, clock: int) -> NDArray[np.uint64]:
 def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
     """Where to cut so that the most recently used rows of a save fit a smaller budget."""
     sources = [source for layer in layers for source in layer]
-    stride, samples, count = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED), [], 0
+    stride = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED)
+    samples = []
+    count = 0
     for source in sources:
         for group in source.read(source.saved.rows, shard, shards, [KEY, STAMP]):
             samples.append(_ranks_in(group, clock)[::stride].copy())
@@ -132,7 +139,8 @@ def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clo
 class _DenseLoad:
     def __init__(self, link: SavedFolder, client: DenseClient, name: str) -> None:
         saved = link.manifest.dense_tables[name]
-        self._client, self._table = client, client.describe(name) or saved.description
+        self._client = client
+        self._table = client.describe(name) or saved.description
         if (own := _shapes(self._table)) != (theirs := _shapes(saved.description)):
             param = min(key for key in own | theirs if own.get(key) != theirs.get(key))
             raise InputError(
@@ -142,7 +150,8 @@ class _DenseLoad:
         by_name = dict(zip(theirs, read_dense(link.place, saved), strict=True))
         params = [by_name[param] for param in own]
         old = dense_optimizer(DenseTableProto(name=name, updater=saved.description.updater, param=self._table.param))
-        new, clocks = dense_optimizer(self._table), saved.clocks(0, 1)
+        new = dense_optimizer(self._table)
+        clocks = saved.clocks(0, 1)
         cells = np.zeros((1, old.cells), np.float32)
         cells.view(np.uint32)[0, -1] = stamp(clocks.clock)
         for column, at in places_of(old).items():

@@ -43,7 +43,8 @@ def save_tables(
     changed or deleted since are written. A table whose changes since then are not known is written in full.
     Exact pushes may go on meanwhile, but training in place must pause. Storage errors that may pass are retried.
     """
-    place, chain = StoragePath(folder), read_chain(base) if base else []
+    place = StoragePath(folder)
+    chain = read_chain(base) if base else []
     manifest = Manifest(extra=json.loads(json.dumps(dict(extra))))
     if any(link.place.path == place.path for link in chain):
         raise InputError(f"{place} cannot hold both a save and the changes since it: name another folder")
@@ -84,7 +85,8 @@ def _save_of(file_name: str) -> str | None:
 
 
 def _save_dense(place: StoragePath, file_name: str, client: DenseClient, name: str) -> SavedTable:
-    state, table = client.state(name), client.describe(name)
+    state = client.state(name)
+    table = client.describe(name)
     columns = {column_name(kind): cells for kind, cells in state.buffers.items()}
     columns |= {column_name(kind, by_block=True): cells for kind, cells in state.block_buffers.items()}
     if dense_optimizer(table).code.derived:
@@ -125,7 +127,8 @@ def _write_store_once(
 ) -> SavedStore:
     # On a retry, after a restart or a storage error, the marks are gone: all the rows stand for those that changed.
     last_save, has_removed = store.begin_save()
-    tracked, deleted = bool(base) and last_save == base, None
+    tracked = bool(base) and last_save == base
+    deleted = None
     if (has_removed or not tracked) and len(gone := _gone_since(store, shard, shards, layers)):
         deleted = write_keys(place, names.format(f"{kind}-deleted-{shard}"), gone)
     optimizer = store_optimizers(table)[kind]
@@ -140,7 +143,8 @@ def write_keys(place: StoragePath, name: str, keys: NDArray[np.uint64]) -> Saved
 
 
 def _batches(store: RowStore, optimizer: Optimizer, changed_only: bool) -> Iterator[pa.RecordBatch]:
-    size, keys = rows_in_a_group(optimizer.cells), np.empty(0, np.uint64)
+    size = rows_in_a_group(optimizer.cells)
+    keys = np.empty(0, np.uint64)
     for part in range(PARTS):
         keys = np.concatenate([keys, store.keys_of(part, changed_only)])
         while len(keys) >= (size if part < PARTS - 1 else 1):

@@ -35,14 +35,17 @@ class ShardIO:
     """One store of one table, on every shard."""
 
     def __init__(self, client: SparseClient, name: str, store: str, files: Sequence[tuple[StoragePath, str]]) -> None:
-        self._links, self._name, self._store = client.links, name, store
+        self._links = client.links
+        self._name = name
+        self._store = store
         self._sees_files = client.run(_sees, name, [([(p.address, file) for p, file in files],)] * len(client.links))
 
     def run(self, work: Callable[..., T], *arguments: Any) -> list[T]:
         """Call `work(store, shard, shards, *arguments)` for each shard."""
 
         def for_shard(shard: int) -> T:
-            distant, own = _DistantStore(self._links[shard], self._name, self._store), (shard, len(self._links))
+            distant = _DistantStore(self._links[shard], self._name, self._store)
+            own = (shard, len(self._links))
             if self._sees_files[shard]:
                 return distant.apply(work, *own, *arguments)  # type: ignore[no-any-return]
             return work(distant, *own, *arguments)
@@ -58,7 +61,9 @@ class _DistantStore:
     """Has a Store's methods, each of them a call to its shard."""
 
     def __init__(self, link: Channel, name: str, store: str) -> None:
-        self._link, self._name, self._store = link, name, store
+        self._link = link
+        self._name = name
+        self._store = store
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._link.call("run", (_with_store, self._name, (self._store, function, arguments))).result()

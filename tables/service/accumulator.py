@@ -20,7 +20,9 @@ from ..memory.mapped_file import MappedFile
 from ..storage.dedup import RequestId
 from .shards import DenseRequest, DenseShard, SparseRequest
 
-_PUSHES, _DISCARDED, _HEAD_WORDS = 0, 1, 2
+_PUSHES = 0
+_DISCARDED = 1
+_HEAD_WORDS = 2
 
 Exchange = Any  # a SparseExchange or a DenseExchange
 

@@ -90,7 +90,8 @@ class ShardFuture:
     """An exchange under way. Collect it once."""
 
     def __init__(self, client: Client, futures: list[Future[Any]]) -> None:
-        self._client, self._futures = client, futures
+        self._client = client
+        self._futures = futures
 
     def replies(self) -> list[Any]:
         replies = [future.result() for future in self._futures]

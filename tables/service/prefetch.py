@@ -31,7 +31,8 @@ class Prefetcher:
     """One process's pulls and pushes of one sparse table."""
 
     def __init__(self, client: SparseClient, name: str) -> None:
-        self._client, self._name = client, name
+        self._client = client
+        self._name = name
         self._waiting: deque[_Prefetch] = deque(maxlen=MAX_WAITING)
 
     def prefetch(self, keys: NDArray[np.uint64], create: bool) -> None:

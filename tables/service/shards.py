@@ -36,7 +36,8 @@ class Shard(Generic[Part]):
     description: ClassVar[type[SparseTableProto | DenseTableProto]]
 
     def __init__(self, job_id: str, number: int, shards: int, must_exist: bool = False) -> None:
-        self.number, self.shards = number, shards
+        self.number = number
+        self.shards = shards
         self._folder = ShmDir(job_id, f"{self.kind}-shard-{number}", must_exist=must_exist)
         self._parts: dict[str, Part] = {}
         self._draft: tuple[str, Collection[str]] | None = None  # set in a view that `in_draft` makes
@@ -45,7 +46,8 @@ class Shard(Generic[Part]):
     def create(self, table: SparseTableProto | DenseTableProto) -> None:
         """May be repeated."""
         if (existing := self.describe(table.name)) is None:
-            part, draft = self._open(self._stem(table.name), copy.copy(table)), self._folder.path / uuid.uuid4().hex
+            part = self._open(self._stem(table.name), copy.copy(table))
+            draft = self._folder.path / uuid.uuid4().hex
             try:
                 draft.write_bytes(table.SerializeToString())
             except OSError as error:
@@ -147,7 +149,8 @@ class SparseRequest(NamedTuple):
 
 
 class SparseShard(Shard[SparsePartition]):
-    kind, description = "sparse", SparseTableProto
+    kind = "sparse"
+    description = SparseTableProto
 
     def exchange(self, call: SparseRequest) -> dict[str, NDArray[Any]]:
         for name, (keys, grads) in call.pushes.items():
@@ -156,7 +159,8 @@ class SparseShard(Shard[SparsePartition]):
             part.push(keys, codec.unpacked(grads) if codec else grads, call.request_id, call.at, call.batches)
         reply: dict[str, NDArray[Any]] = {}
         for name, keys in call.pulls.items():
-            part, counts = self.part(name), (call.counts or {}).get(name)
+            part = self.part(name)
+            counts = (call.counts or {}).get(name)
             values = part.pull(keys, create=name in call.create, served=call.served, counts=counts)
             codec = call.packed and value_codec(part.table)
             reply[name] = codec.packed(values) if codec else values
@@ -178,7 +182,8 @@ class DenseRequest(NamedTuple):
 
 
 class DenseShard(Shard[DensePartition]):
-    kind, description = "dense", DenseTableProto
+    kind = "dense"
+    description = DenseTableProto
 
     def exchange(self, call: DenseRequest) -> dict[str, NDArray[np.float32]]:
         for name, grad in call.grads.items():

@@ -53,7 +53,8 @@ class AdmissionCounter(RowStore):
 
     def note(self, keys: NDArray[np.uint64], counts: NDArray[np.int64], clock: int) -> None:
         cells = np.empty((len(keys), 2), np.float32)
-        cells[:, 0], cells.view(np.uint32)[:, 1] = counts, stamp(clock)
+        cells[:, 0] = counts
+        cells.view(np.uint32)[:, 1] = stamp(clock)
         with self.locked():
             self.rows.set_time(clock, Timestep())
             self._set(keys, cells)

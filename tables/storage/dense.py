@@ -58,7 +58,8 @@ class Share(NamedTuple):
 
 
 def blocks_of(table: DenseTableProto) -> list[Block]:
-    blocks, start = [], 0
+    blocks = []
+    start = 0
     for param in table.param:
         size = math.prod(param.shape)
         for offset in range(0, size, BLOCK_WIDTH):
@@ -89,7 +90,8 @@ class DensePartition:
     """Any process on the node may open it. With no `stem` it is private."""
 
     def __init__(self, stem: Path | None, table: DenseTableProto, shard: int = 0, shards: int = 1) -> None:
-        self.table, self.rows = table, RowArray(stem, dense_optimizer(table, shard, shards))
+        self.table = table
+        self.rows = RowArray(stem, dense_optimizer(table, shard, shards))
         with self.rows.locked():
             self.rows.resize(1)
         self._cells = self.rows.cells(0, 1)[0]

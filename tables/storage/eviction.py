@@ -16,7 +16,8 @@ _CROWDED = 0.9  # of a store's capacity: the rest takes the keys that come befor
 
 def scores(counters: NDArray[np.float32], conf: EvictionProto) -> NDArray[np.float32]:
     """Paddle's worth of rows that begin with their shows and clicks."""
-    shows, clicks = counters[:, 0], counters[:, 1]
+    shows = counters[:, 0]
+    clicks = counters[:, 1]
     return np.float32(conf.nonclk_coeff) * (shows - clicks) + np.float32(conf.click_coeff) * clicks
 
 
@@ -39,7 +40,8 @@ def check_eviction(table: SparseTableProto) -> None:
 
 def is_due(store: RowStore, conf: EvictionProto) -> bool:
     """Takes no lock, and reads a few words."""
-    clock, swept_at = store.rows.time[0], int(store.rows.notes[SWEPT_AT])
+    clock = store.rows.time[0]
+    swept_at = int(store.rows.notes[SWEPT_AT])
     aged = conf.HasField("max_idle_updates") and clock > max(
         conf.max_idle_updates, swept_at + conf.max_idle_updates // 2
     )
@@ -48,8 +50,10 @@ def is_due(store: RowStore, conf: EvictionProto) -> bool:
 
 def evict(store: RowStore, conf: EvictionProto, *, asked: bool) -> int:
     """Hold the store's lock. Return how many rows went. `asked` is false where a shard evicts by itself."""
-    clock, notes = store.rows.time[0], store.rows.notes
-    before, days = int(notes[EVICTED]), _days(conf, int(notes[SWEPT_AT]), clock)
+    clock = store.rows.time[0]
+    notes = store.rows.notes
+    before = int(notes[EVICTED])
+    days = _days(conf, int(notes[SWEPT_AT]), clock)
     if asked and conf.HasField("delete_threshold") and not conf.updates_per_day:
         days = 1
     notes[SWEPT_AT] = clock  # first, so that a kill cannot make a day count twice

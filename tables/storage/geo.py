@@ -15,10 +15,14 @@ from ..optim.schedules import Timestep
 from .dedup import RequestId
 from .sparse import SparsePartition
 
-_QUEUED, _FOLLOWED = 1, 2
+_QUEUED = 1
+_FOLLOWED = 2
 
 # Words of a queue's head. Its first _REPORTED keys were in the last reply, which went to the call with that request_id.
-_LENGTH, _REPORTED, _RECEIPT, _HEAD_WORDS = 0, 1, slice(2, 4), 4
+_LENGTH = 0
+_REPORTED = 1
+_RECEIPT = slice(2, 4)
+_HEAD_WORDS = 4
 
 
 @kernel
@@ -88,7 +92,8 @@ class GeoPartition(SparsePartition):
     def subscribe(self, trainer: int, keys: NDArray[np.uint64]) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
         """Start recording rows for a trainer. Return which existed, and their values; it can make the rest itself."""
         with self.locked():
-            existed, rows = self.index.find(keys) >= 0, self._place(keys)
+            existed = self.index.find(keys) >= 0
+            rows = self._place(keys)
             self._flags()[rows, trainer] |= _FOLLOWED
             return existed, self._values(rows[existed])
 

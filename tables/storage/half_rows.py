@@ -18,11 +18,13 @@ class HalfRowArray(RowArray):
 
     def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int, codec: HalfCodec) -> None:
         super().__init__(stem, optimizer, redo_bytes)
-        self._codec, self.words = codec, codec.words(optimizer.cells)
+        self._codec = codec
+        self.words = codec.words(optimizer.cells)
 
     def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
         if self.optimizer.code.derived:
-            cells, numbers = self.copy(rows), np.where(rows < 0, -1, np.arange(len(rows)))
+            cells = self.copy(rows)
+            numbers = np.where(rows < 0, -1, np.arange(len(rows)))
             self.optimizer.read(cells.ctypes.data, numbers, out, *self.time, served=served)
         else:
             self._gather(rows, out)

@@ -24,12 +24,19 @@ from ..memory.mapped_file import MappedFile, Mapping
 
 MAX_ROWS = 1 << 32
 
-PARTS, _FIRST_LEVEL, _AHEAD = 64, 2, 32
+PARTS = 64
+_FIRST_LEVEL = 2
+_AHEAD = 32
 _KEYS_AT_ONCE = 2048
 _NOT_MAPPED = -2  # in place of a row
-_SLOTS, _ROWS_AT, _CONTROL_AT, _FULL, _PASSED_ON = 5, 40, 60, 0b11111, 1 << 8
+_SLOTS = 5
+_ROWS_AT = 40
+_CONTROL_AT = 60
+_FULL = 0b11111
+_PASSED_ON = 1 << 8
 # The head of the file: a uint32 for each part with its doublings, then an int64 for each with its count of keys.
-_COUNTS_AT, _HEAD_BYTES = 4 * PARTS, 1024
+_COUNTS_AT = 4 * PARTS
+_HEAD_BYTES = 1024
 # Later parts double sooner, which spreads the work and keeps the bytes for each key nearly flat.
 _MAX_LOAD = np.linspace(0.82, 0.68, PARTS)
 
@@ -83,7 +90,8 @@ def _search(base: Any, top_level: Any, key: Any) -> Any:
     hashed = mix(key)
     part = _part_of(hashed)
     while True:
-        level, row = _level(base, part), -1
+        level = _level(base, part)
+        row = -1
         if level > top_level:
             return _NOT_MAPPED
         home = _home(hashed, level)
@@ -172,13 +180,16 @@ def _remove(base: int, counts: Any, keys: Any, rows: Any) -> None:
 
 @kernel
 def _list(base: int, part: int) -> tuple[Any, Any]:
-    level, count = _level(base, part), 0
-    keys, rows = np.empty(_SLOTS << level, np.uint64), np.empty(_SLOTS << level, np.int64)
+    level = _level(base, part)
+    count = 0
+    keys = np.empty(_SLOTS << level, np.uint64)
+    rows = np.empty(_SLOTS << level, np.int64)
     for number in range(1 << level):
         line = _line(base, part, level, number)
         control = load32(line + _CONTROL_AT)
         for slot in range(_SLOTS):
-            keys[count], rows[count] = load64(line + 8 * slot), load32(line + _ROWS_AT + 4 * slot)
+            keys[count] = load64(line + 8 * slot)
+            rows[count] = load32(line + _ROWS_AT + 4 * slot)
             count += control >> slot & 1
     return keys[:count], rows[:count]
 
@@ -214,7 +225,8 @@ class KeyIndex:
 
     def insert(self, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> None:
         """Give rows to keys that are distinct and not yet in the index."""
-        keys, done = readonly(keys, np.uint64), 0
+        keys = readonly(keys, np.uint64)
+        done = 0
         while done < len(keys):
             mapping = self._whole_mapping()
             count, full_part = _insert(mapping.address, self._counts, keys[done:], rows[done:])
@@ -269,7 +281,8 @@ class KeyIndex:
     @classmethod
     def bytes_for(cls, keys: int) -> int:
         """The size of an index that never holds more keys than this at once, however unevenly they fall."""
-        in_a_part, doublings = keys / PARTS + 6 * math.sqrt(keys / PARTS), 0
+        in_a_part = keys / PARTS + 6 * math.sqrt(keys / PARTS)
+        doublings = 0
         while in_a_part > _MAX_LOAD.min() * (_SLOTS << (_FIRST_LEVEL + doublings)):
             doublings += 1
         return cls._bytes_up_to(PARTS - 1, doublings)

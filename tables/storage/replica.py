@@ -16,7 +16,10 @@ from .dense import DensePartition, DenseState
 Floats = NDArray[np.float32]
 
 # Words of the head. An exchange passes through four stages, and its sequence number is the stages so far over four.
-_SENDER, _STAGES, _PULLS, _HEAD_WORDS = 0, 1, 2, 8
+_SENDER = 0
+_STAGES = 1
+_PULLS = 2
+_HEAD_WORDS = 8
 _IDLE, _DELTA_KEPT, _REPLY_KEPT = range(3)  # and last, corrected
 _LINE_WORDS = 8  # a trainer's counters have a cache line to themselves
 
@@ -32,7 +35,8 @@ class Replica:
         stem = self._folder.path / "dense"
         self._part = DensePartition(stem, table)
         self.values = self._part.values
-        size, words = len(self.values), _HEAD_WORDS + _LINE_WORDS * trainers
+        size = len(self.values)
+        words = _HEAD_WORDS + _LINE_WORDS * trainers
         self.exchanging = MappedFile(stem, ".exchange")  # also the lock of an exchange
         self.exchanging.reserve(8 * words + 12 * size)
         self._head = self.exchanging.array(np.int64, words)
@@ -59,7 +63,8 @@ class Replica:
         """Start from what the shards hold. Nobody may be training."""
         self._part.restore(state)
         self._base[:] = self.values
-        self._head[_SENDER], self._head[_STAGES] = secrets.randbits(63) | 1, 0
+        self._head[_SENDER] = secrets.randbits(63) | 1
+        self._head[_STAGES] = 0
 
     def overwrite(self, values: Floats) -> None:
         self.values[:] = values

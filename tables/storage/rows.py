@@ -35,7 +35,8 @@ _NO_REQUEST = RequestId(0, 0)  # no sender has this number
 
 HEAD_BYTES = 8 * (_HEAD_WORDS + DEDUP_WORDS)
 REDO_BYTES_KEPT = 16 << 20
-_WORTH_LOOKING_AHEAD, _BYTES_AHEAD = 16 << 20, 2 << 20
+_WORTH_LOOKING_AHEAD = 16 << 20
+_BYTES_AHEAD = 2 << 20
 
 
 class RowArray:
@@ -43,9 +44,12 @@ class RowArray:
 
     def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int = REDO_BYTES_KEPT) -> None:
         """A larger redo record than `redo_bytes` gives its memory back once it has been applied."""
-        self.optimizer, self.words = optimizer, optimizer.cells  # of a row, as it is stored
+        # of a row, as it is stored
+        self.optimizer = optimizer
+        self.words = optimizer.cells
         self._redo_bytes = backed_bytes(max(redo_bytes, 12 * optimizer.cells))
-        self._file, self._redo = MappedFile(stem, ".rows"), MappedFile(stem, ".redo")
+        self._file = MappedFile(stem, ".rows")
+        self._redo = MappedFile(stem, ".redo")
         self._lock = MappedFile(stem, ".head")
         self._gate = self._file.lock
         self._lock.reserve(HEAD_BYTES)
@@ -235,8 +239,10 @@ class RowArray:
         """Yield the first `cells` of the rows for the caller to change, then commit them. Hold the gate."""
         self._redo.shrink(self._redo_bytes)  # in case this process's last record was cut short
         self._redo.reserve(len(rows) * (8 + 4 * cells))
-        self._head[_REDO_ROWS], self._head[_REDO_CELLS] = len(rows), cells
-        self._head[_REDO_TIME], self._head[_REDO_REQUEST] = (clock, *at), request_id
+        self._head[_REDO_ROWS] = len(rows)
+        self._head[_REDO_CELLS] = cells
+        self._head[_REDO_TIME] = (clock, *at)
+        self._head[_REDO_REQUEST] = request_id
         targets, new = self._recorded()
         targets[:] = rows
         self._gather(rows, new)
@@ -246,7 +252,8 @@ class RowArray:
         self._redo.shrink(self._redo_bytes)
 
     def _recorded(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        count, cells = int(self._head[_REDO_ROWS]), int(self._head[_REDO_CELLS])
+        count = int(self._head[_REDO_ROWS])
+        cells = int(self._head[_REDO_CELLS])
         new = self._redo.array(np.float32, count * cells, 8 * count)
         return self._redo.array(np.int64, count), new.reshape(count, cells)
 

@@ -71,14 +71,16 @@ class SparsePartition(RowStore):
     """
 
     def __init__(self, stem: Path | None, table: SparseTableProto, shards: int = 1) -> None:
-        optimizer, self._waiting = sparse_optimizer(table), None
+        optimizer = sparse_optimizer(table)
+        self._waiting = None
         budget = table.eviction.memory_bytes // shards if table.eviction.HasField("memory_bytes") else None
         with _named(table):
             if table.admit_count > 1:
                 self._waiting = AdmissionCounter(stem, budget and budget // _WAITING_SHARE)
                 budget = budget and budget - budget // _WAITING_SHARE
             super().__init__(stem, optimizer, budget, HalfCodec.of(table, table.precision))
-        self.table, self._initialiser = table, Initialiser(table)
+        self.table = table
+        self._initialiser = Initialiser(table)
         self.selective = has_admission(table)  # whether `counts` matter
         # Whether a row that is made some updates before its first use comes out just the same.
         self.may_create_early = not (self.selective or optimizer.code.derived) and self.capacity is None
@@ -137,7 +139,8 @@ class SparsePartition(RowStore):
                 return
             rows = self.index.find(keys) if self.selective else self._place(keys, evicting=automatic)
             if (left_out := rows < 0).any():
-                rows, grads = rows[~left_out], grads[~left_out]
+                rows = rows[~left_out]
+                grads = grads[~left_out]
             self.rows.update(rows, grads, request_id, at, batches)
             if automatic and self.wants_eviction():
                 self._evict(asked=False)

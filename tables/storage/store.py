@@ -60,7 +60,8 @@ class RowStore:
     def __init__(
         self, stem: Path | None, optimizer: Optimizer, budget_bytes: int | None = None, codec: HalfCodec | None = None
     ) -> None:
-        self.index, self._free = KeyIndex(stem), MappedFile(stem, ".free")
+        self.index = KeyIndex(stem)
+        self._free = MappedFile(stem, ".free")
         redo_bytes = redo_bytes_within(budget_bytes)
         self.rows = HalfRowArray(stem, optimizer, redo_bytes, codec) if codec else RowArray(stem, optimizer, redo_bytes)
         self.capacity = None if budget_bytes is None else capacity_within(budget_bytes, 4 * self.rows.words)
@@ -87,7 +88,8 @@ class RowStore:
             keys, rows = self.index.items(index_part)
             if changed_only:
                 changed = np.flatnonzero(self.rows.stamps()[rows] & 1)
-                keys, rows = keys[changed], rows[changed]
+                keys = keys[changed]
+                rows = rows[changed]
         ranked = rows.view(np.uint64) << np.uint64(32) | np.arange(len(rows), dtype=np.uint64)
         ranked.sort()
         return keys[ranked.astype(np.uint32)]
@@ -116,7 +118,8 @@ class RowStore:
         with self.locked(), self.rows.exclusive():
             rows = self.index.find(keys)
             if (gone := rows < 0).any():
-                keys, rows = keys[~gone], rows[~gone]
+                keys = keys[~gone]
+                rows = rows[~gone]
             cells = self.rows.copy(rows)
             self.rows.stamps()[rows] &= ~np.uint32(1)
             return keys, cells
@@ -134,7 +137,8 @@ class RowStore:
             if cells.shape[1] == self.rows.optimizer.cells:
                 self._notes[_LAST_SAVE] = 0
             else:
-                given, cells = cells, self.rows.copy(self._place(keys, evicting=True))
+                given = cells
+                cells = self.rows.copy(self._place(keys, evicting=True))
                 cells[:, : given.shape[1]] = given
                 cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
             self._set(keys, cells)
@@ -156,7 +160,8 @@ class RowStore:
         """Forget every row, and make ready for about this many. Return the capacity."""
         self.reset(clocks.clock, clocks.at)
         with self.locked():
-            self._notes[SWEPT_AT], self._notes[DRAWS] = clocks.swept_at, clocks.draws
+            self._notes[SWEPT_AT] = clocks.swept_at
+            self._notes[DRAWS] = clocks.draws
             self.index.expect(min(keys, self.capacity or keys))
         return self.capacity
 
@@ -171,7 +176,8 @@ class RowStore:
     def make_room(self, wanted: int, spared: NDArray[np.int64] | None = None) -> None:
         """`sweep` the longest idle rows away, but for the `spared`, to leave room for `wanted` and a good many more."""
         assert self.capacity is not None
-        count, is_spared = len(self.index), np.zeros(self.rows.count, np.bool_)
+        count = len(self.index)
+        is_spared = np.zeros(self.rows.count, np.bool_)
         is_spared[[] if spared is None else spared] = True
 
         def ranks(keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> NDArray[np.uint64]:
@@ -186,7 +192,8 @@ class RowStore:
         rows = self.index.find(keys)
         if (known := rows >= 0).any():
             self.rows.overwrite(rows[known], cells[known])
-            keys, cells = keys[~known], cells[~known]
+            keys = keys[~known]
+            cells = cells[~known]
         room = self._room(len(keys), rows[known], evicting=True)
         self._create(keys[:room], cells[:room])
 
@@ -223,7 +230,8 @@ class RowStore:
         return cells
 
     def _allocate(self, count: int) -> NDArray[np.int64]:
-        free, start = int(self._notes[_FREE]), self.rows.count
+        free = int(self._notes[_FREE])
+        start = self.rows.count
         reused = min(free, count)
         stop = start + count - reused
         if stop > MAX_ROWS:

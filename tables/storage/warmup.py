@@ -24,7 +24,8 @@ def warm_rows(table: SparseTableProto) -> None:
 @functools.lru_cache
 def _warm_once(description: bytes) -> None:
     table = SparseTableProto.FromString(description)
-    scratch, keys = SparsePartition(None, table), UniqueKeys.of(_KEYS[: (1 << 22) // table.dim], 2).keys
+    scratch = SparsePartition(None, table)
+    keys = UniqueKeys.of(_KEYS[: (1 << 22) // table.dim], 2).keys
     scratch.push(keys, scratch.pull(keys, create=True), next(request_ids()))
 
 

@@ -21,7 +21,8 @@ from ..spec import DENSE
 from .geo_checkpoint import save_copies
 from .worker_group import WorkerGroup
 
-MODEL, CHECKPOINTS = "model", "checkpoints"
+MODEL = "model"
+CHECKPOINTS = "checkpoints"
 
 _NAME = re.compile(r"\d{6,}-step-\d+")
 

@@ -24,11 +24,14 @@ _END_BYTES = 4096
 
 class Dataset:
     def __init__(self, plan: Plan, parts: Sequence[Any]) -> None:
-        self._job, self.parts, self._inline = plan.job, parts, False
+        self._job = plan.job
+        self.parts = parts
+        self._inline = False
 
     def fingerprint(self) -> str:
         """Tells whether a saved position is in this data. The folder is left out, so that the files may move."""
-        spec, signs = self._job.input, [_signs_of(part) for part in self.parts]
+        spec = self._job.input
+        signs = [_signs_of(part) for part in self.parts]
         return hashlib.sha256(repr((signs, spec.shuffle, spec.holdout, self._job.seed)).encode()).hexdigest()[:16]
 
     def meet(self, crew: WorkerGroup) -> None:
@@ -50,7 +53,8 @@ class Dataset:
 
     def measure(self, crew: WorkerGroup, part: Subset = Subset.ALL) -> tuple[Metrics, int]:
         """Test on every row of the part. Also return how many were bad."""
-        total, skipped = Metrics(), 0
+        total = Metrics()
+        skipped = 0
         for metrics, bad in crew.spread("measure", self.leases(part=part)):
             total.merge(metrics)
             skipped += bad

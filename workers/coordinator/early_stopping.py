@@ -28,7 +28,9 @@ from .worker_group import WorkerGroup
 Report = dict[str, float | None]
 
 _FEWEST_ROWS_TO_JUDGE = 10
-_LEAST_GAIN, _AS_GOOD = 1e-4, 4e-3  # as shares of the best loss
+# as shares of the best loss
+_LEAST_GAIN = 1e-4
+_AS_GOOD = 4e-3
 
 
 @dataclass
@@ -56,7 +58,8 @@ class EarlyStopping(Passes):
 
     def __init__(self, plan: Plan, data: JobInputs, tally: JobStats, position: Mapping[str, Any]) -> None:
         super().__init__(plan, data, tally, position)
-        job, resumed = plan.job, position.get("data") == self._fingerprint
+        job = plan.job
+        resumed = position.get("data") == self._fingerprint
         self._kept = StoragePath(plan.out).join(CHECKPOINTS).join("best")
         # A refit would forget a warm start, and `train_steps` could cut it short.
         fresh = _Search(refit=job.refit and not position and not job.HasField("train_steps"))
@@ -74,7 +77,8 @@ class EarlyStopping(Passes):
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         if self.finished:  # by the validation at this pause
             return False
-        job, before = self._plan.job, self._pass
+        job = self._plan.job
+        before = self._pass
         reached = super().advance(until, must_pause)
         out_of_steps = reached and job.HasField("train_steps") and until >= job.train_steps
         if self._search.last_pass is None and (self._pass > before or out_of_steps):
@@ -107,12 +111,15 @@ class EarlyStopping(Passes):
         return Subset.TRAINING if self._search.last_pass is None else Subset.ALL
 
     def _validate(self) -> Metrics:
-        crew, search = self._crew, self._search
+        crew = self._crew
+        search = self._search
         crew.ask_trainers("forget_scorers")
         metrics, _ = self._train.measure(crew, Subset.HELD_OUT)
         search.validations += search.validated_at != crew.step
-        search.validated_at, report = crew.step, metrics.report()
-        loss, least = _loss(report) if _can_judge(report) else math.nan, self._best.loss if self._best else math.inf
+        search.validated_at = crew.step
+        report = metrics.report()
+        loss = _loss(report) if _can_judge(report) else math.nan
+        least = self._best.loss if self._best else math.inf
         passes = self._pass + bool(self._dealt)
         if loss <= least * (1 + _AS_GOOD):  # more rows bear more training, so a refit takes the longest of a tie
             search.good_passes = passes
@@ -128,7 +135,9 @@ class EarlyStopping(Passes):
         return self._best is not None and 0 < patience <= self._search.validations - self._best.number
 
     def _conclude(self) -> None:
-        job, best, tell = self._plan.job, self._best, self._tally.tell
+        job = self._plan.job
+        best = self._best
+        tell = self._tally.tell
         if best:
             tell(f"Best on the held-out rows, in pass {best.passes}: {metrics_line(best.report)}")
         else:

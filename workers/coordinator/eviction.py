@@ -19,8 +19,10 @@ class Sweeper:
     """A table under a budget turns new keys away once it is full, so the next pause must come before that."""
 
     def __init__(self, crew: WorkerGroup, state: Mapping[str, Any]) -> None:
-        self._crew, self._tables = crew, list(filter(has_eviction, crew.plan.sparse_tables))
-        self._last, self._gap = state.get("last", crew.step), state.get("gap", 1)
+        self._crew = crew
+        self._tables = list(filter(has_eviction, crew.plan.sparse_tables))
+        self._last = state.get("last", crew.step)
+        self._gap = state.get("gap", 1)
         grown = state.get("grown", {})
         self._asked = {table.name: self._gauge(table.name)[0] - grown.get(table.name, 0) for table in self._tables}
 
@@ -37,16 +39,19 @@ class Sweeper:
             self._crew.sparse.evict(list(self._asked))
 
     def plan_next(self) -> None:
-        gaps, groups = [2 * self._gap, _MOST_STEPS_UNSWEPT], self._crew.plan.groups
+        gaps = [2 * self._gap, _MOST_STEPS_UNSWEPT]
+        groups = self._crew.plan.groups
         for table in self._tables:
-            conf, (asked, room) = table.eviction, self._gauge(table.name)
+            conf = table.eviction
+            (asked, room) = self._gauge(table.name)
             gaps.append(room * self._gap // (_CAUTION * max(asked - self._asked[table.name], 1)))
             self._asked[table.name] = asked
             if conf.HasField("max_idle_updates"):
                 gaps.append(conf.max_idle_updates // (_SWEEPS_A_LIFE * groups))
             if conf.HasField("delete_threshold") and conf.updates_per_day:
                 gaps.append(conf.updates_per_day // (_SWEEPS_A_LIFE * groups))
-        self._last, self._gap = self.next_step, max(min(gaps), 1)
+        self._last = self.next_step
+        self._gap = max(min(gaps), 1)
 
     def _gauge(self, name: str) -> tuple[int, int]:
         """How many rows have ever been asked for, and how many more fit."""

@@ -16,7 +16,8 @@ def totals_of(tally: JobStats) -> dict[str, Any]:
 
 
 def findings(crew: WorkerGroup, course: Course, tally: JobStats) -> dict[str, Any]:
-    plan, totals = crew.plan, tally.totals
+    plan = crew.plan
+    totals = tally.totals
     pulls, calls, wire_bytes = map(sum, zip(*crew.ask_pullers("totals"), strict=True))
     sizes = [crew.sparse.run(SparsePartition.size, table.name) for table in plan.sparse_tables]
     keys = [sum(part.keys for part in parts) for parts in sizes]

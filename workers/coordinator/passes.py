@@ -21,13 +21,16 @@ class Passes:
     """A position is the pass, how many of its leases have been dealt, and what is left of the unfinished ones."""
 
     def __init__(self, plan: Plan, data: JobInputs, tally: JobStats, position: Mapping[str, Any]) -> None:
-        self._plan, self._tally = plan, tally
-        self._train, self._test = Dataset(plan, data.train), Dataset(plan, data.test)
+        self._plan = plan
+        self._tally = tally
+        self._train = Dataset(plan, data.train)
+        self._test = Dataset(plan, data.test)
         self._fingerprint = self._train.fingerprint()
         if position and position["data"] != self._fingerprint:
             tally.start_over("The saved run had other data, seed or held-out rows (--passes holds none out)")
             position = {}
-        self._pass, self._dealt = position.get("pass", 0), position.get("dealt", 0)
+        self._pass = position.get("pass", 0)
+        self._dealt = position.get("dealt", 0)
         self._returned: dict[int, int] = dict(position.get("unfinished", ()))  # rows to skip, by lease
         self._seen = set(self._returned)  # their bad rows have been counted
         self._skipped = position.get("skipped_rows", 0)
@@ -45,7 +48,8 @@ class Passes:
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         groups = self._crew.groups
-        active, paused = list(groups), False
+        active = list(groups)
+        paused = False
         while active or any(group.open_orders for group in groups):
             paused = paused or (bool(active) and must_pause())
             for depth in range(ORDERS_IN_FLIGHT):  # everyone's first lease before anyone's second
@@ -61,7 +65,9 @@ class Passes:
             if self._skipped and not self._crew.step:
                 raise InputError(f"all {self._skipped:,} rows are bad; leave --skip-bad-rows out to see why")
             self._tally.progress(force=True, step=self._crew.step, passes=self._pass + 1)
-            self._pass, self._dealt, self._seen = self._pass + 1, 0, set()
+            self._pass = self._pass + 1
+            self._dealt = 0
+            self._seen = set()
             self._leases = self._remaining()
         steps = [group.done.step for group in groups]
         return (min(steps) if paused else max(steps)) >= until

@@ -43,7 +43,8 @@ def fill_tables(crew: WorkerGroup, checkpoint: str | None) -> None:
 
 def first_weights(plan: Plan) -> Floats:
     """Saved params are matched by name, and a later file wins."""
-    net, found = plan.net(), defaultdict(list)
+    net = plan.net()
+    found = defaultdict(list)
     for path in plan.job.checkpoint_path:
         for name, value in (_params_in(folder) if (folder := newest_in(path)) else read_params(path)).items():
             found[name].append(value)

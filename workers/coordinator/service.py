@@ -39,8 +39,12 @@ class Coordinator:
     """`run` takes as long as the job. Other threads call `listen` and `stop` meanwhile."""
 
     def __init__(self, new_launcher: NewLauncher, plan: Plan, data: JobInputs) -> None:
-        self._new_launcher, self._plan, self._data = new_launcher, plan, data
-        self._checkpoints, self._timetable, self._tally = Checkpoints(plan.out), Timetable(plan.job), JobStats()
+        self._new_launcher = new_launcher
+        self._plan = plan
+        self._data = data
+        self._checkpoints = Checkpoints(plan.out)
+        self._timetable = Timetable(plan.job)
+        self._tally = JobStats()
         self._stopping = threading.Event()
 
     def run(self) -> dict[str, Any]:
@@ -69,7 +73,8 @@ class Coordinator:
         saved = self._checkpoints.latest() if self._plan.job.resume else None
         if saved:
             self._tally.restore(saved_progress(saved)["totals"])
-        self._safe, rollbacks = saved, [saved]
+        self._safe = saved
+        rollbacks = [saved]
         while True:
             with contextlib.closing(self._new_launcher()) as launcher:
                 try:
@@ -98,10 +103,12 @@ class Coordinator:
         return {**totals_of(self._tally), "stopped_at": self._safe}
 
     def _attempt(self, launcher: Launcher) -> dict[str, Any]:
-        plan, progress = self._plan, saved_progress(self._safe) if self._safe else {}
+        plan = self._plan
+        progress = saved_progress(self._safe) if self._safe else {}
         self._course = course = _course_class(plan)(plan, self._data, self._tally, progress.get("position", {}))
         if self._tally.started_over:
-            progress, self._tally.started_over = {}, False
+            progress = {}
+            self._tally.started_over = False
         self._due: list[str] = progress.get(
             "due", self._timetable.due(plan.job.step)
         )  # at this pause, and not yet done
@@ -130,13 +137,16 @@ class Coordinator:
 
     def _train(self) -> bool:
         """Return whether the end was reached."""
-        crew, timetable, every_s = self._crew, self._timetable, self._plan.job.checkpoint_seconds or math.inf
+        crew = self._crew
+        timetable = self._timetable
+        every_s = self._plan.job.checkpoint_seconds or math.inf
         stop = min(group.done.step for group in crew.groups)  # the last one that all have come to
         self._next_save = time.monotonic() + every_s
         while not self._course.finished and stop < timetable.last_step:
             if self._stopping.is_set():
                 return False
-            due, self._due = self._due, []
+            due = self._due
+            self._due = []
             for purpose in ("validate", "test"):
                 if purpose in due:
                     self._measure(purpose)
@@ -145,7 +155,8 @@ class Coordinator:
                 self._next_save = time.monotonic() + every_s
             until = min(timetable.next_stop(stop), self._sweeper.next_step)
             if self._course.advance(until, self._must_pause):
-                stop, self._due = until, timetable.due(until)
+                stop = until
+                self._due = timetable.due(until)
             crew.reconcile()
             if stop >= self._sweeper.next_step:
                 self._sweeper.evict()
@@ -160,7 +171,8 @@ class Coordinator:
     def _measure(self, purpose: str) -> Metrics | None:
         metrics = self._course.measure(purpose)
         if metrics is not None:
-            step, report = self._crew.step, metrics.report()
+            step = self._crew.step
+            report = metrics.report()
             self._tally.emit(purpose.split()[-1], step=step, rows=self._tally.totals["rows"], metrics=report)
             if purpose != "last test":
                 self._tally.tell(f"{purpose.capitalize()} @ step {step}: {metrics_line(report)}")

@@ -14,7 +14,9 @@ from .sync_group import SyncGroup
 
 Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate or checkpoint
 
-_FIRST_PROGRESS_S, _USUAL_PROGRESS_S = 0.25, 1  # each report wakes the driver and the shards
+# each report wakes the driver and the shards
+_FIRST_PROGRESS_S = 0.25
+_USUAL_PROGRESS_S = 1
 
 
 class JobStats:
@@ -26,7 +28,8 @@ class JobStats:
         self.seconds = 0.0  # up to the last update
         self.started_over = False
         self._origin = self._last_progress = 0.0
-        self._loss, self._loss_rows = 0.0, 0
+        self._loss = 0.0
+        self._loss_rows = 0
 
     def state(self) -> dict[str, Any]:
         return {**self.totals, "seconds": self.seconds}
@@ -38,7 +41,9 @@ class JobStats:
     def start_over(self, reason: str) -> None:
         """The saved position does not apply, so only the weights carry over."""
         self.tell(f"{reason}, so its weights are a warm start.")
-        self.totals, self.seconds, self.started_over = Counter(), 0.0, True
+        self.totals = Counter()
+        self.seconds = 0.0
+        self.started_over = True
 
     def start_clock(self) -> None:
         if not self._origin:
@@ -66,7 +71,8 @@ class JobStats:
         return answered
 
     def add_loss(self, loss: float, rows: int) -> None:
-        self._loss, self._loss_rows = self._loss + loss, self._loss_rows + rows
+        self._loss = self._loss + loss
+        self._loss_rows = self._loss_rows + rows
         self.seconds = time.monotonic() - self._origin
 
     def progress(self, *, force: bool = False, **fields: Any) -> None:
@@ -74,4 +80,6 @@ class JobStats:
         if self._loss_rows and (force or self.seconds - self._last_progress >= every_s):
             loss = self._loss / self._loss_rows
             self.emit("progress", rows=self.totals["rows"], seconds=self.seconds, loss=loss, **fields)
-            self._last_progress, self._loss, self._loss_rows = self.seconds, 0.0, 0
+            self._last_progress = self.seconds
+            self._loss = 0.0
+            self._loss_rows = 0

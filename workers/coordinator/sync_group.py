@@ -18,7 +18,9 @@ class TrainerHandle:
     """One seat, whose trainer can be replaced. `hire` starts a trainer, and gives the means to call it."""
 
     def __init__(self, who: str, hire: Callable[[], Callable[..., Future[Any]]]) -> None:
-        self.who, self._hire, self.call = who, hire, hire()
+        self.who = who
+        self._hire = hire
+        self.call = hire()
         self.rows = self.deaths_in_a_row = 0
 
     def has_died(self, future: Future[Any]) -> bool:
@@ -41,8 +43,11 @@ class SyncGroup:
     """Every member is given the same orders, and takes its own share of each batch."""
 
     def __init__(self, members: Sequence[TrainerHandle], mark: Progress, tell: Callable[[str], None]) -> None:
-        self.members, self.done, self.started = members, mark, mark
-        self._first_step, self._tell = mark.step, tell
+        self.members = members
+        self.done = mark
+        self.started = mark
+        self._first_step = mark.step
+        self._tell = tell
         self._held: deque[_Held] = deque()  # the rows from `done` on
         self._open: deque[tuple[TrainRequest, list[Future[TrainReply]]]] = deque()
 
@@ -95,11 +100,14 @@ class SyncGroup:
 
     def _acknowledge(self, order: TrainRequest, reports: list[TrainReply]) -> None:
         for member, report in zip(self.members, reports, strict=True):
-            member.rows, member.deaths_in_a_row = report.rows, 0
+            member.rows = report.rows
+            member.deaths_in_a_row = 0
         if order.lease and reports[0].lease_rows:
             self._held.append(_Held(order.lease, reports[0].lease_rows))
         done = min(report.done for report in reports)
-        rows, self.done, self.started = done.rows - self.done.rows, done, reports[0].started
+        rows = done.rows - self.done.rows
+        self.done = done
+        self.started = reports[0].started
         while self._held and self._held[0].rows <= rows:
             rows -= self._held.popleft().rows
         if self._held:

@@ -33,7 +33,9 @@ class WorkerGroup:
     """Building it starts the processes and creates the tables. Fill those, then `start`."""
 
     def __init__(self, launcher: Launcher, plan: Plan, tell: Callable[[str], None]) -> None:
-        self.plan, self._launcher, self._tell = plan, launcher, tell
+        self.plan = plan
+        self._launcher = launcher
+        self._tell = tell
         self.node = launcher.node
         self._answered = threading.Event()
         job = plan.job
@@ -49,18 +51,18 @@ class WorkerGroup:
             place: NodeContext(place[0], number, places.count(place), sparse, dense, nodes.count(place[0]) / len(nodes))
             for number, place in enumerate(dict.fromkeys(places))
         }
-        self.sites, self.members = list(sites.values()), []
+        self.sites = list(sites.values())
+        self.members = []
         for number, place in enumerate(places):
-            seat, who = (
-                TrainerContext(number, places[:number].count(place), *divmod(number, plan.group_size)),
-                f"trainer {number}",
-            )
+            seat = TrainerContext(number, places[:number].count(place), *divmod(number, plan.group_size))
+            who = f"trainer {number}"
             self.members.append(TrainerHandle(who, partial(self._hire, who, sites[place], seat)))
         self.pullers = [launcher.start(PullDense, f"pull-dense {s.number}", s.node, (plan, s)) for s in self.sites]
         self._puller_checks: list[Future[Any]] = []
         self._pullers_checked_at = time.monotonic()
         self.groups: list[SyncGroup] = []
-        self.sparse, self.dense = SparseClient(sparse, None), DenseClient(dense, None)
+        self.sparse = SparseClient(sparse, None)
+        self.dense = DenseClient(dense, None)
         self.dense.create(plan.dense_table)
         for table in plan.sparse_tables:
             self.sparse.create(table)

@@ -17,12 +17,14 @@ _STEPS_KEPT = 4  # a worker that takes over a seat repeats the last steps, and m
 
 class Mailbox:
     def __init__(self, client: DenseClient, seat: TrainerContext) -> None:
-        self._link, self._seat = client.links[seat.group % len(client.links)], seat
+        self._link = client.links[seat.group % len(client.links)]
+        self._seat = seat
         self._step = self._round = 0
 
     def begin(self, step: int) -> None:
         if step != self._step:
-            self._step, self._round = step, 0
+            self._step = step
+            self._round = 0
 
     def exchange(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """`arrays[j]` goes to worker j, and the result's `[j]` came from worker j."""

@@ -55,9 +55,11 @@ class Evaluator:
 
     def run(self, chunk: Batch, pass_type: int = net_pb2.PASS_TEST) -> Iterator[tuple[Batch, Outcome]]:
         """Pull the chunk's rows at once, and run its batches. `net.output` holds the one last yielded."""
-        whole, taken = self._pull(self._tables.keys(chunk)), dict.fromkeys(self.net.tables, 0)
+        whole = self._pull(self._tables.keys(chunk))
+        taken = dict.fromkeys(self.net.tables, 0)
         for start in range(0, len(chunk), _BATCH_ROWS):
-            batch, lookups = chunk.slice(start, start + _BATCH_ROWS), {}
+            batch = chunk.slice(start, start + _BATCH_ROWS)
+            lookups = {}
             for name, keys in self._tables.keys(batch).items():
                 lookups[name] = Lookup(whole[name].values, whole[name].inverse[taken[name] : taken[name] + len(keys)])
                 taken[name] += len(keys)

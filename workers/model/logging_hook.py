@@ -22,8 +22,10 @@ def metrics_line(metrics: Mapping[str, float | None]) -> str:
 
 class Display:
     def __init__(self, job: JobProto, net: Net, *, speaks: bool) -> None:
-        self._job, self._net = job, net
-        names, labels = job.trainer.fetch_var_names, job.trainer.fetch_labels
+        self._job = job
+        self._net = net
+        names = job.trainer.fetch_var_names
+        labels = job.trainer.fetch_labels
         self._fetched = list(zip(names, [*labels, *names[len(labels) :]], strict=False)) if speaks else []
         self._since_shown = Metrics() if speaks and job.disp_freq > 0 else None
         self.lines: list[str] = []

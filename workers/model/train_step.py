@@ -39,7 +39,8 @@ class LookupAdapter:
     """Shows a net the tables as it expects them: without counters that it did not ask for, or as zeros."""
 
     def __init__(self, plan: Plan, net: Net) -> None:
-        self._net, self._unread = net, plan.program.unread_tables
+        self._net = net
+        self._unread = plan.program.unread_tables
         self._hidden_counters = {table.name for table in plan.job.sparse_table if table.counters} - net.counted_tables
 
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
@@ -59,7 +60,8 @@ class LookupAdapter:
 
 class TrainStep:
     def __init__(self, plan: Plan, seat: TrainerContext, dense: DenseClient) -> None:
-        self.mailbox, self._seat = Mailbox(dense, seat), seat
+        self.mailbox = Mailbox(dense, seat)
+        self._seat = seat
         self.net = plan.net(partition=Partition(seat.rank, plan.group_size, self.mailbox.exchange))
         if device := plan.device(seat):
             from ...nets.torch.backend.net import on_device
@@ -68,9 +70,12 @@ class TrainStep:
         self.tables = LookupAdapter(plan, self.net)
         self.pushed = self.net.tables.keys() - plan.program.frozen_tables - plan.program.unread_tables
         self.display = Display(plan.job, self.net, speaks=seat.number == 0)
-        self.loss, self.loss_rows, self._unsound_steps = 0.0, 0, 0
+        self.loss = 0.0
+        self.loss_rows = 0
+        self._unsound_steps = 0
         self._counted = {table.name for table in plan.job.sparse_table if table.counters} & self.pushed
-        self._summed, self._pass_type = plan.program.summed_tables & self.pushed, plan.job.trainer.pass_type
+        self._summed = plan.program.summed_tables & self.pushed
+        self._pass_type = plan.job.trainer.pass_type
         algorithm = plan.job.train_one_batch
         self._cd_k = algorithm.cd_conf.cd_k if algorithm.alg == job_pb2.kCD else 0
         self.after_step: Callable[[], None] | None = None

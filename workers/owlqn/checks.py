@@ -13,7 +13,8 @@ _OF_AN_UPDATER = ("type", "rule", "learning_rate", "l1", "l2")
 
 
 def check_owlqn(plan: Plan) -> None:
-    job, program = plan.job, plan.program
+    job = plan.job
+    program = plan.program
     for wanted, what in (
         (plan.reads_records, "a net whose input layers name their own files"),
         (job.train_one_batch.alg == job_pb2.kCD, "train_one_batch.alg kCD"),

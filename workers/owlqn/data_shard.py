@@ -44,7 +44,8 @@ class _Vocabulary:
     """Numbers a table's keys as they are met."""
 
     def __init__(self) -> None:
-        self._index, self._keys = KeyIndex(None), [np.empty(0, np.uint64)]
+        self._index = KeyIndex(None)
+        self._keys = [np.empty(0, np.uint64)]
 
     def places(self, distinct: NDArray[np.uint64]) -> NDArray[np.int64]:
         places = self._index.find(distinct)
@@ -60,8 +61,11 @@ class _Vocabulary:
 
 class Portion:
     def __init__(self, trainer: Trainer) -> None:
-        self._seat, self._reader = trainer.seat.number, trainer.backlog.reader
-        self._parts, self._stock, self._loss = Parts(trainer.plan, trainer.site), SpillBuffer(), loss_of(trainer.plan)
+        self._seat = trainer.seat.number
+        self._reader = trainer.backlog.reader
+        self._parts = Parts(trainer.plan, trainer.site)
+        self._stock = SpillBuffer()
+        self._loss = loss_of(trainer.plan)
         self._net = self._loss.net
         self._vocabularies = {name: _Vocabulary() for name in self._net.tables}
         self._leases: dict[int, tuple[list[_Block], int]] = {}  # with how many of its rows were bad
@@ -107,14 +111,16 @@ class Portion:
         """Sum the loss at a point, and leave its gradient with the shards. None if this trainer has no data yet."""
         if not self.enrolled:
             return None
-        net, point = self._net, self._parts.call(serial, HistoryPartition.read, self._seat, slot)
+        net = self._net
+        point = self._parts.call(serial, HistoryPartition.read, self._seat, slot)
         for part, elements in self._parts.dense.items():
             self._loss.weights[elements] = point[part]
         values = {
             name: np.concatenate([point[Part(name, n)] for n in range(self._parts.sparse_shards)]).reshape(-1, width)
             for name, width in net.tables.items()
         }
-        loss, (sums, dense) = 0.0, self._zeros()
+        loss = 0.0
+        (sums, dense) = self._zeros()
         for numbers, (batch, places, inverses) in self._blocks():
             rows = {name: values[name].take(own, axis=0) for name, own in places.items()}
             net.reseed(*numbers)  # the same dropout in every pass, or there would be no one function to minimise
@@ -126,7 +132,8 @@ class Portion:
         return Pass(loss, self._parts.take_traffic())
 
     def _block(self, batch: Batch) -> _Block:
-        keep, sets = self._stock.keep, {name: UniqueKeys.of(keys, 1) for name, keys in self._net.keys(batch).items()}
+        keep = self._stock.keep
+        sets = {name: UniqueKeys.of(keys, 1) for name, keys in self._net.keys(batch).items()}
         kept: dict[str, Any] = {name: keep(part) for name, part in vars(batch).items() if isinstance(part, np.ndarray)}
         return _Block(
             replace(batch, **kept),

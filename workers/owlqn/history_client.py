@@ -31,7 +31,8 @@ class Parts:
         shares = shares_of(plan.dense_table, len(site.dense))
         self.dense = {Part(None, n): own for n, (own, _) in enumerate(shares) if own.stop > own.start}
         self.sparse = [Part(table.name, n) for table in plan.sparse_tables for n in range(len(site.sparse))]
-        self.sparse_shards, self._dense_name = len(site.sparse), plan.dense_table.name
+        self.sparse_shards = len(site.sparse)
+        self._dense_name = plan.dense_table.name
         self._clients: list[tuple[Client, list[Part]]] = [
             (client, parts)
             for client, parts in ((site.sparse_client(plan), self.sparse), (site.dense_client(plan), [*self.dense]))
@@ -67,7 +68,8 @@ class Parts:
 def _serve(
     shard: Shard[Any], folder: Path, serial: int, method: Callable[..., Any], dense_name: str, work: Mapping[Part, Any]
 ) -> dict[Part, Any]:
-    answers, opened = {}, _OPEN.setdefault(shard, {})
+    answers = {}
+    opened = _OPEN.setdefault(shard, {})
     for part, arguments in work.items():
         if (name := part.table or dense_name) not in opened:
             opened[name] = HistoryPartition(shard.part(name), folder / f"owlqn-{salt(name):016x}")

@@ -20,10 +20,12 @@ _MOST_REJECTIONS = 20  # of one direction
 
 def two_loop(products: Doubles) -> Doubles:
     """L-BFGS's direction, as a mix of the basis: each s, each y and the gradient, whose dot products are given."""
-    pairs, lengths = len(products) // 2, np.sqrt(products.diagonal())
+    pairs = len(products) // 2
+    lengths = np.sqrt(products.diagonal())
     sound = [(s, s + pairs) for s in range(pairs)]
     sound = [(s, y) for s, y in sound if products[s, y] > _LEAST_COSINE * lengths[s] * lengths[y]]
-    mix, alphas = np.zeros(len(products)), {}
+    mix = np.zeros(len(products))
+    alphas = {}
     mix[-1] = -1
     for s, y in reversed(sound):
         alphas[s] = products[s] @ mix / products[s, y]
@@ -40,7 +42,8 @@ class LineSearch:
 
     def __init__(self) -> None:
         self.history: list[int] = []
-        self.trial, self.converged = 0, False
+        self.trial = 0
+        self.converged = False
         self._objectives: deque[float] = deque(maxlen=PATIENCE + 1)
 
     @property
@@ -84,4 +87,6 @@ class LineSearch:
             self._aim(np.array([-1.0]))
 
     def _aim(self, direction: Doubles) -> None:
-        self._direction, self._length, self._rejections = direction, 1.0, 0
+        self._direction = direction
+        self._length = 1.0
+        self._rejections = 0

@@ -25,12 +25,14 @@ from ..spec import Plan
 
 Inverses = Mapping[str, NDArray[np.int32]]
 
-_NONE, _NO_PLACES = np.empty(0, np.float32), np.empty(0, np.int32)
+_NONE = np.empty(0, np.float32)
+_NO_PLACES = np.empty(0, np.int32)
 
 
 class NetLoss:
     def __init__(self, net: Net) -> None:
-        self.net, self.weights = net, aligned(net.size)
+        self.net = net
+        self.weights = aligned(net.size)
         net.bind(self.weights)
 
     def run(
@@ -56,7 +58,8 @@ class LinearLoss(NetLoss):
     def run(
         self, batch: Batch, rows: Mapping[str, Floats], inverses: Inverses, dense: Doubles
     ) -> tuple[float, Mapping[str, NDArray[Any]]]:
-        own, inverse = rows.get(self._table, _NONE).ravel(), inverses.get(self._table, _NO_PLACES).view(np.uint32)
+        own = rows.get(self._table, _NONE).ravel()
+        inverse = inverses.get(self._table, _NO_PLACES).view(np.uint32)
         starts = np.arange(len(batch) + 1) * batch.slots
         keys = (starts if batch.offsets is None else batch.offsets[starts]).view(np.uint64), inverse
         values, labels, weights = (_NONE if a is None else a for a in (batch.values, batch.labels, batch.weights))
@@ -80,7 +83,9 @@ def _linear(
     dense_grads: Any,
 ) -> float:
     rows, columns = numbers.shape
-    valued, biased, slopes = len(values) > 0, len(dense) > columns, np.empty(rows)
+    valued = len(values) > 0
+    biased = len(dense) > columns
+    slopes = np.empty(rows)
     for row in range(rows):
         logit = np.float64(dense[columns]) if biased else 0.0
         for k in range(starts[row], starts[row + 1]):
@@ -90,7 +95,9 @@ def _linear(
         slopes[row] = logit
     loss = 0.0
     for row in range(rows):
-        logit, label, weight = slopes[row], labels[row], weights[row] if len(weights) else 1.0
+        logit = slopes[row]
+        label = labels[row]
+        weight = weights[row] if len(weights) else 1.0
         if squared:
             slope = logit - label
             loss += weight * slope * slope / 2

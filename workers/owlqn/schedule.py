@@ -32,8 +32,11 @@ class OwlqnSchedule:
 
     def __init__(self, plan: Plan, data: JobInputs, tally: JobStats, position: Mapping[str, Any]) -> None:
         check_owlqn(plan)
-        self._plan, self._tally, self._descent = plan, tally, LineSearch()
-        self._train, self._test = Dataset(plan, data.train), Dataset(plan, data.test)
+        self._plan = plan
+        self._tally = tally
+        self._descent = LineSearch()
+        self._train = Dataset(plan, data.train)
+        self._test = Dataset(plan, data.test)
         updaters = [plan.job.updater, *(table.updater for table in plan.sparse_tables)]
         self._problem = f"{self._train.fingerprint()} {[(updater.l1, updater.l2) for updater in updaters]}"
         if position and position.get("data") != self._problem:
@@ -48,14 +51,16 @@ class OwlqnSchedule:
         return bool(self._found["converged"] or self._found["passes"] >= self._plan.job.input.passes)
 
     def begin(self, crew: WorkerGroup) -> None:
-        self._crew, self._parts = crew, Parts(self._plan, crew.sites[0]._replace(node=crew.node))
+        self._crew = crew
+        self._parts = Parts(self._plan, crew.sites[0]._replace(node=crew.node))
         self._train.meet(crew)
         self._test.meet(crew)
         self._parts.call(0, warm)
         self._ask_trainers(Portion.warm)
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
-        descent, found = self._descent, self._found
+        descent = self._descent
+        found = self._found
         if not descent.history:
             self._start()
         while not self.finished and self._crew.step < until:
@@ -97,10 +102,13 @@ class OwlqnSchedule:
 
     def _try(self, expected_change: float) -> bool:
         """Make a pass at the trial point. Return whether it was accepted."""
-        descent, tally, found = self._descent, self._tally, self._found
+        descent = self._descent
+        tally = self._tally
+        found = self._found
         passes: list[Pass] = self._with_data(lambda: self._ask_trainers(Portion.evaluate, self._serial, descent.trial))
         by_part = self._call(HistoryPartition.measure, len(passes), descent.history_if_accepted)
-        loss, measures = sum(own.loss for own in passes), TrialStats._make(map(sum, zip(*by_part, strict=True)))
+        loss = sum(own.loss for own in passes)
+        measures = TrialStats._make(map(sum, zip(*by_part, strict=True)))
         if accepted := descent.judge(loss + measures.penalty, expected_change, measures.products):
             found.update(objective=loss + measures.penalty, nonzeros=measures.nonzeros)
             self._loss = loss
@@ -127,11 +135,13 @@ class OwlqnSchedule:
     def _deal(self) -> bool:
         """Each trainer always gets the same leases, and parses those that it lacks. False if one died meanwhile."""
         loads = (partial(with_portion, Portion.load, (lease,)) for lease in self._train.leases())
-        counts, trainers = list(self._crew.spread("visit", loads)), self._plan.job.trainers
+        counts = list(self._crew.spread("visit", loads))
+        trainers = self._plan.job.trainers
         rows = sum(rows for rows, _ in counts)
         if self._serial and rows != self._rows:
             raise JobError(f"the training data has changed from {self._rows:,} rows to {rows:,} during the search")
-        self._rows, self._found["skipped_rows"] = rows, sum(skipped for _, skipped in counts)
+        self._rows = rows
+        self._found["skipped_rows"] = sum(skipped for _, skipped in counts)
         leases = [len(counts[seat::trainers]) for seat in range(trainers)]
         enrolments = [partial(with_portion, Portion.enrol, (self._serial, own)) for own in leases]
         return all(list(self._crew.spread("visit", enrolments)))

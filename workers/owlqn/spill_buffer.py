@@ -13,14 +13,16 @@ from ...tables.memory.shm_dir import chosen_root, make_disk_root
 
 MEMORY_BYTES = 1 << 30
 
-_FILE_BYTES, _ALIGNMENT = 1 << 28, 64
+_FILE_BYTES = 1 << 28
+_ALIGNMENT = 64
 
 
 class SpillBuffer:
     """Up to MEMORY_BYTES stay in the process. The rest is mapped from nameless files, which go when it ends."""
 
     def __init__(self) -> None:
-        self._room, self._unused = MEMORY_BYTES, np.empty(0, np.uint8)
+        self._room = MEMORY_BYTES
+        self._unused = np.empty(0, np.uint8)
 
     def keep(self, array: NDArray[Any]) -> NDArray[Any]:
         """A copy, so that no larger buffer is held for its sake."""

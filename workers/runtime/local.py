@@ -18,7 +18,8 @@ class ThreadChannel:
     """A handle on an object of this process, whose calls run in the background."""
 
     def __init__(self, target: Any, who: str, threads: int = 1) -> None:
-        self._target, self._pool = target, ThreadPoolExecutor(threads, f"rayps {who}")
+        self._target = target
+        self._pool = ThreadPoolExecutor(threads, f"rayps {who}")
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         return self._pool.submit(getattr(self._target, method), *arguments)

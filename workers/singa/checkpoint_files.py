@@ -31,7 +31,8 @@ def write_params(run: str, step: int, params: Mapping[str, NDArray[np.float32]])
 
 
 def read_params(path: str) -> Params:
-    folder, name = StoragePath(path).join(".."), StoragePath(path).path.rpartition("/")[2]
+    folder = StoragePath(path).join("..")
+    name = StoragePath(path).path.rpartition("/")[2]
     if not folder.has_file(name):
         others = ", ".join(sorted(folder.names())[:8])
         raise InputError(f"checkpoint_path {path} is missing" + (f"; beside it are {others}" if others else ""))

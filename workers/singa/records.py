@@ -56,10 +56,12 @@ class RecordSource:
     """One input layer's records, normalised."""
 
     def __init__(self, layer: pb.LayerProto, net: Net) -> None:
-        self.records, self.batch_rows = open_records(layer), batch_rows(layer)
+        self.records = open_records(layer)
+        self.batch_rows = batch_rows(layer)
         self.skip = int(salt(net.seed, layer.name)) % (conf_of(layer).random_skip + 1)
         with _naming(layer):
-            shape, csv = self.records.shape, layer.type == pb.kCSVInput
+            shape = self.records.shape
+            csv = layer.type == pb.kCSVInput
             self._mean, self._std = sets.mean_and_std(layer.store_conf, shape, csv=csv)
             if layer.name in net.mean_files:
                 self._mean = sets.image_mean(net.mean_files[layer.name], shape)
@@ -79,15 +81,24 @@ class RecordBatcher:
     """Groups take the batches in turn, and a group's workers divide each, so no two train on the same rows."""
 
     def __init__(self, plan: Plan, seat: TrainerContext) -> None:
-        self._plan, self._seat, self._stores = plan, seat, sources_of(plan.net())
+        self._plan = plan
+        self._seat = seat
+        self._stores = sources_of(plan.net())
 
     def window(self, start: Progress, steps: int, *, flush: bool) -> list[Step]:
-        plan, seat, inputs, rows, first_row = self._plan, self._seat, {}, 0, 0
+        plan = self._plan
+        seat = self._seat
+        inputs = {}
+        rows = 0
+        first_row = 0
         for name, store in reversed(self._stores.items()):
-            rows, own = store.batch_rows, share_of(store.batch_rows, seat.rank, plan.group_size)
-            first, first_row = store.skip + (start.step * plan.groups + seat.group) * rows, own.start
+            rows = store.batch_rows
+            own = share_of(store.batch_rows, seat.rank, plan.group_size)
+            first = store.skip + (start.step * plan.groups + seat.group) * rows
+            first_row = own.start
             inputs[name] = store.read(first + own.start, own.stop - own.start)
-        at, end = Timestep(start.step, start.rows * plan.groups), Progress(start.step + 1, start.rows + rows)
+        at = Timestep(start.step, start.rows * plan.groups)
+        end = Progress(start.step + 1, start.rows + rows)
         return [Step([NO_ROWS, *inputs.values()][-1], rows, at, end, first_row, inputs)] if steps > 0 else []
 
 
@@ -98,7 +109,8 @@ class Outputs:
     """
 
     def __init__(self, net: Net, *, tested: bool = False) -> None:
-        self._net, self._files = net, ExitStack()
+        self._net = net
+        self._files = ExitStack()
         self._writers = [
             (self._files.enter_context(open_output(layer.store_conf, csv=layer.type == pb.kCSVOutput)), source)
             for layer, source in net.outputs
@@ -126,7 +138,8 @@ def batches(net: Net, *, first: int = 0, count: int = 0) -> Iterator[Mapping[str
 
 def measure(net: Net, *, first: int = 0, count: int = 0) -> Metrics:
     """Run a bound net over `batches`, and write its output layers."""
-    metrics, outputs = Metrics(), Outputs(net)
+    metrics = Metrics()
+    outputs = Outputs(net)
     for inputs in batches(net, first=first, count=count):
         metrics.add(net.run(inputs, {}, pb.PASS_TEST), next(iter(inputs.values()), NO_ROWS).labels)
         outputs.write()

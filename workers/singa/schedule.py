@@ -25,7 +25,9 @@ class Steps:
     finished = False  # the timetable ends it
 
     def __init__(self, plan: Plan, data: JobInputs, tally: JobStats, position: Mapping[str, Any]) -> None:
-        self._plan, self._tally, self._stride = plan, tally, 1
+        self._plan = plan
+        self._tally = tally
+        self._stride = 1
         self._cursors: dict[str, int] = {"test": 0, "validate": 0, **position.get("cursors", {})}
 
     def begin(self, crew: WorkerGroup) -> None:
@@ -33,7 +35,8 @@ class Steps:
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         groups = self._crew.groups
-        ordered, answered_at = {group: group.done.step for group in groups}, time.monotonic()
+        ordered = {group: group.done.step for group in groups}
+        answered_at = time.monotonic()
         while ordered or any(group.open_orders for group in groups):
             pausing = must_pause()
             for group in list(ordered):
@@ -45,7 +48,8 @@ class Steps:
             self._crew.wait()
             for group in groups:
                 if self._tally.collect(group) and group is groups[0]:
-                    quick, answered_at = time.monotonic() - answered_at < _ORDER_S, time.monotonic()
+                    quick = time.monotonic() - answered_at < _ORDER_S
+                    answered_at = time.monotonic()
                     self._stride = min(self._stride * 2, 4096) if quick else max(self._stride * 3 // 4, 1)
             self._tally.progress(step=self._crew.step)
         reached = min(group.done.step for group in groups) >= until
@@ -62,9 +66,11 @@ class Steps:
         job = self._plan.job
         phase, count = (net_pb2.kVal, job.validate_steps) if purpose == "validate" else (net_pb2.kTest, job.test_steps)
         if purpose == "last test":
-            first, wanted = 0, self._plan.ends_with_test
+            first = 0
+            wanted = self._plan.ends_with_test
         else:
-            first, wanted = self._cursors[purpose], count > 0
+            first = self._cursors[purpose]
+            wanted = count > 0
             self._cursors[purpose] += count
         return next(self._crew.spread("visit", [partial(_measure, phase, first, count)])) if wanted else None
 

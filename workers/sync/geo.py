@@ -71,7 +71,8 @@ class LocalCopy:
         return new
 
     def take_deltas(self, keys: Keys) -> Floats:
-        values, known = self.rows.pull(keys, create=True), self._known.pull(keys, create=False)
+        values = self.rows.pull(keys, create=True)
+        known = self._known.pull(keys, create=False)
         deltas = values - known
         self._known.restore(keys, known + deltas)
         return deltas
@@ -124,18 +125,21 @@ class GeoLoop(Loop):
     def _advance(self, coming: WindowKeys | None) -> None:
         """Take in the last trade, send the next, and train the window whose rows have come while that one travels."""
         if self._trade:
-            (pending, self.done), self._trade = self._trade, None
+            (pending, self.done) = self._trade
+            self._trade = None
             for reply in pending.replies():
                 for name, (keys, values) in reply.items():
                     self._copies[name].take_in(keys, values)
         if coming or self._trained:
             self._send(coming)
-        self._trained, self._coming = self._coming, coming
+        self._trained = self._coming
+        self._coming = coming
         if self._trained:
             train_in_place(self, self._trained.steps, self._parts)
 
     def _send(self, coming: WindowKeys | None) -> None:
-        trained, request_id = self._trained, next(self.sparse.request_ids)
+        trained = self._trained
+        request_id = next(self.sparse.request_ids)
         changed = {name: keys for name, keys in trained.sets.items() if name in self.learner.pushed} if trained else {}
         deltas = {name: self._copies[name].take_deltas(keys.keys) for name, keys in changed.items()}
         wanted: dict[str, UniqueKeys] = coming.sets if coming else {}

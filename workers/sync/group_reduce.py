@@ -14,7 +14,9 @@ _NOTHING = np.empty(0, np.float32)
 
 class LedLoop(Loop):
     def feed(self, window: Sequence[Step]) -> None:
-        learner, size, leads = self.learner, self.plan.group_size, self.seat.rank == 0
+        learner = self.learner
+        size = self.plan.group_size
+        leads = self.seat.rank == 0
         for step in window:
             learner.mailbox.begin(step.at.step)
             learner.net.bind(learner.mailbox.exchange([self.replica.values.copy() if leads else _NOTHING] * size)[0])

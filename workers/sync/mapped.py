@@ -18,7 +18,8 @@ from ..trainer.loop import Loop
 
 Tables = Mapping[str, Sequence[SparsePartition]]
 
-_MOST_STEPS_AHEAD, _MOST_ROWS_AHEAD = 16, 8192
+_MOST_STEPS_AHEAD = 16
+_MOST_ROWS_AHEAD = 8192
 
 
 class _Located(NamedTuple):
@@ -64,7 +65,8 @@ def _locate(learner: TrainStep, steps: Sequence[Step], tables: Tables) -> list[d
 
 
 def _train_step(loop: Loop, step: Step, located: Mapping[str, _Located], tables: Tables) -> None:
-    lookups, updates = {}, []
+    lookups = {}
+    updates = []
     for name, (distinct, rows_by_shard) in located.items():
         parts = tables[name]
         values = np.empty((len(distinct.keys), parts[0].table.dim), np.float32)

@@ -23,8 +23,10 @@ class PullDense:
     """It keeps nothing outside the replica's mapped files, so a restarted one simply goes on."""
 
     def __init__(self, plan: Plan, site: NodeContext) -> None:
-        self._plan, self._rule = plan, plan.job.trainer.pull_dense_param
-        self._site, self._watcher = site, threading.Thread(target=self.watch, name="rayps-pull-dense", daemon=True)
+        self._plan = plan
+        self._rule = plan.job.trainer.pull_dense_param
+        self._site = site
+        self._watcher = threading.Thread(target=self.watch, name="rayps-pull-dense", daemon=True)
         self.replica = Replica(site.job_id, site.number, plan.dense_table, site.trainers)
         self._failure: Exception | None = None
 
@@ -91,7 +93,8 @@ class PullDense:
     def _is_due(self) -> bool:
         """Whether each working trainer among the first `device_num` has made `threshold` steps since the last pull."""
         replica = self.replica
-        steps, before = replica.steps.tolist(), replica.steps_at_pull.tolist()
+        steps = replica.steps.tolist()
+        before = replica.steps_at_pull.tolist()
         working = [trainer for trainer, flag in enumerate(replica.working.tolist()) if flag]
         gating = [trainer for trainer in working if trainer < self._rule.device_num] or working
         return bool(gating) and all(steps[trainer] - before[trainer] >= self._rule.threshold for trainer in gating)

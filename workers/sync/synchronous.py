@@ -49,10 +49,12 @@ class GatheredLoop(Loop):
             self._take_turn({}, needs=self._unsent.step.end.step)
 
     def _take_turn(self, pulls: dict[str, UniqueKeys], *, needs: int) -> dict[str, NDArray[np.float32]]:
-        unsent, self._unsent = self._unsent, None
+        unsent = self._unsent
+        self._unsent = None
         at = unsent.step.at if unsent else None
         turn = self._turn._replace(step=at.step if at else None, needs=needs)
-        net, sparse = self.learner.net, None
+        net = self.learner.net
+        sparse = None
         if net.tables:
             messages = self.sparse.messages(unsent.sparse if unsent else {}, pulls, self.learner.pushed, False, at, 1)
             sparse = _send(self.sparse, turn, messages)

@@ -42,7 +42,8 @@ class WindowedLoop(Loop):
 
     def _advance(self, coming: WindowKeys | None, *, send: bool = True) -> None:
         """Collect the call under way, send the next, and train the window that has arrived while that one travels."""
-        call, self._call = self._call, None
+        call = self._call
+        self._call = None
         values = call.pending.values() if call else {}
         if call and call.pushed_up_to:
             self.done = call.pushed_up_to
@@ -52,7 +53,8 @@ class WindowedLoop(Loop):
             self._train(call.pulled_for, values)
 
     def _send(self, coming: WindowKeys | None) -> None:
-        trained, self._unpushed = self._unpushed, None
+        trained = self._unpushed
+        self._unpushed = None
         pending = push_and_pull(self, trained, coming.sets if coming else {})
         self._call = _Call(pending, coming, trained.steps[-1].end if trained else None)
 

@@ -17,14 +17,18 @@ class Batcher:
     """Batches run across the ends of chunks and files, so how the input is cut changes no step."""
 
     def __init__(self, plan: Plan, seat: TrainerContext) -> None:
-        self._plan, self._seat, self._job, self.reader = plan, seat, plan.job, Reader(plan.job.input)
+        self._plan = plan
+        self._seat = seat
+        self._job = plan.job
+        self.reader = Reader(plan.job.input)
         self._pass_number = 0
         self._chunks: deque[Batch] = deque()
         self.rows = 0
 
     def add(self, lease: Lease) -> tuple[int, int]:
         """Return how many rows the lease added, and how many bad ones were left out of it."""
-        self._pass_number, skipped = lease.pass_number, self.reader.skipped_rows
+        self._pass_number = lease.pass_number
+        skipped = self.reader.skipped_rows
         chunk = self.reader.read(lease.split)
         if self._job.input.shuffle:
             chance = np.random.default_rng([self._job.seed, lease.pass_number, lease.number])
@@ -43,8 +47,10 @@ class Batcher:
             steps = -(-self.rows // step_rows) if flush else 0
         window = []
         for _ in range(steps):
-            batch, at = self._take(step_rows), Timestep(start.step, start.rows * self._plan.groups, self._pass_number)
-            start, own = Progress(start.step + 1, start.rows + len(batch)), share_of(len(batch), self._seat.rank, size)
+            batch = self._take(step_rows)
+            at = Timestep(start.step, start.rows * self._plan.groups, self._pass_number)
+            start = Progress(start.step + 1, start.rows + len(batch))
+            own = share_of(len(batch), self._seat.rank, size)
             share = batch.slice(own.start, own.stop) if size > 1 else batch
             window.append(Step(share, step_rows if self._job.input.full_divisor else len(batch), at, start, own.start))
         return window

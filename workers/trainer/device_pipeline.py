@@ -29,8 +29,10 @@ class DeviceLoop(Loop):
         self.window_steps = plan.job.window
         self._overlaps = overlaps(plan)
         # The thread has a learner to itself, since this one's totals are read and reset while it works.
-        self._stepper, self._thread = Loop(plan, site, seat, mark), ThreadPoolExecutor(1, "device")
-        self.dense, self.puller = self._stepper.dense, self._stepper.puller
+        self._stepper = Loop(plan, site, seat, mark)
+        self._thread = ThreadPoolExecutor(1, "device")
+        self.dense = self._stepper.dense
+        self.puller = self._stepper.puller
         self._device = cast(DeviceNet, self._stepper.learner.net).device
         self._summed_on_cpu = plan.program.summed_tables | {t.name for t in plan.job.sparse_table if t.counters}
         self._training: Future[Trained] | None = None
@@ -54,7 +56,8 @@ class DeviceLoop(Loop):
         self._stepper.settle()
 
     def _exchange(self, pulls: dict[str, UniqueKeys]) -> Arrays:
-        trained, self._unpushed = self._unpushed, None
+        trained = self._unpushed
+        self._unpushed = None
         values = push_and_pull(self, trained, pulls).values()
         if trained:
             self.done = trained.steps[-1].end
@@ -62,13 +65,17 @@ class DeviceLoop(Loop):
 
     def _collect(self) -> None:
         """Wait for the window in training, if there is one."""
-        training, self._training = self._training, None
+        training = self._training
+        self._training = None
         if training:
-            self._unpushed, learner = training.result(), self._stepper.learner
+            self._unpushed = training.result()
+            learner = self._stepper.learner
             self.learner.loss += learner.loss
             self.learner.loss_rows += learner.loss_rows
             self.learner.display.lines += learner.display.lines
-            learner.loss, learner.loss_rows, learner.display.lines = 0.0, 0, []
+            learner.loss = 0.0
+            learner.loss_rows = 0
+            learner.display.lines = []
 
     def _train(self, window: WindowKeys, values: Arrays) -> Trained:
         whole = {name: self._lookup(name, values[name], keys.inverse) for name, keys in window.sets.items()}

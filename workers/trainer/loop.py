@@ -22,13 +22,17 @@ class Loop:
     window_steps = 1
 
     def __init__(self, plan: Plan, site: NodeContext, seat: TrainerContext, mark: Progress) -> None:
-        self.plan, self.seat, self._done = plan, seat, mark
-        self.sparse, self.dense = site.sparse_client(plan), site.dense_client(plan)
+        self.plan = plan
+        self.seat = seat
+        self._done = mark
+        self.sparse = site.sparse_client(plan)
+        self.dense = site.dense_client(plan)
         self.learner = TrainStep(plan, seat, self.dense)
         self.puller = PullDense(plan, site)
         self.replica = self.puller.replica
         self.learner.net.bind(self.replica.values)
-        self._steps_replica, self._polls = plan.steps_replica, plan.local and self.puller.periodic
+        self._steps_replica = plan.steps_replica
+        self._polls = plan.local and self.puller.periodic
         self._dense_wait = min(plan.program.dense_wait or (1 if plan.local else _USUAL_DENSE_WAIT), MAX_IN_FLIGHT)
         self._dense_pushes: deque[ShardFuture] = deque()
 
@@ -39,7 +43,8 @@ class Loop:
 
     @done.setter
     def done(self, mark: Progress) -> None:
-        self._done, kept = mark, self.replica.done
+        self._done = mark
+        kept = self.replica.done
         kept[self.seat.on_node] = max(kept[self.seat.on_node], mark.step)
 
     def feed(self, window: Sequence[Step]) -> None:

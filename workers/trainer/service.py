@@ -34,7 +34,9 @@ class Trainer:
     """One thread makes all its calls, in order. After a failure it trains no more, so it never passes a gap."""
 
     def __init__(self, plan: Plan, site: NodeContext, seat: TrainerContext) -> None:
-        self.plan, self.site, self.seat = plan, site, seat
+        self.plan = plan
+        self.site = site
+        self.seat = seat
         self.outputs: Outputs | None = None
         self._scorers: dict[int, Evaluator] = {}
         self._failure: Exception | None = None
@@ -106,7 +108,9 @@ class Trainer:
         self._scorers.clear()
 
     def _new_loop(self, mark: Progress, first_step: int) -> Loop:
-        plan, job, how = self.plan, self.plan.job, (self.plan, self.site, self.seat, mark)
+        plan = self.plan
+        job = self.plan.job
+        how = (self.plan, self.site, self.seat, mark)
         if plan.gathered:
             return GatheredLoop(*how, first_step)
         if plan.group_size > 1:
@@ -124,7 +128,8 @@ class Trainer:
         return InPlaceLoop(*how) if here and rows_stay else WindowedLoop(*how)
 
     def _train(self, order: TrainRequest) -> None:
-        loop, working = self.loop, self.loop.replica.working
+        loop = self.loop
+        working = self.loop.replica.working
         self.forget_scorers()
         while window := self._feed.window(
             self._started, min(loop.window_steps, order.until - self._started.step), flush=order.flush
@@ -141,7 +146,8 @@ class Trainer:
             working[self.seat.on_node] = False
 
     def _report(self, lease_rows: int, skipped_rows: int) -> TrainReply:
-        loop, learner = self.loop, self.loop.learner
+        loop = self.loop
+        learner = self.loop.learner
         _, pull_calls, pull_bytes = loop.puller.totals()
         dense_bytes = loop.dense.wire_bytes + pull_bytes
         totals = loop.sparse.calls + loop.dense.calls + pull_calls, loop.sparse.wire_bytes + dense_bytes, dense_bytes
@@ -160,7 +166,9 @@ class Trainer:
             dense_wire_bytes=dense_bytes,
         )
         self._reported = totals
-        learner.loss, learner.loss_rows, learner.display.lines = 0.0, 0, []
+        learner.loss = 0.0
+        learner.loss_rows = 0
+        learner.display.lines = []
         return report
 
     @contextmanager

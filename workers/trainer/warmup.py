@@ -19,7 +19,9 @@ def warm_trainer(plan: Plan, *, updates_rows: bool) -> None:
     scratch = dense_scratch(plan.dense_table)
     scratch.step_in_place(np.zeros_like(scratch.pull()), Timestep())
     if schema := plan.schema:
-        net, slots, numbers = plan.net(), len(schema.slots), sum(width for _, width in schema.numbers)
+        net = plan.net()
+        slots = len(schema.slots)
+        numbers = sum(width for _, width in schema.numbers)
         net.bind(np.zeros(net.size, np.float32))
         labels = np.zeros(2, np.float32)
         batch = Batch(np.zeros((2, numbers), np.float32), np.zeros(2 * slots, np.uint64), slots, labels=labels)

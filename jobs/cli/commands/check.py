@@ -16,7 +16,8 @@ from ..output import print_result
 def run(args: Namespace) -> None:
     """Standard output is itself a job file: the layers are comments."""
     settings = options_in(args)
-    draft, described = JobBuilder(args.job, settings), args.job or settings.keys() & {"trainer_desc", "data_desc"}
+    draft = JobBuilder(args.job, settings)
+    described = args.job or settings.keys() & {"trainer_desc", "data_desc"}
     plan, _, notices = draft.resolve(open_records=False, needs_data=not described)
     for notice in notices:
         say(notice)

@@ -22,7 +22,8 @@ def run(args: Namespace) -> None:
         raise InputError(f"--rows must be at least {_FEWEST_ROWS}, not {args.rows}")
     settings = options_in(args)
     with tempfile.TemporaryDirectory(prefix="rayps-demo-") as scratch:
-        train, test = Path(scratch, "train.tsv"), Path(scratch, "test.tsv")
+        train = Path(scratch, "train.tsv")
+        test = Path(scratch, "test.tsv")
         say(f"Drawing {args.rows:,} clicks and misses from a known model.")
         write_clicks(train, args.rows, seed=0, vocabulary=_VOCABULARY)
         best = write_clicks(test, max(args.rows // 8, _FEWEST_ROWS), seed=1, vocabulary=_VOCABULARY)

@@ -11,7 +11,8 @@ from ..output import print_result
 
 
 def run(args: Namespace) -> None:
-    source, out = saved_in(args.folder), StoragePath(args.out)
+    source = saved_in(args.folder)
+    out = StoragePath(args.out)
     if not is_free(out):
         raise InputError(f"--out {out} is not empty; name a new folder")
     manifest = export_tables(source, args.out, prune=args.prune, min_score=args.min_score, base=args.base)

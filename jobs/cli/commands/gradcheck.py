@@ -24,7 +24,8 @@ from ...run.progress import say
 from ...run.run_folder import as_json
 from ..output import print_result
 
-_CLICK_ROWS, _RECORDS = 16, 4
+_CLICK_ROWS = 16
+_RECORDS = 4
 _SPREAD = 0.1  # of made-up weights
 
 
@@ -38,7 +39,8 @@ def run(args: Namespace) -> int:
         plan, batches = _records(plan, rng)
         checks = check_gradients(_net(plan, rng), batches, {})
     else:
-        net, batch = _net(plan, rng), _rows(plan, data, rng)
+        net = _net(plan, rng)
+        batch = _rows(plan, data, rng)
         checks = check_gradients(net, batch, _lookups(net, batch, rng))
     wrong = [check.name for check in checks if not check.passed]
     if args.json:

@@ -20,7 +20,8 @@ def run(args: Namespace) -> None:
         counters=not args.no_counters,
     )
     for name, saved in manifest.sparse_tables.items():
-        table, keys = saved.description, sum(store.keys for store in saved.stores["rows"])
+        table = saved.description
+        keys = sum(store.keys for store in saved.stores["rows"])
         counters = ", of which the first two count shows and clicks" * table.counters
         print_result(f"Table {name!r}: {keys:,} rows of {table.dim} values{counters}; rule {table.updater.rule}")
     print_result(f"Saved in {args.out}. A job starts from it with --set checkpoint_path={args.out}")

@@ -47,6 +47,7 @@ def _holds_scores(path: str) -> bool:
 def _write(parts: Iterable[Floats], write: Callable[[pa.Buffer], object]) -> None:
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
     for part in parts:
-        columns, sink = list(map(as_arrow, part.reshape(len(part), -1).T)), pa.BufferOutputStream()
+        columns = list(map(as_arrow, part.reshape(len(part), -1).T))
+        sink = pa.BufferOutputStream()
         pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names=[""] * len(columns)), sink, options)
         write(sink.getvalue())

@@ -11,7 +11,8 @@ _SHOW = "show"
 
 def choose_columns(job: JobProto, notices: list[str]) -> None:
     """Before the columns are described."""
-    spec, tables = job.input, job.trainer.downpour_param.sparse_table
+    spec = job.input
+    tables = job.trainer.downpour_param.sparse_table
     if spec.column:
         return
     label = next((table.label_var_name for table in tables if table.label_var_name), _USUAL_LABEL)

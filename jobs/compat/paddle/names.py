@@ -38,7 +38,8 @@ def is_paddles(name: str, ours: Collection[str], *, preset: bool) -> bool:
 
 def value_names(table: TableParameter, kind: str, subject: str, ours: Collection[str]) -> list[str]:
     """From either of a table's two lists. A gradient of ours is named after its value."""
-    values, grads = getattr(table, f"{kind}_value_name"), getattr(table, f"{kind}_grad_name")
+    values = getattr(table, f"{kind}_value_name")
+    grads = getattr(table, f"{kind}_grad_name")
     for value, grad in zip(values, grads, strict=False):
         if value in ours and grad not in (value, value + GRAD):
             raise InputError(f"{subject}: {kind}_grad_name {grad!r} pairs with {value!r}, so write {value + GRAD!r}")
@@ -50,9 +51,11 @@ def settle_skip_ops(job: JobProto, notices: list[str]) -> None:
     for name in ("hogwild_param", "downpour_param"):
         if not (words := getattr(job.trainer, name).skip_ops):
             continue
-        layers, subject = unpack_prefetch(job.neuralnet).layer, f"trainer.{name}.skip_ops"
+        layers = unpack_prefetch(job.neuralnet).layer
+        subject = f"trainer.{name}.skip_ops"
         ours = [own for layer in layers for own in (layer.name, layer.user_type or LayerType.Name(layer.type))]
-        kept, idle = [], []
+        kept = []
+        idle = []
         for word in words:
             if _PUSHES.fullmatch(word):
                 raise InputError(f"{subject} {word!r} is how Paddle runs inference; use rayps eval or rayps predict")
@@ -81,9 +84,11 @@ def settle_fetches(job: JobProto, net: Net, notices: list[str]) -> None:
             metrics += ["nearest_neighbour_error", f"recall@{layer.proto.contrastiveloss_conf.topk}"]
     params = [param.name for param in net.params]
     ours = [*metrics, *net.layers, *params, *(name + GRAD for name in params)]
-    kept, labels = [], dict(enumerate(trainer.fetch_labels))
+    kept = []
+    labels = dict(enumerate(trainer.fetch_labels))
     for place, name in enumerate(trainer.fetch_var_names):
-        label, own = labels.get(place, ""), name
+        label = labels.get(place, "")
+        own = name
         if name not in ours:
             if not is_paddles(name, ours, preset=bool(job.model)):
                 raise unknown("trainer.fetch_var_names", name, "a metric, layer or param", ours)

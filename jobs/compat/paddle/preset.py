@@ -15,7 +15,10 @@ from .rows import rows_of, sparse_tables
 from .sparse import check_keys, embeddings, table_name
 
 _OTHERS = "other_slots"
-_DEEP, _LINEAR, _FM = "embedding", "linear_slots", "fm"  # the preset's layers
+# the preset's layers
+_DEEP = "embedding"
+_LINEAR = "linear_slots"
+_FM = "fm"
 
 
 class _Part(NamedTuple):
@@ -27,18 +30,21 @@ class _Part(NamedTuple):
 
 def divide_preset(job: JobProto, preset: pb.NetProto, notices: list[str], *, dim_chosen: bool) -> pb.NetProto:
     """The preset over the trainer's tables. Their value names are of Paddle's program, and play no part."""
-    tables, slots = sparse_tables(job.trainer), schema(job.input).slots
+    tables = sparse_tables(job.trainer)
+    slots = schema(job.input).slots
     confs = {layer.name: layer.sparse_embedding_conf for layer in embeddings(preset.layer)}
     if not (tables and confs):
         return preset
     usual = max(conf.first_column + conf.dim for conf in confs.values())
     named = {key for table in tables for key in table.sparse_key_name}
-    others, parts = [slot for slot in slots if slot not in named], []
+    others = [slot for slot in slots if slot not in named]
+    parts = []
     for table in tables:
         check_keys(table, slots)
         own = list(dict.fromkeys(table.sparse_key_name))
         if not own:
-            own, others = others, []
+            own = others
+            others = []
         if not own:
             raise InputError(f"no slot is left for sparse_table {table.table_id}; give it a sparse_key_name")
         counts_clicks = bool(table.label_var_name) and 0 < table.emb_dim == table.fea_dim
@@ -76,7 +82,8 @@ class _Division:
     """As in Paddle's rows, and so in an imported table, the first-order weight comes before the vector."""
 
     def __init__(self, preset: pb.NetProto, parts: Sequence[_Part]) -> None:
-        self.net, self._parts = pb.NetProto(), parts
+        self.net = pb.NetProto()
+        self._parts = parts
         self._has_linear = any(layer.name == _LINEAR for layer in preset.layer)
         self._made: dict[str, list[str]] = {}  # by a layer of the preset, those that stand in its place
         for layer in preset.layer:
@@ -106,7 +113,8 @@ class _Division:
 
     def _fm(self, *, over_slots: bool) -> list[str]:
         """Only vectors of one width can be multiplied."""
-        terms, dims = [], sorted(set(map(self._dim, self._parts)))
+        terms = []
+        dims = sorted(set(map(self._dim, self._parts)))
         for dim in dims:
             alike = [(at, part) for at, part in enumerate(self._parts) if self._dim(part) == dim]
             if over_slots:

@@ -22,7 +22,8 @@ def sparse_tables(trainer: TrainerDesc) -> list[TableParameter]:
 
 def rows_of(table: TableParameter, trainer: TrainerDesc, *, cvm_if_unsaid: bool) -> Rows:
     """The 2019 form has neither `use_cvm` nor `no_cvm`, so there equal widths may mean either."""
-    seen, whole = max(table.emb_dim, 0), max(table.fea_dim, 0)
+    seen = max(table.emb_dim, 0)
+    whole = max(table.fea_dim, 0)
     cvm = trainer.use_cvm or (cvm_if_unsaid and not trainer.no_cvm and not 0 < seen < whole)
     plain = trainer.no_cvm or 0 < seen == whole or not (whole or table.label_var_name)
     counters = cvm or not plain

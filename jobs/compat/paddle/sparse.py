@@ -36,7 +36,8 @@ def bind_sparse_tables(job: JobProto, notices: list[str]) -> None:
     """Fill in each table's `bound_to`, and give the job's tables their counters and the CTR rule."""
     if not (tables := sparse_tables(job.trainer)):
         return
-    layers, slots = embeddings(job.neuralnet.layer), schema(job.input).slots
+    layers = embeddings(job.neuralnet.layer)
+    slots = schema(job.input).slots
     if not layers:
         raise InputError("the trainer describes a sparse table, but the net has no kSparseEmbedding layer")
     for table in tables:
@@ -80,7 +81,8 @@ def _feed_layers(tables: Sequence[TableParameter], layers: list[LayerProto]) -> 
 
 def _layers_fed(table: TableParameter, layers: list[LayerProto]) -> list[SparseEmbeddingProto]:
     """A layer that names no slots gets the keys that pair with it."""
-    subject, keys = f"sparse_table {table.table_id}", table.sparse_key_name
+    subject = f"sparse_table {table.table_id}"
+    keys = table.sparse_key_name
     confs = [layer.sparse_embedding_conf for layer in layers]
     ours = [*(layer.name for layer in layers), *(conf.table for conf in confs)]
     values = value_names(table, "sparse", subject, ours)
@@ -106,7 +108,9 @@ def _layers_fed(table: TableParameter, layers: list[LayerProto]) -> list[SparseE
 
 def _describe(job: JobProto, table: TableParameter, name: str, net: Net) -> str:
     """Check the net's table against the description, carry its counters over, and say what came of it."""
-    trainer, subject, shown = job.trainer, f"sparse_table {table.table_id}", name in net.counted_tables
+    trainer = job.trainer
+    subject = f"sparse_table {table.table_id}"
+    shown = name in net.counted_tables
     if name not in net.tables:
         raise InputError(f"{subject} leads to table {name!r}, which no layer reads in training")
     rows = rows_of(table, trainer, cvm_if_unsaid=shown)

@@ -16,7 +16,9 @@ from .columns import matching_columns, quoted
 from .param_inputs import ColumnRun, ParamUse, param_uses
 from .saved_models import SavedModel
 
-_CATEGORY, _NUMBER, _BUCKET = "category", "number", "bucket"
+_CATEGORY = "category"
+_NUMBER = "number"
+_BUCKET = "bucket"
 _IDS_ARE_KEYS = ("libsvm", "multislot", "slot")  # in the other formats, a key also depends on the column's name
 
 
@@ -121,7 +123,8 @@ def _check_keys(spec: InputProto, saved: SavedModel) -> None:
 
 def _changes(old: Sequence[_Feature], now: Sequence[_Feature]) -> dict[str, str]:
     """How the columns differ, apart from their order: each difference, with its remedy."""
-    before, after = _by_column(old), _by_column(now)
+    before = _by_column(old)
+    after = _by_column(now)
     changes = {}
     if missing := [name for name in before if name not in after]:
         changes[f"it also has {quoted(missing)}"] = "give the data those columns, under their saved names"

@@ -30,7 +30,8 @@ class Convolution(Layer):
         filters = self.positive("convolution_conf.num_filters", conf.num_filters)
         self._image = channels, height, width = self.image_shape()
         self.window = window = read_window(self, conf)
-        places, patch = window.places_y * window.places_x, channels * window.height * window.width
+        places = window.places_y * window.places_x
+        patch = channels * window.height * window.width
         if places * patch > MAX_SIZE:
             raise self.error(f"one image's patches would hold {places * patch} values, and the limit is {MAX_SIZE}")
         self.weight = self.add_param(filters, patch, role="weight")
@@ -38,8 +39,10 @@ class Convolution(Layer):
         self._filters = self.take_share(filters)
         self._images_at_once = max(1, _PATCH_FLOATS // (places * patch))
         padded = height + 2 * window.pad_y, width + 2 * window.pad_x, channels
-        self._padded, self._padded_grad = Buffer(padded), Buffer(padded)
-        self._patches, self._results = Buffer((places, patch)), Buffer((places, self._filters))
+        self._padded = Buffer(padded)
+        self._padded_grad = Buffer(padded)
+        self._patches = Buffer((places, patch))
+        self._results = Buffer((places, self._filters))
         return self._filters, window.places_y, window.places_x
 
     def sources_for_share(self) -> Spread:
@@ -55,22 +58,28 @@ class Convolution(Layer):
         for start in range(0, len(images), self._images_at_once):
             rows = slice(start, start + self._images_at_once)
             count = len(images[rows])
-            padded, patches = self._padded(count), self._patches(count)  # the margin stays zero
+            # the margin stays zero
+            padded = self._padded(count)
+            patches = self._patches(count)
             _swap_channels(images[rows], padded, self.window.pad_y, self.window.pad_x, False, False)
             _move_patches(padded, tuple(self.window), patches, False)
             yield rows, patches.reshape(-1, patches.shape[2]), self._results(count).reshape(-1, self._filters)
 
     def forward(self, run: Pass) -> None:
-        out, bias = self.output.allocate(self.rows()), NO_FLOATS if self.bias is None else self.bias.value[self.own]
+        out = self.output.allocate(self.rows())
+        bias = NO_FLOATS if self.bias is None else self.bias.value[self.own]
         self._matrix = np.ascontiguousarray(self._channels_last(self.weight.value)).reshape(-1, self._filters)
         for rows, patches, results in self._pieces():
             self.context.products.multiply(patches, self._matrix, results, bias=bias)
             _swap_channels(out[rows], self._as_images(results), 0, 0, True, False)
 
     def backward(self, run: Pass) -> None:
-        source, grad, window = self.sources[0], self.output.grad, self.window
+        source = self.sources[0]
+        grad = self.output.grad
+        window = self.window
         multiply = self.context.products.multiply
-        matrix_grad, transposed = np.zeros_like(self._matrix), self._matrix.T.copy()
+        matrix_grad = np.zeros_like(self._matrix)
+        transposed = self._matrix.T.copy()
         if source.needs_grad:
             target, add = source.grad_target()
             target = target.reshape(-1, *self._image)
@@ -96,7 +105,8 @@ class Convolution(Layer):
 def _swap_channels(first: Any, last: Any, top: int, left: int, back: bool, add: bool) -> None:
     """Copy channels-first images into the middle of channels-last ones or, going back, out of them."""
     count, channels, height, width = first.shape
-    plane_step, pixel_step = 4 * height * width, 4 * channels
+    plane_step = 4 * height * width
+    pixel_step = 4 * channels
     lines, run = (height, width) if left else (1, height * width)
     for image in range(count):
         for y in range(lines):
@@ -113,8 +123,10 @@ def _move_patches(padded: Any, window: Any, patches: Any, back: bool) -> None:
     """Copy the patches out of the padded images or, going back, add them in."""
     height, width, _, _, stride_y, stride_x, places_y, places_x = window
     pixel_step = 4 * padded.shape[3]
-    line_step, image_step = pixel_step * padded.shape[2], pixel_step * padded.shape[2] * padded.shape[1]
-    run, patch = width * padded.shape[3], address_of(patches)
+    line_step = pixel_step * padded.shape[2]
+    image_step = pixel_step * padded.shape[2] * padded.shape[1]
+    run = width * padded.shape[3]
+    patch = address_of(patches)
     for image in range(len(padded)):
         for y in range(places_y):
             for x in range(places_x):

@@ -38,7 +38,8 @@ class ImagePreprocess(Layer):
     confs = ("rgbimage_conf",)
 
     def setup(self) -> Shape:
-        conf, self._image = self.proto.rgbimage_conf, self.image_shape()
+        conf = self.proto.rgbimage_conf
+        self._image = self.image_shape()
         channels, height, width = self._image
         if not 0 <= conf.cropsize <= min(height, width):
             raise self.error(f"cropsize is {conf.cropsize}; set it from 1 to {min(height, width)}, or 0 for no crop")
@@ -52,7 +53,8 @@ class ImagePreprocess(Layer):
             raise self.error("it does not read meanfile; use the input layer's store_conf.mean_file")
 
     def forward(self, run: Pass) -> None:
-        conf, out = self.proto.rgbimage_conf, self.output.allocate(self.rows())
+        conf = self.proto.rgbimage_conf
+        out = self.output.allocate(self.rows())
         height, width = out.shape[2:]
         slack = self._image[1] - height, self._image[2] - width
         choices = np.tile((slack[0] // 2, slack[1] // 2, 0), (len(out), 1))

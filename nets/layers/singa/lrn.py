@@ -19,7 +19,8 @@ class LRN(Layer):
     confs = ("lrn_conf",)
 
     def setup(self) -> Shape:
-        conf, shape = self.proto.lrn_conf, self.sources[0].shape
+        conf = self.proto.lrn_conf
+        shape = self.sources[0].shape
         if conf.local_size < 1 or conf.local_size % 2 == 0:
             raise self.error(f"lrn_conf.local_size is {conf.local_size}; make it odd and positive")
         if not (0 < conf.knorm < math.inf and 0 <= conf.alpha < math.inf and math.isfinite(conf.beta)):
@@ -35,7 +36,9 @@ class LRN(Layer):
         return out
 
     def forward(self, run: Pass) -> None:
-        conf, x, rows = self.proto.lrn_conf, self.sources[0].data, self.rows()
+        conf = self.proto.lrn_conf
+        x = self.sources[0].data
+        rows = self.rows()
         squares = np.square(x, out=self._terms(rows))
         norms = self._sum_neighbours(squares, conf.alpha / conf.local_size, self._norms(rows))
         norms += conf.knorm
@@ -44,7 +47,9 @@ class LRN(Layer):
         np.multiply(x, np.exp(factors, out=factors), out=self.output.allocate(rows))
 
     def backward(self, run: Pass) -> None:
-        conf, grad, rows = self.proto.lrn_conf, self.output.grad, self.rows()
+        conf = self.proto.lrn_conf
+        grad = self.output.grad
+        rows = self.rows()
         terms = np.multiply(grad, self.output.data, out=self._terms(rows))
         terms /= self._norms(rows)
         x_grad = self._sum_neighbours(terms, -2 * conf.beta * conf.alpha / conf.local_size, self._sums(rows))

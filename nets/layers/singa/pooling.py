@@ -32,22 +32,26 @@ class Pooling(Layer):
         self.window = window = read_window(self, conf)
         if window.pad_y >= window.height or window.pad_x >= window.width:
             raise self.error("pad must be less than kernel, or a window would hold nothing")
-        self._maximum, self._counts_padding = conf.pool == conf.MAX, self.proto.type != kCudnnPool
+        self._maximum = conf.pool == conf.MAX
+        self._counts_padding = self.proto.type != kCudnnPool
         self._winners = Buffer((window.places_y, window.places_x), np.uint32)
-        self._cells, self._places = Buffer((LANES,)), Buffer((2, LANES))
+        self._cells = Buffer((LANES,))
+        self._places = Buffer((2, LANES))
         return self._image[0], window.places_y, window.places_x
 
     def sources_for_share(self) -> Spread | None:
         return Spread.FEATURES if len(self.source_shape()) == 3 else None
 
     def _slide(self, images: Floats, results: Floats, back: bool, add: bool) -> None:
-        planes, results = images.reshape(-1, *self._image[1:]), results.reshape(-1, *results.shape[2:])
+        planes = images.reshape(-1, *self._image[1:])
+        results = results.reshape(-1, *results.shape[2:])
         winners = self._winners(len(planes) * self._maximum)
         scratch = self._cells(math.prod(planes.shape[1:])), self._places(math.prod(results.shape[1:]))
         _slide(planes, tuple(self.window), results, winners, *scratch, self._counts_padding, back, add)
 
     def forward(self, run: Pass) -> None:
-        images, out = self.sources[0].data, self.output.allocate(self.rows())
+        images = self.sources[0].data
+        out = self.output.allocate(self.rows())
         if self._maximum and run.probing:
             planes = images.reshape(-1, math.prod(self._image[1:]))
             out[...] = np.take_along_axis(planes, flat(self._winners(len(planes))), 1).reshape(out.shape)
@@ -68,7 +72,8 @@ class Pooling(Layer):
 def _challenge(builder: Any, place: Any, cell: Any, number: Any, first: Any) -> None:
     """Where a cell beats the best so far, put it at `place`, and its number in the register after that."""
     code = Code(builder)
-    value, best = code.load(cell), code.load(place)
+    value = code.load(cell)
+    best = code.load(place)
     wins = builder.or_(builder.fcmp_ordered(">", value, best), code.splat(first))
     numbers = builder.bitcast(code.splat(builder.trunc(number, I32)), VECTOR)
     code.store(builder.select(wins, value, best), place)
@@ -96,11 +101,15 @@ def _slide(
 ) -> None:
     """Fill `results` with maxima if there is room for `winners`, and else with means. Going back, spread the means."""
     height, width, pad_y, pad_x, stride_y, stride_x, places_y, places_x = window
-    length, cells_at, places_at = planes.shape[2], address_of(cells), address_of(places)
+    length = planes.shape[2]
+    cells_at = address_of(cells)
+    places_at = address_of(places)
     for first in range(0, len(planes), LANES):
         lanes = min(LANES, len(planes) - first)
-        planes_at, offset = address_of(planes) + 4 * first * len(cells), 4 * first * len(places)
-        results_at, place = address_of(results) + offset, places_at
+        planes_at = address_of(planes) + 4 * first * len(cells)
+        offset = 4 * first * len(places)
+        results_at = address_of(results) + offset
+        place = places_at
         if back:
             transpose(places_at, 2 * _REGISTER, results_at, 4 * len(places), lanes, len(places), False)
             clear_row(cells_at, cells.size)

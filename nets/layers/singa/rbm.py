@@ -62,7 +62,8 @@ class Hidden(_Half):
     """Its output is the hidden units' probabilities given the input, or their means if they are gaussian."""
 
     def setup(self) -> Shape:
-        visible, units = self.source_layers[0], self.proto.rbm_conf.hdim
+        visible = self.source_layers[0]
+        units = self.proto.rbm_conf.hdim
         if not isinstance(visible, Visible) or visible.source_layers[1] is not self:
             raise self.error("its source must be the kRBMVis layer that names it")
         if units != visible.proto.rbm_conf.hdim:
@@ -74,7 +75,8 @@ class Hidden(_Half):
         return (units,)
 
     def forward(self, run: Pass) -> None:
-        data, weight = self.sources[0].data, self.weight.value
+        data = self.sources[0].data
+        weight = self.weight.value
         hidden = self.output.data = self.activate(data @ weight.T)
         if run.type == PASS_METRIC:
             return

@@ -35,7 +35,8 @@ def read_window(layer: Layer, conf: ConvolutionProto | PoolingProto) -> Window:
 
 
 def _both_axes(layer: Layer, conf: Any, name: str) -> tuple[int, int]:
-    y, x = f"{name}_y", f"{name}_x"
+    y = f"{name}_y"
+    x = f"{name}_x"
     if not conf.HasField(name):
         return getattr(conf, y), getattr(conf, x)
     for axis in (y, x):

@@ -28,7 +28,8 @@ class OnHost(Op):
 class _Detour(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, op: OnHost, *inputs: Tensor) -> tuple[Tensor, ...]:
-        ctx.op, layer = op, op.layer
+        ctx.op = op
+        layer = op.layer
         ctx.set_materialize_grads(False)
         for source, data in op.device.download(dict(zip(layer.sources, inputs, strict=False))).items():
             source.data = data
@@ -37,7 +38,8 @@ class _Detour(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, _: Tensor, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        op, layer = ctx.op, ctx.op.layer
+        op = ctx.op
+        layer = ctx.op.layer
         given = op.device.download({b: grad for b, grad in zip(layer.blobs(), grads, strict=True) if grad is not None})
         for blob in (*layer.sources, *layer.blobs()):
             blob.grad = given.get(blob, NO_FLOATS)

@@ -39,7 +39,8 @@ class Replayer(Generic[Result]):
     ) -> Result:
         """`work` must depend on nothing but `inputs` and `settings`. The next call may overwrite its result."""
         form = settings, tuple((key, tensor.shape) for key, tensor in inputs.items())
-        self._streak, self._last_form = (self._streak + 1 if form == self._last_form else 1), form
+        self._streak = self._streak + 1 if form == self._last_form else 1
+        self._last_form = form
         recording = self._recording
         if recording and recording.form == form:
             for key, tensor in inputs.items():

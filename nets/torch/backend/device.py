@@ -70,7 +70,8 @@ class Device:
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         """Capture a CUDA graph. Each call of the function returned does the work again, into the same result."""
         with _CAPTURING, torch.cuda.device(self.place):
-            graph, aside = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            graph = torch.cuda.CUDAGraph()
+            aside = torch.cuda.Stream()
             aside.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(aside):  # libraries set up their workspace for a stream when they first meet it
                 work()

@@ -56,9 +56,11 @@ class ImagePreprocess(Op):
         return {"first": first_draw(self.layer, run, 3)} if run.training else {}
 
     def __call__(self, trace: Trace, x: Tensor) -> Tensor:
-        conf, (channels, height, width) = self.layer.proto.rgbimage_conf, self.layer.shape
+        conf = self.layer.proto.rgbimage_conf
+        (channels, height, width) = self.layer.shape
         images = x.reshape(len(x), *self.layer.image_shape())
-        slack_y, slack_x = images.shape[2] - height, images.shape[3] - width
+        slack_y = images.shape[2] - height
+        slack_x = images.shape[3] - width
         if not trace.training:
             return images.narrow(2, slack_y // 2, height).narrow(3, slack_x // 2, width) * conf.scale
         draws = uniform(self.given(trace, "first"), (len(x), 3)).double()
@@ -66,10 +68,8 @@ class ImagePreprocess(Op):
             (draws[:, i, None] * (n + 1)).long() for i, n in enumerate((slack_y, slack_x, conf.mirror))
         )
         across = torch.arange(width, device=x.device)
-        lines, columns = (
-            top + torch.arange(height, device=x.device),
-            left + across + mirrored * (width - 1 - 2 * across),
-        )
+        lines = top + torch.arange(height, device=x.device)
+        columns = left + across + mirrored * (width - 1 - 2 * across)
         cells = (lines[:, :, None] * images.shape[3] + columns[:, None]).flatten(1)
         return images.flatten(2).gather(2, cells[:, None].expand(-1, channels, -1)) * conf.scale
 
@@ -87,7 +87,8 @@ class SparseEmbedding(Op):
         self._places = None if in_order else self.device.upload(places)
 
     def stage(self, run: Pass) -> Staged:
-        batch, table = self._use.select(run.batches[self.layer.source_layers[0].name]), self._conf.table
+        batch = self._use.select(run.batches[self.layer.source_layers[0].name])
+        table = self._conf.table
         if table not in run.lookups or len(run.lookups[table].inverse) != len(batch.keys):
             raise self.layer.error(f"it needs a lookup of {len(batch.keys)} keys in table {table!r}")
         if run.lookups[table].values.shape[1:] != (self._use.width,):
@@ -95,8 +96,10 @@ class SparseEmbedding(Op):
         return {"counts": None if batch.offsets is None else batch.counts().ravel(), "values": batch.values}
 
     def __call__(self, trace: Trace, numbers: Tensor) -> Tensor:
-        conf, rows = self._conf, trace.rows[self._conf.table]
-        counts, values = self.given(trace, "counts"), self.given(trace, "values")
+        conf = self._conf
+        rows = trace.rows[self._conf.table]
+        counts = self.given(trace, "counts")
+        values = self.given(trace, "values")
         cells = None if counts is None else torch.repeat_interleave(counts, output_size=len(rows))
 
         def pooled(by_key: Tensor) -> Tensor:

@@ -22,7 +22,8 @@ class Identity(Op):
 
 class InnerProduct(Op):
     def __call__(self, trace: Trace, *sources: Tensor) -> Tensor:
-        x, (weight, *bias) = side_by_side(sources), self.params(trace)
+        x = side_by_side(sources)
+        (weight, *bias) = self.params(trace)
         if self.layer.proto.innerproduct_conf.transpose:
             weight = weight.T
         if not self.bf16 or len(weight) == 1:
@@ -55,9 +56,11 @@ class Cross(Op):
     def __call__(self, trace: Trace, *sources: Tensor) -> Tensor:
         weight, bias = self.params(trace)
         dots = functional.linear(self.factor(side_by_side(sources)), self.factor(weight)).float()
-        gain, shift = dots.new_ones(len(dots)), torch.zeros_like(bias[0])
+        gain = dots.new_ones(len(dots))
+        shift = torch.zeros_like(bias[0])
         for depth in range(len(bias)):
-            gain, shift = gain + gain * dots[:, depth] + weight[depth] @ shift, shift + bias[depth]
+            gain = gain + gain * dots[:, depth] + weight[depth] @ shift
+            shift = shift + bias[depth]
         return gain[:, None] * dots[:, len(bias) :] + weight[len(bias) :] @ shift
 
 
@@ -86,14 +89,17 @@ class Dropout(Op):
         return {"first": first_draw(self.layer, run, self.layer.output.size)} if run.training and not run.cd_k else {}
 
     def __call__(self, trace: Trace, x: Tensor) -> Tensor:
-        first, ratio = self.given(trace, "first"), self.layer.proto.dropout_conf.dropout_ratio
+        first = self.given(trace, "first")
+        ratio = self.layer.proto.dropout_conf.dropout_ratio
         return x if first is None else x * ((uniform(first, x.shape) >= ratio) / (1 - ratio))
 
 
 class Convolution(Op):
     def __call__(self, trace: Trace, x: Tensor) -> Tensor:
-        w, (weight, *bias) = self.layer.window, self.params(trace)
-        images, filters = x.reshape(len(x), *self.layer.image_shape()), weight.unflatten(1, (-1, w.height, w.width))
+        w = self.layer.window
+        (weight, *bias) = self.params(trace)
+        images = x.reshape(len(x), *self.layer.image_shape())
+        filters = weight.unflatten(1, (-1, w.height, w.width))
         out = functional.conv2d(
             self.factor(images), self.factor(filters), None, (w.stride_y, w.stride_x), (w.pad_y, w.pad_x)
         )
@@ -104,8 +110,12 @@ class Pooling(Op):
     """Pads by itself, since PyTorch's pools allow only half a window of padding."""
 
     def __call__(self, trace: Trace, x: Tensor) -> Tensor:
-        proto, w, images = self.layer.proto, self.layer.window, x.reshape(len(x), *self.layer.image_shape())
-        size, stride, margins = (w.height, w.width), (w.stride_y, w.stride_x), (w.pad_x, w.pad_x, w.pad_y, w.pad_y)
+        proto = self.layer.proto
+        w = self.layer.window
+        images = x.reshape(len(x), *self.layer.image_shape())
+        size = (w.height, w.width)
+        stride = (w.stride_y, w.stride_x)
+        margins = (w.pad_x, w.pad_x, w.pad_y, w.pad_y)
 
         def padded(planes: Tensor, value: float) -> Tensor:
             return functional.pad(planes, margins, value=value) if any(margins) else planes
@@ -120,7 +130,8 @@ class Pooling(Op):
 
 class LRN(Op):
     def __call__(self, trace: Trace, x: Tensor) -> Tensor:
-        conf, images = self.layer.proto.lrn_conf, x.reshape(len(x), *self.layer.image_shape())
+        conf = self.layer.proto.lrn_conf
+        images = x.reshape(len(x), *self.layer.image_shape())
         reach = conf.local_size // 2
         squares = functional.pad(images.square().flatten(2), (0, 0, reach, reach))
         means = functional.avg_pool2d(squares[:, None], (conf.local_size, 1), 1).reshape(images.shape)

@@ -43,7 +43,8 @@ class _RowLoss(Judge):
         return {"labels": None if self.reads_second else labels, "weights": run.weights}
 
     def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
-        output, weights = self.output(first.detach(), second.detach()), self.given(trace, "weights")
+        output = self.output(first.detach(), second.detach())
+        weights = self.given(trace, "weights")
         if trace.training and not trace.cd_k:
             if weights is not None and len(weights) != len(first):
                 raise self.layer.error(f"it has {len(first)} rows of scores, and weights of shape {[*weights.shape]}")
@@ -100,7 +101,8 @@ class ContrastiveLoss(Judge):
 
     def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
         queries, items = (x * (x.square().sum(1, keepdim=True) + 1e-12).rsqrt() for x in (first, second))
-        cosines, sharpness = (queries * items).sum(1), 1 / self.layer.proto.contrastiveloss_conf.temperature
+        cosines = (queries * items).sum(1)
+        sharpness = 1 / self.layer.proto.contrastiveloss_conf.temperature
         if trace.training:
             loss = trace.wanted[self, "loss"] = (
                 (queries * sharpness @ items.T).logsumexp(1) - cosines * sharpness
@@ -136,7 +138,8 @@ class RBMHidden(Op):
 
         with torch.no_grad():
             first = hidden = up(data)
-            visible, step = data, 0
+            visible = data
+            step = 0
             while (draw := self.given(trace, 2 * step)) is not None:
                 draws = uniform(draw, hidden.shape)
                 if gaussian:
@@ -147,7 +150,8 @@ class RBMHidden(Op):
                 visible = sum(visible_bias, sample @ weight).sigmoid()
                 if step == 0:
                     trace.wanted[self, "error"] = (data - visible).square().sum(dtype=torch.float64)
-                hidden, step = up(visible), step + 1
+                hidden = up(visible)
+                step = step + 1
         if trace.training:
             trace.start_backward(weight, (hidden.T @ visible - first.T @ data) * trace.scale)
             for biases, change in ((bias, hidden - first), (visible_bias, visible - data)):

@@ -60,7 +60,8 @@ OPS: dict[type[Layer], type[Op]] = {
     rbm.Hidden: loss_ops.RBMHidden,
 }
 
-_WEIGHTS, _SCALE = "weights", "scale"
+_WEIGHTS = "weights"
+_SCALE = "scale"
 
 
 def on_device(net: Net, device: str, precision: str | None = None) -> DeviceNet:
@@ -75,7 +76,8 @@ class DeviceNet(Net):
         if net._partition:
             raise InputError("through PyTorch a group divides its work by rows; set every partition_dim to 0")
         vars(self).update(vars(net))
-        self.device, self.precision = device, precision
+        self.device = device
+        self.precision = precision
         device.warm()
         self._program = _Program(self, net._steps)
         self._steps = [self._program]  # type: ignore[list-item]
@@ -105,13 +107,15 @@ class _Program:
 
     def __init__(self, net: DeviceNet, steps: Sequence[Layer]) -> None:
         net._require_shapes()
-        self._net, self._device = net, net.device
+        self._net = net
+        self._device = net.device
         self._ops = [_op_class(step)(step, net.device, bf16=net.precision == "bf16") for step in steps]
         self._replayer: Replayer[_Results] = Replayer(net.device)
         self.outputs: dict[str, Tensor] = {}
 
     def forward(self, run: Pass) -> None:
-        net, device = self._net, self._device
+        net = self._net
+        device = self._device
         grads = net.grads if run.training else None  # which also gives a layer on the CPU its params' room
         given = self._stage(run)
         places = {name: device.upload(run.lookups[name].inverse) for name in net.tables}
@@ -124,7 +128,8 @@ class _Program:
             results = self._replayer(work, given, settings)
         else:
             results = work({key: device.upload(tensor) for key, tensor in given.items()})
-        self.outputs, wanted = results.outputs, dict(results.wanted)
+        self.outputs = results.outputs
+        wanted = dict(results.wanted)
         for name, row_grads in results.row_grads.items():
             sums: Any = trained[name]
             if not isinstance(sums, Tensor):
@@ -174,7 +179,8 @@ class _Program:
         values: dict[Blob, Tensor] = {}
         outputs = {}
         for op in self._ops:
-            layer, sources = op.layer, [values[blob] for blob in op.layer.sources]
+            layer = op.layer
+            sources = [values[blob] for blob in op.layer.sources]
             if len(rows := sorted({len(x) for x in sources})) > 1 and not layer.changes_rows():
                 raise layer.error(f"one source has {rows[0]} rows, and another {rows[-1]}")
             result = op(trace, *sources)

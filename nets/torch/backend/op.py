@@ -45,7 +45,9 @@ class Op:
     recordable: ClassVar[bool] = True  # the call neither reads a value back nor sends one
 
     def __init__(self, layer: Any, device: Device, *, bf16: bool) -> None:
-        self.layer, self.device, self.bf16 = layer, device, bf16
+        self.layer = layer
+        self.device = device
+        self.bf16 = bf16
         self.setup()
 
     def setup(self) -> None:

@@ -26,8 +26,11 @@ from .text import Lines, find_tables, read_lines, read_meta
 
 Floats = NDArray[np.float32]
 
-_MEAN, _SQUARES, _SUM = pb.PARAMETER_MOMENTUM, pb.PARAMETER_SECOND_MOMENTUM, pb.PARAMETER_GRADIENT_SQURESUM
-_FIRST, _SECOND = pb.PARAMETER_BETA1_CORRECTION, pb.PARAMETER_BETA2_CORRECTION
+_MEAN = pb.PARAMETER_MOMENTUM
+_SQUARES = pb.PARAMETER_SECOND_MOMENTUM
+_SUM = pb.PARAMETER_GRADIENT_SQURESUM
+_FIRST = pb.PARAMETER_BETA1_CORRECTION
+_SECOND = pb.PARAMETER_BETA2_CORRECTION
 _BETAS: dict[int, float] = {_FIRST: 0.9, _SECOND: 0.999}
 _BLOCKS_OF_2_0 = {"Param": pb.PARAMETER_VALUE, "Moment1": _MEAN, "Moment2": _SQUARES}
 _POWERS_OF_2_0 = {"Beta1Pow": _FIRST, "Beta2Pow": _SECOND}
@@ -72,7 +75,8 @@ def import_paddle(
     the `rule` of embedx, and `embed_rule` if that of the first weight differs. Without `counters` their shows and
     clicks are left out, as a SparseAccessor does.
     """
-    found, place = find_tables([source] if isinstance(source, str) else source), StoragePath(out)
+    found = find_tables([source] if isinstance(source, str) else source)
+    place = StoragePath(out)
     if name is not None:
         if len(found) > 1:
             raise InputError(f"there are the tables {', '.join(found)}: to give one a name, import its own folder")
@@ -102,11 +106,13 @@ def _rule_named(name: str) -> _Rule:
 
 
 def _write(place: StoragePath, file_name: str, table: SparseTableProto, rows: _Rows) -> SavedTable:
-    optimizer, seen = sparse_optimizer(table), KeyIndex(None)
+    optimizer = sparse_optimizer(table)
+    seen = KeyIndex(None)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for lines, kept, cells in rows:
-            repeated, firsts = np.ones(len(cells), np.bool_), np.unique(lines.keys, return_index=True)[1]
+            repeated = np.ones(len(cells), np.bool_)
+            firsts = np.unique(lines.keys, return_index=True)[1]
             repeated[firsts] = seen.find(lines.keys[firsts]) >= 0
             lines.refuse(repeated, "its key has come before: import one save at a time")
             seen.insert(lines.keys, np.zeros(len(cells), np.int64))
@@ -120,8 +126,10 @@ def _write(place: StoragePath, file_name: str, table: SparseTableProto, rows: _R
 def _with_meta(name: str, files: Sequence[Path]) -> tuple[SparseTableProto, _Rows]:
     """2.0: `count unseen_days is_entry`, which some files lack, and then the blocks that the meta file names."""
     metas = [read_meta(path) for path in files]
-    blocks, meta_path = metas[0].blocks, files[0].with_suffix(".meta")
-    dim, is_adam = blocks.get("Param", 0), "Moment1" in blocks
+    blocks = metas[0].blocks
+    meta_path = files[0].with_suffix(".meta")
+    dim = blocks.get("Param", 0)
+    is_adam = "Moment1" in blocks
     expected = dict.fromkeys(_BLOCKS_OF_2_0, dim) | dict.fromkeys(_POWERS_OF_2_0, 1) if is_adam else {"Param": dim}
     if blocks not in (expected, expected | {"LearningRate": 1}):
         raise InputError(f"{meta_path}: the blocks {blocks} are not those of Paddle's sum, sgd or adam")
@@ -135,7 +143,8 @@ def _with_meta(name: str, files: Sequence[Path]) -> tuple[SparseTableProto, _Row
         lines.refuse(
             ~np.isin(lines.lengths, (width, width + 3)), f"{meta_path.name} says that a row has {width} values"
         )
-        numbers, counted = lines.matrix(width + 3), lines.lengths > width
+        numbers = lines.matrix(width + 3)
+        counted = lines.lengths > width
         values = np.where(counted[:, None], numbers[:, 3:], numbers[:, :width])
         return ~counted | (numbers[:, 2] != 0), {b: values[:, end - blocks[b] : end] for b, end in ends.items()}
 
@@ -151,7 +160,8 @@ def _with_meta(name: str, files: Sequence[Path]) -> tuple[SparseTableProto, _Row
         for path, meta in zip(files, metas, strict=True):
             count = 0
             for lines in read_lines(path):
-                (entered, given), cells = columns(lines), np.zeros((len(lines.keys), optimizer.cells), np.float32)
+                (entered, given) = columns(lines)
+                cells = np.zeros((len(lines.keys), optimizer.cells), np.float32)
                 for block in _BLOCKS_OF_2_0.keys() & given.keys():
                     cells[:, optimizer.buffers[_BLOCKS_OF_2_0[block]]] = given[block]
                 for block in _POWERS_OF_2_0.keys() & given.keys():
@@ -172,7 +182,8 @@ def _in_parts(
         raise InputError(f"{files[0]} has no header: give the table's embedx_dim (Paddle's default is 8) and its rule")
     short = _BEFORE_SHOW + 3 + embed.state_width(1)
     long = short + embedx_dim + embedx.state_width(embedx_dim)
-    first, updater = 2 * counters, (embedx if embedx_dim else embed).updater
+    first = 2 * counters
+    updater = (embedx if embedx_dim else embed).updater
     table = SparseTableProto(name=name, dim=first + 1 + embedx_dim, counters=counters, updater=updater, init=_INIT)
     optimizer = sparse_optimizer(table)
 
@@ -180,7 +191,8 @@ def _in_parts(
         at = width = weights.stop - weights.start
         cells[:, weights] = given[:, :width]
         for kind, each in rule.state if rule.updater == updater else ():
-            state, at = given[:, at : at + (width if each else 1)], at + (width if each else 1)
+            state = given[:, at : at + (width if each else 1)]
+            at = at + (width if each else 1)
             if kind in _BETAS:  # Paddle's power is one update ahead; it is 0 in a part that the line lacks
                 state = np.where(given[:, width:].any(axis=1, keepdims=True), 1 - state / _BETAS[kind], 0).clip(0, 1)
             if kind in optimizer.buffers:
@@ -196,7 +208,8 @@ def _in_parts(
                 f"it has {lines.lengths[wrong.argmax()] + 1} numbers, where embedx_dim {embedx_dim} and these rules "
                 f"make {short + 1} or {long + 1}: check both",
             )
-            numbers, cells = lines.matrix(long), np.zeros((len(lines.keys), optimizer.cells), np.float32)
+            numbers = lines.matrix(long)
+            cells = np.zeros((len(lines.keys), optimizer.cells), np.float32)
             cells[:, :first] = numbers[:, _BEFORE_SHOW : _BEFORE_SHOW + first]
             fill(cells, numbers[:, _BEFORE_SHOW + 2 : short], embed, slice(first, first + 1), 0)
             if embedx_dim:

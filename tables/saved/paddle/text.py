@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from ....protos.errors import InputError
 from ...filesystem.retries import local_files, storage_errors
 
-_BLOCK_BYTES, _LONGEST_LINE = 4 << 20, 16 << 20
+_BLOCK_BYTES = 4 << 20
+_LONGEST_LINE = 16 << 20
 _PART = re.compile(r"part-\d+-\d+(\.gz)?")
 
 
@@ -78,7 +79,8 @@ def read_meta(rows_path: Path) -> Meta:
     try:
         lines = [line for line in path.read_text("utf-8-sig").splitlines() if "=" in line and not line.startswith("#")]
         fields = {name.strip(): value.strip() for name, value in (line.split("=", 1) for line in lines)}
-        names, widths = fields["row_names"].split(","), [int(width) for width in fields["row_dims"].split(",")]
+        names = fields["row_names"].split(",")
+        widths = [int(width) for width in fields["row_dims"].split(",")]
         if min(widths) < 1:
             raise ValueError("row_dims must be above 0")
         return Meta(fields["param"], dict(zip(map(str.strip, names), widths, strict=True)), int(fields["count"]))
