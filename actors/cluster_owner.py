@@ -14,12 +14,13 @@ from typing import Any
 import ray
 
 from ..protos.errors import InputError
-from ..tables.service.remote import Channel, ShardLocation
-from ..workers.runtime.cluster_shards import start_cluster_shards
+from ..tables.service.remote import Call, Channel, ShardLocation, Stub, blocking, remote
 from ..workers.runtime.launcher import ActorLostError
+from ..workers.runtime.servers import start_cluster_shards
 from .client.proxy import ProxyChannel, start_proxy
-from .launcher import RayLauncher, on_node
+from .launcher import RayLauncher
 from .runtime.connection import home_node, own_node, through_client
+from .runtime.nodes import on_node
 from .runtime.user_registry import RegistrySnapshot
 
 NAMESPACE = "rayps"
@@ -39,56 +40,64 @@ class ClusterOwner:
             self._shards = self._shards or start_cluster_shards(self._launcher, shards)
         return [[(address.node, address.job_id) for address in kind] for kind in self._shards]
 
-    def handle(self, kind: int, number: int) -> Channel:
-        return self._shards[kind][number].handle
+    def channel_to(self, kind: int, number: int) -> Channel:
+        return self._shards[kind][number].channel
 
-    def relay(self, kind: int, number: int, method: str, arguments: tuple[Any, ...]) -> Any:
-        return self.handle(kind, number).call(method, *arguments).result()
+    def in_shard(self, kind: int, number: int, call: Call) -> Any:
+        """Pass a call on to a shard, and wait for its reply."""
+        return self.channel_to(kind, number).call(call.method, *call.arguments).result()
 
     def close(self) -> None:
         self._launcher.close()
 
 
-class _RelayedChannel:
-    """To one shard: through the keeper from behind Ray Client, and straight there from inside the cluster."""
+class _OwnerStub(Stub):
+    open = blocking(ClusterOwner.open)
+    channel_to = blocking(ClusterOwner.channel_to)
+    in_shard = remote(ClusterOwner.in_shard)
+    close = blocking(ClusterOwner.close)
 
-    def __init__(self, keeper: ProxyChannel, kind: int, number: int) -> None:
-        self._keeper = keeper
+
+class _RelayedChannel:
+    """To one shard: through the owner from behind Ray Client, and straight there from inside the cluster."""
+
+    def __init__(self, owner: _OwnerStub, kind: int, number: int) -> None:
+        self._owner = owner
         self._shard = (kind, number)
         self._direct: Channel | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _RelayedChannel, (self._keeper, *self._shard)
+        return _RelayedChannel, (self._owner, *self._shard)
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         if through_client():
-            return self._keeper.call("relay", *self._shard, method, arguments)
-        self._direct = self._direct or self._keeper.call("handle", *self._shard).result()
+            return self._owner.in_shard(*self._shard, Call(method, arguments))
+        self._direct = self._direct or self._owner.channel_to(*self._shard)
         return self._direct.call(method, *arguments)
 
 
 class ClusterOwnerClient:
-    """A driver's hold on a keeper: a new one, or the one that has this name."""
+    """A driver's hold on an owner: a new one, or the one that has this name."""
 
     def __init__(self, name: str | None, runtime_env: dict[str, Any]) -> None:
         options = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
         if name:
             options |= {"name": name, "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
-        actor = start_proxy(ClusterOwner, RegistrySnapshot(), runtime_env=runtime_env, **options)
-        self._keeper = ProxyChannel(actor, f"the Cluster {name!r}" if name else "the Cluster")
+        self._actor = start_proxy(ClusterOwner, RegistrySnapshot(), runtime_env=runtime_env, **options)
+        self._owner = _OwnerStub(ProxyChannel(self._actor, f"the Cluster {name!r}" if name else "the Cluster"))
         self._name = name
 
     def open(self, shards: int | None) -> list[list[ShardLocation]]:
-        kinds = self._keeper.call("open", shards).result()
+        kinds = self._owner.open(shards)
         if shards not in (None, len(kinds[0])):
             raise InputError(f"the Cluster {self._name!r} has {len(kinds[0])} shards, not {shards}; leave shards out")
         return [
-            [ShardLocation(_RelayedChannel(self._keeper, kind, number), *place) for number, place in enumerate(places)]
+            [ShardLocation(_RelayedChannel(self._owner, kind, number), *place) for number, place in enumerate(places)]
             for kind, places in enumerate(kinds)
         ]
 
     def close(self) -> None:
-        """End the keeper and its shards."""
+        """End the owner and its shards."""
         with contextlib.suppress(ActorLostError):
-            self._keeper.call("close").result()
-        ray.kill(self._keeper.actor)
+            self._owner.close()
+        ray.kill(self._actor)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import ray
@@ -13,11 +12,11 @@ from ray.exceptions import RayError
 
 from ..tables.filesystem.path import StoragePath
 from ..tables.memory.cleaner import start_cleaner
-from ..tables.service.remote import Channel
-from ..workers.coordinator import service
-from ..workers.coordinator.stats import Event
+from ..tables.service.remote import Call, remote
+from ..workers import service
+from ..workers.coordinator.events import Event
 from ..workers.runtime.launcher import ResourceRequest, Stopped
-from ..workers.spec import JobInputs, Plan
+from ..workers.spec import JobInputs, JobSpec
 from .client.proxy import ProxyChannel, start_proxy
 from .client.staging import StagingDir
 from .launcher import RayLauncher
@@ -35,32 +34,29 @@ _THREADS = 4  # to run, to listen, to stop and to hand over files
 class Coordinator(service.Coordinator):
     """`placement` is the driver's, for the first attempt. After a rollback, `placer` makes another."""
 
-    def __init__(self, _: RegistrySnapshot, plan: Plan, data: JobInputs, placer: Placer, placement: Placement) -> None:
-        super().__init__(self._launch, plan, data)
+    def __init__(self, _: RegistrySnapshot, placer: Placer, placement: Placement) -> None:
+        super().__init__(self._launch)
         self._placer = placer
         self._unused_placement: Placement | None = placement
         self._launcher: RayLauncher | None = None
-        self._stage = StagingDir()
-        self._metrics = RunMetrics(os.path.basename(str(StoragePath(plan.out))))
+        self._staging = StagingDir()
+        self._metrics: RunMetrics | None = None
+
+    def run(self, spec: JobSpec, inputs: JobInputs) -> dict[str, Any]:
+        self._metrics = RunMetrics(os.path.basename(str(StoragePath(spec.checkpoints.out))))
+        return super().run(spec, inputs)
 
     def listen(self) -> list[Event]:
         self._watch_actors()
         events = super().listen()
         for event in events:
-            self._metrics.record(event)
+            if self._metrics:
+                self._metrics.record(event)
         return events
 
-    def on_stage(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._stage, method)(*arguments)
-
-    def relocate(self, moved: Mapping[str, str]) -> None:
-        """Before `run`: these inputs, and perhaps the run's folder, are elsewhere on this node."""
-        plan = self._plan
-        data = self._data
-        train, test = ([moved.get(p, p) if isinstance(p, str) else p for p in own] for own in (data.train, data.test))
-        super().__init__(
-            self._launch, replace(plan, out=moved.get(plan.out, plan.out)), data._replace(train=train, test=test)
-        )
+    def in_staging(self, call: Call) -> Any:
+        """Pass a call on to the `StagingDir` on this node."""
+        return call.on(self._staging)
 
     def _launch(self) -> RayLauncher:
         self._launcher = RayLauncher(own_node(), self._place)
@@ -72,7 +68,7 @@ class Coordinator(service.Coordinator):
         self._unused_placement = None
         if placement is None:
             self._placer.release()
-            placement = self._placer.place(lambda _: needs, self._tally.tell, self._raise_if_stopping)
+            placement = self._placer.place(lambda _: needs, self._events.log, self._raise_if_stopping)
         return placement.trainers
 
     def _raise_if_stopping(self) -> None:
@@ -84,28 +80,32 @@ class Coordinator(service.Coordinator):
         if self._launcher is None:
             return
         for line in self._launcher.watchdog.poll():
-            self._tally.tell(line)
+            self._events.log(line)
         if self._stopping.is_set():
-            for who in self._launcher.watchdog.kill_silent():
-                self._tally.tell(f"{who.capitalize()} has been killed, so that the job can save and stop.")
+            for name in self._launcher.watchdog.kill_silent():
+                self._events.log(f"{name.capitalize()} has been killed, so that the job can save and stop.")
+
+
+class RayCoordinatorStub(service.CoordinatorStub):
+    in_staging = remote(Coordinator.in_staging)
 
 
 @contextmanager
 def start_coordinator(
-    plan: Plan, data: JobInputs, placer: Placer, placement: Placement, runtime_env: Mapping[str, Any]
-) -> Iterator[Channel]:
+    placer: Placer, placement: Placement, runtime_env: Mapping[str, Any]
+) -> Iterator[RayCoordinatorStub]:
     """Start a job's coordinator, and end it, and so all the job's actors, with the block."""
-    who = "the coordinator"
-    arguments = RegistrySnapshot(), plan, data, placer, placement
+    name = "the coordinator"
+    arguments = RegistrySnapshot(), placer, placement
     options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
     options |= {"runtime_env": dict(runtime_env)} if runtime_env else {}
-    handle: ProxyChannel | ActorChannel
+    channel: ProxyChannel | ActorChannel
     if through_client():
-        handle = ProxyChannel(start_proxy(Coordinator, *arguments, **options), who)
+        channel = ProxyChannel(start_proxy(Coordinator, *arguments, **options), name)
     else:
-        handle = ActorChannel(ray.remote(Coordinator).options(**options).remote(*arguments), who)
+        channel = ActorChannel(ray.remote(Coordinator).options(**options).remote(*arguments), name)
     try:
-        yield handle
+        yield RayCoordinatorStub(channel)
     finally:
         with suppress(RayError, ConnectionError):  # the cluster may be what failed
-            ray.kill(handle.actor)
+            ray.kill(channel.actor)

@@ -16,6 +16,7 @@ from ray.exceptions import RayError
 from ..tables.memory.shm_dir import remove_shm_dirs
 from ..tables.service.remote import Channel
 from ..workers.runtime.launcher import ActorLostError, ResourceRequest, new_job_id
+from ..workers.trainer.service import Trainer
 from .actor_specs import ACTOR_SPECS
 from .placement.bundles import TrainerPlace
 from .runtime import ray_internals
@@ -30,17 +31,17 @@ _CLOSING_S = 20
 
 
 class _WatchedTrainer:
-    """A handle on a trainer that has the watchdog time each order to train."""
+    """A channel to a trainer that has the watchdog time each request to train."""
 
-    def __init__(self, handle: Channel, who: str, watchdog: Watchdog) -> None:
-        self._handle = handle
-        self._who = who
+    def __init__(self, channel: Channel, name: str, watchdog: Watchdog) -> None:
+        self._channel = channel
+        self._name = name
         self._watchdog = watchdog
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
-        answer = self._handle.call(method, *arguments)
-        if method == "train":
-            self._watchdog.expect(self._who, answer)
+        answer = self._channel.call(method, *arguments)
+        if method == Trainer.train.__name__:
+            self._watchdog.expect(self._name, answer)
         return answer
 
 
@@ -77,27 +78,27 @@ class RayLauncher:
         assert self._place is not None
         self._trainers = self._place(needs)
         nodes = [trainer.node for trainer in self._trainers]
-        self._calls = needs.always_calls or len(set(nodes)) > 1
+        self._calls = needs.always_rpc or len(set(nodes)) > 1
         return nodes
 
-    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Channel:
-        role = ACTOR_SPECS[kind]
-        options = {**role.options, "scheduling_strategy": on_node(node)}
-        if seat is not None:
-            options |= self._trainers[seat].options
-            arguments = [*arguments, self._trainers[seat].threads]
+    def start(self, kind: type, name: str, node: str, arguments: Sequence[Any], *, rank: int | None = None) -> Channel:
+        actor_spec = ACTOR_SPECS[kind]
+        options = {**actor_spec.options, "scheduling_strategy": on_node(node)}
+        if rank is not None:
+            options |= self._trainers[rank].options
+            arguments = [*arguments, self._trainers[rank].threads]
         if "max_concurrency" in options:  # a synchronous step keeps a thread waiting for each trainer
             options["max_concurrency"] += len(self._trainers)
-        if self._calls and (seat is not None or "max_concurrency" in options):
+        if self._calls and (rank is not None or "max_concurrency" in options):
             options["runtime_env"] = {"env_vars": FOR_LARGE_CALLS}
-        if who in self.actors:  # given up for dead, but perhaps only cut off or frozen
-            self.watchdog.kill_silent(who)
-            ray.kill(self.actors[who])
-        self.actors[who] = role.actor.options(**options).remote(RegistrySnapshot(), *map(_Sealed, arguments))
-        self._residents[node].append(who)
-        self.watchdog.watch(who, self.actors[who], node)
-        handle = ActorChannel(self.actors[who], who)
-        return handle if seat is None else _WatchedTrainer(handle, who, self.watchdog)
+        if name in self.actors:  # given up for dead, but perhaps only cut off or frozen
+            self.watchdog.kill_silent(name)
+            ray.kill(self.actors[name])
+        self.actors[name] = actor_spec.actor.options(**options).remote(RegistrySnapshot(), *map(_Sealed, arguments))
+        self._residents[node].append(name)
+        self.watchdog.watch(name, self.actors[name], node)
+        channel = ActorChannel(self.actors[name], name)
+        return channel if rank is None else _WatchedTrainer(channel, name, self.watchdog)
 
     def check(self) -> None:
         if time.monotonic() - self._checked >= _CHECK_EVERY_S:
@@ -110,7 +111,7 @@ class RayLauncher:
         for actor in self.actors.values():
             ray.kill(actor)
         _await_death(list(self.actors.values()))
-        sweep(self.job_id, list(self._residents), self.node)
+        _remove_mapped_files(self.job_id, list(self._residents), self.node)
 
 
 def _await_death(actors: Sequence[Any]) -> None:
@@ -122,8 +123,8 @@ def _await_death(actors: Sequence[Any]) -> None:
                 ray.get(ray_internals.ping(actor, max_task_retries=0, concurrency_group=PING_GROUP), timeout=left)
 
 
-def sweep(job_id: str, nodes: Sequence[str], here: str | None) -> None:
-    """Remove a job's mapped files from its nodes. On one that takes no more tasks, that is left to its janitor."""
+def _remove_mapped_files(job_id: str, nodes: Sequence[str], here: str | None) -> None:
+    """Remove a job's mapped files from its nodes. On one that takes no more tasks, that is left to its cleaner."""
     remove_shm_dirs(job_id)
     task = ray.remote(num_cpus=0)(remove_shm_dirs)
     others = (set(nodes) - {here}) & usable_nodes().keys()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ray.util.metrics import Counter, Gauge
 
-from ..workers.coordinator.stats import Event
+from ..workers.coordinator.events import Event
 
 _GAUGES = {
     "loss": "The mean training loss since the last report",

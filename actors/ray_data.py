@@ -13,7 +13,7 @@ from ray.exceptions import RayError, UserCodeException
 
 from ..feeds.sources import TableStream
 from ..protos.errors import InputError
-from ..workers.spec import JobInputs, Plan
+from ..workers.spec import JobInputs
 from .runtime.ray_internals import copy_dataset, through_client
 
 
@@ -41,12 +41,12 @@ def stream_of(dataset: Any, *, counted: bool) -> TableStream:
         return TableStream(_Blocks(ordered), ordered.count() if counted else 0)
 
 
-def materialised_if_needed(plan: Plan, data: JobInputs, trainers: int) -> JobInputs:
+def materialised_if_needed(data: JobInputs, *, trainers: int, holds_out: bool) -> JobInputs:
     """Run the datasets' pipelines now, where they cannot run beside the job. Call it before the trainers are placed.
 
     A pipeline would wait for ever for a CPU that the trainers hold, and may shuffle held-out rows into training.
     """
-    if not plan.job.input.holdout and ray.available_resources().get("CPU", 0) >= trainers + 1:
+    if not holds_out and ray.available_resources().get("CPU", 0) >= trainers + 1:
         return data
     return data._replace(train=list(map(_materialised, data.train)), test=list(map(_materialised, data.test)))
 

@@ -23,13 +23,13 @@ class _Restarting(shards.Shard[Any]):
         super().__init__(job_id, number, count)
         self._hold = start_cleaner(job_id)
 
-    def part(self, name: str) -> Any:
+    def partition(self, name: str) -> Any:
         """No files are wrong only once a table is asked for: the first process may have died before it had any."""
-        if name not in self._parts and self.describe(name) is None and is_restart():
+        if name not in self._partitions and self.describe(name) is None and is_restart():
             raise ActorLostError(
                 f"{self.kind} shard {self.number}", "its mapped files are gone, and with them its rows"
             )
-        return super().part(name)
+        return super().partition(name)
 
 
 class SparseShard(_Restarting, shards.SparseShard):

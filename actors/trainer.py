@@ -2,7 +2,8 @@
 
 from ..tables.kernels.jit import limit_threads
 from ..tables.memory.cleaner import start_cleaner
-from ..workers.spec import NodeContext, Plan, TrainerContext
+from ..workers.messages import NodeContext, TrainerContext
+from ..workers.spec import JobSpec
 from ..workers.sync import pull_dense
 from ..workers.trainer import service
 from .runtime.malloc_tuning import keep_freed_memory
@@ -11,16 +12,18 @@ from .shards import is_restart
 
 
 class PullDense(pull_dense.PullDense):
-    def __init__(self, _: RegistrySnapshot, plan: Plan, site: NodeContext) -> None:
-        super().__init__(plan, site)
-        self._hold = start_cleaner(site.job_id)
+    def __init__(self, _: RegistrySnapshot, spec: JobSpec, node: NodeContext) -> None:
+        super().__init__(spec, node)
+        self._hold = start_cleaner(node.job_id)
         if is_restart():
             self.start()
 
 
 class Trainer(service.Trainer):
-    def __init__(self, _: RegistrySnapshot, plan: Plan, site: NodeContext, seat: TrainerContext, threads: int) -> None:
+    def __init__(
+        self, _: RegistrySnapshot, spec: JobSpec, node: NodeContext, context: TrainerContext, threads: int
+    ) -> None:
         keep_freed_memory()
         limit_threads(threads)
-        super().__init__(plan, site, seat)
-        self._hold = start_cleaner(site.job_id)
+        super().__init__(spec, node, context)
+        self._hold = start_cleaner(node.job_id)

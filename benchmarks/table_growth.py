@@ -41,7 +41,7 @@ def stream(total: int, budget: int) -> tuple[list[float], list[int]]:
     """Train in place, and evict as a job's coordinator would. Return each call's seconds, and the bytes after it."""
     grads, seconds, sizes = np.ones((KEYS_IN_A_CALL, DIM), np.float32), [], []
     with shards_with(table_of("rowwise_adagrad", eviction={"memory_bytes": budget} if budget else None)) as client:
-        (part,) = client.mapped_parts("t")
+        (part,) = client.mapped_partitions("t")
         for first in range(0, total, KEYS_IN_A_CALL):
             start, keys = time.perf_counter(), np.arange(first, first + KEYS_IN_A_CALL, dtype=np.uint64)
             part.rows.update_in_place(part.resolve(keys), grads, Timestep())

@@ -31,14 +31,14 @@ def ours(rows: int, shards: int) -> Figures:
     table, no_dense = table_of("sgd"), DenseClient([], None)
     with shards_with(table, shards) as client:
         for keys in np.array_split(np.arange(rows, dtype=np.uint64), 100):
-            client.exchange({}, {"t": client.unique_keys(keys)}, create=["t"]).replies()
+            client.push_pull({}, {"t": client.unique_keys(keys)}, create=["t"]).results()
             if not keys[0]:  # so that no kernel is compiled or loaded on the clock
                 save_tables("warm", client, no_dense, [table])
                 load_tables("warm", client, no_dense)
         save = seconds_of(save_tables, "saved", client, no_dense, [table])
     with shards_with(table, shards) as client:
         load = seconds_of(load_tables, "saved", client, no_dense)
-        assert client.size("t").keys == rows
+        assert client.stats("t").keys == rows
     return {"save": rows / save / 1e6, "load": rows / load / 1e6}
 
 

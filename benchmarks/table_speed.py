@@ -72,7 +72,7 @@ def main() -> None:
         calls, keys, threads = map(int, options.measure[:3])
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
         with shards_with(table_of("rowwise_adagrad", precision=options.measure[3])) as client:
-            print(json.dumps(measure(client.mapped_parts("t")[0], calls, keys)))
+            print(json.dumps(measure(client.mapped_partitions("t")[0], calls, keys)))
         return
 
     def ours(title: str, *run: object) -> Contender:

@@ -32,7 +32,8 @@ def saved_in(folder: str) -> str:
     found = newest_in(folder)
     if found is None:
         raise InputError(
-            f"{StoragePath(folder)} holds no model; name the --out folder of a run, one of its checkpoints, or an export"
+            f"{StoragePath(folder)} holds no model; "
+            "name the --out folder of a run, one of its checkpoints, or an export"
         )
     return found
 

@@ -9,13 +9,10 @@ either a whole table or a free name. Every step may be repeated.
 from __future__ import annotations
 
 import contextlib
-import os
-import pickle
 import secrets
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,28 +20,13 @@ from numpy.typing import NDArray
 from ..protos.errors import InputError, JobError
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..protos.updater_pb2 import PARAMETER_VALUE
-from .memory.locks import FileLock
-from .memory.mapped_file import OutOfMemory
 from .saved import Manifest, load_tables, read_manifest
+from .service.catalog_file import Entries, Entry
 from .service.clients import Client, DenseClient, SparseClient
-from .service.remote import Channel, ShardLocation
-from .service.shards import Shard
+from .service.remote import ShardLocation, Via
 from .storage.dense import DenseState
 
 Description = SparseTableProto | DenseTableProto
-
-
-class _Entry(NamedTuple):
-    table: Description
-    draft_id: str
-
-
-_Entries = dict[str, _Entry]
-
-
-def start_catalog(first_dense_shard: Channel) -> None:
-    """Write the empty catalog of a new Cluster, so that a missing one always means lost files."""
-    first_dense_shard.call("visit", (_write, ({},))).result()
 
 
 class Catalog:
@@ -121,25 +103,22 @@ class Catalog:
     def _enter(self, draft: _Draft, tables: Sequence[Description]) -> set[str]:
         """Offer drafted tables to the catalog. Returns the names that were free; the other drafts are removed."""
         draft.offered = True
-        entries = self._ask(_add, {table.name: _Entry(table, draft.id) for table in tables})
+        entries = (
+            self._dense.shards[0].add_to_catalog({table.name: Entry(table, draft.id) for table in tables}).result()
+        )
         entered = {name: entry for name, entry in entries.items() if entry.draft_id == draft.id}
         self._publish(entered.values())
         draft.discard(keep=entered.keys())
         return set(entered)
 
-    def _publish(self, entries: Collection[_Entry]) -> None:
-        for client in (self._sparse, self._dense):
-            description = client.shard_class.description
-            drafts = {table.name: draft_id for table, draft_id in entries if isinstance(table, description)}
-            if drafts:
-                client.send("publish", [drafts] * len(client.links)).replies()
+    def _publish(self, entries: Collection[Entry]) -> None:
+        if sparse := {table.name: draft_id for table, draft_id in entries if isinstance(table, SparseTableProto)}:
+            self._sparse.broadcast(lambda shard: shard.publish(sparse))
+        if dense := {table.name: draft_id for table, draft_id in entries if isinstance(table, DenseTableProto)}:
+            self._dense.broadcast(lambda shard: shard.publish(dense))
 
-    def _entries(self) -> _Entries:
-        return self._ask(_read)
-
-    def _ask(self, function: Any, *arguments: Any) -> _Entries:
-        entries: _Entries = self._dense.links[0].call("visit", (function, arguments)).result()
-        return entries
+    def _entries(self) -> Entries:
+        return self._dense.shards[0].read_catalog().result()
 
 
 def _tables_in(manifest: Manifest) -> dict[str, Description]:
@@ -157,57 +136,14 @@ class _Draft:
     def __init__(self, sparse: SparseClient, dense: DenseClient, existing: Collection[str]) -> None:
         self.id = secrets.token_hex(8)
         self.offered = False
-        self._clients = (sparse, dense)
-        self.sparse = SparseClient(self._addresses(sparse, existing), None)
-        self.dense = DenseClient(self._addresses(dense, existing), None)
+        self._clients: list[Client[Any]] = [sparse, dense]
+        self.sparse = SparseClient(self._locations(sparse, existing), None)
+        self.dense = DenseClient(self._locations(dense, existing), None)
 
     def discard(self, keep: Collection[str]) -> None:
         for client in self._clients:
-            client.send("discard", [(self.id, list(keep))] * len(client.links)).replies()
+            client.broadcast(lambda shard: shard.discard(self.id, list(keep)))
 
-    def _addresses(self, client: Client, existing: Collection[str]) -> list[ShardLocation]:
-        return [ShardLocation(_DraftHandle(link, self.id, frozenset(existing)), "", "") for link in client.links]
-
-
-class _DraftHandle(NamedTuple):
-    link: Channel
-    draft_id: str
-    existing: frozenset[str]
-
-    def call(self, method: str, *arguments: Any) -> Future[Any]:
-        return self.link.call("in_draft", (self.draft_id, self.existing, method, arguments))
-
-
-# The functions below run on dense shard 0.
-
-
-def _read(_shard: Shard[Any], folder: Path) -> _Entries:
-    try:
-        entries: _Entries = pickle.loads((folder / "catalog").read_bytes())
-    except FileNotFoundError:
-        raise JobError(
-            f"the mapped files of this Cluster are gone ({folder}), and with them its tables; "
-            "start a new Cluster, and load the last save"
-        ) from None
-    return entries
-
-
-def _write(_shard: Shard[Any], folder: Path, entries: _Entries) -> None:
-    try:
-        (folder / "catalog.new").write_bytes(pickle.dumps(entries))
-    except OSError as error:
-        raise OutOfMemory(f"cannot write to {folder}: {error.strerror}. Make room there.") from None
-    (folder / "catalog.new").replace(folder / "catalog")
-
-
-def _add(shard: Shard[Any], folder: Path, offered: _Entries) -> _Entries:
-    """Enter those whose names are free, and return the whole catalog."""
-    _read(shard, folder)  # for its error, if the folder has gone
-    with contextlib.ExitStack() as stack:
-        descriptor = os.open(folder / "catalog.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        stack.callback(os.close, descriptor)
-        lock = FileLock(descriptor)
-        stack.callback(lock.release, lock.acquire())
-        entries = offered | _read(shard, folder)
-        _write(shard, folder, entries)
-    return entries
+    def _locations(self, client: Client[Any], existing: Collection[str]) -> list[ShardLocation]:
+        channels = [Via(partial(shard.in_draft, self.id, frozenset(existing))) for shard in client.shards]
+        return [ShardLocation(channel, "", "") for channel in channels]

@@ -1,10 +1,47 @@
-"""What the coordinator and a trainer say to each other."""
+"""What the coordinator tells a worker about its place in the job, and what it and a trainer say to each other."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..feeds.splitting.splits import Split
+from ..tables.service.clients import DenseClient, SparseClient
+from ..tables.service.remote import ShardLocation
+from .spec import NEVER, JobSpec
 
-NEVER = 1 << 62
+
+class NodeContext(NamedTuple):
+    """The trainers of a node, who share a replica, and the shards that they reach from there."""
+
+    node: str
+    number: int
+    trainers: int
+    sparse: Sequence[ShardLocation]
+    dense: Sequence[ShardLocation]
+    merge_weight: float = 1.0  # of its changes to the dense weights: its share of the job's trainers
+
+    @property
+    def job_id(self) -> str:
+        return self.dense[0].job_id
+
+    def sparse_client(self, spec: JobSpec) -> SparseClient:
+        return SparseClient(self.sparse, None if spec.cluster.always_rpc else self.node)
+
+    def dense_client(self, spec: JobSpec) -> DenseClient:
+        return DenseClient(self.dense, None if spec.cluster.always_rpc else self.node, [spec.dense_table])
+
+
+class TrainerContext(NamedTuple):
+    world_rank: int
+    local_rank: int  # among those that share its replica
+    group: int
+    group_rank: int
+
+
+class Progress(NamedTuple):
+    """How far a group of trainers has come."""
+
+    step: int = 0
+    rows: int = 0
 
 
 class Lease(NamedTuple):
@@ -17,30 +54,24 @@ class Lease(NamedTuple):
 
 
 class TrainRequest(NamedTuple):
-    """Add a lease to the backlog, and train as many whole windows as there are, up to step `until`."""
+    """Add a lease's rows to those in hand, and train as many whole windows as there are, up to step `until`."""
 
     lease: Lease | None = None
     until: int = NEVER
-    flush: bool = False  # no more rows will come in this pass, so train a short last batch too
-    settle: bool = False  # before answering, let every push arrive
-
-
-class Progress(NamedTuple):
-    """How far a group has come."""
-
-    step: int = 0
-    rows: int = 0
+    end_of_pass: bool = False  # no more rows will come in this pass, so train a short last batch too
+    drain: bool = False  # before replying, let every push arrive
 
 
 class TrainReply(NamedTuple):
-    done: Progress  # trained, and safe at the shards
-    started: Progress  # taken from the backlog
-    lease_rows: int  # that the order's lease added to it
-    skipped_rows: int
-    rows: int  # that this seat has ever trained, by itself and by those that held it before
-    loss: float  # summed over `loss_rows`, since the last report
+    committed: Progress  # trained, and acknowledged by the shards
+    dispatched: Progress  # handed to the loop
+    lease_rows: int  # that the request's lease added
+    skipped_rows: int  # bad ones in that lease
+    rows: int  # that this rank has ever trained, also before any restart
+    # The rest is since the last reply.
+    loss: float  # summed over `loss_rows`
     loss_rows: int
     lines: list[str]  # to show the user
-    calls: int  # to shards, since the last report
+    calls: int  # to shards
     wire_bytes: int
     dense_wire_bytes: int  # of those

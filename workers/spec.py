@@ -1,180 +1,200 @@
-"""A resolved job as the workers need it, and each worker's place in it."""
+"""A job as its workers see it: complete, checked and frozen. `jobs/compiler` makes it from a `JobProto`.
+
+Nothing below `jobs` reads the `JobProto` itself, so Paddle's and SINGA's fields end at that edge. A spec holds no data,
+and is cheap to send. The protobuf messages in it are its own copies, which nobody changes.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..feeds.batch import Schema
-from ..feeds.schema.columns import schema
 from ..nets.graph import Net, Partition
-from ..protos import job_pb2, net_pb2
+from ..protos import net_pb2
+from ..protos.input_pb2 import InputProto
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
-from ..tables.optim.config import updater_for
-from ..tables.service.clients import DenseClient, SparseClient
-from ..tables.service.remote import ShardLocation
-from .program import Program, program_of
-from .runtime.launcher import ResourceRequest
+from .modes import Mode
 
 DENSE = "dense"  # the table that holds all of a net's params
-
-RECORD_INPUTS = (net_pb2.kRecordInput, net_pb2.kCSVInput, net_pb2.kShardData, net_pb2.kLMDBData)
+NEVER = 1 << 62  # a step that no job reaches
 
 _WEIGHTS_WORTH_A_SHARD = 1 << 16
 
 
-def reads_records(job: job_pb2.JobProto) -> bool:
-    """Whether its input layers name their own files, as SINGA's do."""
-    layers = job.neuralnet.layer
-    return bool(layers) and not any(layer.type == net_pb2.kSlotInput for layer in layers)
+def reads_records(net: net_pb2.NetProto) -> bool:
+    """Whether a net's input layers name their own files, as SINGA's do."""
+    return bool(net.layer) and not any(layer.type == net_pb2.kSlotInput for layer in net.layer)
+
+
+class Period(NamedTuple):
+    """Every so many steps, from a first one on. With `every` at 0, never."""
+
+    every: int
+    first: int
+
+    def includes(self, step: int) -> bool:
+        return self.every > 0 and step >= self.first and (step - self.first) % self.every == 0
+
+    def next_after(self, step: int) -> int:
+        if self.every <= 0:
+            return NEVER
+        return self.first if step < self.first else step + self.every - (step - self.first) % self.every
 
 
 @dataclass(frozen=True)
-class Plan:
-    """It holds no data, so it is cheap to send."""
+class ModelSpec:
+    """The net, and how a step runs it."""
 
-    job: job_pb2.JobProto
-    local: bool = False
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of records, where only the data can tell
-    ends_with_test: bool = False  # of a job that reads records
-    out: str = ""  # the run's folder
-
-    @property
-    def schema(self) -> Schema | None:
-        return schema(self.job.input) if self.job.input.column else None
-
-    @cached_property
-    def program(self) -> Program:
-        return program_of(self.job)
+    neuralnet: net_pb2.NetProto
+    schema: Schema | None  # of a click log's batches
+    shapes: Mapping[str, Sequence[int]]  # of records, by input layer
+    seed: int
+    precision: str  # of matrix products in training
+    pass_type: int
+    cd_steps: int  # of contrastive divergence; 0 for back-propagation
+    skipped_layers: tuple[str, ...]
+    counted_tables: frozenset[str]  # whose rows begin with shows and clicks
+    frozen_tables: frozenset[str]  # pulled but never pushed, so no row is created either
+    unread_tables: frozenset[str]  # never pulled: the net sees zeros
+    summed_tables: frozenset[str]  # pushed the gradient of a batch's summed loss, not of its mean
 
     @property
     def reads_records(self) -> bool:
-        return reads_records(self.job)
+        return reads_records(self.neuralnet)
 
-    @property
-    def group_size(self) -> int:
-        """How many trainers share each batch."""
-        return self.job.trainers if self.job.mode == job_pb2.sync else self.job.cluster.nworkers_per_group
+    def net(self, phase: int = net_pb2.kTrain, partition: Partition | None = None) -> Net:
+        """Build the net of one phase. Raises InputError if its description is wrong."""
+        return Net(
+            self.neuralnet,
+            self.schema,
+            phase=phase,
+            seed=self.seed,
+            skip=self.skipped_layers,
+            shapes=self.shapes,
+            partition=partition,
+            precision=self.precision if phase == net_pb2.kTrain else "float32",
+        )
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    """How many trainers and shards there are, and where they may run."""
+
+    trainers: int
+    group_size: int  # trainers that share each batch
+    per_node: int  # trainers that must share a node
+    replica_groups: int  # sets of groups that never share a replica, even on one node
+    shards: int  # 0: one on each node that trains
+    separate_shards: bool  # put them on nodes without trainers, if there are any
+    always_rpc: bool  # call even the shards on a trainer's own node
+    torch_device: str  # "cuda" or "cpu" to run the net through PyTorch; else empty
+    gpus: tuple[int, ...]  # the card of each of the first trainers
+    binds_cpus: bool
+    blas_threads: int
 
     @property
     def groups(self) -> int:
-        return self.job.trainers // self.group_size
+        return self.trainers // self.group_size
+
+
+@dataclass(frozen=True)
+class SyncSpec:
+    """How stale a trainer's rows and weights may be."""
+
+    window_steps: int  # whose rows travel in one call
+    overlaps: bool  # whether a window trains while the next one's rows are on their way
+    dense_pushes: int  # that may be unanswered, where the shards apply dense gradients
+    staleness: int  # steps that a synchronous trainer may run ahead
+    max_lag: int  # above 0: the shards drop a step if this many pushes have come since its group's last
+    counts_discards: bool  # whether the result says how many were dropped
+    pull_steps: int  # that the gating trainers make between two exchanges of dense weights
+    pull_sleep_s: float
+    gating_trainers: int  # the first so many of a node
+
+
+@dataclass(frozen=True)
+class LoggingSpec:
+    """The lines that the first trainer prints."""
+
+    means: Period  # of the running means
+    fetched: tuple[tuple[str, str], ...]  # the name of each value to print, and its label
+    fetch_every: int
+    debug: bool  # add each layer's mean absolute output
+
+
+@dataclass(frozen=True)
+class ScheduleSpec:
+    """How long a job trains, and when it pauses."""
+
+    first_step: int
+    last_step: int  # or NEVER
+    validate: Period
+    test: Period
+    validate_batches: int  # of records
+    test_batches: int
+    ends_with_test: bool  # over records
+    patience: int  # validations that may be no better, before early stopping
+    refit: bool  # after early stopping, train afresh on all the rows
+
+
+@dataclass(frozen=True)
+class CheckpointSpec:
+    """Where a job starts from, and what it saves."""
+
+    out: str  # the run's folder
+    resume: bool
+    warm_start: tuple[str, ...]  # saves to take the first weights from
+    steps: Period
+    seconds: float  # between checkpoints; 0 for none by the clock
+    kept: int
+    full_every: int  # those between hold only the changes
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    text: str  # the `JobProto` that this was made from, which every save holds
+    local: bool
+    mode: Mode
+    model: ModelSpec
+    input: InputProto
+    pipe_command: str
+    sparse_tables: tuple[SparseTableProto, ...]  # as the shards hold them
+    trained_tables: tuple[SparseTableProto, ...]  # with the job's own rules, which in Geo mode the shards lack
+    dense_table: DenseTableProto
+    cluster: ClusterSpec
+    sync: SyncSpec
+    logging: LoggingSpec
+    schedule: ScheduleSpec
+    checkpoints: CheckpointSpec
 
     @property
-    def gathered(self) -> bool:
-        """Whether every step is a turn at the shards, which then apply all the gradients."""
-        job = self.job
-        apart = self.group_size > 1 or not job.cluster.share_memory or job.HasField("async_lagged_grad_discard_ratio")
-        return job.mode == job_pb2.sync or (job.mode == job_pb2.downpour and apart)
-
-    @property
-    def steps_replica(self) -> bool:
-        """Whether trainers apply dense gradients to their node's replica, which then holds the optimizer's state."""
-        return not (self.gathered or self.job.dense_on_shard or self.job.mode == job_pb2.owlqn)
-
-    @property
-    def per_node(self) -> int:
-        """Trainers that must share a node."""
-        job = self.job
-        wanted = job.trainer.thread_num or job.trainer.data_desc.thread_num or job.cluster.nworkers_per_procs
-        return job.trainers if job.mode == job_pb2.hogwild else min(wanted, job.trainers)
-
-    @property
-    def needs(self) -> ResourceRequest:
-        job = self.job
-        gpus = len(job.gpu) if job.torch_device == "cuda" else 0
-        return ResourceRequest(job.trainers, self.per_node, gpus, job.transport == job_pb2.rpc)
+    def tables(self) -> list[SparseTableProto | DenseTableProto]:
+        return [*self.sparse_tables, self.dense_table]
 
     def dense_shards(self, shards: int) -> int:
-        """A small net is not worth a call to every shard."""
-        if self.reads_records:
+        """How many of that many shards hold dense weights. A small net is not worth a call to every one."""
+        if self.model.reads_records:
             return shards
         size = sum(math.prod(param.shape) for param in self.dense_table.param)
         return max(min(shards, size // _WEIGHTS_WORTH_A_SHARD), 1)
 
-    def server_group(self, group: int) -> int:
-        """Groups under different SINGA server groups never share a replica."""
-        return group * self.job.cluster.nserver_groups // self.groups
-
-    def device(self, seat: TrainerContext) -> str:
-        """Where PyTorch runs a trainer's net, or nothing. As in SINGA, those past the last GPU use our own kernels."""
-        job = self.job
-        if job.torch_device != "cuda":
-            return job.torch_device
-        if seat.number >= len(job.gpu):
+    def device_of(self, world_rank: int) -> str:
+        """Where PyTorch runs a trainer's net, or nothing. Trainers past the last GPU use our own kernels."""
+        if self.cluster.torch_device != "cuda":
+            return self.cluster.torch_device
+        if world_rank >= len(self.cluster.gpus):
             return ""
-        return f"cuda:{job.gpu[seat.number]}" if self.local else "cuda"  # Ray shows an actor only its own
-
-    def net(self, phase: int = net_pb2.kTrain, partition: Partition | None = None) -> Net:
-        return Net(
-            self.job.neuralnet,
-            self.schema,
-            phase=phase,
-            seed=self.job.seed,
-            skip=self.program.skip,
-            shapes=self.shapes,
-            partition=partition,
-            precision=self.job.precision if phase == net_pb2.kTrain else "float32",
-        )
-
-    @cached_property
-    def dense_table(self) -> DenseTableProto:
-        table = DenseTableProto(name=DENSE, updater=self.job.updater)
-        for param in self.net().params:
-            rate = 0 if param.name in self.program.frozen_params else param.lr_scale
-            table.param.add(name=param.name, shape=param.shape, lr_scale=rate, wd_scale=param.wd_scale)
-        return table
-
-    @cached_property
-    def sparse_tables(self) -> list[SparseTableProto]:
-        """As the shards hold them. In Geo mode they only add deltas: the job's rules are the trainers' own."""
-        if self.job.mode != job_pb2.geo:
-            return list(self.job.sparse_table)
-        tables = [SparseTableProto.FromString(table.SerializeToString()) for table in self.job.sparse_table]
-        for table in tables:
-            averaging = {field.name: value for field, value in table.updater.ListFields() if "average" in field.name}
-            table.updater.CopyFrom(updater_for("sum", **averaging))
-            table.geo_trainers = self.job.trainers
-        return tables
+        return f"cuda:{self.cluster.gpus[world_rank]}" if self.local else "cuda"  # Ray shows an actor only its own
 
 
 class JobInputs(NamedTuple):
-    """Files or tables, which only the coordinator holds."""
+    """A job's files or tables, which only the coordinator holds, and what a look at them has shown."""
 
     train: Sequence[Any] = ()
     test: Sequence[Any] = ()
     rows: int = 0  # an estimate, for one pass
-
-
-class NodeContext(NamedTuple):
-    """The trainers of a node, who share a replica, and what they reach from there."""
-
-    node: str
-    number: int
-    trainers: int
-    sparse: Sequence[ShardLocation]
-    dense: Sequence[ShardLocation]
-    share: float = 1.0  # its node's, of the job's trainers
-
-    @property
-    def job_id(self) -> str:
-        return self.dense[0].job_id
-
-    def sparse_client(self, plan: Plan) -> SparseClient:
-        return SparseClient(self.sparse, self._mapped_on(plan))
-
-    def dense_client(self, plan: Plan) -> DenseClient:
-        return DenseClient(self.dense, self._mapped_on(plan), [plan.dense_table])
-
-    def _mapped_on(self, plan: Plan) -> str | None:
-        return None if plan.job.transport == job_pb2.rpc else self.node
-
-
-class TrainerContext(NamedTuple):
-    number: int  # in the job
-    on_node: int
-    group: int
-    rank: int  # in the group
+    shapes: Mapping[str, Sequence[int]] = {}  # of records, by input layer
+    has_test_records: bool = False

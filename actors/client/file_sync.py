@@ -6,7 +6,8 @@ import contextlib
 import os
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,42 +18,44 @@ from ...protos.errors import InputError, JobError
 from ...tables.files.manifest import MANIFEST
 from ...tables.filesystem.path import StoragePath
 from ...tables.filesystem.retries import best_effort, call_storage, local_files, storage_errors
-from ...tables.service.remote import Channel
 from ...workers.coordinator.checkpoints import CHECKPOINTS, MODEL, newest_in
-from ...workers.coordinator.stats import Event
+from ...workers.coordinator.events import Event
 from ...workers.runtime.local import ThreadChannel
-from ...workers.singa.records import conf_of
-from ...workers.spec import RECORD_INPUTS, JobInputs, Plan
+from ...workers.service import CoordinatorStub
+from ...workers.singa.records import RECORD_INPUTS, conf_of
+from ...workers.spec import JobInputs, JobSpec
 from ..runtime.connection import is_embedded
-from .staging import CHUNK_BYTES, file_fingerprint
+from .staging import CHUNK_BYTES, StagingStub, file_fingerprint
 
 
 @contextlib.contextmanager
-def with_file_sync(coordinator: Channel, plan: Plan, data: JobInputs, tell: Callable[[str], None]) -> Iterator[Channel]:
-    """The coordinator, once it can read the input and has somewhere to write."""
-    inputs, sees_out = ([], True) if is_embedded() else _unseen(coordinator, plan, data)
-    if sees_out and not inputs:
+def with_file_sync(
+    coordinator: CoordinatorStub, staging: StagingStub, spec: JobSpec, inputs: JobInputs, log: Callable[[str], None]
+) -> Iterator[CoordinatorStub]:
+    """Yield the coordinator or, if it cannot see the job's files, a stand-in that copies them both ways."""
+    unseen, sees_out = ([], True) if is_embedded() else _unseen(staging, spec, inputs)
+    if sees_out and not unseen:
         yield coordinator
         return
-    ferry = _FileSyncer(coordinator, None if sees_out else plan.out)
-    ferry.carry_up(inputs, tell)
-    threads = ThreadChannel(ferry, "ferry", 3)
+    syncer = _FileSyncer(coordinator, staging, None if sees_out else spec.checkpoints.out)
+    syncer.upload(unseen, log)
+    threads = ThreadChannel(syncer, "file sync", 3)
     try:
-        yield threads
+        yield CoordinatorStub(threads)
     finally:
         threads.close(wait=False)
 
 
-def _unseen(coordinator: Channel, plan: Plan, data: JobInputs) -> tuple[list[str], bool]:
+def _unseen(staging: StagingStub, spec: JobSpec, data: JobInputs) -> tuple[list[str], bool]:
     """The input files that must be copied, and whether the run's folder is shared. What cannot be copied is refused."""
-    out = StoragePath(plan.out)
+    out = StoragePath(spec.checkpoints.out)
     marker = f"seen-{secrets.token_hex(8)}"
     inputs = [part for part in (*data.train, *data.test) if isinstance(part, str)]
-    fixed = _named_in_job(plan)
+    fixed = _named_in_job(spec)
     paths = list(dict.fromkeys([*inputs, *fixed, probe := out.join(marker).address]))
     out.write_atomic(marker, marker.encode())
     try:
-        theirs = coordinator.call("on_stage", "stamps", paths)
+        theirs = staging.fingerprints(paths)
         ours = list(map(file_fingerprint, paths))
         unseen = [path for path, own, other in zip(paths, ours, theirs.result(), strict=True) if own != other]
     finally:
@@ -71,14 +74,13 @@ def _unseen(coordinator: Channel, plan: Plan, data: JobInputs) -> tuple[list[str
     return [path for path in unseen if path != probe], probe not in unseen
 
 
-def _named_in_job(plan: Plan) -> list[str]:
+def _named_in_job(spec: JobSpec) -> list[str]:
     """A file of each store of records and of each save to start from."""
-    job = plan.job
-    stores = [Path(conf_of(layer).path) for layer in job.neuralnet.layer if layer.type in RECORD_INPUTS]
+    stores = [Path(conf_of(layer).path) for layer in spec.model.neuralnet.layer if layer.type in RECORD_INPUTS]
     files = [str(next(filter(Path.is_file, (store, *sorted(store.glob("*")))), store)) for store in stores]
     saves = [
         StoragePath(found).join(MANIFEST) if (found := newest_in(own)) else StoragePath(own)
-        for own in job.checkpoint_path
+        for own in spec.checkpoints.warm_start
     ]
     return [*files, *(place.address for place in saves)]
 
@@ -86,64 +88,76 @@ def _named_in_job(plan: Plan) -> list[str]:
 class _FileSyncer:
     """Stands in for the coordinator, and puts the driver's paths back into what it says."""
 
-    def __init__(self, coordinator: Channel, out: str | None) -> None:
+    def __init__(self, coordinator: CoordinatorStub, staging: StagingStub, out: str | None) -> None:
+        self._staging = staging
+        self._moved: dict[str, str] = {}  # where the uploaded files, and the run's folder, are on the cluster
         self._coordinator = coordinator
         self._out = out
         self._lock = threading.Lock()
         self._pruned: list[str] = []  # files that are gone on the cluster and not yet here, in the order of removal
 
-    def carry_up(self, inputs: list[str], tell: Callable[[str], None]) -> None:
+    def upload(self, inputs: list[str], log: Callable[[str], None]) -> None:
         saves = [os.path.join(self._out, name) for name in (MODEL, CHECKPOINTS) if self._out]
         # A save that was left out here would make the run resume from an older one.
         files = inputs + call_storage(
             f"list {self._out}", lambda: [path for save in saves for path in local_files(save)]
         )
         size = sum(map(file_size, files))
-        self._root = self._on_stage("open", size)
+        self._root = self._staging.open(size)
         if files:
-            tell(f"The cluster cannot see this machine's files. Copying {len(files):,} to it ({size / 1e6:,.1f} MB).")
+            log(f"The cluster cannot see this machine's files. Copying {len(files):,} to it ({size / 1e6:,.1f} MB).")
         for path in files:
             with storage_errors(f"read {path}"), open(path, "rb") as file:
-                self._on_stage("append", path, b"")
+                self._staging.append(path, b"")
                 while chunk := file.read(CHUNK_BYTES):
-                    self._on_stage("append", path, chunk)
-        moved = {path: self._root + path for path in (*inputs, self._out) if path}
-        self._coordinator.call("relocate", moved).result()
+                    self._staging.append(path, chunk)
+        self._moved = {path: self._root + path for path in (*inputs, self._out) if path}
 
-    def run(self) -> dict[str, Any]:
+    def run(self, spec: JobSpec, inputs: JobInputs) -> dict[str, Any]:
+        def moved(parts: Sequence[Any]) -> list[Any]:
+            return [self._moved.get(part, part) if isinstance(part, str) else part for part in parts]
+
+        (out,) = moved([spec.checkpoints.out])
+        spec = replace(spec, checkpoints=replace(spec.checkpoints, out=out))
         try:
-            figures = self._coordinator.call("run").result()
+            figures = self._coordinator.run(
+                spec, inputs._replace(train=moved(inputs.train), test=moved(inputs.test))
+            ).result()
         except (InputError, JobError) as error:
             with contextlib.suppress(JobError):  # a failing job may have saved what it had learned
-                self._carry_down(last=True)
+                self._download(last=True)
             kind = InputError if isinstance(error, InputError) else JobError
             raise kind(str(error).replace(self._root, "")) from None
-        self._carry_down(last=True)
+        self._download(last=True)
         return self._as_here(figures)
 
     def listen(self) -> list[Event]:
-        events = self._coordinator.call("listen").result()
+        events = self._coordinator.listen().result()
         if any(event["event"] == "checkpoint" for event in events):
-            self._carry_down()
+            self._download()
         return list(map(self._as_here, events))
 
     def stop(self) -> None:
-        self._coordinator.call("stop")
+        self._coordinator.stop()
 
     def _as_here(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {name: own.replace(self._root, "") if isinstance(own, str) else own for name, own in fields.items()}
 
-    def _carry_down(self, *, last: bool = False) -> None:
-        """Manifests come last and go first, so a save here is whole or absent."""
+    def _download(self, *, last: bool = False) -> None:
+        """Download new files of saves, and delete pruned ones.
+
+        A manifest is written after its data and deleted before it, so an interrupted download never leaves a save that
+        only looks complete.
+        """
         with self._lock:
-            new, gone = self._on_stage("offer", self._out) if self._out else ((), ())
+            new, gone = self._staging.list_changes(self._out) if self._out else ((), ())
             for number, path in enumerate(new):
                 call_storage(f"bring {path} from the cluster", partial(self._fetch, number, Path(path)), JobError)
             self._pruned = [path for path in (*self._pruned, *gone) if path not in new]
             self._remove_pruned()
             if last:
                 self._out = None
-                self._on_stage("close")
+                self._staging.close()
 
     def _remove_pruned(self) -> None:
         """Stop at the first failure, so that no save is left without its data. The next call goes on from there."""
@@ -157,11 +171,8 @@ class _FileSyncer:
     def _fetch(self, number: int, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(draft := f"{path}.draft", "wb") as file:
-            while file.write(self._on_stage("read", number, file.tell())) == CHUNK_BYTES:
+            while file.write(self._staging.read(number, file.tell())) == CHUNK_BYTES:
                 pass
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
-
-    def _on_stage(self, method: str, *arguments: Any) -> Any:
-        return self._coordinator.call("on_stage", method, *arguments).result()

@@ -15,6 +15,7 @@ from ...tables.files.manifest import MANIFEST
 from ...tables.filesystem.retries import call_storage, local_files
 from ...tables.memory.cleaner import start_cleaner
 from ...tables.memory.shm_dir import ShmDir, make_disk_root, remove_shm_dirs
+from ...tables.service.remote import Stub, blocking, remote
 from ...workers.coordinator.checkpoints import CHECKPOINTS, MODEL
 from ...workers.runtime.launcher import new_job_id
 
@@ -32,12 +33,12 @@ def file_fingerprint(path: str) -> Fingerprint | None:
     if is_address(path):
         return size_at(path), 0
     try:
-        return call_storage(f"read {path}", lambda: _local_stamp(path))
+        return call_storage(f"read {path}", lambda: _local_fingerprint(path))
     except InputError:
         return None
 
 
-def _local_stamp(path: str) -> Fingerprint:
+def _local_fingerprint(path: str) -> Fingerprint:
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         starts = (0, size // 2, max(size - _SAMPLED_BYTES, 0))
@@ -45,13 +46,13 @@ def _local_stamp(path: str) -> Fingerprint:
 
 
 class StagingDir:
-    """A file lies at the driver's own path for it, below `root`. The node's janitor clears up after a kill."""
+    """A file lies at the driver's own path for it, below `root`. The node's cleaner clears up after a kill."""
 
     def __init__(self) -> None:
         self._id = new_job_id()
         self._offered = dict[str, tuple[int, int]]()
 
-    def stamps(self, paths: Sequence[str]) -> list[Fingerprint | None]:
+    def fingerprints(self, paths: Sequence[str]) -> list[Fingerprint | None]:
         try:
             return list(map(file_fingerprint, paths))
         except InputError as error:
@@ -81,7 +82,7 @@ class StagingDir:
         except OSError as error:
             raise JobError(f"cannot copy {path} to the cluster: {error}") from None
 
-    def offer(self, out: str) -> tuple[list[str], list[str]]:
+    def list_changes(self, out: str) -> tuple[list[str], list[str]]:
         """The run's files that are new, and those that are gone. The new are linked, so pruning cannot take them."""
         return call_storage("collect the run's files on the cluster", lambda: self._offer(out), JobError)
 
@@ -109,6 +110,15 @@ class StagingDir:
 
     def close(self) -> None:
         remove_shm_dirs(self._id)
+
+
+class StagingStub(Stub):
+    fingerprints = remote(StagingDir.fingerprints)
+    open = blocking(StagingDir.open)
+    append = blocking(StagingDir.append)
+    list_changes = blocking(StagingDir.list_changes)
+    read = blocking(StagingDir.read)
+    close = blocking(StagingDir.close)
 
 
 def _finished_files(run: Path) -> list[Path]:

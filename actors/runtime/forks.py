@@ -66,7 +66,7 @@ class RayShards:
     @classmethod
     def at(cls, addresses: list[list[ShardLocation]], name: str | None) -> RayShards:
         """From the addresses of the sparse shards and of the dense ones."""
-        handles = [[address.handle for address in kind] for kind in addresses]
+        handles = [[address.channel for address in kind] for kind in addresses]
         return cls(addresses[0][0].job_id, [address.node for address in addresses[0]], handles, name)
 
     @classmethod

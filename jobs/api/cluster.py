@@ -18,8 +18,8 @@ from ...tables.optim.config import updater_for
 from ...tables.saved import save_tables
 from ...tables.storage.dense import dense_optimizer
 from ...tables.storage.sparse import sparse_optimizer
-from ...workers.runtime.cluster_shards import start_cluster_shards
 from ...workers.runtime.local import LocalLauncher
+from ...workers.runtime.servers import start_cluster_shards
 from .. import flags
 from ..report import markup
 from ..run.progress import say

@@ -26,9 +26,10 @@ from ...tables.memory.process_lock import ProcessLock
 from ...tables.saved.inference import Snapshot
 from ...workers.model.evaluator import Evaluator, pull_each
 from ...workers.singa import records
-from ...workers.spec import DENSE, Plan, reads_records
+from ...workers.spec import DENSE
 from .. import flags
 from ..compat import singa
+from ..compiler.spec import model_of
 from ..inputs import parts_of
 from ..saved_addresses import asking_for_credentials, restore_credentials
 from ..saves import job_in
@@ -49,56 +50,56 @@ class ModelVersion:
         self.place = StoragePath(folder)
         self.job = job_in(tables.manifest, folder)
         self._allow_pipe_command = allow_pipe_command
-        self._plan = Plan(self.job, shapes=tables.manifest.extra.get("shapes", {}))
+        self._model = model_of(self.job, tables.manifest.extra.get("shapes", {}))
         self._pull = pull_each(tables.pull)
-        scorer = Evaluator(self._plan, tables.dense(DENSE), self._pull)
-        assert scorer.net.weights is not None
-        self.weights = scorer.net.weights
-        self.layer_names = list(scorer.net.layers)
-        self._idle_scorers = deque([scorer])  # its append and pop need no lock
+        evaluator = Evaluator(self._model, tables.dense(DENSE), self._pull)
+        assert evaluator.net.weights is not None
+        self.weights = evaluator.net.weights
+        self.layer_names = list(evaluator.net.layers)
+        self._idle_evaluators = deque([evaluator])  # its append and pop need no lock
 
     def stream(self, data: Any, layer: str | None) -> Iterator[Floats]:
         """The scores of the data's rows, or a layer's vectors for them, some rows at a time."""
         if layer is not None and layer not in self.layer_names:
             raise InputError(f"the net has no layer {layer!r}; it has {', '.join(self.layer_names)}")
-        if reads_records(self.job):
+        if self._model.reads_records:
             yield from self._stream_records(data, layer)
             return
         for chunk in filter(len, self._chunks(data, labelled=False)):
-            with self._scorer() as scorer:
-                parts = [part for rows in _slices(chunk) for part in _outputs(scorer, rows, layer)]
+            with self._evaluator() as evaluator:
+                parts = [part for rows in _slices(chunk) for part in _outputs(evaluator, rows, layer)]
             yield np.concatenate(parts)
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """The metrics over labelled data. With None, over the job's own test files."""
-        if reads_records(self.job):
+        if self._model.reads_records:
             net = self._net_over(data)
             with _writing_outputs.here() if net.outputs else nullcontext():
                 return records.measure(net, count=self.job.test_steps if data is None else 0).report()
         total = Metrics()
         for chunk in self._own_test_chunks() if data is None else self._chunks(data, labelled=True):
-            with self._scorer() as scorer:
+            with self._evaluator() as evaluator:
                 for rows in _slices(chunk):
-                    total.merge(scorer.measure(rows))
+                    total.merge(evaluator.measure(rows))
         return total.report()
 
     @contextmanager
-    def _scorer(self) -> Iterator[Evaluator]:
-        """Lend out a scorer that no other call is using. All of them share the weights and the rows."""
+    def _evaluator(self) -> Iterator[Evaluator]:
+        """Lend out an evaluator that no other call is using. All of them share the weights and the rows."""
         try:
-            scorer = self._idle_scorers.pop()
+            evaluator = self._idle_evaluators.pop()
         except IndexError:
-            scorer = Evaluator(self._plan, self.weights, self._pull)
+            evaluator = Evaluator(self._model, self.weights, self._pull)
         with one_blas_thread() if len(self.weights) < _WEIGHTS_WORTH_THREADS else nullcontext():
-            yield scorer
-        self._idle_scorers.append(scorer)  # not after an error, which may have left it half way through a pass
+            yield evaluator
+        self._idle_evaluators.append(evaluator)  # not after an error, which may have left it half way through a pass
 
     def _net_over(self, records_file: Any) -> Net:
         """A new net for one call, which reads this file or, with None, the job's own."""
         job = JobProto.FromString(self.job.SerializeToString())
         if records_file is not None:
             singa.read_from(job, net_pb2.kTest, flags.data(records_file))
-        return Evaluator(Plan(job, shapes=self._plan.shapes), self.tables.dense(DENSE), self._pull).net
+        return Evaluator(model_of(job, self._model.shapes), self.tables.dense(DENSE), self._pull).net
 
     def _stream_records(self, data: Any, layer: str | None) -> Iterator[Floats]:
         """Without a layer, what the last loss or accuracy layer is given."""
@@ -134,9 +135,9 @@ def _slices(chunk: Batch) -> Iterator[Batch]:
     return (chunk.slice(start, start + _ROWS_PULLED) for start in range(0, len(chunk), _ROWS_PULLED))
 
 
-def _outputs(scorer: Evaluator, rows: Batch, layer: str | None) -> Iterator[Floats]:
-    net = scorer.net
-    for batch, outcome in scorer.run(rows, net_pb2.PASS_TEST if layer is None else net_pb2.PASS_METRIC):
+def _outputs(evaluator: Evaluator, rows: Batch, layer: str | None) -> Iterator[Floats]:
+    net = evaluator.net
+    for batch, outcome in evaluator.run(rows, net_pb2.PASS_TEST if layer is None else net_pb2.PASS_METRIC):
         if layer is not None:
             yield net.output(layer).reshape(len(batch), -1).copy()
         elif outcome.scores is None:

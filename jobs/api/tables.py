@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ...tables.kernels.unique import UniqueKeys
-from ...tables.service.remote import InProcess
-from ...tables.storage.geo import GeoPartition
 from ..flags import whole
 from .cluster_client import ClusterClient
 from .validation import as_floats, as_keys
@@ -42,7 +40,7 @@ class SparseTable:
         """
         keys = as_keys(keys)
         with self._wire.clients() as (client, _), self._wire.traffic(self.name) as traffic:
-            if not all(isinstance(link, InProcess) for link in client.links):
+            if not all(client.mapped):
                 traffic.prefetch(keys.ravel(), bool(create))
 
     def push(self, keys: Any, grads: Any) -> None:
@@ -76,11 +74,11 @@ class SparseTable:
     @property
     def skipped_gradients(self) -> int:
         with self._wire.clients() as (client, _):
-            return client.size(self.name).skipped_gradients
+            return client.stats(self.name).skipped_gradients
 
     def __len__(self) -> int:
         with self._wire.clients() as (client, _):
-            return client.size(self.name).keys
+            return client.stats(self.name).keys
 
     def __bool__(self) -> bool:
         return True
@@ -103,9 +101,8 @@ class GeoTable(SparseTable):
         except ValueError as error:
             raise InputError(f"trainer_id must be {error}, not {trainer_id!r}") from None
         with self._wire.clients() as (client, _):
-            parts = client.run(
-                GeoPartition.pull_changed, self.name, [(trainer, next(client.request_ids))] * len(client.links)
-            )
+            request_id = next(client.request_ids)
+            parts = client.broadcast(lambda shard: shard.pull_changed(self.name, trainer, request_id))
         return np.concatenate([keys for keys, _ in parts]), np.concatenate([rows for _, rows in parts])
 
 
@@ -122,13 +119,13 @@ class DenseTable:
     def pull(self) -> Floats:
         """A copy of the values."""
         with self._wire.clients() as (_, client):
-            return client.exchange(pulls=[self.name]).values()[self.name].reshape(self.shape)
+            return client.pull(self.name).reshape(self.shape)
 
     def push(self, grad: Any) -> None:
         """Apply the update rule. It has happened, exactly once, on return."""
         grad = np.ascontiguousarray(as_floats("the gradient", grad, self.shape)).ravel()
         with self._wire.clients() as (_, client):
-            client.exchange(grads={self.name: grad}).replies()
+            client.push_pull(grads={self.name: grad}).results()
 
     def __repr__(self) -> str:
         return f"<rayps dense table {self.name!r}: shape {self.shape}, by {self._table.updater.rule}>"

@@ -9,7 +9,6 @@ import time
 from collections import deque
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,12 +16,12 @@ from ...protos.credentials import redacted
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto, owlqn
 from ...tables.saved import read_manifest
-from ...tables.service.remote import Channel
 from ...workers.coordinator.checkpoints import MODEL
-from ...workers.coordinator.stats import Event
+from ...workers.coordinator.events import Event
+from ...workers.spec import reads_records
 from ..config.builder import JobBuilder, Resolved
 from ..flags import Options, checked
-from ..run.driver import coordinator_of
+from ..run.driver import RunningJob, start_job
 from ..run.progress import ProgressBar, say
 from ..run.run_folder import RunFolder
 from ..saved_addresses import asking_for_credentials, restore_credentials
@@ -72,26 +71,26 @@ def run(job_file: str | None, settings: Options, *, began: float) -> Result:
 
 def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: float) -> Result:
     """Run the job in its folder, which stays locked until the result has been written."""
-    plan, data, notices = resolved
-    if not (data.train or plan.reads_records):
+    job, data, notices = resolved
+    if not (data.train or reads_records(job.neuralnet)):
         raise InputError("there is no data to train on; name it with --train PATH")
-    if plan.job.resume and not folder.latest:
+    if job.resume and not folder.latest:
         notices.append(f"{folder.place} has no checkpoint yet, so the run starts from the beginning.")
     for notice in (*notices, *folder.warnings()):
         say(notice)
     try:
         with (
-            closing(ProgressBar(_expected_rows(plan.job, data.rows))) as progress,
-            coordinator_of(replace(plan, out=folder.place.address), data, settings, folder) as coordinator,
+            closing(ProgressBar(_expected_rows(job, data.rows))) as progress,
+            start_job(job, data, settings, folder) as running,
         ):
-            figures = _follow(coordinator, folder, progress, began)
+            figures = _follow(running, folder, progress, began)
     except BaseException:
         folder.withdraw()
         raise
-    if plan.local:
-        del coordinator
+    if settings.get("local"):
+        del running
         gc.collect()  # its tables are mapped for as long as anything refers to them
-    figures = folder.finish(plan.job, {**redacted(figures), "out": str(folder.place)})
+    figures = folder.finish(job, {**redacted(figures), "out": str(folder.place)})
     if "stopped_at" in figures:
         raise KeyboardInterrupt(
             f"Stopped after {figures['rows']:,} rows. Add --resume (resume=True) to go on from {figures['stopped_at']}"
@@ -111,9 +110,9 @@ def _expected_rows(job: JobProto, rows: int) -> int:
     return 0 if job.mode == owlqn or job.input.holdout else rows * max(job.input.passes, 1)
 
 
-def _follow(coordinator: Channel, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:
+def _follow(running: RunningJob, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:
     """The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it."""
-    outcome = coordinator.call("run")
+    coordinator, outcome = running
     stopping = False
     ended = False
     startup_seconds = 0.0
@@ -123,7 +122,7 @@ def _follow(coordinator: Channel, folder: RunFolder, progress: ProgressBar, bega
         try:
             if not unseen:
                 was_over = outcome.done()
-                listening = listening or coordinator.call("listen")
+                listening = listening or coordinator.listen()
                 unseen = deque(listening.result())
                 listening = None
                 ended = (was_over and not unseen) or any(event["event"] == "end" for event in unseen)
@@ -137,7 +136,7 @@ def _follow(coordinator: Channel, folder: RunFolder, progress: ProgressBar, bega
             if stopping or not startup_seconds:
                 raise
             stopping = True
-            coordinator.call("stop")
+            coordinator.stop()
             progress.say("Stopping at a checkpoint. Interrupt again to stop without one.")
     if "stopped_at" not in outcome.result():
         progress.finish()

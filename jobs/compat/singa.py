@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from ...nets.build.builder import in_phase, unpack_prefetch
 from ...protos import job_pb2, net_pb2
 from ...protos.errors import InputError
-from ...workers.singa.records import batch_rows, conf_of, open_records, sources_of
-from ...workers.spec import RECORD_INPUTS, Plan
+from ...workers.singa.records import RECORD_INPUTS, batch_rows, conf_of, open_records, sources_of
+from ...workers.spec import JobInputs
+from ..compiler.spec import model_of
 from ..flags import FLAGS, GROUPS, Options
 
 _FOR_CLICK_LOGS = {flag.keyword for flag in (*GROUPS["data"], *GROUPS["model"])} - {"train", "test"}
@@ -73,26 +74,25 @@ def check(job: job_pb2.JobProto, settings: Options) -> None:
             raise InputError(f"layer {layer.name!r}: batchsize must be at least 1, and random_skip at least 0")
 
 
-def open_data(job: job_pb2.JobProto, settings: Options) -> tuple[Plan, int]:
-    """Look at the files. Return the plan, with what only they can tell, and how many rows the job will train."""
+def open_data(job: job_pb2.JobProto, settings: Options) -> JobInputs:
+    """Look at the files. Returns what only they can tell, and how many rows the job will train."""
     tested = job.test_steps > 0 or all(os.path.exists(conf_of(own).path) for own in _inputs(job, net_pb2.kTest))
     phases = [net_pb2.kTrain, *[net_pb2.kTest] * tested, *[net_pb2.kVal] * (job.validate_steps > 0)]
     shapes = {layer.name: open_records(layer).shape for phase in phases[::-1] for layer in _inputs(job, phase)}
-    plan = Plan(
-        job, settings.get("local", False), shapes, ends_with_test=tested and (job.test_steps > 0 or _builds(job))
-    )
-    stores = [sources_of(plan.net(phase)) for phase in phases if phase != net_pb2.kTest or plan.ends_with_test]
+    has_test = tested and (job.test_steps > 0 or _builds(job))
+    model = model_of(job, shapes)
+    stores = [sources_of(model.net(phase)) for phase in phases if phase != net_pb2.kTest or has_test]
     groups = job.cluster.nworker_groups
     rows, step_rows = next(((len(s.records), s.batch_rows * groups) for s in stores[0].values()), (0, 0))
     if "passes" in settings:
         job.train_steps = job.step + -(-settings["passes"] * rows // max(step_rows, 1))
-    return plan, max(job.train_steps - job.step, 0) * step_rows
+    return JobInputs(rows=max(job.train_steps - job.step, 0) * step_rows, shapes=shapes, has_test_records=has_test)
 
 
 def _builds(job: job_pb2.JobProto) -> bool:
     """A job that asks for no test need not describe a whole test net."""
     try:
-        return bool(Plan(job).net(net_pb2.kTest).layers)
+        return bool(model_of(job).net(net_pb2.kTest).layers)
     except InputError:
         return False
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...feeds import sources
@@ -16,15 +15,16 @@ from ...feeds.splitting import splits
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto, downpour, hogwild, owlqn
 from ...protos.reading import check_required, set_field
-from ...workers.spec import JobInputs, Plan, reads_records
+from ...workers.spec import JobInputs, reads_records
 from ..compat import paddle, singa
 from ..compat.modes import settle_mode
 from ..compat.topology import apply_topology
+from ..compiler.spec import model_of
 from ..flags import FLAGS, Options
 from ..inputs import parts_of
 from ..presets import preset_net
 from . import defaults, warm_start
-from .checks import check_fields, check_plan
+from .checks import check_fields, check_job
 from .diff import changed_learning, changed_roles, changed_shape
 from .dummy_data import invent_columns
 from .table_defaults import fill_tables_and_rules, fill_widths
@@ -37,7 +37,7 @@ _FILLED_LAST = ("sparse_table", "updater")
 
 
 class Resolved(NamedTuple):
-    plan: Plan
+    job: JobProto
     data: JobInputs
     notices: list[str]
 
@@ -62,23 +62,26 @@ class JobBuilder:
         self._forget_outdated(given)
 
     def resolve(self, *, open_records: bool = True, needs_data: bool = True) -> Resolved:
-        """`defaults.fit` then adds what depends on the cluster. Unless it `needs_data`, columns may be made up."""
+        """Complete and check all that does not depend on the cluster.
+
+        Unless it `needs_data`, columns may be made up. Raises InputError for a job that could not run.
+        """
         job = self.job
         apply_topology(job)
         settle_mode(job, chosen="mode" in self._settings)
         check_fields(job)
         if job.mode == owlqn and (unused := {"lr", "batch"} & self._settings.keys()):
             raise InputError(f"--{min(unused)} has no use in mode owlqn, whose line search takes all the rows")
-        plan, data = self._for_records(open_records) if reads_records(job) else self._for_click_log(needs_data)
-        plan = self._bind_params(plan)
+        data = self._for_records(open_records) if reads_records(job.neuralnet) else self._for_click_log(needs_data)
+        self._bind_params(data)
         check_required(job)
-        check_plan(plan, tested=bool(data.test))
-        if not plan.reads_records and self.without_columns is None:
+        check_job(job, data)
+        if not reads_records(job.neuralnet) and self.without_columns is None:
             warm_start.align_net(job, self._saved_models, self.notices)
-        self.notices += unused_options(plan, self._settings, self._written)
+        self.notices += unused_options(job, self._settings, self._written, data.shapes)
         if self._saved and (changes := changed_learning(self._saved, job)):
             self.notices.append(f"The run goes on with {', '.join(changes)}.")
-        return Resolved(plan, data, self.notices)
+        return Resolved(job, data, self.notices)
 
     @functools.cached_property
     def _saved_models(self) -> list[warm_start.SavedModel]:
@@ -87,7 +90,7 @@ class JobBuilder:
         resumed = warm_start.saved_models([out]) if self._saved and out else []
         return resumed or warm_start.saved_models(self.job.checkpoint_path)
 
-    def _for_records(self, open_records: bool) -> tuple[Plan, JobInputs]:
+    def _for_records(self, open_records: bool) -> JobInputs:
         job = self.job
         settings = self._settings
         singa.apply_flags(job, settings)
@@ -95,10 +98,9 @@ class JobBuilder:
         paddle.settle_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
         fill_tables_and_rules(job, settings, 0)
-        plan, rows = singa.open_data(job, settings) if open_records else (Plan(job), 0)
-        return plan, JobInputs(rows=rows)
+        return singa.open_data(job, settings) if open_records else JobInputs()
 
-    def _for_click_log(self, needs_data: bool) -> tuple[Plan, JobInputs]:
+    def _for_click_log(self, needs_data: bool) -> JobInputs:
         job = self.job
         data = self._find_data(needs_data)
         paddle.check_label(job, self.notices, chosen="label" in self._settings)
@@ -115,17 +117,16 @@ class JobBuilder:
             self.without_columns.sparse_table.extend(job.sparse_table)
         fill_widths(job)
         defaults.fill_schedule(job, data.rows)
-        return Plan(job, self._settings.get("local", False)), data
+        return data
 
-    def _bind_params(self, plan: Plan) -> Plan:
+    def _bind_params(self, data: JobInputs) -> None:
         job = self.job
-        net = plan.net()
+        net = model_of(job, data.shapes).net()
         if all(layer.shape is not None for layer in net.layers.values()):  # else only the records can tell the params
             paddle.bind_dense_tables(job, net, self.notices)
             paddle.settle_fetches(job, net, self.notices)
         if job.debug and not (job.disp_freq or job.trainer.fetch_var_names):
             self.notices.append("debug adds to the display lines, and there are none; set disp_freq.")
-        return replace(plan)  # without what it has worked out from the unbound job
 
     def _inherit(self, saved: JobProto) -> None:
         """The columns keep their roles and scales, or the saved weights would mean something else."""
@@ -133,7 +134,7 @@ class JobBuilder:
         if not job.ByteSize():
             job.CopyFrom(saved)
             # In the other modes, and over records, the number of trainers changes what a step is.
-            if saved.default_trainers and saved.mode in (downpour, hogwild) and not reads_records(saved):
+            if saved.default_trainers and saved.mode in (downpour, hogwild) and not reads_records(saved.neuralnet):
                 job.ClearField("trainers")
                 job.ClearField("default_trainers")
             if saved.refit and "passes" in self._settings:  # with --passes, nothing is held out

@@ -10,8 +10,9 @@ from ...tables.saved import read_manifest
 from ...tables.storage.dense import dense_optimizer
 from ...tables.storage.sparse import sparse_optimizer
 from ...workers.coordinator.checkpoints import newest_in
-from ...workers.owlqn import check_owlqn
-from ...workers.spec import DENSE, Plan
+from ...workers.spec import DENSE, JobInputs
+from ..compiler.spec import dense_table_of, model_of, shard_tables_of
+from .owlqn_checks import check_owlqn
 
 _LEAST = {
     **dict.fromkeys(("trainers", "window", "geo_steps", "keep_checkpoints", "full_checkpoint_every", "dim"), 1),
@@ -47,13 +48,13 @@ def check_fields(job: pb.JobProto) -> None:
     check_trainer(job.trainer)
 
 
-def check_plan(plan: Plan, *, tested: bool) -> None:
+def check_job(job: pb.JobProto, inputs: JobInputs) -> None:
     """Build what the workers will build."""
-    job = plan.job
+    model = model_of(job, inputs.shapes)
     check_fields(job)
     if job.mode == pb.owlqn:
-        check_owlqn(plan)
-    if not plan.reads_records:
+        check_owlqn(job)
+    if not model.reads_records:
         for name in ("test_steps", "validate_steps"):
             if getattr(job, name):
                 raise InputError(
@@ -63,12 +64,12 @@ def check_plan(plan: Plan, *, tested: bool) -> None:
             raise InputError("validate_freq needs rows to validate on; keep some back with input.holdout")
         if job.mode == pb.geo and job.cluster.nworkers_per_group > 1:
             raise InputError("with several server groups, a click job needs cluster.nworkers_per_group 1")
-    for phase, wanted in ((net_pb2.kTest, tested or job.test_steps), (net_pb2.kVal, job.validate_steps)):
+    for phase, wanted in ((net_pb2.kTest, inputs.test or job.test_steps), (net_pb2.kVal, job.validate_steps)):
         if wanted:
-            plan.net(phase)
-    shaped = all(layer.shape is not None for layer in plan.net().summary())
-    dense_optimizer(plan.dense_table if shaped else DenseTableProto(name=DENSE, updater=job.updater))
-    for table in (*job.sparse_table, *plan.sparse_tables):
+            model.net(phase)
+    shaped = all(layer.shape is not None for layer in model.net().summary())
+    dense_optimizer(dense_table_of(job, model) if shaped else DenseTableProto(name=DENSE, updater=job.updater))
+    for table in (*job.sparse_table, *shard_tables_of(job)):
         sparse_optimizer(table)
     for folder in filter(None, map(newest_in, job.checkpoint_path)):
         _check_first_rows(job, folder)

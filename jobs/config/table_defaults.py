@@ -8,7 +8,7 @@ from ...protos.counters import COUNTERS
 from ...protos.errors import InputError
 from ...protos.updater_pb2 import UpdaterProto
 from ...tables.optim.config import updater_for
-from ...workers.spec import Plan
+from ..compiler.spec import model_of
 from ..flags import Options
 from . import defaults
 
@@ -25,7 +25,7 @@ def fill_tables_and_rules(job: job_pb2.JobProto, settings: Options, rows: int) -
 
 def fill_widths(job: job_pb2.JobProto) -> None:
     """Last of all, since `--set` may give a table counters."""
-    net = Plan(job).net()
+    net = model_of(job).net()
     _check_names(job, net)
     for table in job.sparse_table:
         if table.name in net.counted_tables and not table.counters:
@@ -44,7 +44,7 @@ def _check_names(job: job_pb2.JobProto, net: Net) -> None:
 
 
 def _fill_tables(job: job_pb2.JobProto) -> None:
-    net = Plan(job).net()
+    net = model_of(job).net()
     _check_names(job, net)
     described = [table.name for table in job.sparse_table]
     for name in net.tables:

@@ -1,7 +1,7 @@
 """Notices for settings that are allowed, so that one command suits many jobs, but have no effect in this one."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from ...nets.layers.losses import Loss
@@ -9,7 +9,9 @@ from ...protos import job_pb2 as pb
 from ...protos.errors import InputError
 from ...protos.reading import set_field
 from ...tables.optim.config import WITH_MOMENTUM, rule_of
-from ...workers.spec import Plan, reads_records
+from ...workers import modes
+from ...workers.spec import reads_records
+from ..compiler.spec import mode_of, model_of
 from ..flags import Options
 
 _USUAL_DOWNPOUR = "mode downpour, unless every step is a call"
@@ -20,7 +22,7 @@ _OF_BATCHES = ["input.batch", "input.shuffle", "input.full_divisor", "disp_freq"
 def explicit_fields(job: pb.JobProto, settings: Options) -> pb.JobProto:
     """What the user wrote: `--set`, and the job file unless it is a resolved one, which holds the defaults too."""
     written = pb.JobProto()
-    if not (job.input.column or (reads_records(job) and job.HasField("trainers"))):
+    if not (job.input.column or (reads_records(job.neuralnet) and job.HasField("trainers"))):
         written.CopyFrom(job)
     for assignment in settings.get("set", ()):
         with suppress(InputError):  # it may need a preset's layers; a wrong one is refused when it is applied
@@ -28,8 +30,9 @@ def explicit_fields(job: pb.JobProto, settings: Options) -> pb.JobProto:
     return written
 
 
-def unused_options(plan: Plan, settings: Options, written: pb.JobProto) -> list[str]:
-    job = plan.job
+def unused_options(
+    job: pb.JobProto, settings: Options, written: pb.JobProto, shapes: Mapping[str, Sequence[int]]
+) -> list[str]:
     idle = []
     for flag, models in (("dim", ("lr",)), ("hidden", ("lr", "fm"))):
         idle += [f"--{flag} has no effect on the model {job.model}."] * (flag in settings and job.model in models)
@@ -38,26 +41,27 @@ def unused_options(plan: Plan, settings: Options, written: pb.JobProto) -> list[
             idle.append(f"momentum has no effect on the rule {name}.")
     if (job.patience or job.refit) and not job.input.holdout:
         idle.append("patience and refit have no effect without input.holdout.")
-    judged = any(isinstance(layer, Loss) or layer.proto.user_type for layer in plan.net().layers.values())
+    judged = any(
+        isinstance(layer, Loss) or layer.proto.user_type for layer in model_of(job, shapes).net().layers.values()
+    )
     if not (judged or job.train_one_batch.alg == pb.kCD):
         idle.append("The training net has no loss layer, so it will learn nothing.")
-    for path, use in _unused_fields(plan, settings):
+    for path, use in _unused_fields(job, settings):
         *parents, name = path.split(".")
         if functools.reduce(getattr, parents, written).HasField(name):  # type: ignore[arg-type]
             idle.append(f"{path} has no effect in this job; it is for {use}.")
-    if any(table.wire_precision for table in job.sparse_table) and not _is_usual_downpour(plan):
+    if any(table.wire_precision for table in job.sparse_table) and not _is_usual_downpour(job):
         idle.append(f"wire_precision has no effect in this job; it is for {_USUAL_DOWNPOUR}.")
     return list(dict.fromkeys(idle))
 
 
-def _is_usual_downpour(plan: Plan) -> bool:
-    return plan.job.mode == pb.downpour and not plan.gathered
+def _is_usual_downpour(job: pb.JobProto) -> bool:
+    return mode_of(job) in (modes.DOWNPOUR, modes.DOWNPOUR_ON_SHARD)
 
 
-def _unused_fields(plan: Plan, settings: Options) -> Iterator[tuple[str, str]]:
+def _unused_fields(job: pb.JobProto, settings: Options) -> Iterator[tuple[str, str]]:
     """The fields that this job's mode never reads, wherever it is placed, each with what it is for."""
-    job = plan.job
-    downpour = _is_usual_downpour(plan)
+    downpour = _is_usual_downpour(job)
     on_device = settings.get("gpu", job.gpu) or job.torch_device
     by_calls = on_device or any(table.eviction.automatic for table in job.sparse_table)
     if not (downpour or (job.mode == pb.hogwild and by_calls)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ...workers.coordinator.stats import Event
+from ...workers.coordinator.events import Event
 from .drawing import Line, Point, bars, drawable, lines
 from .markup import Markup, figure_text, tag
 

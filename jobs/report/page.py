@@ -9,7 +9,7 @@ from ...feeds.schema.summary import warning_lines
 from ...protos.credentials import redacted
 from ...protos.job_pb2 import JobProto, Mode
 from ...protos.reading import job_text
-from ...workers.coordinator.stats import Event
+from ...workers.coordinator.events import Event
 from .charts import charts
 from .markup import Markup, table, tag
 from .summary import column_table, kind_of, sections

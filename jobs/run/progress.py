@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ...protos.credentials import redacted
-from ...workers.coordinator.stats import Event
+from ...workers.coordinator.events import Event
 from ..report.markup import tag
 
 _LOG_EVERY_S = 5

@@ -19,7 +19,7 @@ from ...tables.filesystem.path import StoragePath
 from ...tables.filesystem.retries import best_effort, storage_errors
 from ...tables.saved import read_manifest
 from ...workers.coordinator.checkpoints import CHECKPOINTS, MODEL, Checkpoints
-from ...workers.coordinator.stats import Event
+from ...workers.coordinator.events import Event
 from ..report.page import page
 from ..saves import job_in, parsed_job
 from .progress import say

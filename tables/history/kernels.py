@@ -88,7 +88,7 @@ def step_within_orthant(vectors: Any, slot: int, trial: int, l1: float, free: An
     return change
 
 
-def warm(_: object) -> None:
+def warm_up() -> None:
     """Load the kernels in the process of a trainer or a shard, so that the first pass does not wait."""
     vectors = np.zeros((VECTORS, 2), np.float32)
     rows = np.arange(2)

@@ -43,26 +43,26 @@ class HistoryPartition:
         self.file = MappedFile(stem, ".vectors")
         self.file.reserve(_HEAD_BYTES)
         self.last_call, self._rows = self.file.array(np.int64, 2).reshape(2, 1)
-        self._seats: dict[int, MappedFile] = {}
+        self._trainer_files: dict[int, MappedFile] = {}
 
-    def enrol(self, seat: int, keys: NDArray[np.uint64] | None, curvatures: Doubles) -> None:
+    def register(self, trainer: int, keys: NDArray[np.uint64] | None, curvatures: Doubles) -> None:
         """Note which rows a trainer reads and gives sums for. A dense part has one row, and no keys."""
         part = self._part
-        file = self._seat_file(seat)
+        file = self._trainer_file(trainer)
         rows = part.resolve(keys) if isinstance(part, SparsePartition) and keys is not None else np.zeros(1, np.int64)
         file.reserve(8 * (1 + len(rows) * (1 + self._width)))
         file.array(np.int64, 1 + len(rows))[:] = np.append(len(rows), rows)
-        self.deposit(seat, curvatures)
+        self.deposit(trainer, curvatures)
 
-    def read(self, seat: int, slot: int) -> NDArray[np.float32]:
-        return self._by_row(self._vectors()[slot]).take(self._seat(seat)[0], axis=0).ravel()
+    def read(self, trainer: int, slot: int) -> NDArray[np.float32]:
+        return self._by_row(self._vectors()[slot]).take(self._deposited(trainer)[0], axis=0).ravel()
 
-    def deposit(self, seat: int, sums: Doubles) -> None:
+    def deposit(self, trainer: int, sums: Doubles) -> None:
         """In place of the trainer's last."""
-        self._seat(seat)[1][:] = sums
+        self._deposited(trainer)[1][:] = sums
 
     def start(self, trainers: int, slot: int, shares: ArrayLike, movable: ArrayLike) -> None:
-        """Once all have enrolled, make the table's weights the trial point. Each bears its share of the penalties."""
+        """Once all have registered, make the table's weights the trial point. Each bears its share of the penalties."""
         self._rows[0] = count = self._part.rows.count
         self.file.reserve(_HEAD_BYTES + 4 * VECTORS * count * self._width)
         vectors = self._vectors()
@@ -110,7 +110,7 @@ class HistoryPartition:
 
     def _total(self, trainers: int) -> Doubles:
         total = np.zeros(self._vectors().shape[1])
-        for rows, sums in map(self._seat, range(trainers)):
+        for rows, sums in map(self._deposited, range(trainers)):
             add_at(self._by_row(total), rows, sums.reshape(len(rows), self._width))
         return total
 
@@ -124,12 +124,12 @@ class HistoryPartition:
     def _weights(self) -> NDArray[np.float32]:
         return self._part.rows.cells(0, int(self._rows[0]))[:, : self._width]
 
-    def _seat(self, seat: int) -> tuple[NDArray[np.int64], Doubles]:
-        file = self._seat_file(seat)
+    def _deposited(self, trainer: int) -> tuple[NDArray[np.int64], Doubles]:
+        file = self._trainer_file(trainer)
         count = int(file.array(np.int64, 1)[0])
         return file.array(np.int64, count, 8), file.array(np.float64, count * self._width, 8 * (1 + count))
 
-    def _seat_file(self, seat: int) -> MappedFile:
-        if seat not in self._seats:
-            self._seats[seat] = MappedFile(self._stem, f".seat-{seat}")
-        return self._seats[seat]
+    def _trainer_file(self, trainer: int) -> MappedFile:
+        if trainer not in self._trainer_files:
+            self._trainer_files[trainer] = MappedFile(self._stem, f".trainer-{trainer}")
+        return self._trainer_files[trainer]

@@ -19,7 +19,7 @@ from .object_store import leave_room_for_ray
 
 _FIRST_NAP_S = 2e-5
 _LONGEST_NAP_S = 2e-3
-_ABANDONED = "abandoned"
+_ABORTED = "aborted"
 
 
 def write_arrays(path: Path, arrays: Sequence[NDArray[Any]]) -> None:
@@ -47,12 +47,12 @@ def poll_until(condition: Callable[[], object], folder: Path) -> None:
     """Waiters are in several processes, any of which may be killed, so they poll."""
     nap = _FIRST_NAP_S
     while not condition():
-        if not folder.exists() or (folder / _ABANDONED).exists():
+        if not folder.exists() or (folder / _ABORTED).exists():
             raise JobError("the job ended while a trainer was waiting for the others")
         time.sleep(nap)
         nap = min(1.5 * nap, _LONGEST_NAP_S)
 
 
-def abort(_shard: object, folder: Path) -> None:
+def abort(folder: Path) -> None:
     """Free the trainers that wait for one that has failed."""
-    (folder / _ABANDONED).touch()
+    (folder / _ABORTED).touch()

@@ -12,6 +12,7 @@ from ..files.chain import SavedFolder, read_chain
 from ..files.columns import VALUE, batch_of
 from ..files.dense_files import joined, read_served_dense, write_dense
 from ..files.manifest import Base, Manifest, SavedStore, SavedTable, write_manifest
+from ..files.stores import write_keys
 from ..filesystem.path import StoragePath
 from ..filesystem.retries import retry
 from ..storage.eviction import scores
@@ -19,7 +20,6 @@ from ..storage.index import PARTS
 from ..storage.sparse import SparsePartition
 from .inference import open_served, served_rows, verify_values
 from .new_folder import writing_new_folder
-from .save import write_keys
 
 _Rows = Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]
 

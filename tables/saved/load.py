@@ -1,25 +1,22 @@
 """Loading, on any number of shards. No table is changed until every file has been verified."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from ...protos.errors import InputError
-from ...protos.table_pb2 import DenseTableProto, SparseTableProto
-from ..files.chain import SavedFolder, ShardFiles, read_chain, shard_files_of
-from ..files.columns import KEY, STAMP, cells_in, keys_in, places_of, stamps_in
+from ...protos.table_pb2 import DenseTableProto
+from ..files.chain import SavedFolder, read_chain, shard_files_of
+from ..files.columns import places_of
 from ..files.convert import converted
 from ..files.dense_files import joined, read_dense
-from ..files.manifest import Manifest, SavedTable
-from ..kernels.hashing import BUCKETS, buckets_of
-from ..optim.optimizer import idle_since, stamp
+from ..files.manifest import Manifest
+from ..files.stores import LoadRequest
+from ..optim.optimizer import stamp
 from ..service.clients import DenseClient, SparseClient
 from ..storage.dense import DenseState, dense_optimizer
 from ..storage.sparse import store_optimizers
-from ..storage.store import AGES_SAMPLED, KEPT_WHEN_FULL, RowStore, age_ranks, last_rank_kept
-from .shard_io import ShardIO, in_threads, one_ahead
+from .shard_io import ShardIO, in_threads
 
 
 def load_tables(
@@ -62,78 +59,16 @@ class _SparseLoad:
         if self._is_new:
             in_threads(lambda number: sources[number].verify(), len(sources))
         else:
-            ShardIO(client, name, "rows", self._files).run(_verify, sources)
+            ShardIO(client, name, "rows", self._files).verify(sources)
 
     def apply(self) -> None:
         if self._is_new:
             self._client.create(self._table)
         for store, layers in self._layers.items():
-            reach = ShardIO(self._client, self._table.name, store, self._files)
-            whole = all(reach.run(_load_store, self._table, store, self._saved, layers, self._manifest.values_only))
+            io = ShardIO(self._client, self._table.name, store, self._files)
+            whole = io.load(LoadRequest(self._table, store, self._saved, layers, self._manifest.values_only))
             if whole and self._table == self._saved.description and not self._manifest.values_only:
-                reach.call("end_save", int(self._manifest.id, 16))
-
-
-def _verify(_: RowStore, shard: int, shards: int, sources: list[ShardFiles]) -> None:
-    for source in sources:
-        if source.shard * shards // source.shards == shard:
-            source.verify()
-
-
-def _load_store(
-    store: RowStore,
-    shard: int,
-    shards: int,
-    table: SparseTableProto,
-    kind: str,
-    saved: SavedTable,
-    layers: list[list[ShardFiles]],
-    values_only: bool,
-) -> bool:
-    """Return whether every row had room."""
-    clocks = saved.clocks(shard, shards)
-    counts = [source.saved.keys for source in layers[-1]]
-    keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
-    capacity = store.start_over(clocks, keys)
-    last_kept = None
-    if capacity is not None and keys > capacity:
-        last_kept = _last_rank_kept(layers, shard, shards, clocks.clock, int(KEPT_WHEN_FULL * capacity))
-    old, new = (store_optimizers(description).get(kind) for description in (saved.description, table))
-    if old is None or new is None:
-        return True
-
-    def decoded(layer: list[ShardFiles]) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
-        for source in layer:
-            for group in source.read(source.saved.rows, shard, shards):
-                if last_kept is not None:
-                    group = group.filter(_ranks_in(group, clocks.clock) <= last_kept)
-                cells = converted(cells_in(group, old, clocks.clock), old, new, clocks, values_only=values_only)
-                yield keys_in(group), cells
-
-    for layer in layers:
-        for source in layer:
-            for deleted in source.keys(source.saved.deleted, shard, shards):
-                store.remove(deleted)
-        for rows in one_ahead(decoded(layer)):
-            store.restore(*rows)
-    return last_kept is None
-
-
-def _ranks_in(group: pa.Table, clock: int) -> NDArray[np.uint64]:
-    return age_ranks(keys_in(group), idle_since(stamps_in(group, clock), clock))
-
-
-def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
-    """Where to cut so that the most recently used rows of a save fit a smaller budget."""
-    sources = [source for layer in layers for source in layer]
-    stride = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED)
-    samples = []
-    count = 0
-    for source in sources:
-        for group in source.read(source.saved.rows, shard, shards, [KEY, STAMP]):
-            samples.append(_ranks_in(group, clock)[::stride].copy())
-            count += len(group)
-    return last_rank_kept(samples, kept, max(count, kept, 1))
+                io.end_save(self._manifest.id)
 
 
 class _DenseLoad:

@@ -1,15 +1,15 @@
-"""Runs file work for every shard at once: on the shard if it sees the files, else here, with its rows streamed."""
+"""Has every shard save or load at once: itself if it sees the files, and else here, with its rows streamed."""
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
+from ..files.chain import ShardFiles
+from ..files.manifest import SavedStore
+from ..files.stores import LoadRequest, SaveRequest, load_store, save_store
 from ..filesystem.path import StoragePath
-from ..filesystem.retries import best_effort
 from ..service.clients import SparseClient
-from ..service.remote import Channel
-from ..storage.sparse import SparsePartition
+from ..storage.store import RowStore
 
 T = TypeVar("T")
 
@@ -17,71 +17,51 @@ _MOST_AT_ONCE = 64
 
 
 def in_threads(work: Callable[[int], T], count: int) -> list[T]:
-    """Waits for all, also when one fails."""
+    """Call `work` with each number below `count`, side by side. It waits for all, also when one fails."""
     with ThreadPoolExecutor(min(max(count, 1), _MOST_AT_ONCE)) as pool:
         return list(pool.map(work, range(count)))
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Another thread makes the next item while the caller works on this one. No item may be None."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
-
-
 class ShardIO:
-    """One store of one table, on every shard."""
+    """One store of one table, on every shard. A shard that can read `files` does its own file work."""
 
     def __init__(self, client: SparseClient, name: str, store: str, files: Sequence[tuple[StoragePath, str]]) -> None:
-        self._links = client.links
-        self._name = name
-        self._store = store
-        self._sees_files = client.run(_sees, name, [([(p.address, file) for p, file in files],)] * len(client.links))
+        self._shards = client.shards
+        self.stores = [cast(RowStore, client.store(shard, name, store)) for shard in range(len(self._shards))]
+        addresses = [(folder.address, file) for folder, file in files]
+        self._sees_files = client.broadcast(lambda shard: shard.sees(addresses))
 
-    def run(self, work: Callable[..., T], *arguments: Any) -> list[T]:
-        """Call `work(store, shard, shards, *arguments)` for each shard."""
-
-        def for_shard(shard: int) -> T:
-            distant = _DistantStore(self._links[shard], self._name, self._store)
-            own = (shard, len(self._links))
+    def save(self, request: SaveRequest) -> list[SavedStore]:
+        def save(shard: int) -> SavedStore:
             if self._sees_files[shard]:
-                return distant.apply(work, *own, *arguments)  # type: ignore[no-any-return]
-            return work(distant, *own, *arguments)
+                return self._shards[shard].save_store(request).result()
+            return save_store(self.stores[shard], shard, len(self._shards), request)
 
-        return in_threads(for_shard, len(self._links))
+        return in_threads(save, len(self._shards))
 
-    def call(self, method: str, *arguments: Any) -> list[Any]:
-        stores = [_DistantStore(link, self._name, self._store) for link in self._links]
-        return in_threads(lambda shard: getattr(stores[shard], method)(*arguments), len(stores))
+    def load(self, request: LoadRequest) -> bool:
+        """Replace the rows by a save's. Returns whether they all had room."""
 
+        def load(shard: int) -> bool:
+            if self._sees_files[shard]:
+                return self._shards[shard].load_store(request).result()
+            return load_store(self.stores[shard], shard, len(self._shards), request)
 
-class _DistantStore:
-    """Has a Store's methods, each of them a call to its shard."""
+        return all(in_threads(load, len(self._shards)))
 
-    def __init__(self, link: Channel, name: str, store: str) -> None:
-        self._link = link
-        self._name = name
-        self._store = store
+    def verify(self, files: Sequence[ShardFiles]) -> None:
+        """Check the files' sizes and checksums, each on one shard. Raises InputError for one that is damaged."""
 
-    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._link.call("run", (_with_store, self._name, (self._store, function, arguments))).result()
+        def verify(shard: int) -> None:
+            own = [saved for saved in files if saved.shard * len(self._shards) // saved.shards == shard]
+            if self._sees_files[shard]:
+                self._shards[shard].verify_files(own).result()
+                return
+            for saved in own:
+                saved.verify()
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self.apply, _call_method, method)
+        in_threads(verify, len(self._shards))
 
-
-def _with_store(part: SparsePartition, store: str, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-    return function(part.store(store), *arguments)
-
-
-def _call_method(store: Any, method: str, *arguments: Any) -> Any:
-    return getattr(store, method)(*arguments)
-
-
-def _sees(_: SparsePartition, files: Sequence[tuple[str, str]]) -> bool:
-    """Whether this shard can use the files. After an error the caller does the file work, which is always safe."""
-    with best_effort():
-        return all(StoragePath(folder).has_file(name) for folder, name in files)
-    return False
+    def end_save(self, save_id: str) -> None:
+        """Note that the rows now equal that save, so that the next may hold only their changes."""
+        in_threads(lambda shard: self.stores[shard].end_save(int(save_id, 16)), len(self._shards))

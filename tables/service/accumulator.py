@@ -6,9 +6,9 @@ and a step that is sent again changes nothing.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,96 +18,83 @@ from ..kernels.unique import UniqueKeys
 from ..memory.array_files import poll_until, read_arrays, write_arrays
 from ..memory.mapped_file import MappedFile
 from ..storage.dedup import RequestId
-from .shards import DenseRequest, DenseShard, SparseRequest
+from .requests import DenseRequest, SparseRequest, SyncStep
 
-_PUSHES = 0
-_DISCARDED = 1
-_HEAD_WORDS = 2
+Request = SparseRequest | DenseRequest
 
-Exchange = Any  # a SparseExchange or a DenseExchange
+_PUSHES, _DISCARDED, _HEAD_WORDS = range(3)
 
 
-class Turn(NamedTuple):
-    group: int
-    rank: int
-    size: int  # of the group
-    groups: int
-    first_step: int  # of the group's work at these shards
-    step: int | None  # whose gradients the call brings
-    needs: int  # the pull waits until the steps before this one have been applied
-    max_lag: int  # above 0: drop a step if this many pushes have come since the group's last
+class GradientAccumulator:
+    """Any process on the shard's node may open one. `apply` is the shard's own `push_pull`."""
 
+    def __init__(self, folder: Path, groups: int, apply: Callable[[Any], dict[str, NDArray[Any]]]) -> None:
+        self._folder = folder
+        self._apply = apply
+        self._file = MappedFile(folder / "steps", ".applied")
+        self._file.reserve(8 * (_HEAD_WORDS + 2 * groups))
+        self._head = self._file.array(np.int64, _HEAD_WORDS)
+        # For each group: how many of its steps have been applied, and the count of pushes at the last of them.
+        self._applied, self._pushes_at_last = self._file.array(np.int64, 2 * groups, 8 * _HEAD_WORDS).reshape(2, groups)
 
-def take_turn(shard: Any, folder: Path, turn: Turn, call: Exchange) -> dict[str, Any]:
-    board = _board(shard, folder, turn.groups)
-    if turn.step is not None and turn.step >= turn.first_step + board.applied[turn.group]:
-        alone_and_next = turn.size == 1 and turn.step == turn.first_step + board.applied[turn.group]
-        if not alone_and_next:
-            write_arrays(_deposit(folder, turn.group, turn.step, turn.rank), _arrays_of(call))
-        with board.file:
-            _apply_whole_steps(shard, folder, board, turn, call, alone_and_next)
-    poll_until(lambda: turn.first_step + board.applied[turn.group] >= turn.needs, folder)
-    return shard.exchange(call._replace(pushes={}) if isinstance(call, SparseRequest) else call._replace(grads={}))
+    @property
+    def discarded_steps(self) -> int:
+        return int(self._head[_DISCARDED])
 
+    def push_pull(self, sync: SyncStep, request: Request) -> dict[str, NDArray[Any]]:
+        """Take the request's gradients, wait for the steps that its pull needs, and pull."""
+        if sync.step is not None and sync.step >= self._next_step(sync):
+            needs_no_file = sync.size == 1 and sync.step == self._next_step(sync)
+            paths = [] if needs_no_file else [self._path(sync, rank) for rank in range(sync.size)]
+            if paths:
+                write_arrays(paths[sync.rank], _gradients_of(request))
+            with self._file:
+                # A trainer's requests come in order, so the step that this one completes, if any, is its own.
+                if sync.step == self._next_step(sync) and all(path.exists() for path in paths):
+                    self._finish_step(sync, request, paths)
+                if sync.step < self._next_step(sync):
+                    for path in paths:
+                        path.unlink(missing_ok=True)
+        poll_until(lambda: self._next_step(sync) >= sync.needs, self._folder)
+        return self._apply(
+            request._replace(pushes={}) if isinstance(request, SparseRequest) else request._replace(grads={})
+        )
 
-def discarded_steps(shard: DenseShard, folder: Path, groups: int) -> int:
-    return int(_board(shard, folder, groups).head[_DISCARDED])
-
-
-class _Board:
-    def __init__(self, folder: Path, groups: int) -> None:
-        words = _HEAD_WORDS + 2 * groups
-        self.file = MappedFile(folder / "turns", ".board")
-        self.file.reserve(8 * words)
-        self.head = self.file.array(np.int64, _HEAD_WORDS)
-        self.applied, self.pushes_at_last = self.file.array(np.int64, 2 * groups, 8 * _HEAD_WORDS).reshape(2, groups)
-
-
-def _board(shard: Any, folder: Path, groups: int) -> _Board:
-    return vars(shard).get("board") or vars(shard).setdefault("board", _Board(folder, groups))  # type: ignore[no-any-return]
-
-
-def _deposit(folder: Path, group: int, step: int, rank: int) -> Path:
-    return folder / f"gradients-{group}-{step}-{rank}"
-
-
-def _arrays_of(call: Exchange) -> list[NDArray[Any]]:
-    if isinstance(call, DenseRequest):
-        return [call.grads[name] for name in sorted(call.grads)]
-    return [array for name in sorted(call.pushes) for array in call.pushes[name]]
-
-
-def _apply_whole_steps(shard: Any, folder: Path, board: _Board, turn: Turn, call: Exchange, in_hand: bool) -> None:
-    """A trainer's calls come in order, so the step that this one completes, if any, is its own."""
-    assert turn.step is not None
-    paths = [] if in_hand else [_deposit(folder, turn.group, turn.step, rank) for rank in range(turn.size)]
-    if turn.step == turn.first_step + board.applied[turn.group]:
-        if not all(path.exists() for path in paths):
-            return
-        lag = board.head[_PUSHES] + 1 - board.pushes_at_last[turn.group]
-        if 0 < turn.max_lag <= lag:
-            board.head[_DISCARDED] += 1
+    def _finish_step(self, sync: SyncStep, request: Request, paths: Sequence[Path]) -> None:
+        lag = self._head[_PUSHES] + 1 - self._pushes_at_last[sync.group]
+        if 0 < sync.max_lag <= lag:
+            self._head[_DISCARDED] += 1
         else:
-            own = _arrays_of(call)
-            ranks = [own if rank == turn.rank else read_arrays(path) for rank, path in enumerate(paths)]
-            request_id = RequestId(int(salt("group", turn.group)) >> 1 | 1, turn.step - turn.first_step + 1)
-            shard.exchange(_summed(call, ranks or [own])._replace(request_id=request_id))
-        board.head[_PUSHES] += 1
-        board.pushes_at_last[turn.group] = board.head[_PUSHES]
-        board.applied[turn.group] += 1
-    if turn.step < turn.first_step + board.applied[turn.group]:
-        for path in paths:
-            path.unlink(missing_ok=True)
+            by_rank = [
+                _gradients_of(request) if rank == sync.rank else read_arrays(paths[rank]) for rank in range(sync.size)
+            ]
+            request_id = RequestId(int(salt("group", sync.group)) >> 1 | 1, int(self._applied[sync.group]) + 1)
+            self._apply(_summed(request, by_rank)._replace(request_id=request_id))
+        self._head[_PUSHES] += 1
+        self._pushes_at_last[sync.group] = self._head[_PUSHES]
+        self._applied[sync.group] += 1
+
+    def _next_step(self, sync: SyncStep) -> int:
+        return sync.first_step + int(self._applied[sync.group])
+
+    def _path(self, sync: SyncStep, rank: int) -> Path:
+        return self._folder / f"gradients-{sync.group}-{sync.step}-{rank}"
 
 
-def _summed(call: Exchange, ranks: Sequence[Sequence[NDArray[Any]]]) -> Exchange:
-    """The call with the whole group's gradients, added in the order of rank so that a run repeats, and no pull."""
-    columns = list(zip(*ranks, strict=True))
-    if isinstance(call, DenseRequest):
-        grads = {name: sum(parts[1:], parts[0]) for name, parts in zip(sorted(call.grads), columns, strict=True)}
-        return call._replace(grads=grads, pulls=())
+def _gradients_of(request: Request) -> list[NDArray[Any]]:
+    if isinstance(request, DenseRequest):
+        return [request.grads[name] for name in sorted(request.grads)]
+    return [array for name in sorted(request.pushes) for array in request.pushes[name]]
+
+
+def _summed(request: Request, by_rank: Sequence[Sequence[NDArray[Any]]]) -> Request:
+    """The request with the whole group's gradients, added in the order of rank so that a run repeats, and no pull."""
+    columns = list(zip(*by_rank, strict=True))
+    if isinstance(request, DenseRequest):
+        grads = {name: sum(parts[1:], parts[0]) for name, parts in zip(sorted(request.grads), columns, strict=True)}
+        return request._replace(grads=grads, pulls=())
     pushes = {}
-    for name, keys, rows in zip(sorted(call.pushes), columns[::2], columns[1::2], strict=True):
+    for name, keys, rows in zip(sorted(request.pushes), columns[::2], columns[1::2], strict=True):
         distinct = UniqueKeys.of(np.concatenate(keys), 1)
         pushes[name] = distinct.keys, distinct.summed(np.concatenate(rows))
-    return call._replace(pushes=pushes, pulls={})
+    return request._replace(pushes=pushes, pulls={})

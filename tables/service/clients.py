@@ -1,15 +1,16 @@
 """One interface to all the shards of a kind, over either transport.
 
 A shard on the client's own node is reached through its mapped memory, and any other by a call.
-A client belongs to one thread, and keeps at most MAX_IN_FLIGHT exchanges unanswered.
+A client belongs to one thread, and keeps at most MAX_IN_FLIGHT requests unanswered.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
-from pathlib import Path
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,13 +21,18 @@ from ..kernels.unique import UniqueKeys
 from ..optim.schedules import Timestep
 from ..storage.admission import has_admission
 from ..storage.dedup import RequestId, request_ids
-from ..storage.dense import DensePartition, DenseState, Share, shares_of
+from ..storage.dense import DenseState, Share, shares_of
 from ..storage.sparse import PartitionStats, SparsePartition
-from .remote import Channel, InProcess, ShardLocation
-from .shards import DenseRequest, DenseShard, Shard, SparseRequest, SparseShard
+from .remote import Channel, InProcess, ShardLocation, Via
+from .requests import DenseRequest, SparseRequest, SyncStep
+from .shards import DenseShard, Shard, SparseShard
+from .stubs import DenseShardStub, RowStoreStub, ShardStub, SparseShardStub
 from .wire_format import gradient_codec, value_codec
 
 Arrays = dict[str, NDArray[np.float32]]
+Pushes = Mapping[str, tuple[UniqueKeys, NDArray[np.float32]]]  # by table: a row of gradient for each distinct key
+S = TypeVar("S", bound=ShardStub)
+R = TypeVar("R")
 
 
 def array_bytes(message: Any) -> int:
@@ -37,27 +43,90 @@ def array_bytes(message: Any) -> int:
     return sum(map(array_bytes, parts))
 
 
-class Client:
-    shard_class: ClassVar[type[Shard[Any]]]
+@dataclass
+class Traffic:
+    """What a client has sent to shards on other nodes, and got back."""
 
-    def __init__(self, addresses: Sequence[ShardLocation], node: str | None) -> None:
-        """`node` is where this process runs, or None to make every exchange a call."""
-        self.links: list[Channel] = [
-            InProcess(self.shard_class(address.job_id, number, len(addresses), must_exist=True))
-            if address.node == node
-            else address.handle
-            for number, address in enumerate(addresses)
+    calls: int = 0
+    bytes: int = 0
+
+
+class _Counted:
+    """A channel that adds its calls to a client's traffic."""
+
+    def __init__(self, channel: Channel, traffic: Traffic) -> None:
+        self._channel = channel
+        self._traffic = traffic
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        self._traffic.calls += 1
+        self._traffic.bytes += array_bytes(arguments)
+        return self._channel.call(method, *arguments)
+
+
+class ShardFuture(Generic[R]):
+    """A call to every shard that is under way. Collect it once."""
+
+    def __init__(self, client: Client[Any], futures: list[Future[R]]) -> None:
+        self._client = client
+        self._futures = futures
+
+    def results(self) -> list[R]:
+        """Wait for each shard's reply."""
+        replies = [future.result() for future in self._futures]
+        called = [reply for reply, mapped in zip(replies, self._client.mapped, strict=True) if not mapped]
+        self._client.traffic.bytes += array_bytes(called)
+        return replies
+
+    def values(self: ShardFuture[dict[str, NDArray[Any]]]) -> Arrays:
+        """Wait for what was pulled from each table: the rows of its `UniqueKeys`, or a dense table's elements."""
+        replies = self.results()
+        return {name: np.concatenate([self._widened(name, reply[name]) for reply in replies]) for name in replies[0]}
+
+    def _widened(self, name: str, array: NDArray[Any]) -> NDArray[np.float32]:
+        codec = array.dtype == np.uint32 and value_codec(self._client.table(name))
+        return codec.unpacked(array) if codec else array
+
+
+class Client(Generic[S]):
+    """`node` is where this process runs, or None to call even the shards that are there too."""
+
+    shard_class: ClassVar[type[Shard[Any]]]
+    stub_class: type[S]
+
+    def __init__(self, locations: Sequence[ShardLocation], node: str | None) -> None:
+        channels = [
+            InProcess(self.shard_class(location.job_id, number, len(locations), must_exist=True))
+            if location.node == node
+            else location.channel
+            for number, location in enumerate(locations)
         ]
-        self.calls = self.wire_bytes = 0
+        self.shards = [self.stub_class(channel) for channel in channels]
+        self.mapped: list[Shard[Any] | None] = [c.target if isinstance(c, InProcess) else None for c in channels]
+        self.traffic = Traffic()
         self.request_ids = request_ids()
+        self._counted = [
+            stub if mapped else self.stub_class(_Counted(stub.channel, self.traffic))
+            for stub, mapped in zip(self.shards, self.mapped, strict=True)
+        ]
         self._tables: dict[str, Any] = {}
 
+    def scatter(self, call: Callable[[S, int], Future[R]]) -> ShardFuture[R]:
+        """Start `call(shard, number)` for every shard. Calls go out before the work on this node is done."""
+        order = sorted(range(len(self.shards)), key=lambda number: self.mapped[number] is not None)
+        futures = {number: call(self._counted[number], number) for number in order}
+        return ShardFuture(self, [futures[number] for number in range(len(futures))])
+
+    def broadcast(self, call: Callable[[S], Future[R]]) -> list[R]:
+        """Make the same call to every shard, and wait for the replies."""
+        return self.scatter(lambda shard, _: call(shard)).results()
+
     def create(self, table: SparseTableProto | DenseTableProto) -> None:
-        self.send("create", [table] * len(self.links)).replies()
+        self.broadcast(lambda shard: shard.create(table))
 
     def describe(self, name: str) -> Any:
         """A table's description, or None if there is no such table."""
-        return self.links[0].call("describe", name).result()
+        return self.shards[0].describe(name).result()
 
     def table(self, name: str) -> Any:
         """A table's description, which is asked for only once. Do not change it."""
@@ -69,93 +138,54 @@ class Client:
             self._tables[name] = table
         return self._tables[name]
 
-    def run(
-        self, function: Callable[..., Any], name: str, arguments: Sequence[tuple[Any, ...]] | None = None
-    ) -> list[Any]:
-        """Call `function(part, *arguments[shard])` on every shard's part of a table, and wait for the results."""
-        return self.send("run", [(function, name, own) for own in arguments or [()] * len(self.links)]).replies()
 
-    def send(self, method: str, messages: Sequence[Any]) -> ShardFuture:
-        """Give each shard its message. Calls go out before the work on this node is done."""
-        futures: dict[int, Future[Any]] = {}
-        for number, link in sorted(enumerate(self.links), key=lambda pair: isinstance(pair[1], InProcess)):
-            if not isinstance(link, InProcess):
-                self.calls += 1
-                self.wire_bytes += array_bytes(messages[number])
-            futures[number] = link.call(method, messages[number])
-        return ShardFuture(self, [futures[number] for number in range(len(futures))])
-
-
-class ShardFuture:
-    """An exchange under way. Collect it once."""
-
-    def __init__(self, client: Client, futures: list[Future[Any]]) -> None:
-        self._client = client
-        self._futures = futures
-
-    def replies(self) -> list[Any]:
-        replies = [future.result() for future in self._futures]
-        called = [
-            reply for reply, link in zip(replies, self._client.links, strict=True) if not isinstance(link, InProcess)
-        ]
-        self._client.wire_bytes += array_bytes(called)
-        return replies
-
-    def values(self) -> Arrays:
-        """What was pulled from each table: a KeySet's rows, or a dense table's elements."""
-        replies = self.replies()
-        parts = {name: [self._widened(name, reply[name]) for reply in replies] for name in replies[0]}
-        return {name: np.concatenate(arrays) for name, arrays in parts.items()}
-
-    def _widened(self, name: str, array: NDArray[Any]) -> NDArray[np.float32]:
-        codec = array.dtype == np.uint32 and value_codec(self._client.table(name))
-        return codec.unpacked(array) if codec else array
-
-
-class SparseClient(Client):
+class SparseClient(Client[SparseShardStub]):
     shard_class = SparseShard
+    stub_class = SparseShardStub
 
     def unique_keys(self, keys: NDArray[np.uint64]) -> UniqueKeys:
-        return UniqueKeys.of(keys, len(self.links))
+        """Find the distinct keys, and group them by shard."""
+        return UniqueKeys.of(keys, len(self.shards))
 
-    def mapped_parts(self, name: str) -> list[SparsePartition] | None:
-        """The table's parts, for training in place, if they are all on this node and never evict by themselves."""
-        parts = [link.target.part(name) for link in self.links if isinstance(link, InProcess)]
-        return parts if len(parts) == len(self.links) and not parts[0].table.eviction.automatic else None
+    def mapped_partitions(self, name: str) -> list[SparsePartition] | None:
+        """The table's partitions, for training in place, if they are all on this node and never evict by themselves."""
+        partitions = [shard.partition(name) for shard in self.mapped if shard]
+        is_whole = len(partitions) == len(self.shards)
+        return partitions if is_whole and not partitions[0].table.eviction.automatic else None
 
-    def exchange(
+    def push_pull(
         self,
-        pushes: Mapping[str, tuple[UniqueKeys, NDArray[np.float32]]],
+        pushes: Pushes,
         pulls: Mapping[str, UniqueKeys],
         *,
         create: Collection[str] = (),
         served: bool = False,
         at: Timestep | None = None,
         batches: int = 1,
-    ) -> ShardFuture:
-        """One call to each shard, for all tables. A push has one row of gradient for each distinct key."""
-        calls = self.messages(pushes, pulls, create, served, at, batches)
-        for shard, link in enumerate(self.links):
-            if not served and not isinstance(link, InProcess):
-                calls[shard] = self._packed(calls[shard])
-        return self.send("exchange", calls)
+        sync: SyncStep | None = None,
+    ) -> ShardFuture[Arrays]:
+        """Push and then pull, for all tables, by one call to each shard. It does not wait for those on other nodes.
 
-    def _packed(self, call: SparseRequest) -> SparseRequest:
-        pushes = dict(call.pushes)
-        for name, (keys, grads) in call.pushes.items():
-            if codec := gradient_codec(self.table(name)):
-                pushes[name] = keys, codec.packed(grads)
-        return call._replace(pushes=pushes, packed=True)
+        Pulls from the tables in `create` make the rows that are missing. With `sync`, it is part of a synchronous step.
+        """
+        requests = self.requests(pushes, pulls, create, served, at, batches)
+        if sync is not None:
+            return self.scatter(lambda shard, number: shard.push_pull_sync(sync, requests[number]))
+        for number, mapped in enumerate(self.mapped):
+            if not (served or mapped):
+                requests[number] = self._packed(requests[number])
+        return self.scatter(lambda shard, number: shard.push_pull(requests[number]))
 
-    def messages(
+    def requests(
         self,
-        pushes: Mapping[str, tuple[UniqueKeys, NDArray[np.float32]]],
+        pushes: Pushes,
         pulls: Mapping[str, UniqueKeys],
         create: Collection[str],
         served: bool,
         at: Timestep | None,
         batches: int,
     ) -> list[SparseRequest]:
+        """Divide a push and a pull among the shards, under one new request id."""
         request_id = next(self.request_ids)
         counts = {
             name: keys.counts().astype(np.int32)
@@ -173,47 +203,61 @@ class SparseClient(Client):
                 served,
                 {name: counts[name][pulls[name].by_shard[shard]] for name in counts},
             )
-            for shard in range(len(self.links))
+            for shard in range(len(self.shards))
         ]
+
+    def store(self, shard: int, name: str, store: str = "rows") -> RowStoreStub:
+        """One of a table's stores on one shard."""
+        return RowStoreStub(Via(partial(self.shards[shard].in_store, name, store)))
 
     def restore(self, name: str, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
         """Set whole rows, or their first cells. Of a repeated key, one row is kept."""
         distinct = self.unique_keys(keys)
         grouped = np.empty((len(distinct.keys), cells.shape[1]), np.float32)
         grouped[distinct.inverse] = cells
-        self.run(SparsePartition.restore, name, [(distinct.keys[own], grouped[own]) for own in distinct.by_shard])
+        for shard, span in enumerate(distinct.by_shard):
+            self.store(shard, name).restore(distinct.keys[span], grouped[span])
 
-    def size(self, name: str) -> PartitionStats:
-        return PartitionStats(*map(sum, zip(*self.run(SparsePartition.size, name), strict=True)))
+    def stats_by_shard(self, name: str) -> list[PartitionStats]:
+        return self.broadcast(lambda shard: shard.stats(name))
+
+    def stats(self, name: str) -> PartitionStats:
+        """The sum over the shards."""
+        return PartitionStats(*map(sum, zip(*self.stats_by_shard(name), strict=True)))
 
     def wants_eviction(self, names: Sequence[str]) -> bool:
-        """Whether `evict` is due for one of these tables. One call to each shard, which takes no lock."""
-        return any(self.send("visit", [(_wants_eviction, (names,))] * len(self.links)).replies())
+        """Whether `evict` is due for one of these tables."""
+        return any(self.broadcast(lambda shard: shard.wants_eviction(names)))
 
     def evict(self, names: Sequence[str]) -> int:
-        """Forget what these tables' settings say, and return how many rows went. Training in place must pause."""
-        return sum(sum(self.run(SparsePartition.evict, name)) for name in names)
+        """Remove the rows that these tables' settings say, and return how many. Training in place must pause."""
+        return sum(sum(self.broadcast(partial(_evict, name))) for name in names)
+
+    def _packed(self, request: SparseRequest) -> SparseRequest:
+        pushes = dict(request.pushes)
+        for name, (keys, grads) in request.pushes.items():
+            if codec := gradient_codec(self.table(name)):
+                pushes[name] = keys, codec.packed(grads)
+        return request._replace(pushes=pushes, packed=True)
 
 
-def _wants_eviction(shard: SparseShard, _folder: Path, names: Sequence[str]) -> bool:
-    return any(shard.part(name).wants_eviction() for name in names)
+def _evict(name: str, shard: SparseShardStub) -> Future[int]:
+    return shard.evict(name)
 
 
-class DenseClient(Client):
+class DenseClient(Client[DenseShardStub]):
+    """The descriptions in `tables` need not be asked for."""
+
     shard_class = DenseShard
+    stub_class = DenseShardStub
 
     def __init__(
-        self, addresses: Sequence[ShardLocation], node: str | None, tables: Sequence[DenseTableProto] = ()
+        self, locations: Sequence[ShardLocation], node: str | None, tables: Sequence[DenseTableProto] = ()
     ) -> None:
-        super().__init__(addresses, node)
-        self._known: dict[str, list[Share]] = {table.name: shares_of(table, len(addresses)) for table in tables}
+        super().__init__(locations, node)
+        self._known_shares = {table.name: shares_of(table, len(locations)) for table in tables}
 
-    def _shares(self, name: str) -> list[Share]:
-        if name not in self._known:
-            self._known[name] = shares_of(self.table(name), len(self.links))
-        return self._known[name]
-
-    def exchange(
+    def push_pull(
         self,
         *,
         grads: Arrays | None = None,
@@ -222,29 +266,36 @@ class DenseClient(Client):
         served: bool = False,
         at: Timestep | None = None,
         request_id: RequestId | None = None,
-    ) -> ShardFuture:
-        return self.send("exchange", self.messages(grads or {}, deltas or {}, pulls, served, at, request_id))
+        sync: SyncStep | None = None,
+    ) -> ShardFuture[Arrays]:
+        """Apply flat gradients, add flat deltas and then pull, by one call to each shard.
 
-    def messages(
-        self,
-        grads: Arrays,
-        deltas: Arrays,
-        pulls: Collection[str],
-        served: bool,
-        at: Timestep | None,
-        request_id: RequestId | None = None,
-    ) -> list[DenseRequest]:
-        def share(arrays: Arrays, shard: int) -> Arrays:
-            return {name: array[self._shares(name)[shard].elements] for name, array in arrays.items()}
-
+        A call that repeats a `request_id` changes nothing. With `sync`, it is part of a synchronous step.
+        """
         request_id = request_id or next(self.request_ids)
-        return [
-            DenseRequest(share(grads, shard), share(deltas, shard), tuple(pulls), request_id, at, served)
-            for shard in range(len(self.links))
-        ]
+
+        def call(shard: DenseShardStub, number: int) -> Future[Arrays]:
+            own_grads = self._share_of(grads or {}, number)
+            own_deltas = self._share_of(deltas or {}, number)
+            request = DenseRequest(own_grads, own_deltas, tuple(pulls), request_id, at, served)
+            return shard.push_pull(request) if sync is None else shard.push_pull_sync(sync, request)
+
+        return self.scatter(call)
+
+    def pull(self, name: str, *, served: bool = False) -> NDArray[np.float32]:
+        """Wait for a table's values, flat. With `served`, they are those to test and predict with."""
+        return self.push_pull(pulls=[name], served=served).values()[name]
 
     def state(self, name: str) -> DenseState:
-        return DenseState.join(self.run(DensePartition.state, name))
+        return DenseState.join(self.broadcast(lambda shard: shard.state(name)))
 
     def restore(self, name: str, state: DenseState) -> None:
-        self.run(DensePartition.restore, name, [(state.share(share),) for share in self._shares(name)])
+        self.scatter(lambda shard, number: shard.restore(name, state.share(self._shares(name)[number]))).results()
+
+    def _share_of(self, arrays: Arrays, shard: int) -> Arrays:
+        return {name: array[self._shares(name)[shard].elements] for name, array in arrays.items()}
+
+    def _shares(self, name: str) -> list[Share]:
+        if name not in self._known_shares:
+            self._known_shares[name] = shares_of(self.table(name), len(self.shards))
+        return self._known_shares[name]

@@ -56,19 +56,19 @@ class Prefetcher:
         kept = [pull for pull in self._waiting if pull.create and len(pull.patches) < MAX_PUSHES]
         self._waiting.clear()
         if not kept:
-            self._client.exchange(push, {}).replies()
+            self._client.push_pull(push, {}).results()
             return
         places = [_places(pull.distinct.keys, distinct.keys) for pull in kept]
         changed = [place[place >= 0] for place in places]
         again = self._client.unique_keys(distinct.keys[np.concatenate(changed)])
-        fresh = self._client.exchange(push, {self._name: again}).values()[self._name][again.inverse]
+        fresh = self._client.push_pull(push, {self._name: again}).values()[self._name][again.inverse]
         for pull, place, rows in zip(kept, places, np.split(fresh, np.cumsum([*map(len, changed)])), strict=False):
             pull.patches.append((place >= 0, rows))
         self._waiting.extend(kept)
 
     def _start(self, keys: NDArray[np.uint64], create: bool) -> _Prefetch:
         distinct = self._client.unique_keys(keys)
-        pending = self._client.exchange({}, {self._name: distinct}, create=[self._name] * create, served=not create)
+        pending = self._client.push_pull({}, {self._name: distinct}, create=[self._name] * create, served=not create)
         return _Prefetch(keys, create, distinct, pending)
 
 

@@ -1,7 +1,7 @@
-"""The servers. A shard holds its part of every table of one kind, and keeps nothing outside mapped files.
+"""The servers. A shard holds its partition of every table of one kind, and keeps nothing outside mapped files.
 
-So a restarted shard has lost nothing, and a process on the same node can build a second object over the same
-files and call it directly. Every call takes one argument that holds all its arrays: Ray then ships one object.
+So a restarted shard has lost nothing, and a process on the same node can build a second object over the same files and
+call it directly. Any thread may call a shard, and Ray may repeat any call. `stubs.py` lists the calls.
 """
 
 from __future__ import annotations
@@ -9,29 +9,43 @@ from __future__ import annotations
 import contextlib
 import copy
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.errors import InputError, JobError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..files.chain import ShardFiles
+from ..files.manifest import SavedStore
+from ..files.stores import LoadRequest, SaveRequest, load_store, save_store
+from ..filesystem.path import StoragePath
+from ..filesystem.retries import best_effort
+from ..history.service import HistoryService
 from ..kernels.hashing import salt
+from ..memory import array_files
 from ..memory.mapped_file import OutOfMemory
 from ..memory.shm_dir import ShmDir
-from ..optim.schedules import Timestep
 from ..storage.dedup import RequestId
-from ..storage.dense import DensePartition
+from ..storage.dense import DensePartition, DenseState
 from ..storage.geo import GeoPartition
-from ..storage.sparse import SparsePartition
+from ..storage.sparse import PartitionStats, SparsePartition
+from ..storage.warmup import warm_dense, warm_rows
+from .accumulator import GradientAccumulator
+from .all_to_all import all_to_all
+from .catalog_file import Entries, add_entries, read_entries, write_entries
+from .remote import Call
+from .requests import AllToAllRequest, DenseRequest, Floats, GeoRequest, KeyedRows, Keys, SparseRequest, SyncStep
 from .wire_format import gradient_codec, value_codec
 
-Part = TypeVar("Part")
+Partition = TypeVar("Partition", SparsePartition, DensePartition)
 
 
-class Shard(Generic[Part]):
+class Shard(Generic[Partition]):
+    """What sparse and dense shards share: creating and finding tables. It is shard `number` of `shards` in its job."""
+
     kind: ClassVar[str]
     description: ClassVar[type[SparseTableProto | DenseTableProto]]
 
@@ -39,12 +53,14 @@ class Shard(Generic[Part]):
         self.number = number
         self.shards = shards
         self._folder = ShmDir(job_id, f"{self.kind}-shard-{number}", must_exist=must_exist)
-        self._parts: dict[str, Part] = {}
+        self._partitions: dict[str, Partition] = {}
         self._draft: tuple[str, Collection[str]] | None = None  # set in a view that `in_draft` makes
-        self._views: dict[str, Shard[Part]] = {}  # by draft id
+        self._views: dict[str, Shard[Partition]] = {}  # by draft id
+        self._history: HistoryService = HistoryService(self._folder.path, self.partition)
+        self._accumulator: GradientAccumulator | None = None
 
     def create(self, table: SparseTableProto | DenseTableProto) -> None:
-        """May be repeated."""
+        """Create this shard's partition of a table. May be repeated, but not with another description."""
         if (existing := self.describe(table.name)) is None:
             part = self._open(self._stem(table.name), copy.copy(table))
             draft = self._folder.path / uuid.uuid4().hex
@@ -53,7 +69,7 @@ class Shard(Generic[Part]):
             except OSError as error:
                 raise OutOfMemory(f"cannot write to {self._folder.path}: {error.strerror}. Make room there.") from None
             draft.replace(self._stem(table.name).with_suffix(".table"))
-            self._parts[table.name] = part
+            self._partitions[table.name] = part
         elif existing != table:
             raise InputError(f"there is already a {self.kind} table {table.name!r}, with other settings")
 
@@ -62,34 +78,32 @@ class Shard(Generic[Part]):
         path = self._stem(name).with_suffix(".table")
         return self.description.FromString(path.read_bytes()) if path.exists() else None
 
-    def part(self, name: str) -> Part:
-        if name not in self._parts:
+    def partition(self, name: str) -> Partition:
+        """This shard's partition of a table, for a caller in its process. Raises InputError if there is none."""
+        if name not in self._partitions:
             if (table := self.describe(name)) is None:
                 raise InputError(f"there is no {self.kind} table {name!r}; its cluster may have been closed")
             # A published draft's files keep their names, and its description is a link to them.
             stem = self._stem(name).with_suffix(".table").resolve().with_suffix("")
-            self._parts[name] = self._open(stem, table)
-        return self._parts[name]
+            self._partitions[name] = self._open(stem, table)
+        return self._partitions[name]
 
-    def run(self, work: tuple[Callable[..., Any], str, tuple[Any, ...]]) -> Any:
-        """Call a function with one table's part, and further arguments."""
-        function, name, arguments = work
-        return function(self.part(name), *arguments)
+    def abort(self) -> None:
+        """Make the trainers that wait here for one that has failed raise JobError."""
+        array_files.abort(self._folder.path)
 
-    def visit(self, work: tuple[Callable[..., Any], tuple[Any, ...]]) -> Any:
-        """Call a function with the whole shard and the folder of its files, and further arguments."""
-        function, arguments = work
-        return function(self, self._folder.path, *arguments)
+    def in_history(self, call: Call) -> Any:
+        """Pass a call on to this shard's `HistoryService`."""
+        return call.on(self._history)
 
-    def in_draft(self, work: tuple[str, Collection[str], str, tuple[Any, ...]]) -> Any:
-        """Call a method on a draft's view of this shard, where all tables but the `existing` ones are the draft's."""
-        draft_id, existing, method, arguments = work
+    def in_draft(self, draft_id: str, existing: Collection[str], call: Call) -> Any:
+        """Pass a call on to a draft's view of this shard, where all tables but the `existing` ones are the draft's."""
         view = self._views.get(draft_id)
         if view is None:
             view = self._views[draft_id] = copy.copy(self)
             view._draft = (draft_id, existing)
-            view._parts = {}
-        return getattr(view, method)(*arguments)
+            view._partitions = {}
+        return call.on(view)
 
     def publish(self, draft_ids: Mapping[str, str]) -> None:
         """Give each name to the table of that draft, and remove its rivals' drafts. May be repeated, by anyone.
@@ -107,9 +121,8 @@ class Shard(Generic[Part]):
                     f"({self._folder.path}), and with them its rows; start a new Cluster, and load the last save"
                 )
 
-    def discard(self, work: tuple[str, Collection[str]]) -> None:
+    def discard(self, draft_id: str, kept_names: Collection[str]) -> None:
         """End a draft, and remove its tables but for those of the given names."""
-        draft_id, kept_names = work
         self._views.pop(draft_id, None)
         self._remove_drafts(f"*-{draft_id}*", keep=[self._stem(name).name for name in kept_names])
 
@@ -130,66 +143,156 @@ class Shard(Generic[Part]):
                 stem += f"-{draft_id}"
         return self._folder.path / stem
 
-    def _open(self, stem: Path, table: Any) -> Part:
+    def push_pull(self, request: Any) -> dict[str, NDArray[Any]]:
         raise NotImplementedError
 
+    def _accumulator_for(self, groups: int) -> GradientAccumulator:
+        if self._accumulator is None:
+            self._accumulator = GradientAccumulator(self._folder.path, groups, self.push_pull)
+        return self._accumulator
 
-class SparseRequest(NamedTuple):
-    """Push, then pull, for any number of tables."""
-
-    pushes: dict[str, tuple[NDArray[np.uint64], NDArray[Any]]]
-    pulls: dict[str, NDArray[np.uint64]]
-    request_id: RequestId
-    at: Timestep | None
-    batches: int  # how many the pushes sum up
-    create: frozenset[str]  # the tables in which a pull creates rows
-    served: bool
-    counts: dict[str, NDArray[Any]] | None = None  # how often each pulled key occurs, where admission asks
-    packed: bool = False  # gradients and values are in each table's `wire_precision`
+    def _open(self, stem: Path, table: Any) -> Partition:
+        raise NotImplementedError
 
 
 class SparseShard(Shard[SparsePartition]):
     kind = "sparse"
     description = SparseTableProto
 
-    def exchange(self, call: SparseRequest) -> dict[str, NDArray[Any]]:
-        for name, (keys, grads) in call.pushes.items():
-            part = self.part(name)
-            codec = call.packed and gradient_codec(part.table)
-            part.push(keys, codec.unpacked(grads) if codec else grads, call.request_id, call.at, call.batches)
+    def push_pull(self, request: SparseRequest) -> dict[str, NDArray[Any]]:
+        """Apply the pushes, once for each request id. Returns each pulled table's rows, [keys, dim]."""
+        for name, (keys, grads) in request.pushes.items():
+            partition = self.partition(name)
+            codec = request.packed and gradient_codec(partition.table)
+            unpacked = codec.unpacked(grads) if codec else grads
+            partition.push(keys, unpacked, request.request_id, request.at, request.batches)
         reply: dict[str, NDArray[Any]] = {}
-        for name, keys in call.pulls.items():
-            part = self.part(name)
-            counts = (call.counts or {}).get(name)
-            values = part.pull(keys, create=name in call.create, served=call.served, counts=counts)
-            codec = call.packed and value_codec(part.table)
+        for name, keys in request.pulls.items():
+            partition = self.partition(name)
+            counts = (request.counts or {}).get(name)
+            values = partition.pull(keys, create=name in request.create, served=request.served, counts=counts)
+            codec = request.packed and value_codec(partition.table)
             reply[name] = codec.packed(values) if codec else values
         return reply
 
+    def push_pull_sync(self, sync: SyncStep, request: SparseRequest) -> dict[str, NDArray[Any]]:
+        """`push_pull`, but the pushes are applied with the rest of their group's, and the pull waits for that."""
+        return self._accumulator_for(sync.groups).push_pull(sync, request)
+
+    def geo_sync(self, request: GeoRequest) -> KeyedRows:
+        """Add a Geo trainer's deltas. Returns its rows that others have changed or made, with distinct keys.
+
+        A repeated request adds nothing twice, and leaves out nothing that its first reply held.
+        """
+        for name, (keys, deltas) in request.deltas.items():
+            self._geo_partition(name).push_from(request.trainer, keys, deltas, request.request_id, request.at, 1)
+        reply = {}
+        for name, keys in request.new_keys.items():
+            changed, values = self.pull_changed(name, request.trainer, request.request_id)
+            existed, first_values = self._geo_partition(name).subscribe(request.trainer, keys)
+            # A new key is among the changed ones too if a dead trainer, or this request's first try, subscribed to it.
+            older = ~np.isin(changed, keys)
+            reply[name] = np.concatenate([changed[older], keys[existed]]), np.concatenate([values[older], first_values])
+        return reply
+
+    def pull_changed(self, name: str, trainer: int, request_id: RequestId | None) -> tuple[Keys, Floats]:
+        """The keys of a Geo table that have changed since that trainer last asked, and their rows."""
+        return self._geo_partition(name).pull_changed(trainer, request_id)
+
+    def warm_up(self, name: str) -> None:
+        """Load a table's kernels in this process."""
+        warm_rows(self.partition(name).table)
+
+    def stats(self, name: str) -> PartitionStats:
+        return self.partition(name).size()
+
+    def count(self, name: str) -> tuple[int, int | None]:
+        """How many keys the partition has, and how many its budget allows."""
+        return self.partition(name).count(), self.partition(name).capacity
+
+    def wants_eviction(self, names: Sequence[str]) -> bool:
+        """Whether `evict` is due for one of these tables. It takes no lock."""
+        return any(self.partition(name).wants_eviction() for name in names)
+
+    def evict(self, name: str) -> int:
+        """Remove the rows that the table's settings say, and return how many. Nobody may be training in place."""
+        return self.partition(name).evict()
+
+    def sees(self, files: Sequence[tuple[str, str]]) -> bool:
+        """Whether this shard can use these files, each given by its folder and name. An error counts as no."""
+        with best_effort():
+            return all(StoragePath(folder).has_file(name) for folder, name in files)
+        return False
+
+    def verify_files(self, files: Sequence[ShardFiles]) -> None:
+        """Raise InputError if one of a save's files is missing or damaged."""
+        for saved in files:
+            saved.verify()
+
+    def save_store(self, request: SaveRequest) -> SavedStore:
+        """Write one store's rows to files."""
+        return save_store(self.partition(request.table.name).store(request.store), self.number, self.shards, request)
+
+    def load_store(self, request: LoadRequest) -> bool:
+        """Replace one store's rows by a save's. Returns whether they all had room."""
+        return load_store(self.partition(request.table.name).store(request.store), self.number, self.shards, request)
+
+    def in_store(self, name: str, store: str, call: Call) -> Any:
+        """Pass a call on to one `RowStore` of a table."""
+        return call.on(self.partition(name).store(store))
+
+    def _geo_partition(self, name: str) -> GeoPartition:
+        partition = self.partition(name)
+        assert isinstance(partition, GeoPartition)
+        return partition
+
     def _open(self, stem: Path, table: SparseTableProto) -> SparsePartition:
         return GeoPartition(stem, table) if table.geo_trainers else SparsePartition(stem, table, self.shards)
-
-
-class DenseRequest(NamedTuple):
-    """Apply gradients and add deltas, then pull. A table that is given a delta is always pulled."""
-
-    grads: dict[str, NDArray[np.float32]]
-    deltas: dict[str, NDArray[np.float32]]
-    pulls: tuple[str, ...]
-    request_id: RequestId
-    at: Timestep | None
-    served: bool
 
 
 class DenseShard(Shard[DensePartition]):
     kind = "dense"
     description = DenseTableProto
 
-    def exchange(self, call: DenseRequest) -> dict[str, NDArray[np.float32]]:
-        for name, grad in call.grads.items():
-            self.part(name).push(grad, call.request_id, call.at)
-        values = {name: self.part(name).add(delta, call.request_id) for name, delta in call.deltas.items()}
-        return values | {name: self.part(name).pull(served=call.served) for name in call.pulls}
+    def push_pull(self, request: DenseRequest) -> dict[str, Floats]:
+        """Apply the gradients and add the deltas, once for each request id. Returns this shard's run of the values."""
+        for name, grad in request.grads.items():
+            self.partition(name).push(grad, request.request_id, request.at)
+        values = {name: self.partition(name).add(delta, request.request_id) for name, delta in request.deltas.items()}
+        return values | {name: self.partition(name).pull(served=request.served) for name in request.pulls}
+
+    def push_pull_sync(self, sync: SyncStep, request: DenseRequest) -> dict[str, Floats]:
+        """`push_pull`, but the gradients are applied with the rest of their group's, and the pull waits for that."""
+        return self._accumulator_for(sync.groups).push_pull(sync, request)
+
+    def discarded_steps(self, groups: int) -> int:
+        """How many steps `push_pull_sync` has dropped because they lagged too far."""
+        return self._accumulator_for(groups).discarded_steps
+
+    def all_to_all(self, request: AllToAllRequest) -> list[NDArray[Any]]:
+        """Exchange arrays among a group's workers. It returns once all of them have called."""
+        return all_to_all(self._folder.path, request)
+
+    def warm_up(self, name: str) -> None:
+        """Load a table's kernels in this process."""
+        warm_dense(self.partition(name))
+
+    def state(self, name: str) -> DenseState:
+        return self.partition(name).state()
+
+    def restore(self, name: str, state: DenseState) -> None:
+        self.partition(name).restore(state)
+
+    def start_catalog(self) -> None:
+        """Write a new Cluster's empty catalog, so that a missing one always means lost files."""
+        write_entries(self._folder.path, {})
+
+    def read_catalog(self) -> Entries:
+        return read_entries(self._folder.path)
+
+    def add_to_catalog(self, offered: Entries) -> Entries:
+        """Enter those whose names are free, and return the whole catalog."""
+        return add_entries(self._folder.path, offered)
 
     def _open(self, stem: Path, table: DenseTableProto) -> DensePartition:
         return DensePartition(stem, table, self.number, self.shards)

@@ -18,39 +18,24 @@ Floats = NDArray[np.float32]
 # Words of the head. An exchange passes through four stages, and its sequence number is the stages so far over four.
 _SENDER = 0
 _STAGES = 1
-_PULLS = 2
 _HEAD_WORDS = 8
 _IDLE, _DELTA_KEPT, _REPLY_KEPT = range(3)  # and last, corrected
-_LINE_WORDS = 8  # a trainer's counters have a cache line to themselves
 
 
 class Replica:
-    """All its state is in mapped memory: every process or thread of the node opens its own, and may die at any instant.
+    """All its state is mapped. Every process or thread of the node opens its own, and may die at any instant."""
 
-    `steps`, `rows`, `working`, `steps_at_pull` and `done` have an element for each of the node's trainers.
-    """
-
-    def __init__(self, job_id: str, node_number: int, table: DenseTableProto, trainers: int) -> None:
-        self._folder = ShmDir(job_id, f"replica-{node_number}")
-        stem = self._folder.path / "dense"
+    def __init__(self, folder: ShmDir, table: DenseTableProto) -> None:
+        self._folder = folder
+        stem = folder.path / "dense"
         self._part = DensePartition(stem, table)
         self.values = self._part.values
         size = len(self.values)
-        words = _HEAD_WORDS + _LINE_WORDS * trainers
         self.exchanging = MappedFile(stem, ".exchange")  # also the lock of an exchange
-        self.exchanging.reserve(8 * words + 12 * size)
-        self._head = self.exchanging.array(np.int64, words)
-        self.steps, self.rows, self.working, self.steps_at_pull, self.done = (
-            self._head[_HEAD_WORDS + word :: _LINE_WORDS] for word in range(5)
-        )
-        self._base, self._delta, self._reply = self.exchanging.array(np.float32, 3 * size, 8 * words).reshape(3, size)
-
-    @property
-    def pulls(self) -> int:
-        return int(self._head[_PULLS])
-
-    def count_pull(self) -> None:
-        self._head[_PULLS] += 1
+        self.exchanging.reserve(8 * _HEAD_WORDS + 12 * size)
+        self._head = self.exchanging.array(np.int64, _HEAD_WORDS)
+        floats = self.exchanging.array(np.float32, 3 * size, 8 * _HEAD_WORDS)
+        self._base, self._delta, self._reply = floats.reshape(3, size)
 
     def step(self, grad: Floats, at: Timestep) -> None:
         """Trainers race with each other, as in Hogwild, but never with a pull, which would undo their step."""

@@ -132,7 +132,7 @@ class SparsePartition(RowStore):
         at: Timestep | None = None,
         batches: int = 1,
     ) -> None:
-        """Apply the rule to each row: wholly, and once for each request_id. Where there is admission, only pulls admit."""
+        """Apply the rule to each row: wholly, and once for each request id. With admission, only pulls make rows."""
         automatic = self.table.eviction.automatic
         with self.locked():
             if self.rows.applied(request_id):

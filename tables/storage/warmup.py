@@ -13,10 +13,6 @@ from .sparse import SparsePartition
 _KEYS = np.arange(4096, dtype=np.uint64)  # enough to make the index grow
 
 
-def warm_sparse(part: SparsePartition) -> None:
-    warm_rows(part.table)
-
-
 def warm_rows(table: SparseTableProto) -> None:
     _warm_once(table.SerializeToString())
 

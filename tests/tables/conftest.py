@@ -71,22 +71,22 @@ class Tables:
     def push(self, keys, grads, name="t"):
         distinct = self.sparse.unique_keys(np.asarray(keys, np.uint64))
         grads = np.broadcast_to(np.float32(grads), (len(keys), self.sparse.table(name).dim))
-        self.sparse.exchange({name: (distinct, distinct.summed(grads))}, {}).replies()
+        self.sparse.push_pull({name: (distinct, distinct.summed(grads))}, {}).results()
 
     def pull(self, keys, name="t", create=False, served=False):
         distinct = self.sparse.unique_keys(np.asarray(keys, np.uint64))
-        pending = self.sparse.exchange({}, {name: distinct}, create=[name] * create, served=served)
+        pending = self.sparse.push_pull({}, {name: distinct}, create=[name] * create, served=served)
         return pending.values()[name][distinct.inverse]
 
     def size(self, name="t"):
-        return self.sparse.size(name)
+        return self.sparse.stats(name)
 
     def contents(self, name="t", store="rows"):
         """Each key's whole row, as bytes, without the mark that a save clears."""
         contents = {}
         for number, address in enumerate(self.addresses[SparseShard]):
-            shard = SparseShard(address.job_id, number, len(self.sparse.links), must_exist=True)
-            part = shard.part(name).store(store)
+            shard = SparseShard(address.job_id, number, len(self.sparse.shards), must_exist=True)
+            part = shard.partition(name).store(store)
             keys = np.concatenate([part.keys_of(index_part) for index_part in range(64)])
             words = part.rows.copy(part.index.find(keys)).view(np.uint32)
             words[:, -1] |= 1
@@ -94,7 +94,7 @@ class Tables:
         return contents
 
     def remove(self, keys, name="t"):
-        self.sparse.run(SparsePartition.remove, name, [(np.asarray(keys, np.uint64),)] * len(self.sparse.links))
+        self.sparse.run(SparsePartition.remove, name, [(np.asarray(keys, np.uint64),)] * len(self.sparse.shards))
 
     def save(self, folder, base=None, **options):
         tables = list(self.described.values())

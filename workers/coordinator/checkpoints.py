@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...protos.errors import InputError, JobError
-from ...protos.reading import job_text
 from ...tables.files.manifest import MANIFEST
 from ...tables.filesystem.path import StoragePath
 from ...tables.filesystem.retries import best_effort
@@ -18,7 +17,7 @@ from ...tables.saved import Manifest, read_manifest, save_tables
 from ..model.evaluator import split_by_param
 from ..singa.checkpoint_files import write_params
 from ..spec import DENSE
-from .geo_checkpoint import save_copies
+from .geo_checkpoint import save_local_tables
 from .worker_group import WorkerGroup
 
 MODEL = "model"
@@ -28,7 +27,7 @@ _NAME = re.compile(r"\d{6,}-step-\d+")
 
 
 def newest_in(folder: str) -> str | None:
-    """Where the tables are, given a run, a checkpoint or an export."""
+    """Find the folder of the newest tables, given a run, a checkpoint or an export."""
     place = StoragePath(folder)
     if os.path.isfile(place.address):
         return None
@@ -66,35 +65,35 @@ class Checkpoints:
                 return place.address
         return self._model.address if model else None
 
-    def save(self, crew: WorkerGroup, progress: Mapping[str, Any], *, final: bool = False) -> str:
+    def save(self, workers: WorkerGroup, state: Mapping[str, Any], *, final: bool = False) -> str:
         """Save a checkpoint, or the model if `final`, and prune old checkpoints. Returns the save's folder.
 
         Raises JobError if the storage fails. If another run has put its model in the folder meanwhile, this saves
         beside it and raises JobError too.
         """
-        job = crew.plan.job
+        spec = workers.spec
         with _failing_as_a_save():
             model = self._model_manifest()
             serial = 1 + max([model.extra.get("serial", 0) if model else 0, *map(_serial_of, self._names())])
-        extra = {"job": job_text(job), "shapes": dict(crew.plan.shapes), "serial": serial, "writer": self._writer}
-        extra |= progress
+        extra = {"job": spec.text, "shapes": dict(spec.model.shapes), "serial": serial, "writer": self._writer}
+        extra |= state
         if model and model.id != self._earlier_model_id and model.extra.get("writer") != self._writer:
             beside = self._run.join(f"{MODEL}-{self._writer}")
-            _save_tables(crew, beside, extra, base=None)
+            _save_tables(workers, beside, extra, base=None)
             raise JobError(
                 f"another run has saved its model in {self._run} meanwhile, so this one has stopped; "
                 f"what it had learned is in {beside}. Give each run an --out of its own"
             )
-        place = self._model if final else self._folder.join(f"{serial:06}-step-{crew.step}")
-        incremental = bool(self.base) and not final and self._since_full + 1 < job.full_checkpoint_every
-        _save_tables(crew, place, extra, base=self.base if incremental else None)
+        place = self._model if final else self._folder.join(f"{serial:06}-step-{workers.step}")
+        incremental = bool(self.base) and not final and self._since_full + 1 < spec.checkpoints.full_every
+        _save_tables(workers, place, extra, base=self.base if incremental else None)
         self.base = None if final else place.address
         self._since_full = self._since_full + 1 if incremental else 0
-        if crew.plan.reads_records:
-            values = crew.dense.exchange(pulls=[DENSE], served=True).values()[DENSE]
-            write_params(self._run.address, crew.step, split_by_param(crew.plan, values))
+        if spec.model.reads_records:
+            values = workers.dense.pull(DENSE, served=True)
+            write_params(self._run.address, workers.step, split_by_param(spec.dense_table, values))
         with best_effort():  # the next save prunes what is left
-            self._prune(job.keep_checkpoints)
+            self._prune(spec.checkpoints.kept)
         return place.address
 
     def _names(self) -> list[str]:
@@ -125,11 +124,10 @@ class Checkpoints:
                 self._folder.remove(path)
 
 
-def _save_tables(crew: WorkerGroup, place: StoragePath, extra: Mapping[str, Any], *, base: str | None) -> None:
-    tables: list[Any] = [*crew.plan.sparse_tables, crew.plan.dense_table]
+def _save_tables(workers: WorkerGroup, place: StoragePath, extra: Mapping[str, Any], *, base: str | None) -> None:
     with _failing_as_a_save():
-        save_copies(crew, place.address)
-        save_tables(place.address, crew.sparse, crew.dense, tables, extra=extra, base=base)
+        save_local_tables(workers, place.address)
+        save_tables(place.address, workers.sparse, workers.dense, workers.spec.tables, extra=extra, base=base)
 
 
 @contextlib.contextmanager

@@ -16,36 +16,37 @@ from ...tables.filesystem.path import StoragePath
 from ...tables.saved import load_tables, read_manifest
 from ...tables.storage.dense import DenseState
 from ..singa.checkpoint_files import Params, read_params
-from ..spec import DENSE, Plan
+from ..spec import DENSE, JobSpec
 from .checkpoints import newest_in
 from .worker_group import WorkerGroup
 
 Floats = NDArray[np.float32]
 
 
-def saved_progress(folder: str) -> dict[str, Any]:
+def saved_state(folder: str) -> dict[str, Any]:
+    """Read what a run saved beside its tables. Raises InputError if it cannot be resumed from."""
     extra = read_manifest(folder).extra
     if "position" not in extra:
         raise InputError(f"{folder} holds tables but no position in the data, so a run cannot resume from it")
     return extra
 
 
-def fill_tables(crew: WorkerGroup, checkpoint: str | None) -> None:
-    """From this run's checkpoint, or else from what `checkpoint_path` and the initialisers give."""
+def init_or_restore(workers: WorkerGroup, checkpoint: str | None) -> None:
+    """Fill the tables from this run's checkpoint, or else from the saves of a warm start and the initialisers."""
     if checkpoint:
-        load_tables(checkpoint, crew.sparse, crew.dense)
+        load_tables(checkpoint, workers.sparse, workers.dense)
         return
-    crew.dense.restore(DENSE, DenseState({PARAMETER_VALUE: first_weights(crew.plan)}, {}))
-    for folder in filter(None, map(newest_in, crew.plan.job.checkpoint_path)):
-        if names := read_manifest(folder).sparse_tables.keys() & {table.name for table in crew.plan.sparse_tables}:
-            load_tables(folder, crew.sparse, crew.dense, only=names)
+    workers.dense.restore(DENSE, DenseState({PARAMETER_VALUE: first_weights(workers.spec)}, {}))
+    for folder in filter(None, map(newest_in, workers.spec.checkpoints.warm_start)):
+        if names := read_manifest(folder).sparse_tables.keys() & {table.name for table in workers.spec.sparse_tables}:
+            load_tables(folder, workers.sparse, workers.dense, only=names)
 
 
-def first_weights(plan: Plan) -> Floats:
-    """Saved params are matched by name, and a later file wins."""
-    net = plan.net()
+def first_weights(spec: JobSpec) -> Floats:
+    """Make the flat dense weights. Saved params are matched by name, and a later save wins."""
+    net = spec.model.net()
     found = defaultdict(list)
-    for path in plan.job.checkpoint_path:
+    for path in spec.checkpoints.warm_start:
         for name, value in (_params_in(folder) if (folder := newest_in(path)) else read_params(path)).items():
             found[name].append(value)
     given = {param.name: _whole(found[param.name], param.shape) for param in net.params if param.name in found}
@@ -64,7 +65,7 @@ def _params_in(folder: str) -> Params:
 
 
 def _whole(values: Sequence[Floats], shape: Sequence[int]) -> Floats:
-    """Under partition_dim 1, each of SINGA's workers saves its own piece of a param."""
+    """Join the last values if they are pieces of the param, as SINGA's workers save under partition_dim 1."""
     piece = values[-1].shape
     for axis in range(len(piece) if len(piece) == len(shape) else 0):
         count = shape[axis] // max(piece[axis], 1)

@@ -1,4 +1,4 @@
-"""The coordinator's record of the trainers that share batches: their open orders, and the rows that they hold."""
+"""The coordinator's record of the trainers that share batches: their open requests, and the rows that they hold."""
 
 from __future__ import annotations
 
@@ -10,28 +10,31 @@ from typing import Any, NamedTuple
 from ...protos.errors import JobError
 from ..messages import Lease, Progress, TrainReply, TrainRequest
 from ..runtime.launcher import ActorLostError
+from ..trainer.service import TrainerStub
 
 _MOST_DEATHS_IN_A_ROW = 8
 
 
 class TrainerHandle:
-    """One seat, whose trainer can be replaced. `hire` starts a trainer, and gives the means to call it."""
+    """The trainer of one rank, which can be restarted. `launch` starts a process for it."""
 
-    def __init__(self, who: str, hire: Callable[[], Callable[..., Future[Any]]]) -> None:
-        self.who = who
-        self._hire = hire
-        self.call = hire()
-        self.rows = self.deaths_in_a_row = 0
+    def __init__(self, name: str, launch: Callable[[], TrainerStub]) -> None:
+        self.name = name
+        self.stub = launch()
+        self.rows = 0  # that this rank has trained
+        self.deaths_in_a_row = 0
+        self._launch = launch
 
-    def has_died(self, future: Future[Any]) -> bool:
-        error = future.exception() if future.done() else None
-        return isinstance(error, ActorLostError) and error.who == self.who
+    def died_in(self, call: Future[Any]) -> bool:
+        error = call.exception() if call.done() else None
+        return isinstance(error, ActorLostError) and error.name == self.name
 
-    def replace(self) -> None:
+    def restart(self) -> None:
+        """Start a new process. Raises JobError if too many have died without a reply between them."""
         self.deaths_in_a_row += 1
         if self.deaths_in_a_row > _MOST_DEATHS_IN_A_ROW:
-            raise JobError(f"{self.who} keeps dying before it can finish an order; its node may be short of memory")
-        self.call = self._hire()
+            raise JobError(f"{self.name} keeps dying before it can finish a request; its node may be short of memory")
+        self.stub = self._launch()
 
 
 class _Held(NamedTuple):
@@ -40,74 +43,76 @@ class _Held(NamedTuple):
 
 
 class SyncGroup:
-    """Every member is given the same orders, and takes its own share of each batch."""
+    """Every trainer in it is sent the same requests, and takes its own share of each batch."""
 
-    def __init__(self, members: Sequence[TrainerHandle], mark: Progress, tell: Callable[[str], None]) -> None:
-        self.members = members
-        self.done = mark
-        self.started = mark
-        self._first_step = mark.step
-        self._tell = tell
-        self._held: deque[_Held] = deque()  # the rows from `done` on
+    def __init__(self, trainers: Sequence[TrainerHandle], start: Progress, log: Callable[[str], None]) -> None:
+        self.trainers = trainers
+        self.committed = start
+        self.dispatched = start
+        self._first_step = start.step
+        self._log = log
+        self._held: deque[_Held] = deque()  # the rows from `committed` on
         self._open: deque[tuple[TrainRequest, list[Future[TrainReply]]]] = deque()
 
     @property
-    def open_orders(self) -> int:
+    def open_requests(self) -> int:
         return len(self._open)
 
     @property
-    def backlog_rows(self) -> int:
-        """Leased and not yet begun, not counting open orders."""
-        return sum(held.rows for held in self._held) - (self.started.rows - self.done.rows)
+    def waiting_rows(self) -> int:
+        """Rows that have been leased and not yet begun, not counting those of open requests."""
+        return sum(held.rows for held in self._held) - (self.dispatched.rows - self.committed.rows)
 
     def unfinished(self) -> list[Lease]:
-        """Each lease with rows that are not known to be trained, and how many at its start are."""
-        return [*(held.lease for held in self._held), *(order.lease for order, _ in self._open if order.lease)]
+        """The leases that a resumed run must repeat. `lease.skip` is the number of leading rows already trained."""
+        return [*(held.lease for held in self._held), *(request.lease for request, _ in self._open if request.lease)]
 
-    def start(self, member: TrainerHandle) -> Future[Any]:
-        return member.call("start", self.done, self._first_step, [held.lease for held in self._held])
+    def start(self, trainer: TrainerHandle) -> None:
+        """Have a trainer build its loop where the group stands. It does not wait."""
+        trainer.stub.start(self.committed, self._first_step, [held.lease for held in self._held])
 
-    def send(self, order: TrainRequest) -> None:
-        self._open.append((order, [member.call("train", order) for member in self.members]))
+    def send(self, request: TrainRequest) -> None:
+        self._open.append((request, [trainer.stub.train(request) for trainer in self.trainers]))
 
     def collect(self) -> Iterator[tuple[TrainRequest, list[TrainReply]]]:
-        """The orders that all have answered. A dead member is replaced, and any other failure raised."""
-        for rank, member in enumerate(self.members):
-            if any(member.has_died(futures[rank]) for _, futures in self._open):
-                self.revive(member)
+        """Yield the requests that all have answered. A dead trainer is restarted, and any other failure raised."""
+        for rank, trainer in enumerate(self.trainers):
+            if any(trainer.died_in(calls[rank]) for _, calls in self._open):
+                self.restart(trainer)
         while self._open:
-            order, futures = self._open[0]
-            for member, future in zip(self.members, futures, strict=True):
-                if not future.done():
+            request, calls = self._open[0]
+            for trainer, call in zip(self.trainers, calls, strict=True):
+                if not call.done():
                     continue
-                if member.has_died(future):
+                if trainer.died_in(call):
                     return
-                future.result()
-            if not all(future.done() and not future.exception() for future in futures):
+                call.result()
+            if not all(call.done() and not call.exception() for call in calls):
                 return
             self._open.popleft()
-            reports = [future.result() for future in futures]
-            self._acknowledge(order, reports)
-            yield order, reports
+            replies = [call.result() for call in calls]
+            self._acknowledge(request, replies)
+            yield request, replies
 
-    def revive(self, member: TrainerHandle) -> None:
-        """Give a new trainer the seat, the unfinished leases and the open orders."""
-        self._tell(f"{member.who.capitalize()} died. Another takes over after step {self.done.step:,}.")
-        member.replace()
-        self.start(member)
-        for order, futures in self._open:
-            futures[self.members.index(member)] = member.call("train", order)
+    def restart(self, trainer: TrainerHandle) -> None:
+        """Replace a dead trainer, and give the new one the unfinished leases and the open requests."""
+        self._log(f"{trainer.name.capitalize()} died. Another takes over after step {self.committed.step:,}.")
+        trainer.restart()
+        self.start(trainer)
+        for request, calls in self._open:
+            calls[self.trainers.index(trainer)] = trainer.stub.train(request)
 
-    def _acknowledge(self, order: TrainRequest, reports: list[TrainReply]) -> None:
-        for member, report in zip(self.members, reports, strict=True):
-            member.rows = report.rows
-            member.deaths_in_a_row = 0
-        if order.lease and reports[0].lease_rows:
-            self._held.append(_Held(order.lease, reports[0].lease_rows))
-        done = min(report.done for report in reports)
-        rows = done.rows - self.done.rows
-        self.done = done
-        self.started = reports[0].started
+    def _acknowledge(self, request: TrainRequest, replies: list[TrainReply]) -> None:
+        """Move the group's progress on, and let go of the rows that are now committed."""
+        for trainer, reply in zip(self.trainers, replies, strict=True):
+            trainer.rows = reply.rows
+            trainer.deaths_in_a_row = 0
+        if request.lease and replies[0].lease_rows:
+            self._held.append(_Held(request.lease, replies[0].lease_rows))
+        committed = min(reply.committed for reply in replies)
+        rows = committed.rows - self.committed.rows
+        self.committed = committed
+        self.dispatched = replies[0].dispatched
         while self._held and self._held[0].rows <= rows:
             rows -= self._held.popleft().rows
         if self._held:

@@ -8,168 +8,217 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from ...protos import job_pb2
-from ...tables.memory.array_files import abort
 from ...tables.service.clients import DenseClient, SparseClient
+from ...tables.service.remote import Channel, ShardLocation
 from ...tables.service.shards import DenseShard, SparseShard
-from ...tables.storage.warmup import warm_dense, warm_sparse
-from ..messages import Progress
-from ..runtime.launcher import Launcher
+from ..messages import NodeContext, Progress, TrainerContext
+from ..runtime.launcher import Launcher, ResourceRequest
 from ..runtime.servers import start_shards
-from ..spec import DENSE, NodeContext, Plan, TrainerContext
-from ..sync.pull_dense import PullDense
-from ..trainer.service import Trainer
+from ..spec import DENSE, ClusterSpec, JobSpec
+from ..sync.pull_dense import PullDense, PullDenseStub
+from ..trainer.service import Trainer, TrainerStub
 from .sync_group import SyncGroup, TrainerHandle
 
-ORDERS_IN_FLIGHT = 2  # so that a trainer never waits for its next
+T = TypeVar("T")
+R = TypeVar("R")
+TrainerCall = Callable[[TrainerStub], Future[R]]
+
+REQUESTS_IN_FLIGHT = 2  # at each trainer, so that it never waits for its next
 
 _LONGEST_WAIT_S = 0.25
-_CHECK_PULLERS_EVERY_S = 1
+_CHECK_PULL_DENSE_EVERY_S = 1
+
+
+def resources_for(cluster: ClusterSpec) -> ResourceRequest:
+    gpus = len(cluster.gpus) if cluster.torch_device == "cuda" else 0
+    return ResourceRequest(cluster.trainers, cluster.per_node, gpus, cluster.always_rpc)
 
 
 class WorkerGroup:
-    """Building it starts the processes and creates the tables. Fill those, then `start`."""
+    """Building one starts the processes and creates the tables. Fill those, then `start`.
 
-    def __init__(self, launcher: Launcher, plan: Plan, tell: Callable[[str], None]) -> None:
-        self.plan = plan
-        self._launcher = launcher
-        self._tell = tell
+    Whatever waits here restarts a dead trainer, and raises ActorLostError if anything else is lost.
+    """
+
+    def __init__(self, launcher: Launcher, spec: JobSpec, log: Callable[[str], None]) -> None:
+        self.spec = spec
         self.node = launcher.node
-        self._answered = threading.Event()
-        job = plan.job
-        nodes = launcher.reserve(plan.needs)
-        busy = list(dict.fromkeys(nodes))
-        idle = [] if job.mode == job_pb2.hogwild else [node for node in launcher.nodes() if node not in busy]
-        homes = idle if idle and job.cluster.server_worker_separate else busy + idle
-        shards = job.shards or len(busy)
-        sparse = start_shards(launcher, SparseShard, shards if job.sparse_table else 0, homes)
-        dense = start_shards(launcher, DenseShard, plan.dense_shards(shards), homes)
-        places = [(node, plan.server_group(number // plan.group_size)) for number, node in enumerate(nodes)]
-        sites = {
-            place: NodeContext(place[0], number, places.count(place), sparse, dense, nodes.count(place[0]) / len(nodes))
-            for number, place in enumerate(dict.fromkeys(places))
-        }
-        self.sites = list(sites.values())
-        self.members = []
-        for number, place in enumerate(places):
-            seat = TrainerContext(number, places[:number].count(place), *divmod(number, plan.group_size))
-            who = f"trainer {number}"
-            self.members.append(TrainerHandle(who, partial(self._hire, who, sites[place], seat)))
-        self.pullers = [launcher.start(PullDense, f"pull-dense {s.number}", s.node, (plan, s)) for s in self.sites]
-        self._puller_checks: list[Future[Any]] = []
-        self._pullers_checked_at = time.monotonic()
         self.groups: list[SyncGroup] = []
+        self._launcher = launcher
+        self._log = log
+        self._answered = threading.Event()
+        self._pull_dense_checks: list[Future[None]] = []
+        self._checked_at = time.monotonic()
+
+        trainer_nodes = launcher.reserve(resources_for(spec.cluster))
+        sparse, dense = self._start_shards(trainer_nodes)
+        self.nodes, contexts = _contexts(spec.cluster, trainer_nodes, sparse, dense)
+        self.trainers = []
+        for node, context in contexts:
+            name = f"trainer {context.world_rank}"
+            self.trainers.append(TrainerHandle(name, partial(self._launch_trainer, name, node, context)))
+        self._pull_dense = [
+            PullDenseStub(launcher.start(PullDense, f"pull-dense {node.number}", node.node, (spec, node)))
+            for node in self.nodes
+        ]
         self.sparse = SparseClient(sparse, None)
         self.dense = DenseClient(dense, None)
-        self.dense.create(plan.dense_table)
-        for table in plan.sparse_tables:
+        self.dense.create(spec.dense_table)
+        for table in spec.sparse_tables:
             self.sparse.create(table)
 
     @property
     def step(self) -> int:
-        """Of the group that is furthest."""
-        return max(group.done.step for group in self.groups)
+        """The committed step of the group that is furthest."""
+        return max(group.committed.step for group in self.groups)
 
-    def start(self, marks: Sequence[Progress]) -> None:
-        """Bring the replicas and the trainers to the state of the shards, and each group to its mark."""
-        size = self.plan.group_size
+    def start(self, progress: Sequence[Progress]) -> None:
+        """Bring the replicas and the trainers to the state of the shards, and each group to its progress."""
+        size = self.spec.cluster.group_size
         self.groups = [
-            SyncGroup(self.members[g * size : (g + 1) * size], marks[g], self._tell) for g in range(len(marks))
+            SyncGroup(self.trainers[number * size : (number + 1) * size], start, self._log)
+            for number, start in enumerate(progress)
         ]
-        in_place = len({shard.node for shard in self.sites[0].sparse} | {site.node for site in self.sites}) == 1
-        called = self.plan.job.transport == job_pb2.rpc or not in_place
-        work = [(self.sparse, warm_sparse, table.name) for table in self.plan.sparse_tables]
-        warming = [
-            client.send("run", [(warm, name, ())] * len(client.links))
-            for client, warm, name in ([*work, (self.dense, warm_dense, DENSE)] if called else ())
-        ]
-        self.ask_pullers("load")
-        for pending in warming:
-            pending.replies()
-        self.ask_pullers("start")
-        for group in self.groups:
-            for member in group.members:
-                group.start(member)
-        self.ask_trainers("check")
+        warming = self._warm_up_shards()
+        self.call_pull_dense(lambda worker: worker.load())
+        for call in warming:
+            call.result()
+        self.call_pull_dense(lambda worker: worker.start())
+        self._start_loops()
 
-    def reconcile(self) -> None:
-        """Once the trainers have settled: make the shards hold everything, and every replica equal to them."""
-        self.ask_pullers("check")
-        if self.plan.steps_replica:
-            for _ in range(min(len(self.pullers), 2)):  # the second round brings each node the last ones' changes
-                self.ask_pullers("exchange")
-            self._result(self.pullers[0].call("publish"))
+    def reload(self) -> None:
+        """After the tables have been replaced, renew all that the workers had copied from them."""
+        self.call_pull_dense(lambda worker: worker.load())
+        self.call_trainers(lambda trainer: trainer.drop_evaluators())
+        self._start_loops()
 
-    def abandon_orders(self) -> None:
-        """After a failure: wait until nobody trains. The groups' marks stay at what was last acknowledged."""
-        for client in (self.sparse, self.dense):
-            client.send("visit", [(abort, ())] * len(client.links)).replies()
-        self.ask_trainers("visit", id)
+    def sync_replicas(self) -> None:
+        """Once the trainers have drained, make the shards hold everything, and every replica equal to them."""
+        self.call_pull_dense(lambda worker: worker.check())
+        if self.spec.mode.trains_replica:
+            for _ in range(min(len(self.nodes), 2)):  # the second round brings each node the last ones' changes
+                self.call_pull_dense(lambda worker: worker.exchange())
+            self._finished(self._pull_dense[0].publish()).result()
 
-    def ask_pullers(self, method: str) -> list[Any]:
-        return [self._result(future) for future in [puller.call(method) for puller in self.pullers]]
+    def abort_requests(self) -> None:
+        """After a failure, wait until nobody trains. The groups' progress stays at what was last acknowledged."""
+        self.sparse.broadcast(lambda shard: shard.abort())
+        self.dense.broadcast(lambda shard: shard.abort())
+        self.call_trainers(lambda trainer: trainer.wait_until_idle())
 
-    def ask_trainers(self, method: str, *arguments: Any) -> list[Any]:
-        """One call to every trainer, at a pause."""
-        futures = [member.call(method, *arguments) for member in self.members]
-        return [self._answer(m, future, method, arguments) for m, future in zip(self.members, futures, strict=True)]
+    def call_pull_dense(self, call: Callable[[PullDenseStub], Future[R]]) -> list[R]:
+        """Make one call to every node's pull-dense, and wait for the replies."""
+        return [self._finished(reply).result() for reply in [call(worker) for worker in self._pull_dense]]
 
-    def spread(self, method: str, items: Iterable[Any]) -> Iterator[Any]:
-        """At a pause, deal out calls that change nothing. The answers come in the order of the items."""
-        waiting: deque[tuple[TrainerHandle, Future[Any], str, tuple[Any]]] = deque()
+    def call_trainers(self, call: TrainerCall[R]) -> list[R]:
+        """At a pause, make one call to every trainer, and wait for the replies."""
+        replies = [call(trainer.stub) for trainer in self.trainers]
+        return [self._result(trainer, call, reply) for trainer, reply in zip(self.trainers, replies, strict=True)]
+
+    def map(self, call: Callable[[T, TrainerStub], Future[R]], items: Iterable[T]) -> Iterator[R]:
+        """At a pause, give the items to the trainers in turn, for calls that may be repeated. Replies are in order."""
+        waiting: deque[tuple[TrainerHandle, TrainerCall[R], Future[R]]] = deque()
         for number, item in enumerate(items):
-            if len(waiting) == ORDERS_IN_FLIGHT * len(self.members):
-                yield self._answer(*waiting.popleft())
-            member = self.members[number % len(self.members)]
-            waiting.append((member, member.call(method, item), method, (item,)))
+            if len(waiting) == REQUESTS_IN_FLIGHT * len(self.trainers):
+                yield self._result(*waiting.popleft())
+            trainer = self.trainers[number % len(self.trainers)]
+            waiting.append((trainer, partial(call, item), call(item, trainer.stub)))
         while waiting:
-            yield self._answer(*waiting.popleft())
+            yield self._result(*waiting.popleft())
 
     def wait(self) -> None:
         """Return once a trainer has answered, or after a short while. Raises if a node or a pull-dense has failed."""
         self._answered.wait(_LONGEST_WAIT_S)
         self._answered.clear()
         self._launcher.check()
-        self._check_pullers()
+        self._check_pull_dense()
 
-    def _check_pullers(self) -> None:
+    def _start_shards(self, trainer_nodes: Sequence[str]) -> tuple[list[ShardLocation], list[ShardLocation]]:
+        spec = self.spec
+        busy = list(dict.fromkeys(trainer_nodes))
+        idle = [] if spec.mode.one_node else [node for node in self._launcher.nodes() if node not in busy]
+        homes = idle if idle and spec.cluster.separate_shards else busy + idle
+        count = spec.cluster.shards or len(busy)
+        sparse = start_shards(self._launcher, SparseShard, count if spec.sparse_tables else 0, homes)
+        return sparse, start_shards(self._launcher, DenseShard, spec.dense_shards(count), homes)
+
+    def _warm_up_shards(self) -> list[Future[None]]:
+        """Have the shards load their kernels, unless every trainer will map them and so call none."""
+        nodes = {shard.node for shard in self.nodes[0].sparse} | {node.node for node in self.nodes}
+        if len(nodes) == 1 and not self.spec.cluster.always_rpc:
+            return []
+        calls = [shard.warm_up(table.name) for table in self.spec.sparse_tables for shard in self.sparse.shards]
+        return calls + [shard.warm_up(DENSE) for shard in self.dense.shards]
+
+    def _start_loops(self) -> None:
+        for group in self.groups:
+            for trainer in group.trainers:
+                group.start(trainer)
+        self.call_trainers(lambda trainer: trainer.check())
+
+    def _launch_trainer(self, name: str, node: NodeContext, context: TrainerContext) -> TrainerStub:
+        channel = self._launcher.start(Trainer, name, node.node, (self.spec, node, context), rank=context.world_rank)
+        trainer = TrainerStub(_Notifying(channel, self._answered))
+        trainer.prepare()
+        return trainer
+
+    def _check_pull_dense(self) -> None:
         """Raise what has ended a pull-dense's thread, without which its node would drift from the others."""
-        if time.monotonic() - self._pullers_checked_at < _CHECK_PULLERS_EVERY_S:
+        if time.monotonic() - self._checked_at < _CHECK_PULL_DENSE_EVERY_S:
             return
-        self._pullers_checked_at = time.monotonic()
-        if not self._puller_checks:
-            self._puller_checks = [puller.call("check") for puller in self.pullers]
-        for number, check in enumerate(self._puller_checks):
+        self._checked_at = time.monotonic()
+        if not self._pull_dense_checks:
+            self._pull_dense_checks = [worker.check() for worker in self._pull_dense]
+        for number, check in enumerate(self._pull_dense_checks):
             if check.done():
                 check.result()
-                self._puller_checks[number] = self.pullers[number].call("check")
+                self._pull_dense_checks[number] = self._pull_dense[number].check()
 
-    def _hire(self, who: str, site: NodeContext, seat: TrainerContext) -> Callable[..., Future[Any]]:
-        handle = self._launcher.start(Trainer, who, site.node, (self.plan, site, seat), seat=seat.number)
-        handle.call("prepare")
+    def _result(self, trainer: TrainerHandle, call: TrainerCall[R], reply: Future[R]) -> R:
+        """Wait for a reply. If the trainer dies, make the call again to its successor."""
+        while trainer.died_in(self._finished(reply)):
+            if trainer.died_in(self._finished(trainer.stub.check())):  # not yet restarted for an earlier call
+                next(group for group in self.groups if trainer in group.trainers).restart(trainer)
+            reply = call(trainer.stub)
+        trainer.deaths_in_a_row = 0
+        return reply.result()
 
-        def call(method: str, *arguments: Any) -> Future[Any]:
-            future = handle.call(method, *arguments)
-            future.add_done_callback(lambda _: self._answered.set())
-            return future
-
-        return call
-
-    def _answer(self, member: TrainerHandle, future: Future[Any], method: str, arguments: Sequence[Any]) -> Any:
-        while member.has_died(self._finished(future)):
-            if member.has_died(self._finished(member.call("check"))):  # not yet replaced for an earlier call
-                next(group for group in self.groups if member in group.members).revive(member)
-            future = member.call(method, *arguments)
-        member.deaths_in_a_row = 0
-        return future.result()
-
-    def _finished(self, future: Future[Any]) -> Future[Any]:
-        future.add_done_callback(lambda _: self._answered.set())
-        while not future.done():
+    def _finished(self, reply: Future[R]) -> Future[R]:
+        reply.add_done_callback(lambda _: self._answered.set())
+        while not reply.done():
             self.wait()
-        return future
+        return reply
 
-    def _result(self, future: Future[Any]) -> Any:
-        return self._finished(future).result()
+
+class _Notifying:
+    """A channel that sets an event whenever one of its calls ends."""
+
+    def __init__(self, channel: Channel, answered: threading.Event) -> None:
+        self._channel = channel
+        self._answered = answered
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        reply = self._channel.call(method, *arguments)
+        reply.add_done_callback(lambda _: self._answered.set())
+        return reply
+
+
+def _contexts(
+    cluster: ClusterSpec, trainer_nodes: Sequence[str], sparse: Sequence[ShardLocation], dense: Sequence[ShardLocation]
+) -> tuple[list[NodeContext], list[tuple[NodeContext, TrainerContext]]]:
+    """Give each replica, and each trainer, its place. Trainers share a replica within a node and a replica group."""
+    replicas = [
+        (node, rank // cluster.group_size * cluster.replica_groups // cluster.groups)
+        for rank, node in enumerate(trainer_nodes)
+    ]
+    nodes = {}
+    for number, replica in enumerate(dict.fromkeys(replicas)):
+        weight = trainer_nodes.count(replica[0]) / len(trainer_nodes)
+        nodes[replica] = NodeContext(replica[0], number, replicas.count(replica), sparse, dense, weight)
+    trainers = [
+        (nodes[replica], TrainerContext(rank, replicas[:rank].count(replica), *divmod(rank, cluster.group_size)))
+        for rank, replica in enumerate(replicas)
+    ]
+    return list(nodes.values()), trainers

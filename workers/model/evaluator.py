@@ -11,9 +11,10 @@ from ...feeds.batch import Batch
 from ...nets.graph import Outcome
 from ...nets.metrics import Metrics
 from ...protos import net_pb2
+from ...protos.table_pb2 import DenseTableProto
 from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.unique import UniqueKeys
-from ..spec import Plan
+from ..spec import ModelSpec
 from .train_step import LookupAdapter
 
 Floats = NDArray[np.float32]
@@ -22,15 +23,15 @@ Pull = Callable[[Mapping[str, NDArray[np.uint64]]], Mapping[str, Lookup]]
 _BATCH_ROWS = 1024
 
 
-def split_by_param(plan: Plan, values: Floats) -> dict[str, Floats]:
-    """The dense table's values, by the name of their param."""
-    params = plan.dense_table.param
+def split_by_param(table: DenseTableProto, values: Floats) -> dict[str, Floats]:
+    """Divide a dense table's flat values into its params, by name."""
+    params = table.param
     ends = np.cumsum([np.prod(param.shape, dtype=np.int64) for param in params], dtype=np.int64)
     return {param.name: part.reshape(param.shape) for param, part in zip(params, np.split(values, ends), strict=False)}
 
 
 def pull_each(pull: Callable[[str, NDArray[np.uint64]], Floats]) -> Pull:
-    """From a way to read one table's distinct keys."""
+    """Make a `Pull` from a function that reads one table's distinct keys."""
 
     def pull_all(keys: Mapping[str, NDArray[np.uint64]]) -> dict[str, Lookup]:
         sets = {name: UniqueKeys.of(own, 1) for name, own in keys.items()}
@@ -42,16 +43,16 @@ def pull_each(pull: Callable[[str, NDArray[np.uint64]], Floats]) -> Pull:
 class Evaluator:
     """A net with its weights and a way to pull rows. The net keeps scratch memory, so one thread uses it at a time.
 
-    `params` is each param's values by name, which are copied, or another scorer's `net.weights`, which are shared.
+    `params` is each param's values by name, which are copied, or another evaluator's `net.weights`, which are shared.
     """
 
     def __init__(
-        self, plan: Plan, params: Mapping[str, Floats] | Floats, pull: Pull, phase: int = net_pb2.kTest
+        self, spec: ModelSpec, params: Mapping[str, Floats] | Floats, pull: Pull, phase: int = net_pb2.kTest
     ) -> None:
-        self.net = plan.net(phase)
+        self.net = spec.net(phase)
         self.net.bind(params if isinstance(params, np.ndarray) else self.net.initial_weights(params))
         self._pull = pull
-        self._tables = LookupAdapter(plan, self.net)
+        self._tables = LookupAdapter(spec, self.net)
 
     def run(self, chunk: Batch, pass_type: int = net_pb2.PASS_TEST) -> Iterator[tuple[Batch, Outcome]]:
         """Pull the chunk's rows at once, and run its batches. `net.output` holds the one last yielded."""

@@ -1,5 +1,6 @@
-"""The lines that the first trainer prints: SINGA's running means, and Paddle's fetched values."""
+"""The lines that the first trainer prints: running means, and the values that the job fetches."""
 
+from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,8 +8,7 @@ import numpy as np
 from ...feeds.batch import Batch
 from ...nets.graph import Net, Outcome
 from ...nets.metrics import Metrics
-from ...protos.job_pb2 import JobProto
-from ..coordinator.triggers import is_due
+from ..spec import LoggingSpec
 
 GRAD = "@GRAD"  # after a name, its gradient
 
@@ -20,23 +20,23 @@ def metrics_line(metrics: Mapping[str, float | None]) -> str:
     return ", ".join(f"{name} {shown(value)}" for name, value in metrics.items())
 
 
-class Display:
-    def __init__(self, job: JobProto, net: Net, *, speaks: bool) -> None:
-        self._job = job
+class LoggingHook:
+    """Collects `lines` for the coordinator to show. Only the chief trainer's has any."""
+
+    def __init__(self, spec: LoggingSpec, net: Net, *, is_chief: bool) -> None:
+        self._spec = spec
         self._net = net
-        names = job.trainer.fetch_var_names
-        labels = job.trainer.fetch_labels
-        self._fetched = list(zip(names, [*labels, *names[len(labels) :]], strict=False)) if speaks else []
-        self._since_shown = Metrics() if speaks and job.disp_freq > 0 else None
-        self.lines: list[str] = []
+        self._fetched = spec.fetched if is_chief else ()
+        self._since_shown = Metrics() if is_chief and spec.means.every > 0 else None
+        self.lines: deque[str] = deque()  # another thread may take them
 
     def add(self, step: int, outcome: Outcome, batch: Batch) -> None:
         if self._since_shown is not None:
             self._since_shown.add(outcome, batch.labels, batch.weights)
-            if is_due(step, self._job.disp_freq, self._job.disp_after):
+            if self._spec.means.includes(step):
                 self._show(f"Train @ step {step}: {metrics_line(self._since_shown.report())}")
                 self._since_shown = Metrics()
-        if self._fetched and (step + 1) % self._job.trainer.batch_per_print == 0:
+        if self._fetched and (step + 1) % self._spec.fetch_every == 0:
             metrics = Metrics()
             metrics.add(outcome, batch.labels, batch.weights)
             weight = outcome.rows if outcome.weight is None else outcome.weight
@@ -44,7 +44,7 @@ class Display:
             self._show(f"Batch {step + 1}: {', '.join(self._fetch(*each, found) for each in self._fetched)}")
 
     def _show(self, line: str) -> None:
-        if self._job.debug:
+        if self._spec.debug:
             outputs = {name: self._net.output(name) for name in self._net.layers}
             means = (f"{name} {np.abs(values).mean():.4g}" for name, values in outputs.items() if values.size)
             line += f"; mean absolute output: {', '.join(means)}"

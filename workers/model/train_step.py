@@ -5,25 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
 from ...nets.graph import Net, Partition
-from ...protos import job_pb2
 from ...protos.counters import COUNTERS
 from ...protos.errors import JobError
 from ...tables.kernels.lookup import Lookup
 from ...tables.optim.schedules import Timestep
-from ...tables.service.clients import DenseClient
-from ..messages import Progress
-from ..spec import Plan, TrainerContext
-from .all_to_all import Mailbox
-from .logging_hook import Display
+from ..messages import Progress, TrainerContext
+from ..spec import JobSpec, ModelSpec
+from .all_to_all import AllToAll
+from .logging_hook import LoggingHook
 
-_UNSOUND_STEPS_IN_A_ROW = 4  # one may be a freak row, whose gradient is skipped
+Floats = NDArray[np.float32]
+
+_MOST_DIVERGED_STEPS = 4  # in a row; one may be a freak row, whose gradient is skipped
 
 
 class Step(NamedTuple):
@@ -35,13 +35,37 @@ class Step(NamedTuple):
     inputs: Mapping[str, Batch] | None = None  # of a net that reads records: a share for each input layer
 
 
+class StepModel(Protocol):
+    """The loop's part that turns a batch and its rows into gradients."""
+
+    pushed_tables: frozenset[str]  # the sparse tables that it trains
+
+    @property
+    def dense_grads(self) -> Floats:
+        """The last step's gradient of the flat dense weights. The next step overwrites it."""
+
+    def bind(self, weights: Floats) -> None:
+        """Use this flat array as the dense weights. It is not copied, so later changes to it count."""
+
+    def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
+        """The keys that a batch needs from each sparse table, with repeats. Any thread may call it."""
+
+    def run(self, step: Step, lookups: Mapping[str, Lookup]) -> None:
+        """Run forward and backward, adding to each lookup's `grads` in place. Raises JobError if training diverges."""
+
+
+def lookup_for(model: StepModel, table: str, values: Floats, inverse: NDArray[np.int32]) -> Lookup:
+    """Wrap pulled rows, with zeroed gradients if the model trains their table."""
+    return Lookup(values, inverse, np.zeros(values.shape, np.float32) if table in model.pushed_tables else None)
+
+
 class LookupAdapter:
     """Shows a net the tables as it expects them: without counters that it did not ask for, or as zeros."""
 
-    def __init__(self, plan: Plan, net: Net) -> None:
+    def __init__(self, spec: ModelSpec, net: Net) -> None:
         self._net = net
-        self._unread = plan.program.unread_tables
-        self._hidden_counters = {table.name for table in plan.job.sparse_table if table.counters} - net.counted_tables
+        self._unread = spec.unread_tables
+        self._hidden_counters = spec.counted_tables - net.counted_tables
 
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
         """What a batch must pull."""
@@ -59,57 +83,67 @@ class LookupAdapter:
 
 
 class TrainStep:
-    def __init__(self, plan: Plan, seat: TrainerContext, dense: DenseClient) -> None:
-        self.mailbox = Mailbox(dense, seat)
-        self._seat = seat
-        self.net = plan.net(partition=Partition(seat.rank, plan.group_size, self.mailbox.exchange))
-        if device := plan.device(seat):
+    """The `StepModel` of a layer graph, run by our kernels or through PyTorch."""
+
+    def __init__(self, spec: JobSpec, context: TrainerContext, all_to_all: AllToAll) -> None:
+        self._spec = spec.model
+        self._group = context.group
+        self._all_to_all = all_to_all
+        self.net = spec.model.net(partition=Partition(context.group_rank, spec.cluster.group_size, all_to_all.exchange))
+        if device := spec.device_of(context.world_rank):
             from ...nets.torch.backend.net import on_device
 
-            self.net = on_device(self.net, device, plan.job.precision)
-        self.tables = LookupAdapter(plan, self.net)
-        self.pushed = self.net.tables.keys() - plan.program.frozen_tables - plan.program.unread_tables
-        self.display = Display(plan.job, self.net, speaks=seat.number == 0)
-        self.loss = 0.0
-        self.loss_rows = 0
-        self._unsound_steps = 0
-        self._counted = {table.name for table in plan.job.sparse_table if table.counters} & self.pushed
-        self._summed = plan.program.summed_tables & self.pushed
-        self._pass_type = plan.job.trainer.pass_type
-        algorithm = plan.job.train_one_batch
-        self._cd_k = algorithm.cd_conf.cd_k if algorithm.alg == job_pb2.kCD else 0
+            self.net = on_device(self.net, device, spec.model.precision)
+        self._adapter = LookupAdapter(spec.model, self.net)
+        self.pushed_tables = frozenset(self.net.tables) - spec.model.frozen_tables - spec.model.unread_tables
+        self._counted = spec.model.counted_tables & self.pushed_tables
+        self._summed = spec.model.summed_tables & self.pushed_tables
+        self.log = LoggingHook(spec.logging, self.net, is_chief=context.world_rank == 0)
         self.after_step: Callable[[], None] | None = None
+        self.total_loss = (0.0, 0)  # and its rows; one value, because another thread may read it
+        self._diverged_steps = 0
 
-    def lookup(self, name: str, values: NDArray[np.float32], inverse: NDArray[np.int32]) -> Lookup:
-        return Lookup(values, inverse, np.zeros(values.shape, np.float32) if name in self.pushed else None)
+    @property
+    def dense_grads(self) -> Floats:
+        return self.net.grads
+
+    def bind(self, weights: Floats) -> None:
+        self.net.bind(weights)
+
+    def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
+        return self._adapter.keys(batch)
 
     def run(self, step: Step, lookups: Mapping[str, Lookup]) -> None:
-        """Overwrite `net.grads`, and add to each lookup's `grads`."""
-        seen = self.tables.for_net(step.batch, lookups)
+        seen = self._adapter.for_net(step.batch, lookups)
         means = {name: np.zeros(seen[name].values.shape, np.float32) for name in self._summed}
-        own = {name: seen[name]._replace(grads=grads) for name, grads in means.items()}
-        self.net.reseed(step.at.step, self._seat.group)
-        self.mailbox.begin(step.at.step)
-        batch = step.batch if step.inputs is None else step.inputs
+        redirected = {name: seen[name]._replace(grads=grads) for name, grads in means.items()}
+        self.net.reseed(step.at.step, self._group)
+        self._all_to_all.begin(step.at.step)
         outcome = self.net.run(
-            batch, seen | own, self._pass_type, divisor=step.rows, cd_k=self._cd_k, first_row=step.first_row
+            step.batch if step.inputs is None else step.inputs,
+            seen | redirected,
+            self._spec.pass_type,
+            divisor=step.rows,
+            cd_k=self._spec.cd_steps,
+            first_row=step.first_row,
         )
         if self.after_step:
             self.after_step()
         for name, mean in means.items():
             np.add(seen[name].grads, step.rows * mean, out=seen[name].grads)  # type: ignore[arg-type]
         if self._counted:
-            self._count(step.batch, lookups)
-        self._unsound_steps = 0 if math.isfinite(outcome.loss) else self._unsound_steps + 1
-        if self._unsound_steps >= _UNSOUND_STEPS_IN_A_ROW:
+            self._count_shows_and_clicks(step.batch, lookups)
+        if math.isfinite(outcome.loss):
+            self._diverged_steps = 0
+            self.total_loss = self.total_loss[0] + outcome.loss, self.total_loss[1] + outcome.rows
+        else:
+            self._diverged_steps += 1
+        if self._diverged_steps >= _MOST_DIVERGED_STEPS:
             raise JobError(f"training has diverged: by step {step.at.step:,} the loss is not finite. Lower --lr")
-        if not self._unsound_steps:
-            self.loss += outcome.loss
-            self.loss_rows += outcome.rows
-        self.display.add(step.at.step, outcome, step.batch)
+        self.log.add(step.at.step, outcome, step.batch)
 
-    def _count(self, batch: Batch, lookups: Mapping[str, Lookup]) -> None:
-        """Shows and clicks travel as the first two columns of a gradient. A rule divides the rest by the shows."""
+    def _count_shows_and_clicks(self, batch: Batch, lookups: Mapping[str, Lookup]) -> None:
+        """Add shows and clicks to the first two columns of the gradients. A rule divides the rest by the shows."""
         labels = np.zeros(len(batch)) if batch.labels is None else batch.labels
         clicked = np.repeat(labels > 0.5, batch.counts().sum(axis=1)).astype(np.uint64)
         clicks = self.net.keys(replace(batch, keys=clicked))  # for each key of each table, its row's label

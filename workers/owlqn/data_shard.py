@@ -1,42 +1,39 @@
-"""A trainer's portion of the data: parsed once, and then run at every trial point."""
+"""A trainer's share of the data in OWL-QN: parsed once, and then run at every trial point."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
-from ...tables.history.kernels import add_at, warm
-from ...tables.history.partition import Doubles, HistoryPartition
+from ...feeds.reader import Reader
+from ...tables.history.kernels import add_at, warm_up
+from ...tables.history.partition import Doubles
 from ...tables.kernels.unique import UniqueKeys
+from ...tables.service.remote import Stub, remote
 from ...tables.storage.index import KeyIndex
-from ..messages import Lease
-from ..trainer.service import Trainer
-from .history_client import Part, Parts
+from ..messages import Lease, NodeContext
+from ..spec import JobSpec
+from .history_client import HistoryClient, PartitionId
 from .losses import loss_of
 from .spill_buffer import SpillBuffer
-
-T = TypeVar("T")
 
 _BLOCK_ROWS = 4096  # a net sums a block in float32, and blocks are summed in float64
 _CURVATURE = 0.25  # the most that the logistic loss has
 
-_PORTIONS: WeakKeyDictionary[Trainer, Portion] = WeakKeyDictionary()
 
-
-class Pass(NamedTuple):
+class PassResult(NamedTuple):
     loss: float
     traffic: dict[str, int]
 
 
 class _Block(NamedTuple):
     batch: Batch
-    places: dict[str, NDArray[np.int64]]  # by table: where its distinct keys are among the portion's
+    places: dict[str, NDArray[np.int64]]  # by table: where its distinct keys are among the trainer's
     inverses: dict[str, NDArray[np.int32]]
 
 
@@ -59,25 +56,27 @@ class _Vocabulary:
         return UniqueKeys.of(np.concatenate(self._keys), shards)
 
 
-class Portion:
-    def __init__(self, trainer: Trainer) -> None:
-        self._seat = trainer.seat.number
-        self._reader = trainer.backlog.reader
-        self._parts = Parts(trainer.plan, trainer.site)
-        self._stock = SpillBuffer()
-        self._loss = loss_of(trainer.plan)
+class DataShard:
+    """A trainer that replaces a dead one starts with an empty one."""
+
+    def __init__(self, spec: JobSpec, node: NodeContext, world_rank: int) -> None:
+        self._rank = world_rank
+        self._reader = Reader(spec.input)
+        self._history = HistoryClient(spec, node)
+        self._buffer = SpillBuffer()
+        self._loss = loss_of(spec.model)
         self._net = self._loss.net
         self._vocabularies = {name: _Vocabulary() for name in self._net.tables}
         self._leases: dict[int, tuple[list[_Block], int]] = {}  # with how many of its rows were bad
         self._keys: dict[str, UniqueKeys] = {}
-        self.enrolled = False
+        self.registered = False
 
-    def warm(self) -> None:
-        """Building it has loaded the loss's kernel."""
-        warm(self)
+    def warm_up(self) -> None:
+        """Load the kernels, so that the first pass does not wait."""
+        warm_up()
 
     def load(self, lease: Lease) -> tuple[int, int]:
-        """Return how many rows it has, and how many bad ones were left out. May be repeated."""
+        """Parse a lease. Returns how many rows it has, and how many bad ones were left out. May be repeated."""
         if lease.number not in self._leases:
             before = self._reader.skipped_rows
             chunk = self._reader.read(lease.split)
@@ -86,10 +85,12 @@ class Portion:
         blocks, skipped = self._leases[lease.number]
         return sum(len(block.batch) for block in blocks), skipped
 
-    def enrol(self, serial: int, leases: int) -> bool:
+    def register_keys(self, serial: int, leases: int) -> bool:
         """Tell the shards its keys, and how sharply the loss may curve along each. False if it lacks some leases."""
-        if len(self._leases) == leases and not self.enrolled:
-            self._keys = {name: own.unique_keys(self._parts.sparse_shards) for name, own in self._vocabularies.items()}
+        if len(self._leases) == leases and not self.registered:
+            self._keys = {
+                name: own.unique_keys(self._history.sparse_shards) for name, own in self._vocabularies.items()
+            }
             self._vocabularies.clear()
             sums, dense = self._zeros()
             for _, (batch, places, inverses) in self._blocks():
@@ -100,23 +101,25 @@ class Portion:
                 for name, own in self._net.keys(replace(batch, keys=np.arange(len(squares), dtype=np.uint64))).items():
                     places[name][:] = self._keys[name].inverse[places[name]]  # from here on they go shard by shard
                     sums[name][places[name]] += np.bincount(inverses[name], squares[own], len(places[name]))[:, None]
-            keys = {part: self._keys[part.table].of_shard(part.shard) for part in self._parts.sparse if part.table}
-            own_sums = {part: (keys.get(part), *each) for part, each in self._by_part(sums, dense).items()}
-            self._parts.call(serial, HistoryPartition.enrol, self._seat, own=own_sums)
-            self.enrolled = True
-        return self.enrolled
+            keys = {part: self._keys[part.table].of_shard(part.shard) for part in self._history.sparse}
+            own_sums = {part: (keys.get(part), each) for part, each in self._by_part(sums, dense).items()}
+            self._history.register(serial, self._rank, own_sums)
+            self.registered = True
+        return self.registered
 
     @np.errstate(over="ignore", invalid="ignore")  # the coordinator steps back from a point that overflows
-    def evaluate(self, serial: int, slot: int) -> Pass | None:
+    def evaluate(self, serial: int, slot: int) -> PassResult | None:
         """Sum the loss at a point, and leave its gradient with the shards. None if this trainer has no data yet."""
-        if not self.enrolled:
+        if not self.registered:
             return None
         net = self._net
-        point = self._parts.call(serial, HistoryPartition.read, self._seat, slot)
-        for part, elements in self._parts.dense.items():
+        point = self._history.read(serial, self._rank, slot)
+        for part, elements in self._history.dense.items():
             self._loss.weights[elements] = point[part]
         values = {
-            name: np.concatenate([point[Part(name, n)] for n in range(self._parts.sparse_shards)]).reshape(-1, width)
+            name: np.concatenate([point[PartitionId(name, n)] for n in range(self._history.sparse_shards)]).reshape(
+                -1, width
+            )
             for name, width in net.tables.items()
         }
         loss = 0.0
@@ -128,11 +131,11 @@ class Portion:
             loss += block_loss
             for name, own in grads.items():
                 add_at(sums[name], places[name], own)
-        self._parts.call(serial, HistoryPartition.deposit, self._seat, own=self._by_part(sums, dense))
-        return Pass(loss, self._parts.take_traffic())
+        self._history.deposit(serial, self._rank, self._by_part(sums, dense))
+        return PassResult(loss, self._history.take_traffic())
 
     def _block(self, batch: Batch) -> _Block:
-        keep = self._stock.keep
+        keep = self._buffer.keep
         sets = {name: UniqueKeys.of(keys, 1) for name, keys in self._net.keys(batch).items()}
         kept: dict[str, Any] = {name: keep(part) for name, part in vars(batch).items() if isinstance(part, np.ndarray)}
         return _Block(
@@ -150,17 +153,16 @@ class Portion:
         sums = {name: np.zeros((len(self._keys[name].keys), width)) for name, width in self._net.tables.items()}
         return sums, np.zeros(self._net.size)
 
-    def _by_part(self, sums: dict[str, Doubles], dense: Doubles) -> dict[Part, tuple[Doubles]]:
-        return {part: (dense[elements],) for part, elements in self._parts.dense.items()} | {
-            Part(name, shard): (sums[name][own].ravel(),)
+    def _by_part(self, sums: dict[str, Doubles], dense: Doubles) -> dict[PartitionId, Doubles]:
+        return {part: dense[elements] for part, elements in self._history.dense.items()} | {
+            PartitionId(name, shard): sums[name][own].ravel()
             for name, keys in self._keys.items()
             for shard, own in enumerate(keys.by_shard)
         }
 
 
-def with_portion(method: Callable[..., T], arguments: tuple[Any, ...], trainer: Trainer) -> T:
-    """For `Trainer.visit`. A trainer that replaces a dead one starts with an empty portion."""
-    if trainer not in _PORTIONS:
-        trainer.check()
-        _PORTIONS[trainer] = Portion(trainer)
-    return method(_PORTIONS[trainer], *arguments)
+class DataShardStub(Stub):
+    warm_up = remote(DataShard.warm_up)
+    load = remote(DataShard.load)
+    register_keys = remote(DataShard.register_keys)
+    evaluate = remote(DataShard.evaluate)

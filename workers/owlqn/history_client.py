@@ -1,81 +1,110 @@
-"""Calling a method on the vectors of all tables, with one call to each shard."""
+"""Calling OWL-QN's history on all the shards, with one call to each."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
 
-from ...tables.history.partition import HistoryPartition
-from ...tables.kernels.hashing import salt
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...tables.history.partition import Doubles, TrialStats
 from ...tables.service.clients import Client
-from ...tables.service.shards import Shard
+from ...tables.service.remote import Via
+from ...tables.service.stubs import HistoryStub, ShardStub
 from ...tables.storage.dense import shares_of
-from ..spec import NodeContext, Plan
+from ..messages import NodeContext
+from ..spec import DENSE, JobSpec
 
-_OPEN: WeakKeyDictionary[Shard[Any], dict[str, HistoryPartition]] = (
-    WeakKeyDictionary()
-)  # mappings only: nothing to lose
+A = TypeVar("A")
+R = TypeVar("R")
 
 
-class Part(NamedTuple):
-    table: str | None  # a sparse table's name, or None for the dense weights
+class PartitionId(NamedTuple):
+    table: str
     shard: int
+    is_dense: bool = False
 
 
-class Parts:
-    """Those on the site's node are reached through their memory."""
+class HistoryClient:
+    """Each method makes `HistoryService`'s call of that name for every partition, and waits for the replies."""
 
-    def __init__(self, plan: Plan, site: NodeContext) -> None:
-        shares = shares_of(plan.dense_table, len(site.dense))
-        self.dense = {Part(None, n): own for n, (own, _) in enumerate(shares) if own.stop > own.start}
-        self.sparse = [Part(table.name, n) for table in plan.sparse_tables for n in range(len(site.sparse))]
-        self.sparse_shards = len(site.sparse)
-        self._dense_name = plan.dense_table.name
-        self._clients: list[tuple[Client, list[Part]]] = [
-            (client, parts)
-            for client, parts in ((site.sparse_client(plan), self.sparse), (site.dense_client(plan), [*self.dense]))
-            if parts
-        ]
+    def __init__(self, spec: JobSpec, node: NodeContext) -> None:
+        self.sparse_shards = len(node.sparse)
+        self.sparse = [PartitionId(table.name, n) for table in spec.sparse_tables for n in range(self.sparse_shards)]
+        shares = enumerate(shares_of(spec.dense_table, len(node.dense)))
+        self.dense = {PartitionId(DENSE, n, True): span for n, (span, _) in shares if span.stop > span.start}
+        self._everywhere = dict.fromkeys([*self.sparse, *self.dense])
+        self._clients: dict[bool, Client[Any]] = {}  # by whether it is the dense one
+        if self.sparse:
+            self._clients[False] = node.sparse_client(spec)
+        if self.dense:
+            self._clients[True] = node.dense_client(spec)
 
-    def call(
-        self,
-        serial: int,
-        method: Callable[..., Any],
-        *arguments: Any,
-        own: Mapping[Part, tuple[Any, ...]] | None = None,
-    ) -> dict[Part, Any]:
-        """A part's `own` arguments follow the common ones. It ignores a call whose `serial` has been overtaken."""
-        sent = []
-        for client, parts in self._clients:
-            work: list[dict[Part, Any]] = [{} for _ in client.links]
-            for part in parts:
-                work[part.shard][part] = (*arguments, *(own[part] if own else ()))
-            sent.append(client.send("visit", [(_serve, (serial, method, self._dense_name, each)) for each in work]))
-        return {part: answer for pending in sent for reply in pending.replies() for part, answer in reply.items()}
+    def warm_up(self) -> None:
+        self._call(self._everywhere, lambda shard, _: shard.warm_up())
+
+    def register(
+        self, serial: int, trainer: int, keys: Mapping[PartitionId, tuple[NDArray[np.uint64] | None, Doubles]]
+    ) -> None:
+        self._call(keys, lambda shard, tables: shard.register(serial, trainer, tables))
+
+    def read(self, serial: int, trainer: int, slot: int) -> dict[PartitionId, NDArray[np.float32]]:
+        return self._gather(lambda shard, tables: shard.read(serial, tables, trainer, slot))
+
+    def deposit(self, serial: int, trainer: int, sums: Mapping[PartitionId, Doubles]) -> None:
+        self._call(sums, lambda shard, tables: shard.deposit(serial, trainer, tables))
+
+    def start(
+        self, serial: int, trainers: int, slot: int, roles: Mapping[PartitionId, tuple[ArrayLike, ArrayLike]]
+    ) -> None:
+        self._call(roles, lambda shard, tables: shard.start(serial, trainers, slot, tables))
+
+    def measure(self, serial: int, trainers: int, slots: Sequence[int]) -> TrialStats:
+        """The sum over the partitions."""
+        stats = self._gather(lambda shard, tables: shard.measure(serial, tables, trainers, slots))
+        return TrialStats._make(map(sum, zip(*stats.values(), strict=True)))
+
+    def move(self, serial: int, slots: Sequence[int], mix: Doubles, trial: int) -> float:
+        """The sum over the partitions."""
+        return sum(self._gather(lambda shard, tables: shard.move(serial, tables, slots, mix, trial)).values())
+
+    def publish(self, serial: int, slot: int) -> None:
+        self._call(self._everywhere, lambda shard, tables: shard.publish(serial, list(tables), slot))
 
     def take_traffic(self) -> dict[str, int]:
-        """The calls and their bytes since it was last taken."""
-        traffic = {"calls": 0, "wire_bytes": 0}
-        for client, _ in self._clients:
-            traffic["calls"] += client.calls
-            traffic["wire_bytes"] += client.wire_bytes
-            client.calls = client.wire_bytes = 0
-        return traffic
+        """The calls and their bytes since this was last called."""
+        taken = {"calls": 0, "wire_bytes": 0}
+        for client in self._clients.values():
+            taken["calls"] += client.traffic.calls
+            taken["wire_bytes"] += client.traffic.bytes
+            client.traffic.calls = client.traffic.bytes = 0
+        return taken
 
+    def _gather(self, call: Callable[[HistoryStub, list[str]], Future[dict[str, R]]]) -> dict[PartitionId, R]:
+        replies = self._call(self._everywhere, lambda shard, tables: call(shard, list(tables)))
+        return {
+            PartitionId(table, shard, is_dense): value
+            for is_dense, by_shard in replies.items()
+            for shard, reply in enumerate(by_shard)
+            for table, value in reply.items()
+        }
 
-def _serve(
-    shard: Shard[Any], folder: Path, serial: int, method: Callable[..., Any], dense_name: str, work: Mapping[Part, Any]
-) -> dict[Part, Any]:
-    answers = {}
-    opened = _OPEN.setdefault(shard, {})
-    for part, arguments in work.items():
-        if (name := part.table or dense_name) not in opened:
-            opened[name] = HistoryPartition(shard.part(name), folder / f"owlqn-{salt(name):016x}")
-        vectors = opened[name]
-        with vectors.file:
-            if serial >= vectors.last_call[0]:  # else it is a stray copy, or from a trainer that has been replaced
-                vectors.last_call[0] = serial
-                answers[part] = method(vectors, *arguments)
-    return answers
+    def _call(
+        self, arguments: Mapping[PartitionId, A], call: Callable[[HistoryStub, dict[str, A]], Future[R]]
+    ) -> dict[bool, list[R]]:
+        """Give each shard the arguments of its own partitions. Returns the sparse and the dense shards' replies."""
+
+        def caller(is_dense: bool) -> Callable[[ShardStub, int], Future[R]]:
+            return lambda shard, number: call(
+                HistoryStub(Via(shard.in_history)),
+                {
+                    key.table: value
+                    for key, value in arguments.items()
+                    if (key.shard, key.is_dense) == (number, is_dense)
+                },
+            )
+
+        sent = {is_dense: client.scatter(caller(is_dense)) for is_dense, client in self._clients.items()}
+        return {is_dense: replies.results() for is_dense, replies in sent.items()}

@@ -54,7 +54,7 @@ class LineSearch:
     def step(self) -> Doubles:
         return self._length * self._direction
 
-    def judge(self, objective: float, expected_change: float, products: Doubles) -> bool:
+    def accept_or_backtrack(self, objective: float, expected_change: float, products: Doubles) -> bool:
         """Accept the trial point or not. `products` are of `history_if_accepted`."""
         change = objective - self._objectives[-1] if self.history else -math.inf
         sound = math.isfinite(objective) and bool(np.isfinite(products).all())

@@ -21,7 +21,7 @@ from ...protos import net_pb2 as pb
 from ...tables.history.partition import Doubles
 from ...tables.kernels.jit import kernel
 from ...tables.kernels.lookup import Lookup
-from ..spec import Plan
+from ..spec import ModelSpec
 
 Inverses = Mapping[str, NDArray[np.int32]]
 
@@ -118,22 +118,22 @@ def _linear(
     return loss
 
 
-def loss_of(plan: Plan) -> NetLoss:
-    net = plan.net()
-    return LinearLoss(net) if _is_linear(net, plan) else NetLoss(net)
+def loss_of(spec: ModelSpec) -> NetLoss:
+    net = spec.net()
+    return LinearLoss(net) if _is_linear(net, spec) else NetLoss(net)
 
 
-def _is_linear(net: Net, plan: Plan) -> bool:
+def _is_linear(net: Net, spec: ModelSpec) -> bool:
     """Whether it is the preset `lr`, under whatever names: a sum over all the slots and all the numbers."""
-    assert plan.schema
+    assert spec.schema
     data, *terms = (layer.proto for layer in net.layers.values())
-    kinds = [pb.kSparseEmbedding] * bool(plan.schema.slots) + [pb.kInnerProduct] * bool(plan.schema.numbers)
+    kinds = [pb.kSparseEmbedding] * bool(spec.schema.slots) + [pb.kInnerProduct] * bool(spec.schema.numbers)
     if [layer.type for layer in terms] not in ([*kinds, pb.kSum, end] for end in (pb.kLogisticLoss, pb.kSquaredLoss)):
         return False
     *terms, total, loss = terms
-    numbers = sum(count for _, count in plan.schema.numbers)
+    numbers = sum(count for _, count in spec.schema.numbers)
     return (
-        not (plan.program.skip or data.slot_input_conf.numbers)
+        not (spec.skipped_layers or data.slot_input_conf.numbers)
         and all(layer.srclayers == [data.name] for layer in terms)
         and total.srclayers == [layer.name for layer in terms]
         and loss.srclayers == [total.name, data.name]

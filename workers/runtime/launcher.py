@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ...protos.errors import InputError, JobError
@@ -21,21 +21,21 @@ class Stopped(Exception):
 
 
 class ActorLostError(JobError):
-    """A process is gone, and will not come back by itself."""
+    """A process or a node is gone, and will not come back by itself."""
 
-    def __init__(self, who: str, why: str) -> None:
-        super().__init__(who, why)
-        self.who = who
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(name, why)
+        self.name = name
 
     def __str__(self) -> str:
-        return f"{self.who} was lost: {self.args[1]}"
+        return f"{self.name} was lost: {self.args[1]}"
 
 
 class ResourceRequest(NamedTuple):
     trainers: int
     per_node: int = 0  # 0: as the cluster has room
     gpus: int = 0  # the first so many trainers get one each
-    always_calls: bool = False  # even to shards on their own node
+    always_rpc: bool = False  # they call even the shards on their own node
 
 
 class Launcher(Protocol):
@@ -45,22 +45,19 @@ class Launcher(Protocol):
     node: str  # the caller's own
 
     def nodes(self) -> list[str]:
-        """Those that may hold shards."""
+        """List the nodes that may hold shards."""
 
     def reserve(self, needs: ResourceRequest) -> list[str]:
-        """Make room for the trainers, and return the node of each. Raises NoRoom if none comes in time."""
+        """Make room for the trainers, and return the node of each. Raises PlacementError if none comes in time."""
 
-    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Channel:
-        """Build `kind(*arguments)` on a node. A trainer, which has a `seat`, takes its calls in order."""
+    def start(self, kind: type, name: str, node: str, arguments: Sequence[Any], *, rank: int | None = None) -> Channel:
+        """Build `kind(*arguments)` on a node. A trainer, which has a `rank`, takes its calls in order."""
 
     def check(self) -> None:
-        """Raise Lost if a node of the job has gone."""
+        """Raise ActorLostError if a node of the job has gone."""
 
     def close(self) -> None:
         """End all that was started, and remove its mapped files."""
-
-
-NewLauncher = Callable[[], Launcher]
 
 
 def new_job_id() -> str:

@@ -15,11 +15,11 @@ from .launcher import ResourceRequest, new_job_id
 
 
 class ThreadChannel:
-    """A handle on an object of this process, whose calls run in the background."""
+    """A channel to an object of this process, whose calls run in the background."""
 
-    def __init__(self, target: Any, who: str, threads: int = 1) -> None:
+    def __init__(self, target: Any, name: str, threads: int = 1) -> None:
         self._target = target
-        self._pool = ThreadPoolExecutor(threads, f"rayps {who}")
+        self._pool = ThreadPoolExecutor(threads, f"rayps {name}")
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         return self._pool.submit(getattr(self._target, method), *arguments)
@@ -28,7 +28,7 @@ class ThreadChannel:
         self._pool.shutdown(wait, cancel_futures=True)
 
 
-class _AsIfDistant:
+class _LoopbackChannel:
     """Clients count and pack what they send through it, so that `--local --transport rpc` shows the real traffic."""
 
     def __init__(self, target: Any) -> None:
@@ -53,10 +53,10 @@ class LocalLauncher:
         self._blas_limit = threadpool_limits(1, "blas")
         return [self.node] * needs.trainers
 
-    def start(self, kind: type, who: str, node: str, arguments: Sequence[Any], *, seat: int | None = None) -> Channel:
-        if seat is None:
-            return _AsIfDistant(kind(*arguments))
-        self._trainers.append(ThreadChannel(kind(*arguments), who))
+    def start(self, kind: type, name: str, node: str, arguments: Sequence[Any], *, rank: int | None = None) -> Channel:
+        if rank is None:
+            return _LoopbackChannel(kind(*arguments))
+        self._trainers.append(ThreadChannel(kind(*arguments), name))
         return self._trainers[-1]
 
     def check(self) -> None:

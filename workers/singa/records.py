@@ -20,10 +20,11 @@ from ...protos import net_pb2 as pb
 from ...protos.errors import InputError
 from ...tables.kernels.hashing import salt
 from ...tables.optim.schedules import Timestep
-from ..messages import Progress
+from ..messages import Progress, TrainerContext
 from ..model.train_step import Step
-from ..spec import Plan, TrainerContext
+from ..spec import JobSpec
 
+RECORD_INPUTS = (pb.kRecordInput, pb.kCSVInput, pb.kShardData, pb.kLMDBData)
 NO_ROWS = Batch(np.zeros((0, 0), np.float32), np.zeros(0, np.uint64), 0)
 
 
@@ -78,28 +79,27 @@ def sources_of(net: Net) -> dict[str, RecordSource]:
 
 
 class RecordBatcher:
-    """Groups take the batches in turn, and a group's workers divide each, so no two train on the same rows."""
+    """The `DataSource` of records. Groups take the batches in turn, and a group's workers divide each."""
 
-    def __init__(self, plan: Plan, seat: TrainerContext) -> None:
-        self._plan = plan
-        self._seat = seat
-        self._stores = sources_of(plan.net())
+    def __init__(self, spec: JobSpec, context: TrainerContext) -> None:
+        self._cluster = spec.cluster
+        self._context = context
+        self._sources = sources_of(spec.model.net())
 
-    def window(self, start: Progress, steps: int, *, flush: bool) -> list[Step]:
-        plan = self._plan
-        seat = self._seat
+    def next_window(self, start: Progress, steps: int, *, end_of_pass: bool) -> list[Step]:
+        if steps <= 0:
+            return []
         inputs = {}
-        rows = 0
-        first_row = 0
-        for name, store in reversed(self._stores.items()):
-            rows = store.batch_rows
-            own = share_of(store.batch_rows, seat.rank, plan.group_size)
-            first = store.skip + (start.step * plan.groups + seat.group) * rows
-            first_row = own.start
-            inputs[name] = store.read(first + own.start, own.stop - own.start)
-        at = Timestep(start.step, start.rows * plan.groups)
+        rows = first_row = 0
+        for name, source in reversed(self._sources.items()):
+            rows = source.batch_rows
+            share = share_of(rows, self._context.group_rank, self._cluster.group_size)
+            first = source.skip + (start.step * self._cluster.groups + self._context.group) * rows
+            first_row = share.start
+            inputs[name] = source.read(first + share.start, share.stop - share.start)
+        at = Timestep(start.step, start.rows * self._cluster.groups)
         end = Progress(start.step + 1, start.rows + rows)
-        return [Step([NO_ROWS, *inputs.values()][-1], rows, at, end, first_row, inputs)] if steps > 0 else []
+        return [Step([NO_ROWS, *inputs.values()][-1], rows, at, end, first_row, inputs)]
 
 
 class Outputs:
@@ -129,11 +129,11 @@ class Outputs:
 
 def batches(net: Net, *, first: int = 0, count: int = 0) -> Iterator[Mapping[str, Batch]]:
     """`count` batches from number `first` on, going round. With a count of 0, each record once."""
-    stores = sources_of(net)
-    rows, step_rows = next(((len(s.records), s.batch_rows) for s in stores.values()), (1, 1))
+    sources = sources_of(net)
+    rows, step_rows = next(((len(s.records), s.batch_rows) for s in sources.values()), (1, 1))
     for number in range(first, first + (count or -(-rows // step_rows))):
         most = None if count else rows - number * step_rows
-        yield {n: s.read(number * s.batch_rows, min(s.batch_rows, most or s.batch_rows)) for n, s in stores.items()}
+        yield {n: s.read(number * s.batch_rows, min(s.batch_rows, most or s.batch_rows)) for n, s in sources.items()}
 
 
 def measure(net: Net, *, first: int = 0, count: int = 0) -> Metrics:

@@ -1,25 +1,46 @@
-"""Hogwild, and Downpour on the shards' own node: rows are read and updated where they lie, with no call."""
+"""Rows on the trainer's own node, which it reads and updates where they lie, with no call: Hogwild."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.storage.sparse import SparsePartition
 from ..messages import Progress
-from ..model.train_step import Step, TrainStep
-from ..spec import NodeContext, Plan, TrainerContext
-from ..trainer.loop import Loop
+from ..model.train_step import Step, StepModel, lookup_for
+from .interfaces import PulledWindow
 
-Tables = Mapping[str, Sequence[SparsePartition]]
+Tables = Mapping[str, Sequence[SparsePartition]]  # each table's partitions, in the order of their shards
 
 _MOST_STEPS_AHEAD = 16
 _MOST_ROWS_AHEAD = 8192
+
+
+class MappedAccess:
+    """A `SparseAccess` that updates rows after every step. It also serves a net without sparse tables."""
+
+    is_busy = False
+
+    def __init__(self, model: StepModel, tables: Tables, batch_rows: int, start: Progress) -> None:
+        self._model = model
+        self._tables = tables
+        self.window_steps = steps_ahead(tables, batch_rows)
+        self.committed = start
+
+    def pull(self, steps: Sequence[Step]) -> PulledWindow:
+        return MappedWindow(self._model, self._tables, steps, self.window_steps, self._commit)
+
+    def push(self, window: PulledWindow) -> None:
+        """Each step has updated its own rows."""
+
+    def _commit(self, step: Step) -> None:
+        self.committed = step.end
 
 
 class _Located(NamedTuple):
@@ -29,69 +50,76 @@ class _Located(NamedTuple):
     rows_by_shard: list[NDArray[np.int64]]
 
 
-class InPlaceLoop(Loop):
-    def __init__(self, plan: Plan, site: NodeContext, seat: TrainerContext, mark: Progress) -> None:
-        super().__init__(plan, site, seat, mark)
-        self._parts = {name: self.sparse.mapped_parts(name) or [] for name in self.learner.net.tables}
-        self.window_steps = _steps_ahead(plan, self._parts)
+class MappedWindow:
+    """Finds or makes the rows of `ahead` steps at once, under one lock. Each step still reads the latest values."""
 
-    def feed(self, window: Sequence[Step]) -> None:
-        train_in_place(self, window, self._parts, finishes=True)
+    def __init__(
+        self,
+        model: StepModel,
+        tables: Tables,
+        steps: Sequence[Step],
+        ahead: int,
+        on_done: Callable[[Step], None] | None = None,
+    ) -> None:
+        self.steps = steps
+        self._model = model
+        self._tables = tables
+        self._ahead = ahead
+        self._on_done = on_done
+        self._located: list[dict[str, _Located]] = []
+        self._updates: list[tuple[SparsePartition, NDArray[np.int64], NDArray[np.float32]]] = []
+
+    def rows(self, index: int) -> dict[str, Lookup]:
+        if index % self._ahead == 0:
+            self._located = self._locate(self.steps[index : index + self._ahead])
+        lookups = {}
+        self._updates = []
+        for name, (distinct, rows_by_shard) in self._located[index % self._ahead].items():
+            partitions = self._tables[name]
+            values = np.empty((len(distinct.keys), partitions[0].table.dim), np.float32)
+            lookup = lookups[name] = lookup_for(self._model, name, values, distinct.inverse)
+            for partition, span, rows in zip(partitions, distinct.by_shard, rows_by_shard, strict=True):
+                partition.rows.read(rows, values[span])
+                if lookup.grads is not None:
+                    self._updates.append((partition, rows, lookup.grads[span]))
+        return lookups
+
+    def step_done(self, index: int) -> None:
+        step = self.steps[index]
+        for partition, rows, grads in self._updates:
+            partition.rows.update_in_place(rows, grads, step.at)
+        if self._on_done:
+            self._on_done(step)
+
+    def _locate(self, steps: Sequence[Step]) -> list[dict[str, _Located]]:
+        keys = [self._model.keys(step.batch) for step in steps]
+        located: list[dict[str, _Located]] = [{} for _ in steps]
+        for name in keys[0]:
+            partitions = self._tables[name]
+            create = name in self._model.pushed_tables
+            by_step = [UniqueKeys.of(of_step[name], len(partitions)) for of_step in keys]
+            rows = [_rows(partition, shard, by_step, create) for shard, partition in enumerate(partitions)]
+            for of_step, distinct, *by_shard in zip(located, by_step, *rows, strict=True):
+                of_step[name] = _Located(distinct, by_shard)
+        return located
 
 
-def train_in_place(loop: Loop, window: Sequence[Step], tables: Tables, *, finishes: bool = False) -> None:
-    """Several steps' rows are found or made at once, under one lock. Each step still reads the latest values.
-
-    If it `finishes` them, because these are the shards' own rows, it moves `loop.done` past each.
-    """
-    ahead = _steps_ahead(loop.plan, tables)
-    for first in range(0, len(window), ahead):
-        steps = window[first : first + ahead]
-        for step, located in zip(steps, _locate(loop.learner, steps, tables), strict=True):
-            _train_step(loop, step, located, tables)
-            if finishes:
-                loop.done = step.end
-
-
-def _locate(learner: TrainStep, steps: Sequence[Step], tables: Tables) -> list[dict[str, _Located]]:
-    keys = [learner.tables.keys(step.batch) for step in steps]
-    located: list[dict[str, _Located]] = [{} for _ in steps]
-    for name in keys[0]:
-        sets = [UniqueKeys.of(own[name], len(tables[name])) for own in keys]
-        rows = [_rows(part, shard, sets, name in learner.pushed) for shard, part in enumerate(tables[name])]
-        for of_step, distinct, *by_shard in zip(located, sets, *rows, strict=True):
-            of_step[name] = _Located(distinct, by_shard)
-    return located
-
-
-def _train_step(loop: Loop, step: Step, located: Mapping[str, _Located], tables: Tables) -> None:
-    lookups = {}
-    updates = []
-    for name, (distinct, rows_by_shard) in located.items():
-        parts = tables[name]
-        values = np.empty((len(distinct.keys), parts[0].table.dim), np.float32)
-        lookup = lookups[name] = loop.learner.lookup(name, values, distinct.inverse)
-        for part, own, rows in zip(parts, distinct.by_shard, rows_by_shard, strict=True):
-            part.rows.read(rows, values[own])
-            if lookup.grads is not None:
-                updates.append((part, rows, lookup.grads[own]))
-    loop.step(step, lookups)
-    for part, rows, grads in updates:
-        part.rows.update_in_place(rows, grads, step.at)
-
-
-def _steps_ahead(plan: Plan, tables: Tables) -> int:
-    if not tables or not all(part.may_create_early for parts in tables.values() for part in parts):
+def steps_ahead(tables: Tables, batch_rows: int) -> int:
+    """How many steps' rows may be made at once without changing what is trained."""
+    if not tables or not all(partition.may_create_early for partitions in tables.values() for partition in partitions):
         return 1
-    return min(max(_MOST_ROWS_AHEAD // plan.job.input.batch, 1), _MOST_STEPS_AHEAD)
+    return min(max(_MOST_ROWS_AHEAD // batch_rows, 1), _MOST_STEPS_AHEAD)
 
 
-def _rows(part: SparsePartition, shard: int, by_step: Sequence[UniqueKeys], create: bool) -> list[NDArray[np.int64]]:
-    """For each step, the rows of its keys on this shard."""
+def _rows(
+    partition: SparsePartition, shard: int, by_step: Sequence[UniqueKeys], create: bool
+) -> list[NDArray[np.int64]]:
+    """Find, for each step, the rows of its keys on this shard."""
     runs = [distinct.of_shard(shard) for distinct in by_step]
     if not create:
-        return [part.index.find(run) for run in runs]
+        return [partition.index.find(run) for run in runs]
     if len(runs) == 1:
-        return [part.resolve(runs[0], by_step[0].counts()[by_step[0].by_shard[shard]] if part.selective else None)]
-    rows = part.resolve_repeated(np.concatenate(runs))
+        counts = by_step[0].counts()[by_step[0].by_shard[shard]] if partition.selective else None
+        return [partition.resolve(runs[0], counts)]
+    rows = partition.resolve_repeated(np.concatenate(runs))
     return [rows[start:stop] for start, stop in pairwise(accumulate(map(len, runs), initial=0))]

@@ -11,101 +11,110 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ...protos import job_pb2
 from ...protos.errors import JobError
-from ...tables.service.clients import DenseClient
+from ...tables.service.clients import DenseClient, Traffic
+from ...tables.service.remote import Stub, remote
 from ...tables.storage.dedup import RequestId
-from ...tables.storage.replica import Replica
-from ..spec import DENSE, NodeContext, Plan
+from ..messages import NodeContext
+from ..spec import DENSE, JobSpec
+from .node_state import NodeState
 
 
 class PullDense:
-    """It keeps nothing outside the replica's mapped files, so a restarted one simply goes on."""
+    """It keeps nothing outside the node's mapped files, so a restarted one simply goes on."""
 
-    def __init__(self, plan: Plan, site: NodeContext) -> None:
-        self._plan = plan
-        self._rule = plan.job.trainer.pull_dense_param
-        self._site = site
-        self._watcher = threading.Thread(target=self.watch, name="rayps-pull-dense", daemon=True)
-        self.replica = Replica(site.job_id, site.number, plan.dense_table, site.trainers)
+    def __init__(self, spec: JobSpec, node: NodeContext) -> None:
+        self._spec = spec
+        self._node = node
+        self.state = NodeState(spec, node)
+        self._replica = self.state.replica
+        self.is_periodic = spec.mode.pulls_dense and len(self._replica.values) > 0
+        self._thread = threading.Thread(target=self.watch, name="rayps-pull-dense", daemon=True)
         self._failure: Exception | None = None
 
-    @cached_property
-    def _client(self) -> DenseClient:
-        """Not sooner: the shards start at the same time as this."""
-        return self._site.dense_client(self._plan)
-
-    @property
-    def periodic(self) -> bool:
-        """Hogwild's replica is the only copy, and gathered steps pull for themselves."""
-        job = self._plan.job
-        return job.mode in (job_pb2.downpour, job_pb2.geo) and not self._plan.gathered and len(self.replica.values) > 0
-
     def start(self) -> None:
-        if self.periodic and not self._plan.local and not self._watcher.ident:
-            self._watcher.start()
+        """Begin to poll in the background. In a local run the trainers poll instead, so that it repeats."""
+        if self.is_periodic and not self._spec.local and not self._thread.ident:
+            self._thread.start()
 
     def watch(self, sleep: Callable[[float], object] = time.sleep) -> None:
         """Poll until the process ends. Whatever ends this sooner is kept for `check` to raise."""
         try:
             while True:
                 self.poll()
-                sleep(self._rule.sleep_time_ms / 1000)
+                sleep(self._spec.sync.pull_sleep_s)
         except Exception as error:
             self._failure = error
         except BaseException:  # raised again as it is, a SystemExit would end the caller without a word
-            self._failure = JobError(f"pull-dense {self._site.number} has stopped:\n{traceback.format_exc()}")
+            self._failure = JobError(f"pull-dense {self._node.number} has stopped:\n{traceback.format_exc()}")
 
     def poll(self) -> None:
+        """Exchange with the shards, if the trainers have made enough steps since the last time."""
         if self._is_due():
-            with self.replica.exchanging:
-                if self._is_due():  # without a clock, every trainer polls
-                    self.replica.steps_at_pull[:] = self.replica.steps
+            with self._replica.exchanging:
+                if self._is_due():  # in a local run, every trainer polls
+                    self.state.steps_at_pull[:] = self.state.steps
                     self._exchange()
-                    self.replica.count_pull()
-
-    def load(self) -> None:
-        """Take the shards' values and optimizer state. Like `exchange` and `publish`, this is for a pause."""
-        with self.replica.exchanging:
-            self.replica.restore(self._client.state(DENSE))
-            self.replica.count_pull()
+                    self.state.pulls += 1
 
     def check(self) -> None:
         """Raise the cause if the polling thread has ended. It takes no lock, so it never waits for an exchange."""
         if self._failure is not None:
             raise self._failure
 
+    def load(self) -> None:
+        """At a pause, replace the replica by the shards' values and optimizer state."""
+        with self._replica.exchanging:
+            self._replica.restore(self._client.state(DENSE))
+            self.state.pulls += 1
+
     def exchange(self) -> None:
-        with self.replica.exchanging:
+        """At a pause, send the replica's change and take in the other nodes'."""
+        with self._replica.exchanging:
             self._exchange()
 
     def publish(self) -> None:
-        """Give the shards this node's optimizer state, so that a checkpoint holds it."""
-        with self.replica.exchanging:
-            state = self.replica.state()
+        """At a pause, give the shards this node's optimizer state, so that a checkpoint holds it."""
+        with self._replica.exchanging:
+            state = self._replica.state()
             self._client.restore(DENSE, state)
-            self.replica.restore(state)
+            self._replica.restore(state)
 
-    def totals(self) -> tuple[int, int, int]:
-        """Pulls, calls, and the bytes in those."""
-        return self.replica.pulls, self._client.calls, self._client.wire_bytes
+    def totals(self) -> tuple[int, Traffic]:
+        """How often the replica has been refreshed, and this object's traffic."""
+        return int(self.state.pulls[0]), self._client.traffic
+
+    @cached_property
+    def _client(self) -> DenseClient:
+        """Made on first use, because the shards start at the same time as this."""
+        return self._node.dense_client(self._spec)
 
     def _is_due(self) -> bool:
-        """Whether each working trainer among the first `device_num` has made `threshold` steps since the last pull."""
-        replica = self.replica
-        steps = replica.steps.tolist()
-        before = replica.steps_at_pull.tolist()
-        working = [trainer for trainer, flag in enumerate(replica.working.tolist()) if flag]
-        gating = [trainer for trainer in working if trainer < self._rule.device_num] or working
-        return bool(gating) and all(steps[trainer] - before[trainer] >= self._rule.threshold for trainer in gating)
+        """Whether each gating trainer that is working has made `pull_steps` steps since the last pull."""
+        sync = self._spec.sync
+        steps = self.state.steps.tolist()
+        before = self.state.steps_at_pull.tolist()
+        working = [trainer for trainer, flag in enumerate(self.state.working.tolist()) if flag]
+        gating = [trainer for trainer in working if trainer < sync.gating_trainers] or working
+        return bool(gating) and all(steps[trainer] - before[trainer] >= sync.pull_steps for trainer in gating)
 
     def _exchange(self) -> None:
-        if self._plan.steps_replica:
-            self.replica.reconcile(self._add_and_pull)
+        if self._spec.mode.trains_replica:
+            self._replica.reconcile(self._add_and_pull)
         else:
-            self.replica.overwrite(self._client.exchange(pulls=[DENSE]).values()[DENSE])
+            self._replica.overwrite(self._client.pull(DENSE))
 
     def _add_and_pull(self, delta: NDArray[np.float32], request_id: RequestId) -> NDArray[np.float32]:
-        """The shards get the mean of the nodes' changes. All correct the same error, so their sum would overshoot."""
-        weighted = delta * np.float32(self._site.share)
-        return self._client.exchange(deltas={DENSE: weighted}, request_id=request_id).values()[DENSE]
+        """Send the node's weighted change. All nodes correct the same error, so a plain sum would overshoot."""
+        weighted = delta * np.float32(self._node.merge_weight)
+        return self._client.push_pull(deltas={DENSE: weighted}, request_id=request_id).values()[DENSE]
+
+
+class PullDenseStub(Stub):
+    start = remote(PullDense.start)
+    poll = remote(PullDense.poll)
+    check = remote(PullDense.check)
+    load = remote(PullDense.load)
+    exchange = remote(PullDense.exchange)
+    publish = remote(PullDense.publish)
+    totals = remote(PullDense.totals)

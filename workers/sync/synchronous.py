@@ -1,70 +1,143 @@
-"""Sync, and asynchronous steps that the shards may discard: every step pulls from the shards and pushes to them."""
+"""Synchronous steps: every step pulls from the shards, which apply a group's gradients once they have all come.
+
+A step's gradients travel with the next step's pull, so a step costs one call to each shard.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.unique import UniqueKeys
-from ...tables.service.accumulator import Turn, take_turn
-from ...tables.service.clients import Client, ShardFuture
-from ..messages import Progress
-from ..model.train_step import Step
-from ..spec import DENSE, NodeContext, Plan, TrainerContext
-from ..trainer.loop import Loop
+from ...tables.service.clients import Arrays, DenseClient, Pushes, ShardFuture, SparseClient
+from ...tables.service.requests import SyncStep
+from ..messages import Progress, TrainerContext
+from ..model.train_step import Step, StepModel, lookup_for
+from ..spec import DENSE, JobSpec
+from .interfaces import PulledWindow
 
 
-class _Gradients(NamedTuple):
-    sparse: dict[str, tuple[UniqueKeys, NDArray[np.float32]]]
-    step: Step
+class StepNumbering:
+    """Tells the shards where a trainer's call belongs. `first_step` is where its group began at these shards."""
+
+    def __init__(self, spec: JobSpec, context: TrainerContext, first_step: int) -> None:
+        cluster = spec.cluster
+        self._staleness = spec.sync.staleness
+        self._first = SyncStep(
+            context.group,
+            context.group_rank,
+            cluster.group_size,
+            cluster.groups,
+            first_step,
+            None,
+            0,
+            spec.sync.max_lag,
+        )
+
+    def of(self, pushed: Step | None, pulled_for: Step | None) -> SyncStep:
+        """Number a call that pushes one step's gradients, pulls for another, or both. With no pull, it drains."""
+        needs = pulled_for.at.step - self._staleness if pulled_for else pushed.end.step if pushed else 0
+        return self._first._replace(step=pushed.at.step if pushed else None, needs=needs)
 
 
-class GatheredLoop(Loop):
-    """A step's gradients travel with the next step's pull, so a step costs one call to each shard."""
+class _OneStep:
+    """A `PulledWindow` that waits for its rows only when they are needed, so the dense call can go out first."""
 
-    def __init__(self, plan: Plan, site: NodeContext, seat: TrainerContext, mark: Progress, first_step: int) -> None:
-        super().__init__(plan, site, seat, mark)
-        ratio = plan.job.async_lagged_grad_discard_ratio
-        # Trainers that take strict turns lag by their number, and must not be dropped.
-        max_lag = max(math.floor(plan.groups * ratio), plan.groups + 1) if ratio else 0
-        self._turn = Turn(seat.group, seat.rank, plan.group_size, plan.groups, first_step, None, 0, max_lag)
-        self._unsent: _Gradients | None = None
+    def __init__(self, access: SyncAccess, step: Step, keys: dict[str, UniqueKeys]) -> None:
+        self.steps = [step]
+        self._access = access
+        self._keys = keys
+        self._lookups: dict[str, Lookup] = {}
 
-    def feed(self, window: Sequence[Step]) -> None:
-        for step in window:
-            keys = {name: self.sparse.unique_keys(keys) for name, keys in self.learner.tables.keys(step.batch).items()}
-            values = self._take_turn(keys, needs=step.at.step - self.plan.job.staleness)
-            lookups = {name: self.learner.lookup(name, values[name], keys[name].inverse) for name in keys}
-            self.learner.run(step, lookups)
-            self.count(step)
-            sparse = {name: (keys[name], x.grads) for name, x in lookups.items() if x.grads is not None}
-            self._unsent = _Gradients(sparse, step)
+    def rows(self, index: int) -> dict[str, Lookup]:
+        values = self._access.collect()
+        model = self._access.model
+        self._lookups = {name: lookup_for(model, name, values[name], keys.inverse) for name, keys in self._keys.items()}
+        return self._lookups
 
-    def settle(self) -> None:
-        if self._unsent:
-            self._take_turn({}, needs=self._unsent.step.end.step)
+    def step_done(self, index: int) -> None:
+        """The gradients stay where they are until the next pull."""
 
-    def _take_turn(self, pulls: dict[str, UniqueKeys], *, needs: int) -> dict[str, NDArray[np.float32]]:
-        unsent = self._unsent
-        self._unsent = None
-        at = unsent.step.at if unsent else None
-        turn = self._turn._replace(step=at.step if at else None, needs=needs)
-        net = self.learner.net
-        sparse = None
-        if net.tables:
-            messages = self.sparse.messages(unsent.sparse if unsent else {}, pulls, self.learner.pushed, False, at, 1)
-            sparse = _send(self.sparse, turn, messages)
-        dense = _send(self.dense, turn, self.dense.messages({DENSE: net.grads} if at else {}, {}, [DENSE], False, at))
-        values = sparse.values() if sparse else {}
-        net.bind(dense.values()[DENSE])
-        if unsent:
-            self.done = unsent.step.end
+    def gradients(self) -> Pushes:
+        return {name: (self._keys[name], rows.grads) for name, rows in self._lookups.items() if rows.grads is not None}
+
+
+class SyncAccess:
+    """The synchronous `SparseAccess`."""
+
+    window_steps = 1
+
+    def __init__(self, model: StepModel, client: SparseClient, numbering: StepNumbering, start: Progress) -> None:
+        self.model = model
+        self.committed = start
+        self._client = client
+        self._numbering = numbering
+        self._unpushed: _OneStep | None = None
+        self._call: tuple[ShardFuture[Arrays], Progress] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._unpushed is not None
+
+    def pull(self, steps: Sequence[Step]) -> PulledWindow | None:
+        step = steps[0] if steps else None
+        needed = self.model.keys(step.batch) if step else {}
+        keys = {name: self._client.unique_keys(repeated) for name, repeated in needed.items()}
+        trained = self._unpushed
+        self._unpushed = None
+        pushed = trained.steps[0] if trained else None
+        reply = self._client.push_pull(
+            trained.gradients() if trained else {},
+            keys,
+            create=self.model.pushed_tables,
+            at=pushed.at if pushed else None,
+            sync=self._numbering.of(pushed, step),
+        )
+        self._call = reply, pushed.end if pushed else self.committed
+        if step:
+            return _OneStep(self, step, keys)
+        self.collect()
+        return None
+
+    def push(self, window: PulledWindow) -> None:
+        assert isinstance(window, _OneStep)
+        self._unpushed = window
+
+    def collect(self) -> Arrays:
+        """Wait for the last pull's rows."""
+        assert self._call is not None
+        reply, pushed_up_to = self._call
+        values = reply.values()
+        self.committed = pushed_up_to
         return values
 
 
-def _send(client: Client, turn: Turn, messages: Sequence[Any]) -> ShardFuture:
-    return client.send("visit", [(take_turn, (turn, message)) for message in messages])
+class SyncDense:
+    """The synchronous `DenseSync`."""
+
+    def __init__(self, model: StepModel, client: DenseClient, numbering: StepNumbering, start: Progress) -> None:
+        self.committed = start
+        self._model = model
+        self._client = client
+        self._numbering = numbering
+        self._unpushed: Step | None = None  # whose gradients the model still holds
+
+    def pull(self, step: Step | None) -> None:
+        pushed = self._unpushed
+        self._unpushed = None
+        reply = self._client.push_pull(
+            grads={DENSE: self._model.dense_grads} if pushed else {},
+            pulls=[DENSE],
+            at=pushed.at if pushed else None,
+            sync=self._numbering.of(pushed, step),
+        )
+        self._model.bind(reply.values()[DENSE])
+        if pushed:
+            self.committed = pushed.end
+
+    def push(self, step: Step) -> None:
+        self._unpushed = step
+
+    def drain(self) -> None:
+        if self._unpushed:
+            self.pull(None)

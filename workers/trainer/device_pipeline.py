@@ -1,4 +1,7 @@
-"""Downpour and Hogwild on a GPU: a thread trains one window there, while the trainer's own makes the next ready."""
+"""Windows on a GPU: a thread trains one there, while the trainer's own thread makes the next ready.
+
+It computes what the plain loop does. A window's rows go to the device once, and their gradients come back once.
+"""
 
 from __future__ import annotations
 
@@ -11,83 +14,76 @@ from numpy.typing import NDArray
 
 from ...nets.torch.backend.net import DeviceNet
 from ...tables.kernels.lookup import Lookup
-from ...tables.kernels.unique import UniqueKeys
+from ...tables.service.clients import Arrays, Pushes, SparseClient
 from ..messages import Progress
-from ..model.train_step import Step
-from ..spec import NodeContext, Plan, TrainerContext
-from ..sync.windows import Trained, WindowKeys, overlaps, push_and_pull
-from .loop import Loop
-
-Arrays = dict[str, NDArray[np.float32]]
+from ..model.train_step import Step, TrainStep
+from ..spec import JobSpec
+from ..sync.windowed import CopiedWindow, WindowedAccess, WindowKeys
+from .loop import TrainingLoop
 
 
-class DeviceLoop(Loop):
-    """It computes what `WindowedLoop` does. A window's rows go to the device once, and their sums come back once."""
+class _DeviceWindow(CopiedWindow):
+    """The rows of the tables in `on_host` stay there, where the model scales them and counts shows and clicks."""
 
-    def __init__(self, plan: Plan, site: NodeContext, seat: TrainerContext, mark: Progress) -> None:
-        super().__init__(plan, site, seat, mark)
-        self.window_steps = plan.job.window
-        self._overlaps = overlaps(plan)
-        # The thread has a learner to itself, since this one's totals are read and reset while it works.
-        self._stepper = Loop(plan, site, seat, mark)
-        self._thread = ThreadPoolExecutor(1, "device")
-        self.dense = self._stepper.dense
-        self.puller = self._stepper.puller
-        self._device = cast(DeviceNet, self._stepper.learner.net).device
-        self._summed_on_cpu = plan.program.summed_tables | {t.name for t in plan.job.sparse_table if t.counters}
-        self._training: Future[Trained] | None = None
-        self._unpushed: Trained | None = None
+    training: Future[None]  # set once it has been handed to the thread
 
-    def feed(self, window: Sequence[Step]) -> None:
-        coming = WindowKeys(self, window)
-        if self._overlaps:
-            values = self._exchange(coming.sets)
-            self._collect()
-        else:
-            self._collect()
-            values = self._exchange(coming.sets)
-        self._training = self._thread.submit(self._train, coming, values)
+    def __init__(self, model: TrainStep, keys: WindowKeys, values: Arrays, on_host: frozenset[str]) -> None:
+        super().__init__(model, keys, values)
+        self._device = cast(DeviceNet, model.net).device
+        self._on_host = on_host
 
-    def settle(self) -> None:
-        while self._training or self._unpushed:
-            if self._unpushed:
-                self._exchange({})
-            self._collect()
-        self._stepper.settle()
+    def step_done(self, index: int) -> None:
+        if index == len(self.steps) - 1:
+            sums: dict[str, Any] = {name: grads for name, (_, grads) in super().gradients().items()}
+            self._sums = sums | self._device.download({name: sums[name] for name in sums.keys() - self._on_host})
 
-    def _exchange(self, pulls: dict[str, UniqueKeys]) -> Arrays:
-        trained = self._unpushed
-        self._unpushed = None
-        values = push_and_pull(self, trained, pulls).values()
-        if trained:
-            self.done = trained.steps[-1].end
-        return values
-
-    def _collect(self) -> None:
-        """Wait for the window in training, if there is one."""
-        training = self._training
-        self._training = None
-        if training:
-            self._unpushed = training.result()
-            learner = self._stepper.learner
-            self.learner.loss += learner.loss
-            self.learner.loss_rows += learner.loss_rows
-            self.learner.display.lines += learner.display.lines
-            learner.loss = 0.0
-            learner.loss_rows = 0
-            learner.display.lines = []
-
-    def _train(self, window: WindowKeys, values: Arrays) -> Trained:
-        whole = {name: self._lookup(name, values[name], keys.inverse) for name, keys in window.sets.items()}
-        for step, lookups in window.by_step(whole):
-            self._stepper.step(step, lookups)
-        grads: dict[str, Any] = {name: x.grads for name, x in whole.items() if x.grads is not None}
-        grads |= self._device.download({name: grads[name] for name in grads.keys() - self._summed_on_cpu})
-        return Trained({name: (window.sets[name], sums) for name, sums in grads.items()}, window.steps)
+    def gradients(self) -> Pushes:
+        """Wait until the window has been trained, and return its sums."""
+        self.training.result()
+        return {name: (self._keys.distinct[name], sums) for name, sums in self._sums.items()}
 
     def _lookup(self, name: str, values: NDArray[np.float32], inverse: NDArray[np.int32]) -> Lookup:
-        if name in self._summed_on_cpu:  # the learner scales these, and counts their shows and clicks
-            return self.learner.lookup(name, values, inverse)
+        if name in self._on_host:
+            return super()._lookup(name, values, inverse)
         rows: Any = self._device.upload(values)
-        grads = rows.new_zeros(rows.shape) if name in self.learner.pushed else None
+        grads = rows.new_zeros(rows.shape) if name in self._model.pushed_tables else None
         return Lookup(rows, cast(Any, self._device.upload(inverse)), grads)
+
+
+class DeviceAccess(WindowedAccess):
+    """Its pulls wait for their rows. What overlaps with them is the thread's work on the window before."""
+
+    def __init__(self, spec: JobSpec, model: TrainStep, client: SparseClient, start: Progress) -> None:
+        super().__init__(model, client, spec.sync.window_steps, start, overlaps=False)
+        self.pushes_late = spec.sync.overlaps  # whether a pull goes out before the window in training has ended
+        self._train_step = model
+        self._on_host = spec.model.summed_tables | spec.model.counted_tables
+
+    def _window(self, keys: WindowKeys, values: Arrays) -> _DeviceWindow:
+        return _DeviceWindow(self._train_step, keys, values, self._on_host)
+
+
+class DevicePipeline(TrainingLoop):
+    """The loop, with each window's steps on a thread of their own."""
+
+    sparse: DeviceAccess
+    _in_training: _DeviceWindow | None = None  # and not yet given back to `sparse`
+    _thread: ThreadPoolExecutor | None = None
+
+    def _advance(self, steps: Sequence[Step]) -> None:
+        window = cast(_DeviceWindow | None, self.sparse.pull(steps))
+        self._record_committed()
+        if self._in_training:
+            self._in_training.training.result()
+            self.sparse.push(self._in_training)
+            self._in_training = None
+        if window:
+            self._thread = self._thread or ThreadPoolExecutor(1, "device")
+            window.training = self._thread.submit(self._train_window, window)
+            if self.sparse.pushes_late:
+                self._in_training = window
+            else:
+                self.sparse.push(window)
+
+    def _is_busy(self) -> bool:
+        return self._in_training is not None or self.sparse.is_busy

@@ -1,77 +1,106 @@
-"""What the loops share: their contract with the trainer, and the dense side of an asynchronous step."""
+"""The training loop. It is the same in every mode: `workers/modes.py` says which parts each gives it."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
-from ...tables.kernels.lookup import Lookup
-from ...tables.service.clients import ShardFuture
-from ...tables.storage.dedup import MAX_IN_FLIGHT
 from ..messages import Progress
-from ..model.train_step import Step, TrainStep
-from ..spec import DENSE, NodeContext, Plan, TrainerContext
-from ..sync.pull_dense import PullDense
-
-_USUAL_DENSE_WAIT = 4
+from ..model.train_step import Step, StepModel
+from ..sync.interfaces import DenseSync, PulledWindow, SparseAccess
+from ..sync.node_state import NodeState
 
 
-class Loop:
-    """Takes windows of steps. It may hold one back while its rows are on their way, until `settle`."""
+class DataSource(Protocol):
+    """Where a trainer's steps come from."""
 
-    window_steps = 1
+    def next_window(self, start: Progress, steps: int, *, end_of_pass: bool) -> list[Step]:
+        """Take up to that many steps, from `start` on. Returns none if the rows in hand are too few.
 
-    def __init__(self, plan: Plan, site: NodeContext, seat: TrainerContext, mark: Progress) -> None:
-        self.plan = plan
-        self.seat = seat
-        self._done = mark
-        self.sparse = site.sparse_client(plan)
-        self.dense = site.dense_client(plan)
-        self.learner = TrainStep(plan, seat, self.dense)
-        self.puller = PullDense(plan, site)
-        self.replica = self.puller.replica
-        self.learner.net.bind(self.replica.values)
-        self._steps_replica = plan.steps_replica
-        self._polls = plan.local and self.puller.periodic
-        self._dense_wait = min(plan.program.dense_wait or (1 if plan.local else _USUAL_DENSE_WAIT), MAX_IN_FLIGHT)
-        self._dense_pushes: deque[ShardFuture] = deque()
+        At the `end_of_pass` it takes them however few, and the last batch may be short.
+        """
+
+
+class Parts(NamedTuple):
+    data: DataSource
+    sparse: SparseAccess
+    model: StepModel
+    dense: DenseSync
+
+
+class TrainingLoop:
+    """One trainer's loop, from `start` on. `rank` is its place in the node's `state`."""
+
+    def __init__(
+        self, parts: Parts, state: NodeState, rank: int, start: Progress, after_step: Callable[[], None] | None = None
+    ) -> None:
+        self.data, self.sparse, self.model, self.dense = parts
+        self.dispatched = start  # the end of the last step that was taken from the data source
+        self._state = state
+        self._rank = rank
+        self._after_step = after_step
+        self._skipped_to = start
+        self._inherited_step = int(state.committed_step[rank])  # a dead trainer of this rank got that far
+        state.working[rank] = False
 
     @property
-    def done(self) -> Progress:
-        """Trained, and safe at the shards. The replica keeps the step for whoever takes the seat over."""
-        return self._done
+    def committed(self) -> Progress:
+        """The end of the last step that need not be trained again if this trainer dies."""
+        return max(self._skipped_to, min(self.sparse.committed, self.dense.committed))
 
-    @done.setter
-    def done(self, mark: Progress) -> None:
-        self._done = mark
-        kept = self.replica.done
-        kept[self.seat.on_node] = max(kept[self.seat.on_node], mark.step)
+    def train(self, until: int, *, end_of_pass: bool, drain: bool) -> None:
+        """Train the whole windows that the data source has, up to step `until`.
 
-    def feed(self, window: Sequence[Step]) -> None:
-        """Train it, now or later, and move `done` past the steps whose pushes have arrived."""
-        raise NotImplementedError
+        The last may still be waiting for their rows, and gradients be on their way, unless it is told to `drain`.
+        """
+        while steps := self._next_window(until, end_of_pass):
+            self._state.working[self._rank] = True
+            self._advance(steps)
+        if drain:
+            while self._is_busy():
+                self._advance([])
+            self.dense.drain()
+            self._record_committed()
+        if drain or self.dispatched.step >= until:
+            self._state.working[self._rank] = False
 
-    def settle(self) -> None:
-        """Finish all that was fed."""
-        self._await_dense_pushes()
+    def _advance(self, steps: Sequence[Step]) -> None:
+        window = self.sparse.pull(steps)
+        self._record_committed()
+        if window:
+            self._train_window(window)
+            self.sparse.push(window)
 
-    def step(self, step: Step, lookups: Mapping[str, Lookup]) -> None:
-        """Compute the gradients, and apply or push the dense ones."""
-        self.learner.run(step, lookups)
-        if self._steps_replica:
-            self.replica.step(self.learner.net.grads, step.at)
-        else:
-            self._dense_pushes.append(self.dense.exchange(grads={DENSE: self.learner.net.grads.copy()}, at=step.at))
-            if len(self._dense_pushes) >= self._dense_wait:
-                self._await_dense_pushes()
-        self.count(step)
+    def _train_window(self, window: PulledWindow) -> None:
+        for index, step in enumerate(window.steps):
+            self.dense.pull(step)
+            self.model.run(step, window.rows(index))
+            self.dense.push(step)
+            self._count(step)
+            window.step_done(index)
+            self._record_committed()
 
-    def count(self, step: Step) -> None:
-        self.replica.steps[self.seat.on_node] += 1
-        self.replica.rows[self.seat.on_node] += len(step.batch)
-        if self._polls:
-            self.puller.poll()
+    def _is_busy(self) -> bool:
+        return self.sparse.is_busy
 
-    def _await_dense_pushes(self) -> None:
-        while self._dense_pushes:
-            self._dense_pushes.popleft().replies()
+    def _next_window(self, until: int, end_of_pass: bool) -> list[Step]:
+        """Take the next steps from the data source, but for those that this rank has committed before a restart."""
+        while True:
+            wanted = min(self.sparse.window_steps, until - self.dispatched.step)
+            steps = self.data.next_window(self.dispatched, wanted, end_of_pass=end_of_pass)
+            if not steps:
+                return steps
+            self.dispatched = steps[-1].end
+            while steps and steps[0].end.step <= self._inherited_step:
+                self._skipped_to = steps.pop(0).end
+            if steps:
+                return steps
+
+    def _count(self, step: Step) -> None:
+        self._state.steps[self._rank] += 1
+        self._state.rows[self._rank] += len(step.batch)
+        if self._after_step:
+            self._after_step()
+
+    def _record_committed(self) -> None:
+        self._state.committed_step[self._rank] = max(self.committed.step, self._inherited_step)

@@ -1,175 +1,193 @@
-"""One trainer: it carries out the coordinator's orders with the loop that its mode and its place call for."""
+"""One trainer, as the coordinator calls it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ...feeds.sources import file_size
 from ...nets.metrics import Metrics
-from ...protos import job_pb2, net_pb2
+from ...protos import net_pb2
+from ...tables.filesystem.retries import best_effort
 from ...tables.kernels.lookup import Lookup
 from ...tables.service.clients import SparseClient
-from ..messages import Lease, Progress, TrainReply, TrainRequest
+from ...tables.service.remote import Call, Stub, remote
+from ..messages import Lease, NodeContext, Progress, TrainerContext, TrainReply, TrainRequest
 from ..model.evaluator import Evaluator, split_by_param
-from ..singa.records import Outputs, RecordBatcher
-from ..spec import DENSE, NodeContext, Plan, TrainerContext
-from ..sync.geo import GeoLoop
-from ..sync.group_reduce import LedLoop
-from ..sync.mapped import InPlaceLoop
-from ..sync.synchronous import GatheredLoop
-from ..sync.windowed import WindowedLoop
+from ..modes import SparseKind
+from ..singa import records
+from ..spec import DENSE, JobSpec
+from ..sync.geo import GeoAccess
 from .batcher import Batcher
-from .loop import Loop
-from .warmup import warm_trainer
+from .loop import DataSource
+from .parts import LoopAssembly
+from .warmup import warm_up
+
+if TYPE_CHECKING:
+    from ..owlqn.data_shard import DataShard
 
 
 class Trainer:
-    """One thread makes all its calls, in order. After a failure it trains no more, so it never passes a gap."""
+    """Runs the coordinator's requests one at a time, in order. It is not thread-safe.
 
-    def __init__(self, plan: Plan, site: NodeContext, seat: TrainerContext) -> None:
-        self.plan = plan
-        self.site = site
-        self.seat = seat
-        self.outputs: Outputs | None = None
-        self._scorers: dict[int, Evaluator] = {}
+    After an exception every later request raises it again, because training on would skip the failed request's rows.
+    """
+
+    def __init__(self, spec: JobSpec, node: NodeContext, context: TrainerContext) -> None:
+        self._spec = spec
+        self._node = node
+        self._context = context
+        self._assembly: LoopAssembly | None = None
+        self._outputs: records.Outputs | None = None
+        self._evaluators: dict[int, Evaluator] = {}  # by phase
+        self._reported: Counter[str] = Counter()
         self._failure: Exception | None = None
 
     def prepare(self) -> None:
         """Do what needs no shard, while those start. Nobody waits for this or for `start`: `check` tells."""
-        job = self.plan.job
+        cluster = self._spec.cluster
         with self._keeping_failure():
-            if job.trainer.binding_cpu:
+            if cluster.binds_cpus:
                 cores = sorted(os.sched_getaffinity(0))
-                os.sched_setaffinity(0, {cores[self.seat.on_node % len(cores)]})
-            if job.num_openblas_threads > 1:
-                threadpool_limits(job.num_openblas_threads, "blas")
-            self._feed = RecordBatcher(self.plan, self.seat) if self.plan.reads_records else self.backlog
-            if not self.plan.reads_records:
-                self.backlog.reader.warm()
-            maps_a_shard = job.transport != job_pb2.rpc and any(s.node == self.site.node for s in self.site.sparse)
-            warm_trainer(self.plan, updates_rows=maps_a_shard or job.mode == job_pb2.geo)
+                os.sched_setaffinity(0, {cores[self._context.local_rank % len(cores)]})
+            if cluster.blas_threads > 1:
+                threadpool_limits(cluster.blas_threads, "blas")
+            if isinstance(self._data, Batcher):
+                self._data.reader.warm()
+            maps_a_shard = not cluster.always_rpc and any(shard.node == self._node.node for shard in self._node.sparse)
+            warm_up(self._spec, updates_rows=maps_a_shard or self._spec.mode.sparse is SparseKind.GEO)
 
-    def start(self, mark: Progress, first_step: int, leases: Sequence[Lease]) -> None:
-        """Go on from the group's mark, with the leases that hold its next rows."""
+    def start(self, committed: Progress, first_step: int, leases: Sequence[Lease]) -> None:
+        """Build the loop where the group stands, with the leases that hold its next rows."""
         with self._keeping_failure():
-            self._reported = (0, 0, 0)
-            self._started, self.loop = mark, self._new_loop(mark, first_step)
-            self.loop.replica.working[self.seat.on_node] = False
-            self._inherited = int(self.loop.replica.done[self.seat.on_node])
-            if self.plan.reads_records and self.seat.number == 0:
-                self.outputs = Outputs(self.loop.learner.net, tested=self.plan.ends_with_test)
-                self.loop.learner.after_step = self.outputs.write
+            self._reported.clear()
+            if self._spec.mode.dense is None:
+                return
+            self._assembly = LoopAssembly(self._spec, self._node, self._context, self._data, committed, first_step)
+            if self._spec.model.reads_records and self._context.world_rank == 0:
+                self._outputs = records.Outputs(self._assembly.model.net, tested=self._spec.schedule.ends_with_test)
+                self._assembly.model.after_step = self._outputs.write
             for lease in leases:
-                self.backlog.add(lease)
+                self._batcher.add(lease)
 
     def check(self) -> None:
+        """Raise what an earlier call has raised, if any has."""
         if self._failure:
             raise self._failure
 
-    def train(self, order: TrainRequest) -> TrainReply:
+    def wait_until_idle(self) -> None:
+        """Do nothing, even after a failure. Its reply shows that all earlier requests have ended."""
+
+    def train(self, request: TrainRequest) -> TrainReply:
         self.check()
+        assert self._assembly is not None
         with self._keeping_failure():
-            lease_rows, skipped_rows = self.backlog.add(order.lease) if order.lease else (0, 0)
-            self._train(order)
+            self.drop_evaluators()
+            lease_rows, skipped_rows = self._batcher.add(request.lease) if request.lease else (0, 0)
+            self._assembly.loop.train(request.until, end_of_pass=request.end_of_pass, drain=request.drain)
         self.check()
-        return self._report(lease_rows, skipped_rows)
+        return self._reply(self._assembly, lease_rows, skipped_rows)
 
-    def measure(self, lease: Lease) -> tuple[Metrics, int]:
-        """Test a chunk at a pause. Also return how many of its rows were bad."""
-        reader = self.backlog.reader
-        skipped = reader.skipped_rows
-        return self.scorer().measure(reader.read(lease.split)), reader.skipped_rows - skipped
+    def evaluate(self, lease: Lease) -> tuple[Metrics, int]:
+        """Test on a chunk, at a pause. Also returns how many of its rows were bad."""
+        reader = self._batcher.reader
+        skipped_before = reader.skipped_rows
+        metrics = self._evaluator(net_pb2.kTest).measure(reader.read(lease.split))
+        return metrics, reader.skipped_rows - skipped_before
 
-    def visit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a function with this trainer, in its process."""
-        return function(self, *arguments)
+    def evaluate_records(self, phase: int, first: int, count: int) -> Metrics:
+        """Test on `count` batches of a phase's records, from number `first` on; with a count of 0, on all."""
+        return records.measure(self._evaluator(phase).net, first=first, count=count)
+
+    def drop_evaluators(self) -> None:
+        """Forget the dense weights that tests use, because they have changed."""
+        self._evaluators.clear()
+
+    def close_outputs(self) -> None:
+        """Finish the files of the net's output layers."""
+        if self._outputs:
+            self._outputs.close()
+
+    def precision(self) -> str:
+        """The precision that matrix products really have here. It is float32 on a processor that lacks the job's."""
+        return self._assembly.model.net.precision if self._assembly else self._spec.model.precision
+
+    def sees(self, sizes: Mapping[str, int]) -> bool:
+        """Whether these local files are here too, with these sizes. An error counts as no."""
+        with best_effort():
+            return all(file_size(path) == size for path, size in sizes.items())
+        return False
+
+    def in_local_shard(self, call: Call) -> Any:
+        """Pass a call on to a Geo trainer's local tables, which answer as a sparse shard."""
+        assert self._assembly is not None and isinstance(self._assembly.loop.sparse, GeoAccess)
+        return call.on(self._assembly.loop.sparse.local_shard)
+
+    def in_data_shard(self, call: Call) -> Any:
+        """Pass a call on to an OWL-QN trainer's `DataShard`."""
+        self.check()
+        return call.on(self._data_shard)
 
     @cached_property
-    def backlog(self) -> Batcher:
-        return Batcher(self.plan, self.seat)
+    def _data(self) -> DataSource:
+        return records.RecordBatcher(self._spec, self._context) if self._spec.model.reads_records else self._batcher
 
-    def scorer(self, phase: int = net_pb2.kTest) -> Evaluator:
-        """Over the tables as they are at this pause."""
+    @cached_property
+    def _batcher(self) -> Batcher:
+        return Batcher(self._spec, self._context)
+
+    @cached_property
+    def _data_shard(self) -> DataShard:
+        from ..owlqn.data_shard import DataShard
+
+        return DataShard(self._spec, self._node, self._context.world_rank)
+
+    @cached_property
+    def _test_client(self) -> SparseClient:
+        """Apart from the loop's, whose traffic is that of training alone."""
+        return self._node.sparse_client(self._spec)
+
+    def _evaluator(self, phase: int) -> Evaluator:
         self.check()
-        if phase not in self._scorers:
-            dense = self.loop.dense.exchange(pulls=[DENSE], served=True).values()[DENSE]
-            self._scorers[phase] = Evaluator(self.plan, split_by_param(self.plan, dense), self._pull_served, phase)
-        return self._scorers[phase]
+        if phase not in self._evaluators:
+            weights = self._node.dense_client(self._spec).pull(DENSE, served=True)
+            params = split_by_param(self._spec.dense_table, weights)
+            self._evaluators[phase] = Evaluator(self._spec.model, params, self._pull_for_test, phase)
+        return self._evaluators[phase]
 
-    def forget_scorers(self) -> None:
-        """The dense weights have changed."""
-        self._scorers.clear()
+    def _pull_for_test(self, keys: Mapping[str, NDArray[np.uint64]]) -> dict[str, Lookup]:
+        distinct = {name: self._test_client.unique_keys(repeated) for name, repeated in keys.items()}
+        values = self._test_client.push_pull({}, distinct, served=True).values() if distinct else {}
+        return {name: Lookup(values[name], unique.inverse) for name, unique in distinct.items()}
 
-    def _new_loop(self, mark: Progress, first_step: int) -> Loop:
-        plan = self.plan
-        job = self.plan.job
-        how = (self.plan, self.site, self.seat, mark)
-        if plan.gathered:
-            return GatheredLoop(*how, first_step)
-        if plan.group_size > 1:
-            return LedLoop(*how)
-        if not job.sparse_table:
-            return InPlaceLoop(*how)
-        if job.mode == job_pb2.geo:
-            return GeoLoop(*how)
-        if plan.device(self.seat):
-            from .device_pipeline import DeviceLoop
-
-            return DeviceLoop(*how)
-        here = job.transport != job_pb2.rpc and all(shard.node == self.site.node for shard in self.site.sparse)
-        rows_stay = not any(table.eviction.automatic for table in job.sparse_table)
-        return InPlaceLoop(*how) if here and rows_stay else WindowedLoop(*how)
-
-    def _train(self, order: TrainRequest) -> None:
-        loop = self.loop
-        working = self.loop.replica.working
-        self.forget_scorers()
-        while window := self._feed.window(
-            self._started, min(loop.window_steps, order.until - self._started.step), flush=order.flush
-        ):
-            self._started = window[-1].end
-            while window and window[0].end.step <= self._inherited:  # the seat's last holder got that far
-                loop.done = window.pop(0).end
-            if window:
-                working[self.seat.on_node] = True
-                loop.feed(window)
-        if order.settle:
-            loop.settle()
-        if order.settle or self._started.step >= order.until:
-            working[self.seat.on_node] = False
-
-    def _report(self, lease_rows: int, skipped_rows: int) -> TrainReply:
-        loop = self.loop
-        learner = self.loop.learner
-        _, pull_calls, pull_bytes = loop.puller.totals()
-        dense_bytes = loop.dense.wire_bytes + pull_bytes
-        totals = loop.sparse.calls + loop.dense.calls + pull_calls, loop.sparse.wire_bytes + dense_bytes, dense_bytes
-        calls, wire_bytes, dense_bytes = (now - before for now, before in zip(totals, self._reported, strict=True))
-        report = TrainReply(
-            done=loop.done,
-            started=self._started,
+    def _reply(self, assembly: LoopAssembly, lease_rows: int, skipped_rows: int) -> TrainReply:
+        sparse = assembly.sparse_client.traffic
+        dense = [assembly.dense_client.traffic, assembly.pull_dense.totals()[1]]
+        loss, loss_rows = assembly.model.total_loss
+        totals: dict[str, Any] = {"loss": loss, "loss_rows": loss_rows}
+        totals["calls"] = sparse.calls + sum(traffic.calls for traffic in dense)
+        totals["dense_wire_bytes"] = sum(traffic.bytes for traffic in dense)
+        totals["wire_bytes"] = sparse.bytes + totals["dense_wire_bytes"]
+        since_last = {name: total - self._reported[name] for name, total in totals.items()}
+        self._reported = Counter(totals)
+        lines = assembly.model.log.lines
+        return TrainReply(
+            committed=assembly.loop.committed,
+            dispatched=assembly.loop.dispatched,
             lease_rows=lease_rows,
             skipped_rows=skipped_rows,
-            rows=int(loop.replica.rows[self.seat.on_node]),
-            loss=learner.loss,
-            loss_rows=learner.loss_rows,
-            lines=learner.display.lines,
-            calls=calls,
-            wire_bytes=wire_bytes,
-            dense_wire_bytes=dense_bytes,
+            rows=int(assembly.pull_dense.state.rows[self._context.local_rank]),
+            lines=[lines.popleft() for _ in range(len(lines))],
+            **since_last,
         )
-        self._reported = totals
-        learner.loss = 0.0
-        learner.loss_rows = 0
-        learner.display.lines = []
-        return report
 
     @contextmanager
     def _keeping_failure(self) -> Iterator[None]:
@@ -178,13 +196,18 @@ class Trainer:
         except Exception as error:
             self._failure = self._failure or error
 
-    @cached_property
-    def _test_client(self) -> SparseClient:
-        """Apart from the loop's, whose counts are of training alone."""
-        return self.site.sparse_client(self.plan)
 
-    def _pull_served(self, keys: Mapping[str, NDArray[np.uint64]]) -> dict[str, Lookup]:
-        client = self._test_client
-        sets = {name: client.unique_keys(own) for name, own in keys.items()}
-        values = client.exchange({}, sets, served=True).values() if sets else {}
-        return {name: Lookup(values[name], own.inverse) for name, own in sets.items()}
+class TrainerStub(Stub):
+    prepare = remote(Trainer.prepare)
+    start = remote(Trainer.start)
+    check = remote(Trainer.check)
+    wait_until_idle = remote(Trainer.wait_until_idle)
+    train = remote(Trainer.train)
+    evaluate = remote(Trainer.evaluate)
+    evaluate_records = remote(Trainer.evaluate_records)
+    drop_evaluators = remote(Trainer.drop_evaluators)
+    close_outputs = remote(Trainer.close_outputs)
+    precision = remote(Trainer.precision)
+    sees = remote(Trainer.sees)
+    in_local_shard = remote(Trainer.in_local_shard)
+    in_data_shard = remote(Trainer.in_data_shard)

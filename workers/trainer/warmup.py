@@ -8,23 +8,25 @@ from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.optim.schedules import Timestep
 from ...tables.storage.warmup import dense_scratch, warm_rows
-from ..spec import Plan
+from ..spec import JobSpec
 
 
-def warm_trainer(plan: Plan, *, updates_rows: bool) -> None:
+def warm_up(spec: JobSpec, *, updates_rows: bool) -> None:
+    """Run the job's optimizers and its net on scratch data."""
     if updates_rows:
-        for table in plan.job.sparse_table:
+        for table in spec.trained_tables:
             warm_rows(table)
     UniqueKeys.of(np.arange(2, dtype=np.uint64), 2)
-    scratch = dense_scratch(plan.dense_table)
+    scratch = dense_scratch(spec.dense_table)
     scratch.step_in_place(np.zeros_like(scratch.pull()), Timestep())
-    if schema := plan.schema:
-        net = plan.net()
-        slots = len(schema.slots)
-        numbers = sum(width for _, width in schema.numbers)
+    if schema := spec.model.schema:
+        net = spec.model.net()
         net.bind(np.zeros(net.size, np.float32))
-        labels = np.zeros(2, np.float32)
-        batch = Batch(np.zeros((2, numbers), np.float32), np.zeros(2 * slots, np.uint64), slots, labels=labels)
-        rows = {name: np.zeros((2, 1, width), np.float32) for name, width in net.tables.items()}
-        lookups = {n: Lookup(rows[n][0], np.zeros(len(k), np.int32), rows[n][1]) for n, k in net.keys(batch).items()}
+        slots = len(schema.slots)
+        numbers = np.zeros((2, sum(width for _, width in schema.numbers)), np.float32)
+        batch = Batch(numbers, np.zeros(2 * slots, np.uint64), slots, labels=np.zeros(2, np.float32))
+        lookups = {}
+        for name, keys in net.keys(batch).items():
+            values, grads = np.zeros((2, 1, net.tables[name]), np.float32)
+            lookups[name] = Lookup(values, np.zeros(len(keys), np.int32), grads)
         net.run(batch, lookups, net_pb2.PASS_TRAIN)

@@ -6,6 +6,7 @@ from google.protobuf.json_format import MessageToDict
 
 from ....nets.graph import LayerSummary
 from ....protos.reading import job_text
+from ...compiler.spec import model_of
 from ...config.builder import JobBuilder
 from ...flags import options_in
 from ...run.progress import say
@@ -18,11 +19,13 @@ def run(args: Namespace) -> None:
     settings = options_in(args)
     draft = JobBuilder(args.job, settings)
     described = args.job or settings.keys() & {"trainer_desc", "data_desc"}
-    plan, _, notices = draft.resolve(open_records=False, needs_data=not described)
+    resolved, _, notices = draft.resolve(open_records=False, needs_data=not described)
     for notice in notices:
         say(notice)
     # What follows from made-up columns would be wrong for the real ones.
-    job, layers = (plan.job, plan.net().summary()) if draft.without_columns is None else (draft.without_columns, [])
+    job, layers = (
+        (resolved, model_of(resolved).net().summary()) if draft.without_columns is None else (draft.without_columns, [])
+    )
     if args.json:
         fields = MessageToDict(job, preserving_proto_field_name=True)
         print_result(as_json({"job": fields, "layers": [layer._asdict() for layer in layers]}))

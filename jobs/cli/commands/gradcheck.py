@@ -2,21 +2,24 @@
 
 import os
 from argparse import Namespace
+from dataclasses import replace
 
 import numpy as np
 
 from ....feeds.batch import Batch
 from ....feeds.reader import Reader
+from ....feeds.splitting.splits import splits
 from ....nets.build.builder import in_phase, unpack_prefetch
 from ....nets.gradcheck import TOLERANCE, check_gradients
 from ....nets.graph import Net
 from ....protos.counters import COUNTERS
+from ....protos.job_pb2 import JobProto
 from ....protos.net_pb2 import kTrain
 from ....tables.kernels.lookup import Lookup
 from ....tables.kernels.unique import UniqueKeys
-from ....workers.coordinator.dataset import Dataset
-from ....workers.singa.records import NO_ROWS, conf_of, open_records, sources_of
-from ....workers.spec import RECORD_INPUTS, JobInputs, Plan
+from ....workers.singa.records import NO_ROWS, RECORD_INPUTS, conf_of, open_records, sources_of
+from ....workers.spec import JobInputs, ModelSpec
+from ...compiler.spec import model_of
 from ...config.builder import JobBuilder
 from ...config.dummy_data import invent_rows
 from ...flags import options_in
@@ -30,17 +33,17 @@ _SPREAD = 0.1  # of made-up weights
 
 
 def run(args: Namespace) -> int:
-    plan, data, notices = JobBuilder(args.job, options_in(args)).resolve(open_records=False, needs_data=False)
+    job, data, notices = JobBuilder(args.job, options_in(args)).resolve(open_records=False, needs_data=False)
     for notice in notices:
         say(notice)
-    plan.job.precision = "float32"
-    rng = np.random.default_rng(plan.job.seed)
-    if plan.reads_records:
-        plan, batches = _records(plan, rng)
-        checks = check_gradients(_net(plan, rng), batches, {})
+    model = replace(model_of(job), precision="float32")
+    rng = np.random.default_rng(job.seed)
+    if model.reads_records:
+        model, batches = _records(model, rng)
+        checks = check_gradients(_net(model, rng), batches, {})
     else:
-        net = _net(plan, rng)
-        batch = _rows(plan, data, rng)
+        net = _net(model, rng)
+        batch = _rows(job, model, data, rng)
         checks = check_gradients(net, batch, _lookups(net, batch, rng))
     wrong = [check.name for check in checks if not check.passed]
     if args.json:
@@ -57,9 +60,9 @@ def run(args: Namespace) -> int:
     return 1 if wrong else 0
 
 
-def _net(plan: Plan, rng: np.random.Generator) -> Net:
+def _net(model: ModelSpec, rng: np.random.Generator) -> Net:
     """A weight that starts at zero would pass no gradient down, and so hide any fault below it."""
-    net = plan.net()
+    net = model.net()
     from_checkpoint = {param.name: np.zeros(param.shape) for param in net.params if not param.proto.HasField("init")}
     net.bind(net.initial_weights(from_checkpoint))
     for param in net.params:
@@ -68,12 +71,12 @@ def _net(plan: Plan, rng: np.random.Generator) -> Net:
     return net
 
 
-def _rows(plan: Plan, data: JobInputs, rng: np.random.Generator) -> Batch:
-    for lease in Dataset(plan, data.train).leases() if data.train else ():
-        if len(batch := Reader(plan.job.input).read(lease.split)):
+def _rows(job: JobProto, model: ModelSpec, data: JobInputs, rng: np.random.Generator) -> Batch:
+    for split in splits(data.train, job.input, pipe_command=job.trainer.data_desc.pipe_command) if data.train else ():
+        if len(batch := Reader(job.input).read(split)):
             return batch.slice(0, _CLICK_ROWS)
-    assert plan.schema is not None
-    return invent_rows(plan.schema, _CLICK_ROWS, rng)
+    assert model.schema is not None
+    return invent_rows(model.schema, _CLICK_ROWS, rng)
 
 
 def _lookups(net: Net, batch: Batch, rng: np.random.Generator) -> dict[str, Lookup]:
@@ -87,14 +90,14 @@ def _lookups(net: Net, batch: Batch, rng: np.random.Generator) -> dict[str, Look
     return lookups
 
 
-def _records(plan: Plan, rng: np.random.Generator) -> tuple[Plan, dict[str, Batch]]:
-    layers = unpack_prefetch(plan.job.neuralnet).layer
+def _records(model: ModelSpec, rng: np.random.Generator) -> tuple[ModelSpec, dict[str, Batch]]:
+    layers = unpack_prefetch(model.neuralnet).layer
     inputs = [layer for layer in layers if layer.type in RECORD_INPUTS and in_phase(layer, kTrain)]
     if all(os.path.exists(conf_of(layer).path) or not layer.store_conf.shape for layer in inputs):
-        plan = Plan(plan.job, shapes={layer.name: open_records(layer).shape for layer in inputs})
-        return plan, {name: store.read(0, _RECORDS) for name, store in sources_of(plan.net()).items()}
+        model = replace(model, shapes={layer.name: open_records(layer).shape for layer in inputs})
+        return model, {name: store.read(0, _RECORDS) for name, store in sources_of(model.net()).items()}
     say("The job's files are not here, so it is checked on made-up records.")
     labels = np.arange(_RECORDS, dtype=np.float32) % 2
     sizes = {layer.name: int(np.prod(layer.store_conf.shape)) for layer in inputs}
     features = {name: rng.random((_RECORDS, size), np.float32) for name, size in sizes.items()}
-    return plan, {name: Batch(own, NO_ROWS.keys, 0, labels=labels) for name, own in features.items()}
+    return model, {name: Batch(own, NO_ROWS.keys, 0, labels=labels) for name, own in features.items()}

@@ -6,7 +6,7 @@ from ....nets.graph import Net
 from ....protos.errors import InputError
 from ....protos.job_pb2 import JobProto
 from ....protos.trainer_pb2 import TableParameter
-from ....workers.program import dense_tables, is_listed
+from ...compiler.paddle import dense_tables, is_listed
 from .names import is_paddles, listed, unknown, value_names
 
 

@@ -10,8 +10,8 @@ from ....protos.job_pb2 import JobProto
 from ....protos.net_pb2 import LayerProto, SparseEmbeddingProto, kSparseEmbedding
 from ....protos.trainer_pb2 import TableParameter
 from ....tables.optim.config import updater_for
-from ....workers.program import program_of
-from ....workers.spec import Plan
+from ...compiler.paddle import program_of
+from ...compiler.spec import model_of
 from ...presets import TABLE
 from .names import listed, unknown, value_names
 from .rows import rows_of, sparse_tables
@@ -60,7 +60,7 @@ def bind_sparse_tables(job: JobProto, notices: list[str]) -> None:
                     f"sparse_table {owners[name]} and {table.table_id} both lead to the net's table {name!r}; "
                     "give their layers a sparse_embedding_conf.table each"
                 )
-    net = Plan(job).net()
+    net = model_of(job).net()
     for table in tables:
         notices += [_describe(job, table, name, net) for name in table.bound_to]
 

@@ -27,12 +27,12 @@ shard, done = SparseShard("0" * 12, 0, 1), 0
 try:
     shard.create(table)
     for keys, request_id in zip(np.arange(500_000, dtype=np.uint64).reshape(100, -1), request_ids()):
-        shard.part("t").push(keys, np.ones((len(keys), table.dim), np.float32), request_id)
+        shard.partition("t").push(keys, np.ones((len(keys), table.dim), np.float32), request_id)
         done += len(keys)
 except OutOfMemory as error:
     print(error)
 if done:
-    assert (shard.part("t").pull(np.arange(done, dtype=np.uint64), create=False) == 2).all()
+    assert (shard.partition("t").pull(np.arange(done, dtype=np.uint64), create=False) == 2).all()
 print(done)
 """
 

@@ -59,7 +59,7 @@ def test_a_delta_carries_changes_and_deletions(tables, export):
     served = open_served(first)
     ours.remove([1])
     ours.push([3, 4], 1)
-    ours.dense.exchange(grads={"w": np.ones(1, np.float32)}).replies()
+    ours.dense.push_pull(grads={"w": np.ones(1, np.float32)}).results()
     second = export(ours, "second", base=first)
     assert sorted(pq.read_table(f"{second}/sparse-0.parquet")["key"].to_pylist()) == [3, 4]
     afresh = open_served(second)

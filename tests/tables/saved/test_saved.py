@@ -22,7 +22,7 @@ def train(ours, steps):
     for step in steps:
         rng = np.random.default_rng(step)
         ours.push(rng.integers(50, size=20), rng.normal(size=(20, 4)))
-        ours.dense.exchange(grads={"w": rng.normal(size=7).astype(np.float32)}).replies()
+        ours.dense.push_pull(grads={"w": rng.normal(size=7).astype(np.float32)}).results()
     return ours
 
 
@@ -61,7 +61,7 @@ def test_resuming_is_bit_for_bit(tables, tmp_path, rule):
     assert_same(resumed, train(unbroken, range(20)))
     served, keys = open_served(str(tmp_path)), np.arange(60, dtype=np.uint64)
     assert np.array_equal(served.pull("t", keys), broken.pull(keys, served=True))
-    assert np.array_equal(served.dense("w")["p0"], broken.dense.exchange(pulls=["w"], served=True).values()["w"])
+    assert np.array_equal(served.dense("w")["p0"], broken.dense.push_pull(pulls=["w"], served=True).values()["w"])
 
 
 def test_the_files_are_plain_parquet(tables, tmp_path):
@@ -166,7 +166,7 @@ def test_no_row_is_torn_while_others_push(tables, tmp_path):
         client, rng = ours.sparse_client(), np.random.default_rng(seed)
         for step in range(10**6):
             keys = client.unique_keys(rng.integers(100 + 10 * step, size=300, dtype=np.uint64))
-            client.exchange({"c": (keys, np.ones((len(keys.keys), 6), np.float32))}, {}).replies()
+            client.push_pull({"c": (keys, np.ones((len(keys.keys), 6), np.float32))}, {}).results()
             if stop.is_set():
                 return
 

@@ -104,7 +104,7 @@ def test_empty_strided_and_read_only_arrays(shards_of):
     keys = ours.sparse.unique_keys(np.arange(60_000, dtype=np.uint64)[::-2])
     grads = np.arange(180_000, dtype=np.float32).reshape(-1, 6)[:, ::2]
     grads.flags.writeable = False
-    assert np.array_equal(ours.sparse.exchange({"t": (keys, grads)}, {"t": keys}).values()["t"], grads)
+    assert np.array_equal(ours.sparse.push_pull({"t": (keys, grads)}, {"t": keys}).values()["t"], grads)
 
 
 def test_a_call_that_is_repeated_or_overtaken_counts_once(shards_of):
@@ -113,7 +113,7 @@ def test_a_call_that_is_repeated_or_overtaken_counts_once(shards_of):
     pushes = {"t": (keys, np.ones((9, 1), np.float32))}
     calls = [ours.sparse.messages(pushes, {}, (), False, None, 1) for _ in range(100)]
     for number in [2, 0, 1, 1, *range(3, 100), 99, 80, 0]:
-        ours.sparse.send("exchange", calls[number]).replies()
+        ours.sparse.send("exchange", calls[number]).results()
     assert (ours.pull(np.arange(9)) == 100).all()
 
 
@@ -121,7 +121,7 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_counted(shards_of):
     ours = shards_of(2).create(dim=2, rule="sum").create_dense()
     ours.push([1, 2, 3], [[np.nan, 1], [1, 1], [1, np.inf]])
     assert ours.pull([1, 2, 3]).tolist() == [[0, 0], [1, 1], [0, 0]] and ours.size().skipped_gradients == 2
-    assert not ours.dense.exchange(deltas={"w": np.full(7, np.inf, np.float32)}).values()["w"].any()
+    assert not ours.dense.push_pull(deltas={"w": np.full(7, np.inf, np.float32)}).values()["w"].any()
 
 
 @pytest.mark.parametrize("rule", ["adam", "rowwise_adagrad"])
@@ -131,8 +131,8 @@ def test_the_number_of_dense_shards_changes_nothing(shards_of, tables, rule):
     def trained(some):
         some.create_dense(shapes=[(100, 100), (), (2,)], rule=rule)
         for grad in grads:
-            some.dense.exchange(grads={"w": grad}).replies()
-        return some.dense.exchange(deltas={"w": grads[0]}).values()["w"]
+            some.dense.push_pull(grads={"w": grad}).results()
+        return some.dense.push_pull(deltas={"w": grads[0]}).values()["w"]
 
     assert np.array_equal(trained(shards_of(7)), trained(tables(1)))
 
@@ -151,11 +151,11 @@ def test_a_table_that_is_missing_bad_or_different_is_refused(shards_of):
 def test_rows_trained_in_place_are_the_shard_s_own(tables):
     ours = tables(2).create(dim=1, rule="sum")
     keys = ours.sparse.unique_keys(np.arange(100, dtype=np.uint64))
-    for part, own in zip(ours.sparse.mapped_parts("t"), keys.by_shard, strict=True):
+    for part, own in zip(ours.sparse.mapped_partitions("t"), keys.by_shard, strict=True):
         part.rows.update_in_place(part.resolve(keys.keys[own]), np.float32(keys.keys[own, None]), part.rows.time[1])
     distant = SparseClient(ours.addresses[SparseShard], None)
-    assert np.array_equal(distant.exchange({}, {"t": keys}).values()["t"].ravel(), keys.keys)
-    assert ours.sparse.calls == 0 and distant.mapped_parts("t") is None
+    assert np.array_equal(distant.push_pull({}, {"t": keys}).values()["t"].ravel(), keys.keys)
+    assert ours.sparse.calls == 0 and distant.mapped_partitions("t") is None
 
 
 def test_one_call_to_each_shard_serves_every_table(by_calls):
@@ -163,7 +163,7 @@ def test_one_call_to_each_shard_serves_every_table(by_calls):
     keys, before = ours.sparse.unique_keys(np.arange(50, dtype=np.uint64)), ours.sparse.calls
     pushes = {name: (keys, np.ones((50, 4), np.float32)) for name in "abc"}
     assert all(
-        (rows == -1).all() for rows in ours.sparse.exchange(pushes, dict.fromkeys("abc", keys)).values().values()
+        (rows == -1).all() for rows in ours.sparse.push_pull(pushes, dict.fromkeys("abc", keys)).values().values()
     )
     assert ours.sparse.calls == before + 2
 
@@ -185,7 +185,7 @@ def test_16_bits_on_the_wire(by_calls, precision, error):
 def test_four_shards_with_one_key_and_one_scalar(shards_of, tmp_path):
     ours = shards_of(4).create().create_dense(shapes=[(1,)])
     ours.push([3], 2)
-    ours.dense.exchange(grads={"w": np.ones(1, np.float32)}).replies()
+    ours.dense.push_pull(grads={"w": np.ones(1, np.float32)}).results()
     export_tables(shards_of(4).load(ours.save(tmp_path / "a")).save(tmp_path / "b"), str(tmp_path / "c"))
     served = open_served(str(tmp_path / "c"))
     assert (served.pull("t", np.array([3], np.uint64)) == -2).all() and served.dense("w")["p0"] == -1

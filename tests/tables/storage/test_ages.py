@@ -129,7 +129,7 @@ def test_an_average_counts_every_idle_update(window):
 @pytest.mark.parametrize("incremental", [False, True])
 def test_saves_serve_and_load_old_rows_as_they_are(tables, tmp_path, incremental):
     ours = tables().create(init=1.0, updater=updater_for("sgd", 1.0, l1=0.25 / BILLION))
-    (part,) = ours.sparse.mapped_parts("t")
+    (part,) = ours.sparse.mapped_partitions("t")
     push(part, OLD)
     save = ours.save(tmp_path / "first")
     for number, billions in enumerate([1.3, 1.31, 2.1, 3]):
@@ -142,7 +142,7 @@ def test_saves_serve_and_load_old_rows_as_they_are(tables, tmp_path, incremental
 @pytest.mark.parametrize("incremental", [False, True])
 def test_a_smaller_budget_loads_the_recent_rows_and_no_outdated_ones(tables, tmp_path, incremental):
     ours = tables().create(rule="sum")
-    (part,) = ours.sparse.mapped_parts("t")
+    (part,) = ours.sparse.mapped_partitions("t")
     old, recent = np.arange(10, 60_000), np.arange(100_000, 103_000)
     push(part, old, 1)
     base = ours.save(tmp_path / "base")
@@ -163,4 +163,4 @@ def test_a_dense_table_restored_at_a_late_clock_is_as_it_was_saved(tables, tmp_p
     values = {kind: cells + 3 for kind, cells in state.buffers.items()}
     ours.dense.restore("w", state._replace(buffers=values, clock=5 * BILLION + 1))
     loaded = tables().load(ours.save(tmp_path))
-    assert (loaded.dense.exchange(pulls=["w"]).values()["w"] == 3).all()
+    assert (loaded.dense.push_pull(pulls=["w"]).values()["w"] == 3).all()

@@ -28,7 +28,7 @@ def test_a_key_gets_its_row_when_it_has_been_asked_for_often_enough(tables, mapp
 @pytest.mark.parametrize("precision", ["FLOAT32", "FLOAT16"])
 def test_training_in_place_passes_over_keys_that_wait(tables, precision):
     ours, keys = tables().create(rule="sum", admit_count=2, precision=precision), np.array([1, 2], np.uint64)
-    (part,) = ours.sparse.mapped_parts("t")
+    (part,) = ours.sparse.mapped_partitions("t")
     for _ in range(3):
         part.rows.update_in_place(part.resolve(keys, np.array([1, 2])), np.ones((2, 4), np.float32), Timestep())
     assert ours.pull(keys)[:, 0].tolist() == [2, 3]
@@ -92,7 +92,7 @@ def test_a_reused_row_keeps_nothing(tables):
     for ours in used, fresh:
         ours.push([3], -0.3)
     assert used.contents()[3][:-4] == fresh.contents()[3][:-4]  # all but the time
-    assert used.sparse.mapped_parts("t")[0].rows.count == 2
+    assert used.sparse.mapped_partitions("t")[0].rows.count == 2
 
 
 @pytest.mark.parametrize("automatic", [True, False])
@@ -111,12 +111,12 @@ def test_keys_stream_through_a_budget_and_the_busy_ones_stay(tables, automatic, 
     assert (ours.pull(busy) == 200).all()
     last_steps = np.array(sorted(ours.contents()))[100:] // 10_000
     assert last_steps.min() >= 100 - size.keys // 2000 - 4  # the shards evict at different steps
-    assert (ours.sparse.mapped_parts("t") is None) == automatic
+    assert (ours.sparse.mapped_partitions("t") is None) == automatic
 
 
 def test_a_full_table_turns_new_keys_away_until_the_pause(tables):
     ours = tables().create(init=1.0, eviction={"memory_bytes": MIB})
-    (part,) = ours.sparse.mapped_parts("t")
+    (part,) = ours.sparse.mapped_partitions("t")
     rows = part.resolve(np.arange(part.capacity + 7, dtype=np.uint64))
     assert (rows < 0).sum() == ours.size().turned_away == 7 and not ours.pull([10**9], create=True).any()
     ours.push([10**9], 1)

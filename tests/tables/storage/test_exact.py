@@ -94,13 +94,13 @@ def test_a_kill_at_every_line_of_a_push(tmp_path, precision):
 @pytest.mark.parametrize("fields", [{}, {"eviction": {"max_idle_updates": 4, "automatic": True}}, {"geo_trainers": 2}])
 def test_kills_at_random_moments_while_a_table_grows(tables, fields):
     ours, rng = tables().create(rule="sum", **fields), random.Random(0)
-    part = ours.sparse.links[0].target.part("t")
+    part = ours.sparse.shards[0].target.partition("t")
 
     def keys_of(sequence):
         return np.concatenate([np.arange(500), 3000 * sequence + np.arange(3000)])
 
     def sender(first):
-        own = SparseShard(ours.job_id, 0, 1, must_exist=True).part("t")
+        own = SparseShard(ours.job_id, 0, 1, must_exist=True).partition("t")
         for sequence in range(first, 10**6):
             push(own, keys_of(sequence), sequence)
 

@@ -9,7 +9,7 @@ from rayps.tables.storage.geo import GeoPartition
 
 
 def changed(client, trainer):
-    replies = client.run(GeoPartition.pull_changed, "t", [(trainer,)] * len(client.links))
+    replies = client.run(GeoPartition.pull_changed, "t", [(trainer,)] * len(client.shards))
     return {int(key): float(row[0]) for keys, rows in replies for key, row in zip(keys, rows, strict=True)}
 
 
@@ -31,7 +31,7 @@ def test_no_change_is_missed_under_concurrency(tables):
         client = ours.sparse_client()
         for batch in batches:
             keys = client.unique_keys(batch.astype(np.uint64))
-            client.exchange({"t": (keys, keys.summed(np.ones((40, 1))))}, {}).replies()
+            client.push_pull({"t": (keys, keys.summed(np.ones((40, 1))))}, {}).results()
 
     def follow(trainer):
         client, pulls = ours.sparse_client(), 0
@@ -50,7 +50,7 @@ def test_no_change_is_missed_under_concurrency(tables):
 
 def test_a_named_sender_s_changes_go_only_to_others_that_follow_the_row(tables):
     ours, keys = tables().create(dim=1, rule="sum", geo_trainers=3), np.array([1, 2], np.uint64)
-    (part,) = ours.sparse.mapped_parts("t")
+    (part,) = ours.sparse.mapped_partitions("t")
     assert part.subscribe(0, keys)[0].tolist() == [False, False]
     assert part.subscribe(1, np.array([2, 3], np.uint64))[0].tolist() == [True, False]
     part.push_from(0, keys, np.ones((2, 1), np.float32), next(request_ids()), None, 1)
@@ -75,7 +75,7 @@ def test_an_unknown_trainer_is_refused(tables, trainer):
 
 def test_a_repeated_call_is_told_the_same_and_the_next_call_only_what_is_new(tables):
     ours = tables().create(dim=1, rule="sum", geo_trainers=1)
-    (part,) = ours.sparse.mapped_parts("t")
+    (part,) = ours.sparse.mapped_partitions("t")
     rng = np.random.default_rng(0)
     calls = request_ids()
     for _ in range(30):

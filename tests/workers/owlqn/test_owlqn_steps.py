@@ -68,5 +68,5 @@ def test_calls_count_once_and_a_new_shard_goes_on():
         at_trial = call(4, HistoryPartition.measure, 2, [0, 1])
         assert (at_trial.penalty, at_trial.nonzeros) == (1.5 + 0.5 * 1.25, 2)
         call(5, HistoryPartition.publish, 1)
-        pulled = SparseShard(launcher.job_id, 0, 1).part("t").pull(keys, create=False, served=True)
+        pulled = SparseShard(launcher.job_id, 0, 1).partition("t").pull(keys, create=False, served=True)
         assert pulled.ravel().tolist() == [0.5, 0, -1]

@@ -65,7 +65,7 @@ def test_a_replacement_is_not_misled_by_the_changes_queued_for_the_dead_trainer(
     replacement = Trainer(shard, 0)
     replacement.finish(replacement.next_trade(coming=met_first))
     replacement.add([7, 8], 4)
-    assert values_in(shard.part("t"), [7, 8]) == values_in(replacement.copy.rows, [7, 8]) == [FIRST_VALUE + 7] * 2
+    assert values_in(shard.partition("t"), [7, 8]) == values_in(replacement.copy.rows, [7, 8]) == [FIRST_VALUE + 7] * 2
     assert replacement.copy.rows.count() == 2
 
 
@@ -76,7 +76,7 @@ def test_a_row_from_a_checkpoints_copy_takes_its_value_from_the_shard(shard):
     resumed.copy.rows.restore(as_keys([7]), np.float32([[55]]))
     resumed.add([8], 1)
     resumed.add([7], 4)
-    assert values_in(shard.part("t"), [7]) == values_in(resumed.copy.rows, [7]) == [FIRST_VALUE + 7]
+    assert values_in(shard.partition("t"), [7]) == values_in(resumed.copy.rows, [7]) == [FIRST_VALUE + 7]
 
 
 def test_a_trade_that_is_repeated_adds_once_and_reports_all_that_its_lost_reply_did(shard):
@@ -90,5 +90,5 @@ def test_a_trade_that_is_repeated_adds_once_and_reports_all_that_its_lost_reply_
     other.add([9], 8)
     ours.finish(call)
     expected = [FIRST_VALUE + 3, FIRST_VALUE + 5, FIRST_VALUE + 8]
-    assert values_in(shard.part("t"), [7, 8, 9]) == values_in(ours.copy.rows, [7, 8, 9]) == expected
+    assert values_in(shard.partition("t"), [7, 8, 9]) == values_in(ours.copy.rows, [7, 8, 9]) == expected
     assert len(shard.visit((trade, (ours.next_trade(),)))["t"][0]) == 0

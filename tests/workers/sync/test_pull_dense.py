@@ -123,14 +123,14 @@ def test_steps_made_during_an_exchange_are_kept_and_a_cut_one_counts_once(nodes)
     shards = first._client
 
     def dies_before_the_reply(delta, request_id):
-        shards.exchange(deltas={DENSE: delta}, request_id=request_id).values()
+        shards.push_pull(deltas={DENSE: delta}, request_id=request_id).values()
         step(first, 100)
         raise ProcessLookupError
 
     with pytest.raises(ProcessLookupError):
         first.replica.reconcile(dies_before_the_reply)
     first.exchange()
-    assert set(first.replica.values) == set(shards.exchange(pulls=[DENSE]).values()[DENSE]) == {111}
+    assert set(first.replica.values) == set(shards.push_pull(pulls=[DENSE]).values()[DENSE]) == {111}
 
 
 @pytest.mark.parametrize("others_step", [0, 10])

@@ -14,55 +14,55 @@ from ...feeds.addresses import is_address
 from ...feeds.sources import file_size
 from ...feeds.splitting.splits import Subset, splits
 from ...nets.metrics import Metrics
-from ...tables.filesystem.retries import best_effort, call_storage
+from ...tables.filesystem.retries import call_storage
+from ..coordinator.worker_group import WorkerGroup
 from ..messages import Lease
-from ..spec import Plan
-from .worker_group import WorkerGroup
+from ..spec import JobSpec
 
 _END_BYTES = 4096
 
 
 class Dataset:
-    def __init__(self, plan: Plan, parts: Sequence[Any]) -> None:
-        self._job = plan.job
+    def __init__(self, spec: JobSpec, parts: Sequence[Any]) -> None:
+        self._spec = spec
         self.parts = parts
         self._inline = False
 
     def fingerprint(self) -> str:
-        """Tells whether a saved position is in this data. The folder is left out, so that the files may move."""
-        spec = self._job.input
+        """Return a digest of the data, for a saved position. It leaves the folder out, so that the files may move."""
         signs = [_signs_of(part) for part in self.parts]
-        return hashlib.sha256(repr((signs, spec.shuffle, spec.holdout, self._job.seed)).encode()).hexdigest()[:16]
+        return hashlib.sha256(
+            repr((signs, self._spec.input.shuffle, self._spec.input.holdout, self._spec.model.seed)).encode()
+        ).hexdigest()[:16]
 
-    def meet(self, crew: WorkerGroup) -> None:
-        """Trainers that do not see the same files as the coordinator are sent the bytes."""
+    def check_visibility(self, workers: WorkerGroup) -> None:
+        """Find out whether every trainer sees the files. If not, leases carry their bytes."""
         files = {part: file_size(part) for part in self.parts if isinstance(part, str) and not is_address(part)}
-        self._inline = bool(files) and not all(crew.ask_trainers("visit", _sees, files))
+        self._inline = bool(files) and not all(workers.call_trainers(lambda trainer: trainer.sees(files)))
 
     def leases(self, pass_number: int = 0, *, shuffled: bool = False, part: Subset = Subset.ALL) -> Iterator[Lease]:
-        job = self._job
         cuts = splits(
             self.parts,
-            job.input,
-            shuffle_seed=job.seed * 1_000_003 + pass_number if shuffled else None,
+            self._spec.input,
+            shuffle_seed=self._spec.model.seed * 1_000_003 + pass_number if shuffled else None,
             inline=self._inline,
-            pipe_command=job.trainer.data_desc.pipe_command,
+            pipe_command=self._spec.pipe_command,
             part=part,
         )
         return (Lease(pass_number, number, split) for number, split in enumerate(cuts))
 
-    def measure(self, crew: WorkerGroup, part: Subset = Subset.ALL) -> tuple[Metrics, int]:
-        """Test on every row of the part. Also return how many were bad."""
+    def evaluate(self, workers: WorkerGroup, part: Subset = Subset.ALL) -> tuple[Metrics, int]:
+        """Test on every row of the part. Also returns how many were bad."""
         total = Metrics()
         skipped = 0
-        for metrics, bad in crew.spread("measure", self.leases(part=part)):
+        for metrics, bad in workers.map(lambda lease, trainer: trainer.evaluate(lease), self.leases(part=part)):
             total.merge(metrics)
             skipped += bad
         return total, skipped
 
 
 def _signs_of(part: Any) -> tuple[Any, ...]:
-    """Another day's data often has the same name or number of rows, so its first and last rows count too."""
+    """What identifies a source. Another day's often has the same name or size, so its first and last rows count."""
     if not isinstance(part, str):
         ends = (
             [part.slice(start, 8).to_pylist() for start in (0, max(len(part) - 8, 0))]
@@ -78,10 +78,3 @@ def _signs_of(part: Any) -> tuple[Any, ...]:
 def _checksums_of_ends(path: str, size: int) -> list[int]:
     with open(path, "rb") as file:
         return [zlib.crc32(os.pread(file.fileno(), _END_BYTES, start)) for start in (0, max(size - _END_BYTES, 0))]
-
-
-def _sees(_trainer: object, files: dict[str, int]) -> bool:
-    """Whether a trainer can read these files itself. After an error it is sent their bytes, which is always safe."""
-    with best_effort():
-        return all(file_size(path) == size for path, size in files.items())
-    return False

@@ -9,25 +9,29 @@ from typing import Any
 from ...feeds.splitting.splits import Subset
 from ...nets.metrics import Metrics
 from ...protos.errors import InputError
+from ..coordinator.schedule import Purpose
+from ..coordinator.stats import JobStats
+from ..coordinator.sync_group import SyncGroup
+from ..coordinator.worker_group import REQUESTS_IN_FLIGHT, WorkerGroup
 from ..messages import Lease, TrainRequest
-from ..spec import JobInputs, Plan
+from ..spec import JobInputs, JobSpec
 from .dataset import Dataset
-from .stats import JobStats
-from .sync_group import SyncGroup
-from .worker_group import ORDERS_IN_FLIGHT, WorkerGroup
 
 
-class Passes:
-    """A position is the pass, how many of its leases have been dealt, and what is left of the unfinished ones."""
+class EpochSchedule:
+    """A `TrainingSchedule` of passes.
 
-    def __init__(self, plan: Plan, data: JobInputs, tally: JobStats, position: Mapping[str, Any]) -> None:
-        self._plan = plan
-        self._tally = tally
-        self._train = Dataset(plan, data.train)
-        self._test = Dataset(plan, data.test)
+    Its position is the pass, how many of its leases have been dealt, and what is left of the unfinished ones.
+    """
+
+    def __init__(self, spec: JobSpec, inputs: JobInputs, stats: JobStats, position: Mapping[str, Any]) -> None:
+        self._spec = spec
+        self._stats = stats
+        self._train = Dataset(spec, inputs.train)
+        self._test = Dataset(spec, inputs.test)
         self._fingerprint = self._train.fingerprint()
         if position and position["data"] != self._fingerprint:
-            tally.start_over("The saved run had other data, seed or held-out rows (--passes holds none out)")
+            stats.start_over("The saved run had other data, seed or held-out rows (--passes holds none out)")
             position = {}
         self._pass = position.get("pass", 0)
         self._dealt = position.get("dealt", 0)
@@ -39,41 +43,41 @@ class Passes:
 
     @property
     def finished(self) -> bool:
-        return bool(self._pass >= self._plan.job.input.passes)
+        return bool(self._pass >= self._spec.input.passes)
 
-    def begin(self, crew: WorkerGroup) -> None:
-        self._crew = crew
-        self._train.meet(crew)
-        self._test.meet(crew)
+    def begin(self, workers: WorkerGroup) -> None:
+        self._workers = workers
+        self._train.check_visibility(workers)
+        self._test.check_visibility(workers)
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
-        groups = self._crew.groups
+        groups = self._workers.groups
         active = list(groups)
         paused = False
-        while active or any(group.open_orders for group in groups):
+        while active or any(group.open_requests for group in groups):
             paused = paused or (bool(active) and must_pause())
-            for depth in range(ORDERS_IN_FLIGHT):  # everyone's first lease before anyone's second
-                for group in [group for group in active if group.open_orders <= depth]:
-                    order = TrainRequest(until=until, settle=True) if paused else self._next_order(group, until)
-                    group.send(order)
-                    if order.settle:
+            for depth in range(REQUESTS_IN_FLIGHT):  # everyone's first lease before anyone's second
+                for group in [group for group in active if group.open_requests <= depth]:
+                    request = TrainRequest(until=until, drain=True) if paused else self._next_request(group, until)
+                    group.send(request)
+                    if request.drain:
                         active.remove(group)
-            self._crew.wait()
+            self._workers.wait()
             for group in groups:
                 self._collect(group)
         if not any(group.unfinished() for group in groups) and self._is_dry():
-            if self._skipped and not self._crew.step:
+            if self._skipped and not self._workers.step:
                 raise InputError(f"all {self._skipped:,} rows are bad; leave --skip-bad-rows out to see why")
-            self._tally.progress(force=True, step=self._crew.step, passes=self._pass + 1)
+            self._stats.emit_progress(force=True, step=self._workers.step, passes=self._pass + 1)
             self._pass = self._pass + 1
             self._dealt = 0
             self._seen = set()
             self._leases = self._remaining()
-        steps = [group.done.step for group in groups]
+        steps = [group.committed.step for group in groups]
         return (min(steps) if paused else max(steps)) >= until
 
     def position(self) -> dict[str, Any]:
-        held = {lease.number: lease.skip for group in self._crew.groups for lease in group.unfinished()}
+        held = {lease.number: lease.skip for group in self._workers.groups for lease in group.unfinished()}
         return {
             "data": self._fingerprint,
             "pass": self._pass,
@@ -82,13 +86,13 @@ class Passes:
             "skipped_rows": self._skipped,
         }
 
-    def measure(self, purpose: str) -> Metrics | None:
+    def evaluate(self, purpose: Purpose) -> Metrics | None:
         if purpose == "validate" or not self._test.parts:
             return None
-        metrics, self._skipped_in_test = self._test.measure(self._crew)
+        metrics, self._skipped_in_test = self._test.evaluate(self._workers)
         return metrics
 
-    def findings(self) -> dict[str, Any]:
+    def result(self) -> dict[str, Any]:
         return {"skipped_rows": self._skipped + self._skipped_in_test, "passes": self._pass}
 
     def _part(self) -> Subset:
@@ -96,7 +100,7 @@ class Passes:
         return Subset.ALL
 
     def _remaining(self) -> Iterator[Lease]:
-        for lease in self._train.leases(self._pass, shuffled=self._plan.job.input.shuffle, part=self._part()):
+        for lease in self._train.leases(self._pass, shuffled=self._spec.input.shuffle, part=self._part()):
             if lease.number >= self._dealt or lease.number in self._returned:
                 yield lease._replace(skip=self._returned.get(lease.number, 0))
 
@@ -106,19 +110,19 @@ class Passes:
             self._leases = chain([lease], self._leases)
         return lease is None
 
-    def _next_order(self, group: SyncGroup, until: int) -> TrainRequest:
-        step_rows = self._plan.job.input.batch * len(group.members)
-        if group.backlog_rows >= (until - group.started.step) * step_rows:
-            return TrainRequest(until=until, settle=True)
+    def _next_request(self, group: SyncGroup, until: int) -> TrainRequest:
+        step_rows = self._spec.input.batch * len(group.trainers)
+        if group.waiting_rows >= (until - group.dispatched.step) * step_rows:
+            return TrainRequest(until=until, drain=True)
         lease = next(self._leases, None)
         if lease is None:
-            return TrainRequest(until=until, flush=True, settle=True)
+            return TrainRequest(until=until, end_of_pass=True, drain=True)
         self._dealt = max(self._dealt, lease.number + 1)
         self._returned.pop(lease.number, None)
         return TrainRequest(lease, until)
 
     def _collect(self, group: SyncGroup) -> None:
-        for order, reports in self._tally.collect(group):
-            if order.lease and self._pass == 0 and order.lease.number not in self._seen:
-                self._skipped += reports[0].skipped_rows
-        self._tally.progress(step=self._crew.step)
+        for request, replies in self._stats.collect(group):
+            if request.lease and self._pass == 0 and request.lease.number not in self._seen:
+                self._skipped += replies[0].skipped_rows
+        self._stats.emit_progress(step=self._workers.step)

@@ -1,10 +1,10 @@
-"""What a resolved job's trainer description asks of the loops."""
+"""What a resolved job's trainer description asks of the training loop."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..protos.job_pb2 import JobProto
-from ..protos.trainer_pb2 import TableParameter, TrainerDesc
+from ...protos.job_pb2 import JobProto
+from ...protos.trainer_pb2 import TableParameter, TrainerDesc
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,24 @@ from ...protos import job_pb2
 from ...protos.errors import InputError
 from ...protos.updater_pb2 import UpdaterProto
 from ...tables.optim.config import rule_of
-from ..spec import Plan
+from ...workers.spec import reads_records
+from ..compiler.paddle import program_of
+from ..compiler.spec import cluster_of
 
 _OF_A_TABLE = ("name", "updater", "init", "dim", "seed")
 _OF_AN_UPDATER = ("type", "rule", "learning_rate", "l1", "l2")
 
 
-def check_owlqn(plan: Plan) -> None:
-    job = plan.job
-    program = plan.program
+def check_owlqn(job: job_pb2.JobProto) -> None:
+    """Raise InputError for the first setting that OWL-QN cannot honour."""
+    program = program_of(job)
     for wanted, what in (
-        (plan.reads_records, "a net whose input layers name their own files"),
+        (reads_records(job.neuralnet), "a net whose input layers name their own files"),
         (job.train_one_batch.alg == job_pb2.kCD, "train_one_batch.alg kCD"),
         (job.input.holdout, "input.holdout"),
         (job.torch_device, "--gpu or torch_device"),
         (job.precision != "float32", f"precision {job.precision}"),
-        (plan.group_size > 1, "cluster.nworkers_per_group above 1"),
+        (cluster_of(job).group_size > 1, "cluster.nworkers_per_group above 1"),
         (program.frozen_tables or program.unread_tables, "a program_config that leaves out a sparse table"),
     ):
         if wanted:

@@ -1,0 +1,182 @@
+"""Compiling a job into its `JobSpec`. The functions for its parts also serve a job that is still being resolved."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+
+from ...feeds.schema.columns import schema
+from ...protos import job_pb2 as pb
+from ...protos.reading import job_text
+from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ...tables.optim.config import updater_for
+from ...tables.storage.dedup import MAX_IN_FLIGHT
+from ...workers import modes
+from ...workers.spec import (
+    DENSE,
+    NEVER,
+    CheckpointSpec,
+    ClusterSpec,
+    JobInputs,
+    JobSpec,
+    LoggingSpec,
+    ModelSpec,
+    Period,
+    ScheduleSpec,
+    SyncSpec,
+)
+from .paddle import program_of
+
+_USUAL_DENSE_PUSHES = 4  # that may be unanswered
+
+
+def compile_job(job: pb.JobProto, inputs: JobInputs, *, local: bool = False, out: str = "") -> JobSpec:
+    """Freeze a resolved and checked job. Later changes to `job` do not reach the spec."""
+    job = copy.deepcopy(job)
+    model = model_of(job, inputs.shapes)
+    return JobSpec(
+        text=job_text(job),
+        local=local,
+        mode=mode_of(job),
+        model=model,
+        input=job.input,
+        pipe_command=job.trainer.data_desc.pipe_command,
+        sparse_tables=tuple(shard_tables_of(job)),
+        trained_tables=tuple(job.sparse_table),
+        dense_table=dense_table_of(job, model),
+        cluster=cluster_of(job),
+        sync=_sync_of(job, local),
+        logging=_logging_of(job),
+        schedule=_schedule_of(job, inputs),
+        checkpoints=_checkpoints_of(job, out),
+    )
+
+
+def mode_of(job: pb.JobProto) -> modes.Mode:
+    """Find the job's row in the table of modes."""
+    in_groups = cluster_of(job).group_size > 1
+    match job.mode:
+        case pb.owlqn:
+            return modes.OWLQN
+        case pb.geo:
+            return modes.GEO_IN_GROUPS if in_groups else modes.GEO
+        case pb.hogwild if not in_groups:
+            return modes.HOGWILD
+        case pb.downpour if not in_groups and job.cluster.share_memory and not _discards_lagged_steps(job):
+            return modes.DOWNPOUR_ON_SHARD if job.dense_on_shard else modes.DOWNPOUR
+    return modes.SYNC
+
+
+def model_of(job: pb.JobProto, shapes: Mapping[str, Sequence[int]] = {}) -> ModelSpec:
+    """Describe the job's net. `shapes` are those of its records, which only the data can tell."""
+    program = program_of(job)
+    algorithm = job.train_one_batch
+    return ModelSpec(
+        neuralnet=job.neuralnet,
+        schema=schema(job.input) if job.input.column else None,
+        shapes=shapes,
+        seed=job.seed,
+        precision=job.precision,
+        pass_type=job.trainer.pass_type,
+        cd_steps=algorithm.cd_conf.cd_k if algorithm.alg == pb.kCD else 0,
+        skipped_layers=program.skip,
+        counted_tables=frozenset(table.name for table in job.sparse_table if table.counters),
+        frozen_tables=program.frozen_tables,
+        unread_tables=program.unread_tables,
+        summed_tables=program.summed_tables,
+    )
+
+
+def dense_table_of(job: pb.JobProto, model: ModelSpec) -> DenseTableProto:
+    """Describe the one table that holds all the net's params."""
+    frozen = program_of(job).frozen_params
+    table = DenseTableProto(name=DENSE, updater=job.updater)
+    for param in model.net().params:
+        rate = 0 if param.name in frozen else param.lr_scale
+        table.param.add(name=param.name, shape=param.shape, lr_scale=rate, wd_scale=param.wd_scale)
+    return table
+
+
+def shard_tables_of(job: pb.JobProto) -> list[SparseTableProto]:
+    """Describe the sparse tables as the shards hold them. In Geo mode those only add deltas."""
+    tables = [copy.deepcopy(table) for table in job.sparse_table]
+    for table in tables if job.mode == pb.geo else ():
+        averaging = {field.name: value for field, value in table.updater.ListFields() if "average" in field.name}
+        table.updater.CopyFrom(updater_for("sum", **averaging))
+        table.geo_trainers = job.trainers
+    return tables
+
+
+def cluster_of(job: pb.JobProto) -> ClusterSpec:
+    per_node = job.trainer.thread_num or job.trainer.data_desc.thread_num or job.cluster.nworkers_per_procs
+    return ClusterSpec(
+        trainers=job.trainers,
+        group_size=job.trainers if job.mode == pb.sync else job.cluster.nworkers_per_group,
+        per_node=job.trainers if job.mode == pb.hogwild else min(per_node, job.trainers),
+        replica_groups=job.cluster.nserver_groups,
+        shards=job.shards,
+        separate_shards=job.cluster.server_worker_separate,
+        always_rpc=job.transport == pb.rpc,
+        torch_device=job.torch_device,
+        gpus=tuple(job.gpu),
+        binds_cpus=job.trainer.binding_cpu,
+        blas_threads=job.num_openblas_threads,
+    )
+
+
+def _discards_lagged_steps(job: pb.JobProto) -> bool:
+    return job.HasField("async_lagged_grad_discard_ratio")
+
+
+def _sync_of(job: pb.JobProto, local: bool) -> SyncSpec:
+    """One process has no latency to hide, and without overlap a pause changes nothing that a local run computes."""
+    program = program_of(job)
+    pulls = job.trainer.pull_dense_param
+    groups = cluster_of(job).groups
+    ratio = job.async_lagged_grad_discard_ratio
+    return SyncSpec(
+        window_steps=job.geo_steps if job.mode == pb.geo else job.window,
+        overlaps=(program.sparse_wait or (1 if local else 2)) > 1,
+        dense_pushes=min(program.dense_wait or (1 if local else _USUAL_DENSE_PUSHES), MAX_IN_FLIGHT),
+        staleness=job.staleness,
+        # Trainers that take strict turns lag by their number, and must not be dropped.
+        max_lag=max(math.floor(groups * ratio), groups + 1) if ratio else 0,
+        counts_discards=_discards_lagged_steps(job),
+        pull_steps=pulls.threshold,
+        pull_sleep_s=pulls.sleep_time_ms / 1000,
+        gating_trainers=pulls.device_num,
+    )
+
+
+def _logging_of(job: pb.JobProto) -> LoggingSpec:
+    names = job.trainer.fetch_var_names
+    labels = [*job.trainer.fetch_labels, *names[len(job.trainer.fetch_labels) :]]
+    fetched = tuple(zip(names, labels, strict=False))
+    return LoggingSpec(Period(job.disp_freq, job.disp_after), fetched, job.trainer.batch_per_print, job.debug)
+
+
+def _schedule_of(job: pb.JobProto, inputs: JobInputs) -> ScheduleSpec:
+    return ScheduleSpec(
+        first_step=job.step,
+        last_step=job.train_steps if job.HasField("train_steps") else NEVER,
+        validate=Period(job.validate_freq, job.validate_after),
+        test=Period(job.test_freq, job.test_after),
+        validate_batches=job.validate_steps,
+        test_batches=job.test_steps,
+        ends_with_test=inputs.has_test_records,
+        patience=job.patience,
+        refit=job.refit,
+    )
+
+
+def _checkpoints_of(job: pb.JobProto, out: str) -> CheckpointSpec:
+    return CheckpointSpec(
+        out=out,
+        resume=job.resume,
+        warm_start=tuple(job.checkpoint_path),
+        steps=Period(job.checkpoint_freq, job.checkpoint_after),
+        seconds=job.checkpoint_seconds,
+        kept=job.keep_checkpoints,
+        full_every=job.full_checkpoint_every,
+    )

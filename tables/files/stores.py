@@ -1,0 +1,142 @@
+"""Writing one store's rows to files, and reading them back. This runs on the shard, or for it in the caller."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ...protos.table_pb2 import SparseTableProto
+from ..filesystem.path import SavedFile, StoragePath
+from ..filesystem.retries import retry
+from ..kernels.hashing import BUCKETS, buckets_of
+from ..optim.optimizer import Optimizer, idle_since
+from ..storage.index import PARTS
+from ..storage.sparse import store_optimizers
+from ..storage.store import AGES_SAMPLED, KEPT_WHEN_FULL, RowStore, age_ranks, last_rank_kept
+from .chain import ShardFiles
+from .columns import KEY, STAMP, batch_of, batch_of_cells, cells_in, keys_in, rows_in_a_group, stamps_in
+from .convert import converted
+from .manifest import SavedStore, SavedTable
+
+T = TypeVar("T")
+
+
+class SaveRequest(NamedTuple):
+    table: SparseTableProto
+    store: str  # "rows", or "waiting" for the counts of admission
+    folder: StoragePath
+    names: str  # of the files, with {} for what each holds
+    base: int  # the id of the save that this builds on, or 0
+    layers: list[list[ShardFiles]]  # that save's files, oldest folder first
+
+
+class LoadRequest(NamedTuple):
+    table: SparseTableProto
+    store: str
+    saved: SavedTable
+    layers: list[list[ShardFiles]]
+    values_only: bool
+
+
+def save_store(store: RowStore, shard: int, shards: int, request: SaveRequest) -> SavedStore:
+    """Write the rows, or those that have changed or gone since the base. Storage errors that may pass are retried."""
+    return retry(lambda: _save_once(store, shard, shards, request))
+
+
+def _save_once(store: RowStore, shard: int, shards: int, request: SaveRequest) -> SavedStore:
+    table, kind, place, names, base, layers = request
+    # On a retry, after a restart or a storage error, the marks are gone: all the rows stand for those that changed.
+    last_save, has_removed = store.begin_save()
+    tracked = bool(base) and last_save == base
+    deleted = None
+    if (has_removed or not tracked) and len(gone := _gone_since(store, shard, shards, layers)):
+        deleted = write_keys(place, names.format(f"{kind}-deleted-{shard}"), gone)
+    optimizer = store_optimizers(table)[kind]
+    schema = batch_of_cells(np.empty(0, np.uint64), np.empty((0, optimizer.cells), np.float32), optimizer).schema
+    rows = place.write_parquet(names.format(f"{kind}-{shard}"), schema, _batches(store, optimizer, tracked))
+    return SavedStore(store.count() if base else rows.rows, store.clocks(), rows, deleted)
+
+
+def write_keys(place: StoragePath, name: str, keys: NDArray[np.uint64]) -> SavedFile:
+    batch = batch_of(keys, {})
+    return place.write_parquet(name, batch.schema, iter([batch]))
+
+
+def _batches(store: RowStore, optimizer: Optimizer, changed_only: bool) -> Iterator[pa.RecordBatch]:
+    size = rows_in_a_group(optimizer.cells)
+    keys = np.empty(0, np.uint64)
+    for part in range(PARTS):
+        keys = np.concatenate([keys, store.keys_of(part, changed_only)])
+        while len(keys) >= (size if part < PARTS - 1 else 1):
+            yield batch_of_cells(*store.take(keys[:size]), optimizer)
+            keys = keys[size:]
+
+
+def _gone_since(store: RowStore, shard: int, shards: int, layers: list[list[ShardFiles]]) -> NDArray[np.uint64]:
+    """The keys that earlier saves hold and the store does not. So a table keeps no list of what it has evicted."""
+    gone = np.empty(0, np.uint64)
+    for layer in layers:
+        deleted = [keys for source in layer for keys in source.keys(source.saved.deleted, shard, shards)]
+        lacking = [store.lacks(keys) for source in layer for keys in source.keys(source.saved.rows, shard, shards)]
+        gone = np.concatenate([gone[~np.isin(gone, np.concatenate([gone[:0], *deleted]))], *lacking])
+    return np.unique(gone)
+
+
+def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -> bool:
+    """Replace the store's rows by those of its shard in a save. Returns whether every row had room."""
+    table, kind, saved, layers, values_only = request
+    clocks = saved.clocks(shard, shards)
+    counts = [source.saved.keys for source in layers[-1]]
+    keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
+    capacity = store.start_over(clocks, keys)
+    last_kept = None
+    if capacity is not None and keys > capacity:
+        last_kept = _last_rank_kept(layers, shard, shards, clocks.clock, int(KEPT_WHEN_FULL * capacity))
+    old, new = (store_optimizers(description).get(kind) for description in (saved.description, table))
+    if old is None or new is None:
+        return True
+
+    def decoded(layer: list[ShardFiles]) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
+        for source in layer:
+            for group in source.read(source.saved.rows, shard, shards):
+                if last_kept is not None:
+                    group = group.filter(_ranks_in(group, clocks.clock) <= last_kept)
+                cells = converted(cells_in(group, old, clocks.clock), old, new, clocks, values_only=values_only)
+                yield keys_in(group), cells
+
+    for layer in layers:
+        for source in layer:
+            for deleted in source.keys(source.saved.deleted, shard, shards):
+                store.remove(deleted)
+        for rows in _one_ahead(decoded(layer)):
+            store.restore(*rows)
+    return last_kept is None
+
+
+def _ranks_in(group: pa.Table, clock: int) -> NDArray[np.uint64]:
+    return age_ranks(keys_in(group), idle_since(stamps_in(group, clock), clock))
+
+
+def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
+    """Where to cut so that the most recently used rows of a save fit a smaller budget."""
+    sources = [source for layer in layers for source in layer]
+    stride = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED)
+    samples = []
+    count = 0
+    for source in sources:
+        for group in source.read(source.saved.rows, shard, shards, [KEY, STAMP]):
+            samples.append(_ranks_in(group, clock)[::stride].copy())
+            count += len(group)
+    return last_rank_kept(samples, kept, max(count, kept, 1))
+
+
+def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Another thread makes the next item while the caller works on this one. No item may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

@@ -1,0 +1,53 @@
+"""The file on dense shard 0 that lists a Cluster's tables. `tables/catalog.py` has the protocol that uses it."""
+
+import contextlib
+import os
+import pickle
+from pathlib import Path
+from typing import NamedTuple
+
+from ...protos.errors import JobError
+from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..memory.locks import FileLock
+from ..memory.mapped_file import OutOfMemory
+
+
+class Entry(NamedTuple):
+    table: SparseTableProto | DenseTableProto
+    draft_id: str
+
+
+Entries = dict[str, Entry]  # by the table's name
+
+
+def read_entries(folder: Path) -> Entries:
+    """Raises JobError if the file has gone."""
+    try:
+        entries: Entries = pickle.loads((folder / "catalog").read_bytes())
+    except FileNotFoundError:
+        raise JobError(
+            f"the mapped files of this Cluster are gone ({folder}), and with them its tables; "
+            "start a new Cluster, and load the last save"
+        ) from None
+    return entries
+
+
+def write_entries(folder: Path, entries: Entries) -> None:
+    try:
+        (folder / "catalog.new").write_bytes(pickle.dumps(entries))
+    except OSError as error:
+        raise OutOfMemory(f"cannot write to {folder}: {error.strerror}. Make room there.") from None
+    (folder / "catalog.new").replace(folder / "catalog")
+
+
+def add_entries(folder: Path, offered: Entries) -> Entries:
+    """Enter those whose names are free, and return the whole catalog."""
+    read_entries(folder)  # for its error, if the folder has gone
+    with contextlib.ExitStack() as stack:
+        descriptor = os.open(folder / "catalog.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        stack.callback(os.close, descriptor)
+        lock = FileLock(descriptor)
+        stack.callback(lock.release, lock.acquire())
+        entries = offered | read_entries(folder)
+        write_entries(folder, entries)
+    return entries

@@ -1,0 +1,75 @@
+"""Every call that a shard takes. `shards.py` says what each does."""
+
+from ..history.service import HistoryService
+from ..storage.store import RowStore
+from .remote import Stub, blocking, remote
+from .shards import DenseShard, Shard, SparseShard
+
+
+class ShardStub(Stub):
+    create = remote(Shard.create)
+    describe = remote(Shard.describe)
+    in_draft = remote(Shard.in_draft)
+    publish = remote(Shard.publish)
+    discard = remote(Shard.discard)
+    abort = remote(Shard.abort)
+    in_history = remote(Shard.in_history)
+
+
+class SparseShardStub(ShardStub):
+    push_pull = remote(SparseShard.push_pull)
+    push_pull_sync = remote(SparseShard.push_pull_sync)
+    geo_sync = remote(SparseShard.geo_sync)
+    pull_changed = remote(SparseShard.pull_changed)
+    warm_up = remote(SparseShard.warm_up)
+    stats = remote(SparseShard.stats)
+    count = remote(SparseShard.count)
+    wants_eviction = remote(SparseShard.wants_eviction)
+    evict = remote(SparseShard.evict)
+    sees = remote(SparseShard.sees)
+    verify_files = remote(SparseShard.verify_files)
+    save_store = remote(SparseShard.save_store)
+    load_store = remote(SparseShard.load_store)
+    in_store = remote(SparseShard.in_store)
+
+
+class DenseShardStub(ShardStub):
+    push_pull = remote(DenseShard.push_pull)
+    push_pull_sync = remote(DenseShard.push_pull_sync)
+    discarded_steps = remote(DenseShard.discarded_steps)
+    all_to_all = remote(DenseShard.all_to_all)
+    warm_up = remote(DenseShard.warm_up)
+    state = remote(DenseShard.state)
+    restore = remote(DenseShard.restore)
+    start_catalog = remote(DenseShard.start_catalog)
+    read_catalog = remote(DenseShard.read_catalog)
+    add_to_catalog = remote(DenseShard.add_to_catalog)
+
+
+class RowStoreStub(Stub):
+    """One store of one table on a shard, through `in_store`. It stands in for the store, so its calls wait."""
+
+    count = blocking(RowStore.count)
+    clocks = blocking(RowStore.clocks)
+    keys_of = blocking(RowStore.keys_of)
+    lacks = blocking(RowStore.lacks)
+    last_save = blocking(RowStore.last_save)
+    begin_save = blocking(RowStore.begin_save)
+    take = blocking(RowStore.take)
+    end_save = blocking(RowStore.end_save)
+    start_over = blocking(RowStore.start_over)
+    restore = blocking(RowStore.restore)
+    remove = blocking(RowStore.remove)
+
+
+class HistoryStub(Stub):
+    """A shard's OWL-QN history, through `in_history`."""
+
+    warm_up = remote(HistoryService.warm_up)
+    register = remote(HistoryService.register)
+    read = remote(HistoryService.read)
+    deposit = remote(HistoryService.deposit)
+    start = remote(HistoryService.start)
+    measure = remote(HistoryService.measure)
+    move = remote(HistoryService.move)
+    publish = remote(HistoryService.publish)

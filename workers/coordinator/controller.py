@@ -1,0 +1,237 @@
+"""The state machine that runs a job.
+
+    STARTING -> PAUSED <-> TRAINING
+                  |-> FINISHING or STOPPING -> DONE
+
+An attempt runs from STARTING on, with workers of its own. If a node is lost, the next begins at the last checkpoint.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from ...nets.metrics import Metrics
+from ...protos.errors import JobError
+from ...tables.memory.mapped_file import OutOfMemory
+from ..messages import Progress
+from ..model.logging_hook import metrics_line
+from ..runtime.launcher import ActorLostError, Launcher, PlacementError, Stopped
+from ..spec import JobSpec
+from .events import EventQueue
+from .eviction_trigger import EvictionTrigger
+from .geo_checkpoint import load_local_tables
+from .policies import Policies
+from .restore import init_or_restore, saved_state
+from .schedule import Purpose, TrainingSchedule
+from .stats import JobStats, final_stats
+from .worker_group import WorkerGroup
+
+_logger = logging.getLogger(__name__)
+
+
+class State(Enum):
+    STARTING = auto()  # start the workers, and fill the tables
+    PAUSED = auto()  # every push has arrived: test and save, if that is due
+    TRAINING = auto()  # up to the next pause
+    FINISHING = auto()  # save the model, and test it
+    STOPPING = auto()  # save a checkpoint, on request
+    DONE = auto()
+
+
+@dataclass
+class Attempt:
+    workers: WorkerGroup
+    schedule: TrainingSchedule
+    eviction: EvictionTrigger
+    step: int  # the last planned pause that every group has come to
+    due: list[str]  # the actions owed at this pause
+
+
+class JobController:
+    """Runs one job, on the calling thread. Another may set `stopping`, to have it end at a checkpoint."""
+
+    def __init__(self, spec: JobSpec, policies: Policies, events: EventQueue, stopping: threading.Event) -> None:
+        self.attempt: Attempt | None = None
+        self._spec = spec
+        self._policies = policies
+        self._events = events
+        self._stopping = stopping
+        self._stats = JobStats(events)
+        self._launcher: Launcher | None = None
+        self._checkpoint: str | None = None  # the save that a new attempt would start from
+        self._result: dict[str, Any] = {}
+
+    def run(self) -> dict[str, Any]:
+        """Return the figures of the finished job, or of the stopped one, which has `stopped_at` its checkpoint."""
+        if self._spec.checkpoints.resume and (latest := self._policies.checkpoints.latest()):
+            self._checkpoint = latest
+            self._stats.restore(saved_state(latest)["totals"])
+        state = State.STARTING
+        try:
+            while state is not State.DONE:
+                _logger.debug("The job is %s", state.name)
+                state = self._step_or_recover(state)
+        finally:
+            self._end_attempt()
+        return self._result
+
+    def _step_or_recover(self, state: State) -> State:
+        try:
+            return self._step(state)
+        except Stopped:
+            return self._stop_at_last_checkpoint()
+        except PlacementError as error:
+            raise JobError(f"{error}. The last checkpoint is {self._checkpoint}; go on with --resume") from None
+        except ActorLostError as lost:
+            return self._roll_back(lost.with_traceback(None))
+
+    def _step(self, state: State) -> State:
+        if state is State.STARTING:
+            return self._start()
+        assert self.attempt is not None
+        if state is State.FINISHING:
+            return self._finish(self.attempt)
+        if state is State.STOPPING:
+            return self._stop(self.attempt)
+        try:
+            return self._pause(self.attempt) if state is State.PAUSED else self._train(self.attempt)
+        except OutOfMemory as error:
+            self.attempt.workers.abort_requests()
+            self.attempt.workers.sync_replicas()
+            saved = self._save(self.attempt)
+            raise JobError(
+                f"{error} What has been learned is saved in {saved}; go on from there with --resume."
+            ) from None
+
+    def _start(self) -> State:
+        spec = self._spec
+        saved = saved_state(self._checkpoint) if self._checkpoint else {}
+        schedule = self._policies.new_schedule(self._stats, saved.get("position", {}))
+        if self._stats.started_over:
+            self._stats.started_over = False
+            saved = {}
+        self._launcher = self._policies.new_launcher()
+        workers = WorkerGroup(self._launcher, spec, self._events.log)
+        init_or_restore(workers, self._checkpoint)
+        self._policies.checkpoints.base = None
+        workers.start(_progress_of_groups(spec, saved.get("marks", ())))
+        if self._checkpoint:
+            load_local_tables(workers, self._checkpoint)
+        eviction = EvictionTrigger(workers, saved.get("sweeper", {}))
+        schedule.begin(workers)
+        if spec.model.precision not in workers.call_trainers(lambda trainer: trainer.precision()):
+            self._events.log(f"This processor lacks {spec.model.precision} instructions, so the job runs in float32.")
+        step = min(group.committed.step for group in workers.groups)
+        due = saved.get("due", self._policies.triggers.due(spec.schedule.first_step))
+        self.attempt = Attempt(workers, schedule, eviction, step, due)
+        self._stats.start_clock()
+        self._policies.triggers.restart_save_timer()
+        return State.PAUSED
+
+    def _pause(self, attempt: Attempt) -> State:
+        triggers = self._policies.triggers
+        if attempt.schedule.finished or attempt.step >= triggers.last_step:
+            return State.FINISHING
+        if self._stopping.is_set():
+            return State.STOPPING
+        due = attempt.due
+        attempt.due = []
+        if "validate" in due:
+            self._evaluate(attempt, "validate")
+        if "test" in due:
+            self._evaluate(attempt, "test")
+        if "checkpoint" in due or triggers.is_time_to_save():
+            self._save(attempt)
+            triggers.restart_save_timer()
+        return State.TRAINING
+
+    def _train(self, attempt: Attempt) -> State:
+        triggers = self._policies.triggers
+        until = min(triggers.next_pause(attempt.step), attempt.eviction.next_step)
+        if attempt.schedule.advance(until, lambda: self._stopping.is_set() or triggers.is_time_to_save()):
+            attempt.step = until
+            attempt.due = triggers.due(until)
+        attempt.workers.sync_replicas()
+        if attempt.step >= attempt.eviction.next_step:
+            attempt.eviction.evict()
+            attempt.eviction.plan_next()
+        elif attempt.schedule.finished:
+            attempt.eviction.evict()
+        return State.PAUSED
+
+    def _finish(self, attempt: Attempt) -> State:
+        self._result = final_stats(attempt.workers, self._stats) | attempt.schedule.result()
+        self._save(attempt, final=True)
+        if (metrics := self._evaluate(attempt, "last test")) is not None:
+            self._result |= {**attempt.schedule.result(), "test": metrics.report(), "curves": metrics.curves()}
+        return State.DONE
+
+    def _stop(self, attempt: Attempt) -> State:
+        self._result = final_stats(attempt.workers, self._stats) | attempt.schedule.result()
+        self._result["stopped_at"] = self._save(attempt)
+        return State.DONE
+
+    def _roll_back(self, lost: ActorLostError) -> State:
+        if self._checkpoint and self._stopping.is_set():
+            self._events.log(f"{lost}.")
+            return self._stop_at_last_checkpoint()
+        try:
+            checkpoint = self._policies.failure.allow(lost, self._checkpoint)
+        except JobError as error:
+            raise error from None
+        self._events.log(f"{lost}. Going back to {checkpoint}.")
+        self._stats.totals["rollbacks"] += 1
+        self._end_attempt()
+        return State.STARTING
+
+    def _stop_at_last_checkpoint(self) -> State:
+        """End a job that was told to stop while it had no tables to save."""
+        assert self._checkpoint is not None
+        self._stats.restore(saved_state(self._checkpoint)["totals"])
+        self._result = {**self._stats.throughput(), "stopped_at": self._checkpoint}
+        return State.DONE
+
+    def _end_attempt(self) -> None:
+        launcher = self._launcher
+        self._launcher = None
+        self.attempt = None
+        if launcher:
+            launcher.close()
+
+    def _evaluate(self, attempt: Attempt, purpose: Purpose) -> Metrics | None:
+        metrics = attempt.schedule.evaluate(purpose)
+        if metrics is not None:
+            step = attempt.workers.step
+            report = metrics.report()
+            event = "validate" if purpose == "validate" else "test"
+            self._events.emit(event, step=step, rows=self._stats.totals["rows"], metrics=report)
+            if purpose != "last test":
+                self._events.log(f"{purpose.capitalize()} @ step {step}: {metrics_line(report)}")
+        return metrics
+
+    def _save(self, attempt: Attempt, *, final: bool = False) -> str:
+        workers = attempt.workers
+        state = {  # docs/failures.md gives these keys, which are part of the saved format
+            "position": attempt.schedule.position(),
+            "marks": [group.committed for group in workers.groups],
+            "due": [action for action in attempt.due if action != "checkpoint"],
+            "sweeper": attempt.eviction.state(),
+            "totals": self._stats.state(),
+        }
+        self._checkpoint = self._policies.checkpoints.save(workers, state, final=final)
+        if not final:
+            self._events.emit("checkpoint", step=workers.step, rows=self._stats.totals["rows"], folder=self._checkpoint)
+        return self._checkpoint
+
+
+def _progress_of_groups(spec: JobSpec, saved: Sequence[Sequence[int]]) -> list[Progress]:
+    """Where each group starts. With another number of groups than were saved, they all go on from the furthest."""
+    progress = [Progress(*pair) for pair in saved]
+    if len(progress) == spec.cluster.groups:
+        return progress
+    return [max(progress, default=Progress(spec.schedule.first_step, 0))] * spec.cluster.groups

@@ -1,0 +1,32 @@
+"""What a running job tells its driver."""
+
+import contextlib
+import queue
+from typing import Any
+
+from ...protos.credentials import redacted
+
+Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate, checkpoint or end
+
+
+class EventQueue:
+    """Any thread may use it. Credentials are removed from all that goes in."""
+
+    def __init__(self) -> None:
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+
+    def emit(self, event: str, **fields: Any) -> None:
+        self._events.put({"event": event, **redacted(fields)})
+
+    def log(self, text: str) -> None:
+        """Have the driver show a line."""
+        self.emit("line", text=text)
+
+    def take(self, timeout_s: float) -> list[Event]:
+        """Remove and return the events so far, waiting that long for the first."""
+        events = []
+        with contextlib.suppress(queue.Empty):
+            events.append(self._events.get(timeout=timeout_s))
+            while True:
+                events.append(self._events.get_nowait())
+        return events

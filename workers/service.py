@@ -1,0 +1,76 @@
+"""The coordinator, as a driver calls it. It chooses a job's policies, and runs the controller with them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ..tables.service.remote import Stub, remote
+from .coordinator.checkpoints import Checkpoints
+from .coordinator.controller import JobController
+from .coordinator.events import Event, EventQueue
+from .coordinator.policies import Policies, RollbackPolicy, Triggers
+from .coordinator.schedule import TrainingSchedule
+from .coordinator.stats import JobStats, live_stats
+from .modes import OWLQN
+from .runtime.launcher import Launcher
+from .schedules.early_stopping import EarlyStopping
+from .schedules.epochs import EpochSchedule
+from .schedules.fixed_steps import FixedStepSchedule
+from .spec import JobInputs, JobSpec
+
+_LISTEN_S = 1.5
+
+
+class Coordinator:
+    """Runs one job. `run` takes as long as the job, and other threads call `listen` and `stop` meanwhile."""
+
+    def __init__(self, new_launcher: Callable[[], Launcher]) -> None:
+        self._new_launcher = new_launcher
+        self._events = EventQueue()
+        self._stopping = threading.Event()
+        self._controller: JobController | None = None
+
+    def run(self, spec: JobSpec, inputs: JobInputs) -> dict[str, Any]:
+        """Train, and return the result's figures. A job that was stopped has `stopped_at`, its checkpoint.
+
+        Raises InputError for bad data, and JobError if the job fails.
+        """
+        try:
+            new_schedule = partial(_schedule_class(spec), spec, inputs)
+            checkpoints = Checkpoints(spec.checkpoints.out)
+            policies = Policies(self._new_launcher, new_schedule, Triggers(spec), checkpoints, RollbackPolicy())
+            self._controller = JobController(spec, policies, self._events, self._stopping)
+            return self._controller.run()
+        finally:
+            self._events.emit("end")
+
+    def listen(self) -> list[Event]:
+        """Return the events since the last call, waiting a short while for the first."""
+        events = self._events.take(_LISTEN_S)
+        progress = [event for event in events if event["event"] == "progress"]
+        if progress and self._controller and (attempt := self._controller.attempt):
+            progress[-1].update(live_stats(attempt.workers))
+        return events
+
+    def stop(self) -> None:
+        """Ask for a checkpoint and an early end."""
+        self._stopping.set()
+
+
+class CoordinatorStub(Stub):
+    run = remote(Coordinator.run)
+    listen = remote(Coordinator.listen)
+    stop = remote(Coordinator.stop)
+
+
+def _schedule_class(spec: JobSpec) -> Callable[[JobSpec, JobInputs, JobStats, Mapping[str, Any]], TrainingSchedule]:
+    if spec.mode == OWLQN:
+        from .schedules.owlqn import OwlqnSchedule
+
+        return OwlqnSchedule
+    if spec.input.holdout:
+        return EarlyStopping
+    return FixedStepSchedule if spec.model.reads_records else EpochSchedule

@@ -1,0 +1,79 @@
+"""Building a trainer's loop from the parts that its mode names."""
+
+from __future__ import annotations
+
+from ..messages import NodeContext, Progress, TrainerContext
+from ..model.all_to_all import AllToAll
+from ..model.train_step import TrainStep
+from ..modes import DenseKind, SparseKind
+from ..spec import JobSpec
+from ..sync.dense import GroupReduceSync, OnShardSync, ReplicaSync
+from ..sync.geo import GeoAccess
+from ..sync.interfaces import DenseSync, SparseAccess
+from ..sync.mapped import MappedAccess
+from ..sync.pull_dense import PullDense
+from ..sync.synchronous import StepNumbering, SyncAccess, SyncDense
+from ..sync.windowed import WindowedAccess
+from .loop import DataSource, Parts, TrainingLoop
+
+
+class LoopAssembly:
+    """A trainer's loop, with the clients and the model that it is made of.
+
+    `start` is where its group stands, and `first_step` where that began at these shards.
+    """
+
+    def __init__(
+        self,
+        spec: JobSpec,
+        node: NodeContext,
+        context: TrainerContext,
+        data: DataSource,
+        start: Progress,
+        first_step: int,
+    ) -> None:
+        self._spec = spec
+        self._context = context
+        self._start = start
+        self._numbering = StepNumbering(spec, context, first_step)
+        self.sparse_client = node.sparse_client(spec)
+        self.dense_client = node.dense_client(spec)
+        self._all_to_all = AllToAll(self.dense_client, context)
+        self.model = TrainStep(spec, context, self._all_to_all)
+        self.pull_dense = PullDense(spec, node)
+        loop_class, sparse = self._sparse_access()
+        poll = self.pull_dense.poll if spec.local and self.pull_dense.is_periodic else None
+        parts = Parts(data, sparse, self.model, self._dense_sync())
+        self.loop = loop_class(parts, self.pull_dense.state, context.local_rank, start, poll)
+
+    def _sparse_access(self) -> tuple[type[TrainingLoop], SparseAccess]:
+        spec = self._spec
+        model = self.model
+        client = self.sparse_client
+        start = self._start
+        if not spec.sparse_tables:
+            return TrainingLoop, MappedAccess(model, {}, spec.input.batch, start)
+        if spec.mode.sparse is SparseKind.SYNCHRONOUS:
+            return TrainingLoop, SyncAccess(model, client, self._numbering, start)
+        if spec.mode.sparse is SparseKind.GEO:
+            return TrainingLoop, GeoAccess(spec, model, client, self._context.world_rank, start)
+        if spec.device_of(self._context.world_rank):
+            from .device_pipeline import DeviceAccess, DevicePipeline
+
+            return DevicePipeline, DeviceAccess(spec, model, client, start)
+        mapped = {table.name: client.mapped_partitions(table.name) or [] for table in spec.sparse_tables}
+        if all(mapped.values()):
+            return TrainingLoop, MappedAccess(model, mapped, spec.input.batch, start)
+        return TrainingLoop, WindowedAccess(model, client, spec.sync.window_steps, start, overlaps=spec.sync.overlaps)
+
+    def _dense_sync(self) -> DenseSync:
+        spec = self._spec
+        on_replica = self.model, self.pull_dense.state.replica, self._start
+        match spec.mode.dense:
+            case DenseKind.SYNCHRONOUS:
+                return SyncDense(self.model, self.dense_client, self._numbering, self._start)
+            case DenseKind.ON_SHARD:
+                return OnShardSync(*on_replica, self.dense_client, spec.sync.dense_pushes)
+            case DenseKind.GROUP_REDUCE:
+                return GroupReduceSync(*on_replica, self._all_to_all, self._context.group_rank, spec.cluster.group_size)
+        return ReplicaSync(*on_replica)
