@@ -15,6 +15,22 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
+def compiled():
+    """Makes the spec and the inputs of a job from its options, without running it."""
+    from rayps.jobs.compiler.spec import compile_job
+    from rayps.jobs.config import defaults
+    from rayps.jobs.config.builder import JobBuilder
+    from rayps.jobs.flags import checked
+
+    def compile_options(*, out="", **options):
+        job, inputs, _ = JobBuilder(None, checked(options)).resolve()
+        defaults.fill_trainers(job, inputs.rows, [2])
+        return compile_job(job, inputs, local=options.get("local", False), out=str(out)), inputs
+
+    return compile_options
+
+
+@pytest.fixture(scope="session")
 def shared():
     """The folder of public data and job files that lies beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared"

@@ -15,15 +15,13 @@ import pytest
 import rayps
 from rayps.actors.launcher import RayLauncher
 from rayps.actors.placement.placer import Placer
-from rayps.jobs.config.builder import JobBuilder
-from rayps.jobs.flags import checked
 from rayps.tables.service.clients import DenseClient
 from rayps.tables.service.shards import DenseShard
-from rayps.tables.storage.replica import Replica
+from rayps.workers.messages import NodeContext
 from rayps.workers.runtime.launcher import ResourceRequest
 from rayps.workers.runtime.servers import start_shards
-from rayps.workers.spec import NodeContext
-from rayps.workers.sync.pull_dense import PullDense
+from rayps.workers.sync.node_state import NodeState
+from rayps.workers.sync.pull_dense import PullDense, PullDenseStub
 
 
 @pytest.fixture(autouse=True)
@@ -141,24 +139,24 @@ def test_an_interrupted_run_resumes_and_a_second_job_compiles_nothing(counted_jo
     assert saved_rows(job["out"])["value"][:, 0].tolist() == [passes] * 20_000
 
 
-def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, clicks, actors, eventually):
+def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, clicks, compiled, actors, eventually):
     rule = {"trainer.pull_dense_param.threshold": 3, "trainer.pull_dense_param.sleep_time_ms": 1}
-    plan = JobBuilder(None, checked({"train": clicks["train"], "trainers": 2, "set": rule})).resolve().plan
+    spec, _ = compiled(train=clicks["train"], trainers=2, set=rule)
     launcher = RayLauncher(ray_cluster.get_runtime_context().get_node_id())
     try:
-        site = NodeContext(launcher.node, 0, 2, [], start_shards(launcher, DenseShard, 1, [launcher.node]))
-        puller = launcher.start(PullDense, "pull-dense", launcher.node, (plan, site))
-        DenseClient(site.dense, None).create(plan.dense_table)
-        puller.call("load").result(), puller.call("start").result()
-        replica = Replica(site.job_id, 0, plan.dense_table, 2)
-        replica.working[:], replica.steps[:] = True, [50, 2]
-        puller.call("poll").result()
-        assert replica.pulls == 1
-        replica.steps[1] = 3
-        eventually(lambda: replica.pulls == 2)
+        node = NodeContext(launcher.node, 0, 2, [], start_shards(launcher, DenseShard, 1, [launcher.node]))
+        puller = PullDenseStub(launcher.start(PullDense, "pull-dense", launcher.node, (spec, node)))
+        DenseClient(node.dense, None).create(spec.dense_table)
+        puller.load().result(), puller.start().result()
+        state = NodeState(spec, node)
+        state.working[:], state.steps[:] = True, [50, 2]
+        puller.poll().result()
+        assert state.pulls[0] == 1
+        state.steps[1] = 3
+        eventually(lambda: state.pulls[0] == 2)
         actors("PullDense")[0].kill()
-        replica.steps[0], replica.working[1] = 53, False
-        eventually(lambda: replica.pulls == 3)
+        state.steps[0], state.working[1] = 53, False
+        eventually(lambda: state.pulls[0] == 3)
     finally:
         launcher.close()
 

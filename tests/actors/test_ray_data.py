@@ -5,8 +5,7 @@ import pytest
 import rayps
 from rayps.feeds.sources import as_table
 from rayps.jobs.inputs import parts_of
-from rayps.protos.job_pb2 import JobProto
-from rayps.workers.spec import JobInputs, Plan
+from rayps.workers.spec import JobInputs
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +37,8 @@ def test_a_dataset_is_kept_only_where_streaming_would_hang_or_leak(dataset, fram
 
     from rayps.actors.ray_data import materialised_if_needed
 
-    plan = Plan(JobProto(trainers=trainers, input={"holdout": holdout}))
-    (stream,) = materialised_if_needed(plan, JobInputs(parts_of([dataset], counted=False))).train
+    inputs = JobInputs(parts_of([dataset], counted=False))
+    (stream,) = materialised_if_needed(inputs, trainers=trainers, holds_out=holdout > 0).train
     assert isinstance(stream.tables.dataset, MaterializedDataset) == kept
     assert [kind for table in stream.tables() for kind in as_table(table)["kind"].to_pylist()] == list(frame["kind"])
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from rayps.protos.errors import InputError, JobError
-from rayps.protos.job_pb2 import JobProto
 from rayps.tables.filesystem import retries
 from rayps.tables.saved import export_tables, import_paddle, open_served, read_manifest
+from rayps.workers import modes
 from rayps.workers.coordinator.checkpoints import Checkpoints, newest_in
 
 KEYS = np.arange(1, 21, dtype=np.uint64)
@@ -25,18 +25,22 @@ class Run:
     """Step n sets row n to 1, and then saves."""
 
     def __init__(self, ours, folder, full_every=1, keep=1):
-        job = JobProto(keep_checkpoints=keep, full_checkpoint_every=full_every)
-        sparse, dense = ours.described.values()
-        plan = SimpleNamespace(job=job, shapes={}, sparse_tables=[sparse], dense_table=dense, reads_records=False)
-        self.crew = SimpleNamespace(plan=plan, sparse=ours.sparse, dense=ours.dense, step=0)
+        spec = SimpleNamespace(
+            text="",
+            mode=modes.DOWNPOUR,
+            model=SimpleNamespace(shapes={}, reads_records=False),
+            tables=list(ours.described.values()),
+            checkpoints=SimpleNamespace(kept=keep, full_every=full_every),
+        )
+        self.workers = SimpleNamespace(spec=spec, sparse=ours.sparse, dense=ours.dense, step=0)
         self.checkpoints = Checkpoints(str(folder))
         self._ours = ours
         ours.remove(KEYS)
 
     def step(self, *, final=False):
-        self.crew.step += 1
-        self._ours.push([self.crew.step], -1)
-        return self.checkpoints.save(self.crew, {"step": self.crew.step}, final=final)
+        self.workers.step += 1
+        self._ours.push([self.workers.step], -1)
+        return self.checkpoints.save(self.workers, {"step": self.workers.step}, final=final)
 
 
 @pytest.fixture

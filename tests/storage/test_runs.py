@@ -16,7 +16,7 @@ import pytest
 
 import rayps
 from rayps.actors.client.file_sync import _FileSyncer
-from rayps.actors.client.staging import StagingDir
+from rayps.actors.client.staging import StagingDir, StagingStub
 from rayps.feeds.reader import Reader
 from rayps.feeds.schema.columns import describe
 from rayps.feeds.sources import expand
@@ -27,6 +27,7 @@ from rayps.jobs.run.run_folder import RunFolder
 from rayps.protos.input_pb2 import InputProto
 from rayps.protos.job_pb2 import JobProto
 from rayps.tables.service.remote import InProcess
+from rayps.workers.service import CoordinatorStub
 
 SMALL = {"local": True, "passes": 1, "batch": 50}
 
@@ -165,55 +166,46 @@ def test_a_folder_of_data_that_cannot_be_read_is_not_passed_over(tmp_path, monke
         expand([f"{tmp_path}/{pattern}"])
 
 
-class Cluster:
-    """The coordinator's side of a ferry."""
-
-    def __init__(self):
-        self.stage = StagingDir()
-
-    def on_stage(self, method, *arguments):
-        return getattr(self.stage, method)(*arguments)
-
-    def relocate(self, moved):
-        (self.out,) = map(Path, moved.values())
+class Checkpointing:
+    """A coordinator that has always just saved a checkpoint."""
 
     def listen(self):
         return [{"event": "checkpoint"}]
 
 
 @pytest.fixture
-def ferried(tmp_path):
-    """A ferry, its cluster, and the files of a checkpoint that is still to be copied there."""
+def syncing(tmp_path):
+    """A file syncer, and the files of a checkpoint that is still to be copied to its cluster."""
     files = [tmp_path / "checkpoints/000001-step-1" / name for name in ("manifest.json", "rows.parquet")]
     files[0].parent.mkdir(parents=True)
     for path in files:
         path.write_text("x")
-    cluster = Cluster()
-    yield _FileSyncer(InProcess(cluster), str(tmp_path)), cluster, files
-    cluster.stage.close()
+    with closing(StagingDir()) as staging:
+        coordinator = CoordinatorStub(InProcess(Checkpointing()))
+        yield _FileSyncer(coordinator, StagingStub(InProcess(staging)), str(tmp_path)), files
 
 
-def test_a_checkpoint_that_cannot_be_listed_is_neither_left_behind_nor_taken_for_pruned(ferried, monkeypatch):
-    ferry, _, files = ferried
+def test_a_checkpoint_that_cannot_be_listed_is_neither_left_behind_nor_taken_for_pruned(syncing, monkeypatch):
+    syncer, files = syncing
     with monkeypatch.context() as patch, pytest.raises(rayps.InputError, match="Permission denied"):
         refuse(patch, "scandir", "step-1")
-        ferry.carry_up([], print)
-    ferry.carry_up([], print)
+        syncer.upload([], print)
+    syncer.upload([], print)
     with monkeypatch.context() as patch, pytest.raises(rayps.JobError, match="Permission denied"):
         refuse(patch, "scandir", "step-1")
-        ferry.listen()
+        syncer.listen()
     assert all(path.exists() for path in files)
 
 
-def test_a_pruned_checkpoint_that_the_driver_cannot_remove_stays_whole_until_it_can(ferried, monkeypatch):
-    ferry, cluster, files = ferried
-    ferry.carry_up([], print)
-    shutil.rmtree(cluster.out / "checkpoints/000001-step-1")
+def test_a_pruned_checkpoint_that_the_driver_cannot_remove_stays_whole_until_it_can(syncing, monkeypatch):
+    syncer, files = syncing
+    syncer.upload([], print)
+    shutil.rmtree(syncer._root + str(files[0].parent))
     with monkeypatch.context() as patch:
         refuse(patch, "unlink", str(files[0]))
-        ferry.listen()
+        syncer.listen()
     assert all(path.exists() for path in files)
-    ferry.listen()
+    syncer.listen()
     assert not files[0].parent.exists()
 
 

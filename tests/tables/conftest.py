@@ -17,7 +17,6 @@ from rayps.tables.saved import load_tables, save_tables
 from rayps.tables.service.clients import DenseClient, SparseClient
 from rayps.tables.service.remote import ShardLocation
 from rayps.tables.service.shards import DenseShard, SparseShard
-from rayps.tables.storage.sparse import SparsePartition
 
 
 def shipped(message):
@@ -94,7 +93,8 @@ class Tables:
         return contents
 
     def remove(self, keys, name="t"):
-        self.sparse.run(SparsePartition.remove, name, [(np.asarray(keys, np.uint64),)] * len(self.sparse.shards))
+        for shard in range(len(self.sparse.shards)):
+            self.sparse.store(shard, name).remove(np.asarray(keys, np.uint64))
 
     def save(self, folder, base=None, **options):
         tables = list(self.described.values())

@@ -188,9 +188,9 @@ def test_prefetched_rows_have_the_pushes_made_since_and_cost_no_further_call(ray
             pass
 
         def step():
-            ids, before = batches.pop(0), client.calls
+            ids, before = batches.pop(0), client.traffic.calls
             ours = layer(KEYS[ids])
-            calls.append(client.calls - before)
+            calls.append(client.traffic.calls - before)
             for coming in batches[1 if calls[1:] else 0 : 2]:
                 layer.prefetch(KEYS[coming])
             return ours, twin(ids)

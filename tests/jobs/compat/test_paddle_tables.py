@@ -5,6 +5,7 @@ import pytest
 from google.protobuf import text_format
 
 from rayps.feeds.batch import Batch
+from rayps.jobs.compiler.spec import model_of
 from rayps.jobs.config.builder import JobBuilder
 from rayps.jobs.presets import MODELS
 from rayps.protos.job_pb2 import JobProto
@@ -110,11 +111,15 @@ def test_use_cvm_shows_the_net_the_counters(bench):
     np.testing.assert_allclose(result.model.predict(bench.data, layer="embedding"), expected, atol=1e-5)
 
 
+def net_of(job_file, options):
+    return model_of(JobBuilder(job_file, options).resolve().job).net()
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_a_preset_over_several_tables_computes_what_it_does_over_one(bench, model):
     rng, settings = np.random.default_rng(0), {"train": [bench.data], "model": model, "dim": 4, "hidden": [5]}
     settings["set"] = ["input.bucket_numbers=false"]
-    whole, divided = (JobBuilder(bench.job(own, rest=""), settings).resolve().plan.net() for own in ("", PADDLES))
+    whole, divided = (net_of(bench.job(own, rest=""), settings) for own in ("", PADDLES))
     assert divided.tables == dict.fromkeys(["embedding_0", "embedding_1"], whole.tables["embedding"])
     keys = np.column_stack([USERS, ITEMS]).ravel().astype(np.uint64)
     offsets = np.append(0, np.cumsum(np.tile([1, 2], ROWS)))
@@ -132,7 +137,7 @@ def test_a_preset_over_several_tables_computes_what_it_does_over_one(bench, mode
 
 def test_with_a_preset_a_lone_dense_table_is_all_dense_weights(bench):
     job = bench.job(PADDLES.replace("emb_dim: 5 }", "emb_dim: 1 }") + program([0, 1], [0, 1], [2], []), rest="")
-    result, net = bench.train(job), JobBuilder(job, {"train": [bench.data]}).resolve().plan.net()
+    result, net = bench.train(job), net_of(job, {"train": [bench.data]})
     net.bind(net.initial_weights())
     assert all((result.tables.dense("dense")[param.name] == param.value).all() for param in net.params)
     assert [rows(result, name, [1]).shape[1] for name in ("embedding_0", "embedding_1")] == [7, 1]

@@ -17,7 +17,7 @@ from rayps.tables.saved import read_manifest
 
 
 def resolved(clicks, **settings):
-    return JobBuilder(None, checked({"train": clicks["train"], **settings})).resolve().plan.job
+    return JobBuilder(None, checked({"train": clicks["train"], **settings})).resolve().job
 
 
 def for_rows(rows, **fields):

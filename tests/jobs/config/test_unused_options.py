@@ -52,7 +52,7 @@ def test_a_job_file_counts_as_written(tmp_path):
 
 
 def test_what_defaults_put_in_a_saved_job_does_not(tmp_path):
-    job = resolve(mode="sync").plan.job
+    job = resolve(mode="sync").job
     defaults.fill_trainers(job, len(FRAME), None)
     defaults.fill_pull_dense(job, nodes=1)
     (path := tmp_path / "resolved.conf").write_text(job_text(job))

@@ -60,7 +60,7 @@ def test_an_interrupt_leaves_a_checkpoint_and_a_report(interrupted, clicks, tmp_
 
 def test_a_second_interrupt_does_not_wait_for_a_local_job(interrupted, tmp_path, monkeypatch):
     released, waits = threading.Event(), []
-    monkeypatch.setattr("rayps.workers.coordinator.service.Coordinator.stop", lambda _: waits.append(released.wait(60)))
+    monkeypatch.setattr("rayps.workers.service.Coordinator.stop", lambda _: waits.append(released.wait(60)))
     interrupted(2, local=True)
     assert not waits
     released.set()

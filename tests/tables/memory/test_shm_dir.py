@@ -110,13 +110,13 @@ def test_a_folder_that_cannot_be_written_is_refused_by_name(tmp_path, monkeypatc
     shm_dir.remove_shm_dirs("0" * 12)  # a failed job's clean-up must not fail too
 
 
-def test_the_janitor_clears_the_chosen_folder_after_a_kill(tmp_path, monkeypatch):
+def test_the_cleaner_clears_the_chosen_folder_after_a_kill(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYPS_TMPDIR", str(tmp_path))
     script = """
 import os
-from rayps.tables.folders import Folder
-from rayps.workers.janitor import watch_over
-held = watch_over("abcdef012345", at_home=True), Folder("abcdef012345", "shard")
+from rayps.tables.memory.shm_dir import ShmDir
+from rayps.tables.memory.cleaner import start_cleaner
+held = start_cleaner("abcdef012345", at_home=True), ShmDir("abcdef012345", "shard")
 assert len(os.listdir(os.environ["RAYPS_TMPDIR"])) == 2
 os.kill(os.getpid(), 9)
 """

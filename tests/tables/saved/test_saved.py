@@ -13,7 +13,8 @@ from rayps.protos.errors import InputError, JobError
 from rayps.tables.filesystem.path import StoragePath
 from rayps.tables.optim.config import updater_for
 from rayps.tables.optim.rules import RULES
-from rayps.tables.saved import open_served, read_manifest, shard_io
+from rayps.tables.saved import open_served, read_manifest
+from rayps.tables.service.shards import SparseShard
 
 UNIFORM = {"type": "kUniform"}
 
@@ -133,13 +134,13 @@ import os, sys
 import numpy as np
 from rayps.protos.errors import JobError
 from rayps.protos.table_pb2 import SparseTableProto
-from rayps.tables.clients import DenseClient, SparseClient
-from rayps.tables.remote import Address, Direct
+from rayps.tables.service.clients import DenseClient, SparseClient
+from rayps.tables.service.remote import InProcess, ShardLocation
 from rayps.tables.saved import open_served, save_tables
-from rayps.tables.shards import SparseShard
+from rayps.tables.service.shards import SparseShard
 
 folder, job_id = sys.argv[1:]
-sparse = SparseClient([Address(Direct(SparseShard(job_id, 0, 1)), "", job_id)], None)
+sparse = SparseClient([ShardLocation(InProcess(SparseShard(job_id, 0, 1)), "", job_id)], None)
 arguments = sparse, DenseClient([], None), [sparse.describe("t")]
 save_tables(folder, *arguments)
 names = sorted(os.listdir(folder))
@@ -217,13 +218,13 @@ def test_changes_that_a_failed_save_took_are_not_lost(tables, trained, tmp_path,
     base = trained.save(tmp_path / "base")
     train(trained, [8])
 
-    def publish(place, name, content, publish=StoragePath.publish):
+    def write_atomic(folder, name, content, write=StoragePath.write_atomic):
         if name == "manifest.json":
             raise JobError("the disk is full")
-        publish(place, name, content)
+        write(folder, name, content)
 
     with monkeypatch.context() as patch, pytest.raises(JobError):
-        patch.setattr(StoragePath, "publish", publish)
+        patch.setattr(StoragePath, "write_atomic", write_atomic)
         trained.save(tmp_path / "failed", base)
     assert not list((tmp_path / "failed").iterdir())
     assert_same(tables().load(trained.save(tmp_path / "next", base)), trained)
@@ -242,7 +243,7 @@ def test_an_increment_whose_base_is_gone_or_replaced_is_refused(tables, trained,
 
 
 def test_rows_are_streamed_to_and_from_a_shard_that_cannot_see_the_folder(tables, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_io, "_sees", sees_nothing)
+    monkeypatch.setattr(SparseShard, "sees", sees_nothing)
     ours = tables(2).create(rule="adam", admit_count=2)
     ours.pull([1, 1, 2, 2, 3, 4, 4], create=True)
     base = ours.save(tmp_path / "a")

@@ -6,8 +6,8 @@ import pytest
 from rayps.protos.table_pb2 import DenseTableProto
 from rayps.tables.memory.shm_dir import remove_shm_dirs
 from rayps.tables.optim.config import updater_for
-from rayps.tables.service.accumulator import Turn, discarded_steps, take_turn
-from rayps.tables.service.shards import DenseRequest, DenseShard
+from rayps.tables.service.requests import DenseRequest, SyncStep
+from rayps.tables.service.shards import DenseShard
 from rayps.tables.storage.dedup import RequestId
 from rayps.workers.runtime.launcher import new_job_id
 
@@ -22,8 +22,8 @@ def shard():
 
 
 def push(shard, amount, *, step, needs, rank=0, size=1, group=0, groups=1, max_lag=0):
-    call = DenseRequest({"w": np.float32([amount])}, {}, ("w",), RequestId(1, 1), None, False)
-    return shard.visit((take_turn, (Turn(group, rank, size, groups, 0, step, needs, max_lag), call)))["w"][0]
+    request = DenseRequest({"w": np.float32([amount])}, {}, ("w",), RequestId(1, 1), None, False)
+    return shard.push_pull_sync(SyncStep(group, rank, size, groups, 0, step, needs, max_lag), request)["w"][0]
 
 
 @pytest.mark.parametrize("staleness", [0, 2])
@@ -49,4 +49,4 @@ def test_a_push_that_lags_too_far_is_discarded(shard):
         push(shard, 1, step=step, **how)
     assert push(shard, 100, step=0, group=1, **how) == 2  # the third push since its last
     assert push(shard, 100, step=1, group=1, **how) == 102
-    assert shard.visit((discarded_steps, (2,))) == 1
+    assert shard.discarded_steps(2) == 1

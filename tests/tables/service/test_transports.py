@@ -155,17 +155,17 @@ def test_rows_trained_in_place_are_the_shard_s_own(tables):
         part.rows.update_in_place(part.resolve(keys.keys[own]), np.float32(keys.keys[own, None]), part.rows.time[1])
     distant = SparseClient(ours.addresses[SparseShard], None)
     assert np.array_equal(distant.push_pull({}, {"t": keys}).values()["t"].ravel(), keys.keys)
-    assert ours.sparse.calls == 0 and distant.mapped_partitions("t") is None
+    assert ours.sparse.traffic.calls == 0 and distant.mapped_partitions("t") is None
 
 
 def test_one_call_to_each_shard_serves_every_table(by_calls):
     ours = by_calls(2).create("a").create("b").create("c")
-    keys, before = ours.sparse.unique_keys(np.arange(50, dtype=np.uint64)), ours.sparse.calls
+    keys, before = ours.sparse.unique_keys(np.arange(50, dtype=np.uint64)), ours.sparse.traffic.calls
     pushes = {name: (keys, np.ones((50, 4), np.float32)) for name in "abc"}
     assert all(
         (rows == -1).all() for rows in ours.sparse.push_pull(pushes, dict.fromkeys("abc", keys)).values().values()
     )
-    assert ours.sparse.calls == before + 2
+    assert ours.sparse.traffic.calls == before + 2
 
 
 @pytest.mark.parametrize(("precision", "error"), [("FLOAT16", 2**-11), ("BFLOAT16", 2**-8)])

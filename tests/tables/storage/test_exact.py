@@ -94,7 +94,7 @@ def test_a_kill_at_every_line_of_a_push(tmp_path, precision):
 @pytest.mark.parametrize("fields", [{}, {"eviction": {"max_idle_updates": 4, "automatic": True}}, {"geo_trainers": 2}])
 def test_kills_at_random_moments_while_a_table_grows(tables, fields):
     ours, rng = tables().create(rule="sum", **fields), random.Random(0)
-    part = ours.sparse.shards[0].target.partition("t")
+    part = ours.sparse.mapped[0].partition("t")
 
     def keys_of(sequence):
         return np.concatenate([np.arange(500), 3000 * sequence + np.arange(3000)])

@@ -5,11 +5,10 @@ import pytest
 
 from rayps.protos.errors import InputError
 from rayps.tables.storage.dedup import request_ids
-from rayps.tables.storage.geo import GeoPartition
 
 
 def changed(client, trainer):
-    replies = client.run(GeoPartition.pull_changed, "t", [(trainer,)] * len(client.shards))
+    replies = client.broadcast(lambda shard: shard.pull_changed("t", trainer, None))
     return {int(key): float(row[0]) for keys, rows in replies for key, row in zip(keys, rows, strict=True)}
 
 

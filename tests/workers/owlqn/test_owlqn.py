@@ -1,7 +1,6 @@
 """Whole OWL-QN jobs, against published optima, scikit-learn and arithmetic."""
 
 import json
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,16 +12,14 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 
 import rayps
 from rayps.jobs.cli import main
-from rayps.jobs.config import defaults
-from rayps.jobs.config.builder import JobBuilder
-from rayps.jobs.flags import checked
 from rayps.protos.errors import InputError
 from rayps.tables.history import partition
 from rayps.workers.coordinator.checkpoints import Checkpoints
-from rayps.workers.coordinator.service import Coordinator
-from rayps.workers.owlqn import OwlqnSchedule, losses, spill_buffer
+from rayps.workers.owlqn import losses, spill_buffer
 from rayps.workers.owlqn.line_search import LineSearch
 from rayps.workers.runtime.local import LocalLauncher
+from rayps.workers.schedules.owlqn import OwlqnSchedule
+from rayps.workers.service import Coordinator
 
 ROWS, COLUMNS, L1 = 1500, 40, 4.0
 
@@ -79,12 +76,6 @@ def saved_weights(folder, data):
     scores = np.asarray(rayps.load(folder).predict(data.units), np.float64)
     logits = np.log(scores / (1 - scores))
     return logits[1:] - logits[0], logits[0]
-
-
-def coordinator_for(new_launcher, out, **settings):
-    plan, data, _ = JobBuilder(None, checked({"mode": "owlqn", **settings})).resolve()
-    defaults.fill_trainers(plan.job, data.rows, [2])
-    return Coordinator(new_launcher, replace(plan, out=str(out)), data)
 
 
 def after_calls(monkeypatch, owner, method, actions):
@@ -231,15 +222,15 @@ def test_every_cap_on_passes_saves_the_accepted_point(fit, data):
     assert found == sorted(found, reverse=True) and found[-1] < 0.8 * found[0]
 
 
-def test_a_stopped_run_resumes_on_other_shards(data, optimum, tmp_path, monkeypatch):
-    settings = {"train": data.path, "l1": L1, "local": True}
-    first = coordinator_for(LocalLauncher, tmp_path, **settings)
-    after_calls(monkeypatch, LineSearch, "judge", {5: first.stop})
-    stopped = first.run()
+def test_a_stopped_run_resumes_on_other_shards(compiled, data, optimum, tmp_path, monkeypatch):
+    settings = {"mode": "owlqn", "train": data.path, "l1": L1, "local": True, "out": tmp_path}
+    first = Coordinator(LocalLauncher)
+    after_calls(monkeypatch, LineSearch, "accept_or_backtrack", {5: first.stop})
+    stopped = first.run(*compiled(**settings))
     assert stopped["passes"] == 5 and stopped["objective"] > optimum * 1.001
     saved = objective(data.x, data.y, *saved_weights(stopped["stopped_at"], data), L1, 0)
     assert saved == pytest.approx(stopped["objective"], rel=1e-5)
-    resumed = coordinator_for(LocalLauncher, tmp_path, resume=True, shards=3, trainers=2, **settings).run()
+    resumed = Coordinator(LocalLauncher).run(*compiled(resume=True, shards=3, trainers=2, **settings))
     assert resumed["objective"] == pytest.approx(optimum, rel=1e-6)
     assert resumed["rows"] == ROWS * resumed["passes"]
 
@@ -290,7 +281,9 @@ def test_what_it_cannot_honour_is_refused_by_name(fit, data, settings, named):
         fit(data.path, **settings)
 
 
-def test_on_ray_dead_trainers_and_shards_change_nothing(ray_cluster, fit, data, tmp_path, monkeypatch, request):
+def test_on_ray_dead_trainers_and_shards_change_nothing(
+    ray_cluster, fit, compiled, data, tmp_path, monkeypatch, request
+):
     from rayps.actors.launcher import RayLauncher
     from rayps.actors.placement.placer import Placer
     from rayps.actors.runtime.connection import own_node
@@ -304,11 +297,11 @@ def test_on_ray_dead_trainers_and_shards_change_nothing(ray_cluster, fit, data, 
             ray_cluster.kill(launcher.actors[name], no_restart="trainer" in name)
 
     deaths = {4: lambda: kill("trainer 1", "sparse shard 0", "dense shard 0")}
-    after_calls(monkeypatch, LineSearch, "judge", deaths)
+    after_calls(monkeypatch, LineSearch, "accept_or_backtrack", deaths)
     deals = []
     after_calls(monkeypatch, OwlqnSchedule, "_deal", {2: lambda: deals.append("again")})
     settings = {"train": data.path, "l1": L1, "trainers": 2, "transport": "rpc"}
-    figures = coordinator_for(lambda: launcher, tmp_path, **settings).run()
+    figures = Coordinator(lambda: launcher).run(*compiled(mode="owlqn", out=tmp_path, **settings))
     assert not deaths and deals
     assert figures["objective"] == pytest.approx(unharmed.objective, rel=1e-9)
     assert (figures["passes"], figures["rollbacks"]) == (unharmed.passes, 0)

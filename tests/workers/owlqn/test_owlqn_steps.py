@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from rayps.protos.table_pb2 import SparseTableProto
-from rayps.tables.history.partition import HistoryPartition
+from rayps.tables.service.remote import Via
 from rayps.tables.service.shards import SparseShard
-from rayps.workers.owlqn.history_client import Part, _serve
+from rayps.tables.service.stubs import HistoryStub
 from rayps.workers.owlqn.line_search import LineSearch, two_loop
 from rayps.workers.runtime.local import LocalLauncher
 
@@ -34,39 +34,39 @@ def test_two_loop_is_bfgs_over_the_pairs_that_curve_upward(curvatures):
 
 @pytest.mark.parametrize("worse", [11.0, np.inf, np.nan])
 def test_a_worse_point_is_never_accepted(worse):
-    descent, lengths = LineSearch(), []
-    assert descent.judge(10.0, 0, np.ones((1, 1)))
-    while not descent.converged:
-        lengths.append(-descent.step[-1])
-        assert not descent.judge(worse, -lengths[-1], np.eye(3))
-    assert descent.history == [0] and lengths == sorted(set(lengths), reverse=True)
+    search, lengths = LineSearch(), []
+    assert search.accept_or_backtrack(10.0, 0, np.ones((1, 1)))
+    while not search.converged:
+        lengths.append(-search.step[-1])
+        assert not search.accept_or_backtrack(worse, -lengths[-1], np.eye(3))
+    assert search.history == [0] and lengths == sorted(set(lengths), reverse=True)
 
 
 def test_calls_count_once_and_a_new_shard_goes_on():
     table = SparseTableProto(
         name="t", dim=1, updater={"rule": "sgd", "l1": 1, "l2": 0.5}, init={"type": "kConstant", "value": 0}
     )
-    keys, part = np.array([7, 8, 9], np.uint64), Part("t", 0)
+    keys = np.array([7, 8, 9], np.uint64)
     with closing(LocalLauncher()) as launcher:
         SparseShard(launcher.job_id, 0, 1).create(table)
 
-        def call(serial, method, *arguments):
-            """Twice, and each time on a shard that has just started."""
-            work = (_serve, (serial, method, "dense", {part: arguments}))
-            return [SparseShard(launcher.job_id, 0, 1, must_exist=True).visit(work) for _ in range(2)][-1].get(part)
+        def twice(call):
+            """Each time on a shard that has just started."""
+            return [SparseShard(launcher.job_id, 0, 1, must_exist=True).in_history(call) for _ in range(2)][-1]
 
-        call(0, HistoryPartition.enrol, 0, keys, np.full(3, 2.0))
-        call(0, HistoryPartition.enrol, 1, keys[::-1], np.full(3, 1.0))
-        call(1, HistoryPartition.start, 2, 0, 1, True)  # the curvature is 2 + 1 + 2 * 0.5
-        call(1, HistoryPartition.deposit, 0, np.array([-2, 0.25, 1]))
-        call(1, HistoryPartition.deposit, 1, np.array([4, 0.25, -1]))
-        call(0, HistoryPartition.deposit, 1, np.full(3, 99.0))  # from a trainer that was given up for dead
+        history = HistoryStub(Via(twice))
+        history.register(0, 0, {"t": (keys, np.full(3, 2.0))})
+        history.register(0, 1, {"t": (keys[::-1], np.full(3, 1.0))})
+        history.start(1, 2, 0, {"t": (1, True)})  # the curvature is 2 + 1 + 2 * 0.5
+        history.deposit(1, 0, {"t": np.array([-2, 0.25, 1])})
+        history.deposit(1, 1, {"t": np.array([4, 0.25, -1])})
+        history.deposit(0, 1, {"t": np.full(3, 99.0)})  # from a trainer that was given up for dead
         # The gradient is -3, 0.5 and 5, of which L1 leaves -2, 0 and 4.
-        assert call(2, HistoryPartition.measure, 2, [0]).products == (4 + 16) / 4
-        assert call(3, HistoryPartition.move, [0], np.array([-1.0]), 1) == -5
-        assert call(3, HistoryPartition.read, 1, 1).tolist() == [-1, 0, 0.5]
-        at_trial = call(4, HistoryPartition.measure, 2, [0, 1])
+        assert history.measure(2, ["t"], 2, [0])["t"].products == (4 + 16) / 4
+        assert history.move(3, ["t"], [0], np.array([-1.0]), 1) == {"t": -5}
+        assert history.read(3, ["t"], 1, 1)["t"].tolist() == [-1, 0, 0.5]
+        at_trial = history.measure(4, ["t"], 2, [0, 1])["t"]
         assert (at_trial.penalty, at_trial.nonzeros) == (1.5 + 0.5 * 1.25, 2)
-        call(5, HistoryPartition.publish, 1)
+        history.publish(5, ["t"], 1)
         pulled = SparseShard(launcher.job_id, 0, 1).partition("t").pull(keys, create=False, served=True)
         assert pulled.ravel().tolist() == [0.5, 0, -1]

@@ -3,36 +3,36 @@ import threading
 import numpy as np
 import pytest
 
-from rayps.jobs.config.builder import JobBuilder
-from rayps.jobs.flags import checked
 from rayps.protos.errors import JobError
 from rayps.tables.optim.schedules import Timestep
 from rayps.tables.service.clients import DenseClient
 from rayps.tables.service.shards import DenseShard
+from rayps.tables.service.stubs import DenseShardStub
 from rayps.tables.storage import replica
 from rayps.workers.coordinator.worker_group import WorkerGroup
+from rayps.workers.messages import NodeContext
 from rayps.workers.runtime.launcher import ActorLostError
 from rayps.workers.runtime.local import LocalLauncher
 from rayps.workers.runtime.servers import start_shards
-from rayps.workers.spec import DENSE, NodeContext
+from rayps.workers.spec import DENSE
 from rayps.workers.sync.pull_dense import PullDense
 
 
 @pytest.fixture
-def nodes(clicks):
+def nodes(clicks, compiled):
     """Makes the pull-dense workers of some nodes with three trainers each, over one dense shard."""
     launcher = LocalLauncher()
 
-    def make(count=1, share=1, **rule):
+    def make(count=1, weight=1, **rule):
         settings = {"train": clicks["train"], "model": "lr", "optimizer": "sgd", "lr": 1, "trainers": 3 * count}
         fields = {f"trainer.pull_dense_param.{name}": value for name, value in rule.items()}
-        plan = JobBuilder(None, checked({**settings, "set": fields})).resolve().plan
+        spec, _ = compiled(**settings, set=fields)
         dense = start_shards(launcher, DenseShard, 1, [launcher.node])
-        DenseClient(dense, None).create(plan.dense_table)
-        pullers = [PullDense(plan, NodeContext(launcher.node, number, 3, [], dense, share)) for number in range(count)]
+        DenseClient(dense, None).create(spec.dense_table)
+        pullers = [PullDense(spec, NodeContext(launcher.node, number, 3, [], dense, weight)) for number in range(count)]
         for puller in pullers:
             puller.load()
-            puller.replica.working[:] = True
+            puller.state.working[:] = True
         return pullers
 
     yield make
@@ -41,16 +41,16 @@ def nodes(clicks):
 
 def pull_times(puller, until_ms, step_ms):
     """Run the worker under a fake clock, while trainer i makes a step every step_ms[i]."""
-    now, times, pulls = 0, [], puller.replica.pulls
+    now, times, pulls = 0, [], puller.state.pulls[0]
 
     def sleep(seconds):
         nonlocal now, pulls
-        if puller.replica.pulls > pulls:
+        if puller.state.pulls[0] > pulls:
             times.append(now)
-        now, pulls = now + round(seconds * 1000), puller.replica.pulls
+        now, pulls = now + round(seconds * 1000), puller.state.pulls[0]
         if now > until_ms:
             raise StopIteration
-        puller.replica.steps[:] = [now // period for period in step_ms]
+        puller.state.steps[:] = [now // period for period in step_ms]
 
     puller.watch(sleep)
     return times
@@ -73,48 +73,48 @@ def test_only_the_first_device_num_trainers_hold_a_pull_back(nodes):
 
 def test_a_trainer_that_has_finished_holds_nothing_back(nodes):
     (puller,) = nodes(threshold=2, sleep_time_ms=1)
-    puller.replica.working[2] = False
+    puller.state.working[2] = False
     assert pull_times(puller, 35, [1, 5, 1000]) == [10, 20, 30]
-    puller.replica.working[:] = False
+    puller.state.working[:] = False
     assert pull_times(puller, 35, [1, 1, 1]) == []
 
 
 def step(puller, amount):
-    puller.replica.step(np.full(len(puller.replica.values), -amount, np.float32), Timestep())
+    puller.state.replica.step(np.full(len(puller.state.replica.values), -amount, np.float32), Timestep())
 
 
 def test_replicas_on_one_node_end_with_the_sum_of_everyones_steps(nodes):
     first, second = nodes(2)
     step(first, 1), step(second, 10)
     first.exchange(), step(first, 100), second.exchange(), first.exchange(), second.exchange()
-    assert set(first.replica.values) == set(second.replica.values) == {111}
+    assert set(first.state.replica.values) == set(second.state.replica.values) == {111}
 
 
 def test_nodes_end_with_the_mean_of_their_steps(nodes):
-    first, second = nodes(2, share=1 / 2)
+    first, second = nodes(2, weight=1 / 2)
     step(first, 2), step(second, 10)
     first.exchange(), step(first, 100), second.exchange(), first.exchange(), second.exchange()
-    assert set(first.replica.values) == set(second.replica.values) == {56}
+    assert set(first.state.replica.values) == set(second.state.replica.values) == {56}
 
 
-def test_a_node_weighs_as_much_as_its_trainers(clicks, monkeypatch):
+def test_a_node_weighs_as_much_as_its_trainers(clicks, compiled, monkeypatch):
     launcher = LocalLauncher()
     monkeypatch.setattr(launcher, "reserve", lambda needs: ["local", "local", "local", "far"])
-    plan = JobBuilder(None, checked({"train": clicks["train"], "model": "lr", "trainers": 4})).resolve().plan
+    spec, _ = compiled(train=clicks["train"], model="lr", trainers=4)
     try:
-        assert [site.share for site in WorkerGroup(launcher, plan, print).sites] == [3 / 4, 1 / 4]
+        assert [node.merge_weight for node in WorkerGroup(launcher, spec, print).nodes] == [3 / 4, 1 / 4]
     finally:
         launcher.close()
 
 
 def test_many_nodes_that_each_correct_the_same_error_do_not_overshoot(nodes):
-    pullers = nodes(8, share=1 / 8)
+    pullers = nodes(8, weight=1 / 8)
     for _ in range(30):
         for puller in pullers:
-            step(puller, 0.9 * (5 - puller.replica.values[0]))
+            step(puller, 0.9 * (5 - puller.state.replica.values[0]))
         for puller in pullers:
             puller.exchange()
-    assert [puller.replica.values[0] for puller in pullers] == pytest.approx([5] * 8, abs=0.01)
+    assert [puller.state.replica.values[0] for puller in pullers] == pytest.approx([5] * 8, abs=0.01)
 
 
 def test_steps_made_during_an_exchange_are_kept_and_a_cut_one_counts_once(nodes):
@@ -128,18 +128,18 @@ def test_steps_made_during_an_exchange_are_kept_and_a_cut_one_counts_once(nodes)
         raise ProcessLookupError
 
     with pytest.raises(ProcessLookupError):
-        first.replica.reconcile(dies_before_the_reply)
+        first.state.replica.reconcile(dies_before_the_reply)
     first.exchange()
-    assert set(first.replica.values) == set(shards.push_pull(pulls=[DENSE]).values()[DENSE]) == {111}
+    assert set(first.state.replica.values) == set(shards.push_pull(pulls=[DENSE]).values()[DENSE]) == {111}
 
 
 @pytest.mark.parametrize("others_step", [0, 10])
 def test_an_exchange_that_dies_at_its_very_end_changes_nothing_when_finished(nodes, others_step):
     first, second = nodes(2)
     step(second, others_step), second.exchange(), step(first, 1), first.exchange()
-    first.replica._head[replica._STAGES] -= 1
+    first.state.replica._head[replica._STAGES] -= 1
     first.exchange(), second.exchange()
-    assert set(first.replica.values) == set(second.replica.values) == {1 + others_step}
+    assert set(first.state.replica.values) == set(second.state.replica.values) == {1 + others_step}
 
 
 @pytest.mark.parametrize(
@@ -162,13 +162,13 @@ def test_check_passes_during_an_exchange_and_then_raises_what_ended_the_thread(n
             assert checked_meanwhile.wait(60), "check waited for the exchange"
             raise cause
 
-    puller._client.links[0] = FailingShard()
-    puller.replica.steps[:] = 1
+    puller._client._counted[0] = DenseShardStub(FailingShard())
+    puller.state.steps[:] = 1
     puller.start()
     assert exchanging.wait(60)
     puller.check()
     checked_meanwhile.set()
-    puller._watcher.join()
+    puller._thread.join()
     for _ in range(2):
         with pytest.raises(raised, match=message):
             puller.check()
