@@ -13,6 +13,8 @@ _SHARD = {**_RESTARTING, "max_concurrency": 4}
 
 
 class ActorSpec(NamedTuple):
+    """A Ray actor class, and the options that it is started with."""
+
     actor: Any
     options: dict[str, Any]
 

@@ -29,6 +29,8 @@ _THREADS = 256  # made on demand; each relayed call keeps one waiting
 
 
 class ClusterOwner:
+    """The actor that starts a Cluster's shards, and passes calls on to them. They end when it does."""
+
     def __init__(self, _: RegistrySnapshot) -> None:
         self._launcher = RayLauncher(own_node())
         self._lock = threading.Lock()
@@ -59,7 +61,7 @@ class _OwnerStub(Stub):
 
 
 class _RelayedChannel:
-    """To one shard: through the owner from behind Ray Client, and straight there from inside the cluster."""
+    """A channel to one shard: through the owner from behind Ray Client, and straight there from inside the cluster."""
 
     def __init__(self, owner: _OwnerStub, kind: int, number: int) -> None:
         self._owner = owner
@@ -77,7 +79,7 @@ class _RelayedChannel:
 
 
 class ClusterOwnerClient:
-    """A driver's hold on an owner: a new one, or the one that has this name."""
+    """A driver's handle on a `ClusterOwner`: a new one, or the one that has this name."""
 
     def __init__(self, name: str | None, runtime_env: dict[str, Any]) -> None:
         options = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
@@ -88,6 +90,7 @@ class ClusterOwnerClient:
         self._name = name
 
     def open(self, shards: int | None) -> list[list[ShardLocation]]:
+        """Return the sparse and the dense shards. Raises InputError if a named Cluster has another number of them."""
         kinds = self._owner.open(shards)
         if shards not in (None, len(kinds[0])):
             raise InputError(f"the Cluster {self._name!r} has {len(kinds[0])} shards, not {shards}; leave shards out")

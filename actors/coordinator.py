@@ -32,7 +32,10 @@ _THREADS = 4  # to run, to listen, to stop and to hand over files
 
 
 class Coordinator(service.Coordinator):
-    """`placement` is the driver's, for the first attempt. After a rollback, `placer` makes another."""
+    """The coordinator as a Ray actor, which also places trainers, watches actors and reports Ray metrics.
+
+    `placement` is the driver's, for the first attempt. After a rollback, `placer` makes another.
+    """
 
     def __init__(self, _: RegistrySnapshot, placer: Placer, placement: Placement) -> None:
         super().__init__(self._launch)
@@ -87,6 +90,8 @@ class Coordinator(service.Coordinator):
 
 
 class RayCoordinatorStub(service.CoordinatorStub):
+    """The coordinator's calls, with the one that only its actor has."""
+
     in_staging = remote(Coordinator.in_staging)
 
 

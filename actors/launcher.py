@@ -46,7 +46,10 @@ class _WatchedTrainer:
 
 
 class _Sealed:
-    """Arrives as its content. Ray warns that an actor may not restart if it sees handles among its arguments."""
+    """An argument that travels pickled, and arrives as itself.
+
+    Ray warns that an actor may not restart if it sees handles among its arguments.
+    """
 
     def __init__(self, content: Any) -> None:
         self._pickled = cloudpickle.dumps(content)
@@ -70,7 +73,7 @@ class RayLauncher:
         self._calls = False
 
     def nodes(self) -> list[str]:
-        """The nodes that may hold shards, the caller's first. A head node without CPUs is not meant for work."""
+        """List the nodes that may hold shards, the caller's first. A head node without CPUs is not meant for work."""
         nodes = usable_nodes()
         return sorted((node for node in nodes if nodes[node].cpus), key=lambda node: node != self.node) or list(nodes)
 
@@ -115,7 +118,7 @@ class RayLauncher:
 
 
 def _await_death(actors: Sequence[Any]) -> None:
-    """One that still ran could make its folder again."""
+    """Wait until killed actors have gone, since one that still ran could make its folder again."""
     deadline = time.monotonic() + _CLOSING_S
     for actor in actors:
         with contextlib.suppress(RayError):

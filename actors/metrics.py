@@ -15,6 +15,8 @@ _GAUGES = {
 
 
 class RunMetrics:
+    """The counters and gauges of one run, tagged with its name."""
+
     def __init__(self, run: str) -> None:
         self._tags = {"run": run}
         self._rows_counted = 0
@@ -24,6 +26,7 @@ class RunMetrics:
         self._measured = Gauge("rayps_measured", "The last test or validation", ("run", "purpose", "metric"))
 
     def record(self, event: Event) -> None:
+        """Update the metrics that an event bears on."""
         match event["event"]:
             case "start":
                 self._rows_counted = event["rows"]

@@ -1,4 +1,4 @@
-"""The shard actors. A restarted one finds its mapped files, and request_ids make a repeated call harmless."""
+"""The shard actors. A restarted one finds its mapped files, and request ids make a repeated call harmless."""
 
 import warnings
 from typing import Any
@@ -18,13 +18,18 @@ def is_restart() -> bool:
 
 
 class _Restarting(shards.Shard[Any]):
+    """What a shard adds as an actor that Ray restarts."""
+
     def __init__(self, _: RegistrySnapshot, job_id: str, number: int, count: int) -> None:
         keep_freed_memory()
         super().__init__(job_id, number, count)
         self._hold = start_cleaner(job_id)
 
     def partition(self, name: str) -> Any:
-        """No files are wrong only once a table is asked for: the first process may have died before it had any."""
+        """Return a table's partition. Raises ActorLostError if this is a restart and its files have gone.
+
+        That is checked here and not at the start, because the first process may have died before it had any files.
+        """
         if name not in self._partitions and self.describe(name) is None and is_restart():
             raise ActorLostError(
                 f"{self.kind} shard {self.number}", "its mapped files are gone, and with them its rows"
@@ -33,8 +38,8 @@ class _Restarting(shards.Shard[Any]):
 
 
 class SparseShard(_Restarting, shards.SparseShard):
-    pass
+    """A sparse shard as a Ray actor."""
 
 
 class DenseShard(_Restarting, shards.DenseShard):
-    pass
+    """A dense shard as a Ray actor."""

@@ -12,6 +12,8 @@ from .shards import is_restart
 
 
 class PullDense(pull_dense.PullDense):
+    """A node's pull-dense as a Ray actor. A restarted one starts polling by itself."""
+
     def __init__(self, _: RegistrySnapshot, spec: JobSpec, node: NodeContext) -> None:
         super().__init__(spec, node)
         self._hold = start_cleaner(node.job_id)
@@ -20,6 +22,8 @@ class PullDense(pull_dense.PullDense):
 
 
 class Trainer(service.Trainer):
+    """A trainer as a Ray actor, whose kernels use `threads` threads."""
+
     def __init__(
         self, _: RegistrySnapshot, spec: JobSpec, node: NodeContext, context: TrainerContext, threads: int
     ) -> None:

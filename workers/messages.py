@@ -31,6 +31,8 @@ class NodeContext(NamedTuple):
 
 
 class TrainerContext(NamedTuple):
+    """A trainer's place: in the job, in its group and on its node."""
+
     world_rank: int
     local_rank: int  # among those that share its replica
     group: int
@@ -63,6 +65,8 @@ class TrainRequest(NamedTuple):
 
 
 class TrainReply(NamedTuple):
+    """What a trainer has done for one `TrainRequest`."""
+
     committed: Progress  # trained, and acknowledged by the shards
     dispatched: Progress  # handed to the loop
     lease_rows: int  # that the request's lease added

@@ -155,6 +155,8 @@ class CheckpointSpec:
 
 @dataclass(frozen=True)
 class JobSpec:
+    """All that a job's workers need to know, apart from its data."""
+
     text: str  # the `JobProto` that this was made from, which every save holds
     local: bool
     mode: Mode

@@ -47,7 +47,7 @@ def with_file_sync(
 
 
 def _unseen(staging: StagingStub, spec: JobSpec, data: JobInputs) -> tuple[list[str], bool]:
-    """The input files that must be copied, and whether the run's folder is shared. What cannot be copied is refused."""
+    """Find the input files to copy, and whether the run's folder is shared. What cannot be copied is refused."""
     out = StoragePath(spec.checkpoints.out)
     marker = f"seen-{secrets.token_hex(8)}"
     inputs = [part for part in (*data.train, *data.test) if isinstance(part, str)]
@@ -57,7 +57,7 @@ def _unseen(staging: StagingStub, spec: JobSpec, data: JobInputs) -> tuple[list[
     try:
         theirs = staging.fingerprints(paths)
         ours = list(map(file_fingerprint, paths))
-        unseen = [path for path, own, other in zip(paths, ours, theirs.result(), strict=True) if own != other]
+        unseen = [path for path, here, there in zip(paths, ours, theirs.result(), strict=True) if here != there]
     finally:
         out.delete([marker])
     for path in unseen:
@@ -75,14 +75,14 @@ def _unseen(staging: StagingStub, spec: JobSpec, data: JobInputs) -> tuple[list[
 
 
 def _named_in_job(spec: JobSpec) -> list[str]:
-    """A file of each store of records and of each save to start from."""
+    """List a file of each store of records and of each save to start from."""
     stores = [Path(conf_of(layer).path) for layer in spec.model.neuralnet.layer if layer.type in RECORD_INPUTS]
     files = [str(next(filter(Path.is_file, (store, *sorted(store.glob("*")))), store)) for store in stores]
     saves = [
-        StoragePath(found).join(MANIFEST) if (found := newest_in(own)) else StoragePath(own)
-        for own in spec.checkpoints.warm_start
+        StoragePath(found).join(MANIFEST) if (found := newest_in(save)) else StoragePath(save)
+        for save in spec.checkpoints.warm_start
     ]
-    return [*files, *(place.address for place in saves)]
+    return [*files, *(save.address for save in saves)]
 
 
 class _FileSyncer:
@@ -97,6 +97,7 @@ class _FileSyncer:
         self._pruned: list[str] = []  # files that are gone on the cluster and not yet here, in the order of removal
 
     def upload(self, inputs: list[str], log: Callable[[str], None]) -> None:
+        """Copy these input files, and the run's saves, to the cluster."""
         saves = [os.path.join(self._out, name) for name in (MODEL, CHECKPOINTS) if self._out]
         # A save that was left out here would make the run resume from an older one.
         files = inputs + call_storage(
@@ -141,7 +142,9 @@ class _FileSyncer:
         self._coordinator.stop()
 
     def _as_here(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: own.replace(self._root, "") if isinstance(own, str) else own for name, own in fields.items()}
+        return {
+            name: value.replace(self._root, "") if isinstance(value, str) else value for name, value in fields.items()
+        }
 
     def _download(self, *, last: bool = False) -> None:
         """Download new files of saves, and delete pruned ones.
@@ -170,9 +173,9 @@ class _FileSyncer:
 
     def _fetch(self, number: int, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(draft := f"{path}.draft", "wb") as file:
+        with open(temporary := f"{path}.draft", "wb") as file:
             while file.write(self._staging.read(number, file.tell())) == CHUNK_BYTES:
                 pass
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)

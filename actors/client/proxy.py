@@ -1,7 +1,7 @@
-"""An actor that is spoken to in sealed messages.
+"""An actor whose calls and replies travel as bytes, so that they pass through Ray Client.
 
 Ray Client's server unpickles every class, argument and result that passes through it, and it may lack rayps.
-So an envoy's class is made on the spot and pickled by value, and all else travels as bytes.
+So a proxy's class is made on the spot and pickled by value, and all else travels as bytes.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ..runtime.channel import ActorChannel
 
 
 def start_proxy(kind: type, *arguments: Any, **options: Any) -> Any:
-    """An actor with these options, named after `kind`, that holds `kind(*arguments)`."""
+    """Start an actor with these options, named after `kind`, that holds `kind(*arguments)`."""
 
     def begin(self: Any, sealed: bytes) -> None:
         self.answer, kind, arguments = pickle.loads(sealed)
@@ -33,6 +33,8 @@ def start_proxy(kind: type, *arguments: Any, **options: Any) -> Any:
 
 
 class ProxyChannel:
+    """A channel to an actor from `start_proxy`. `who` names it in errors."""
+
     def __init__(self, actor: Any, who: str) -> None:
         self.actor = actor
         self._who = who

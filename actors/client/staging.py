@@ -46,13 +46,17 @@ def _local_fingerprint(path: str) -> Fingerprint:
 
 
 class StagingDir:
-    """A file lies at the driver's own path for it, below `root`. The node's cleaner clears up after a kill."""
+    """Holds the driver's files on the cluster, and offers it the run's saves.
+
+    A file lies at the driver's own path for it, below the root. The node's cleaner clears up after a kill.
+    """
 
     def __init__(self) -> None:
         self._id = new_job_id()
         self._offered = dict[str, tuple[int, int]]()
 
     def fingerprints(self, paths: Sequence[str]) -> list[Fingerprint | None]:
+        """Return each file's fingerprint as this node sees it."""
         try:
             return list(map(file_fingerprint, paths))
         except InputError as error:
@@ -62,7 +66,8 @@ class StagingDir:
             ) from None
 
     def open(self, wanted_bytes: int) -> str:
-        self._root = make_disk_root() / f"rayps-{self._id}-stage"  # on disk, where a new Folder would be in memory
+        """Make the folder, and return its root. Raises InputError if the disk has no room for that many bytes."""
+        self._root = make_disk_root() / f"rayps-{self._id}-stage"  # on disk, where a new ShmDir would be in memory
         if wanted_bytes > (free := shutil.disk_usage(self._root.parent).free):
             raise InputError(
                 f"the cluster cannot see this machine's files, and has {free / 1e9:.1f} GB of disk for a copy of "
@@ -73,6 +78,7 @@ class StagingDir:
         return f"{self._root}/files"
 
     def append(self, path: str, chunk: bytes) -> None:
+        """Add bytes to the copy of a driver's file."""
         target = Path(f"{self._root}/files{path}")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +89,7 @@ class StagingDir:
             raise JobError(f"cannot copy {path} to the cluster: {error}") from None
 
     def list_changes(self, out: str) -> tuple[list[str], list[str]]:
-        """The run's files that are new, and those that are gone. The new are linked, so pruning cannot take them."""
+        """List the run's new files, and those that are gone. The new are linked, so pruning cannot take them."""
         return call_storage("collect the run's files on the cluster", lambda: self._offer(out), JobError)
 
     def _offer(self, out: str) -> tuple[list[str], list[str]]:
@@ -104,7 +110,7 @@ class StagingDir:
         return new, sorted(gone, key=_manifests_last, reverse=True)
 
     def read(self, number: int, start: int) -> bytes:
-        """A chunk of one of the files last offered."""
+        """Read a chunk of one of the new files that `list_changes` last gave."""
         with open(self._root / "outgoing" / str(number), "rb") as file:
             return os.pread(file.fileno(), CHUNK_BYTES, start)
 

@@ -16,22 +16,27 @@ _ROUNDING = 1e-9
 
 
 class TrainerPlace(NamedTuple):
+    """Where one trainer runs, with its actor's options and its number of threads."""
+
     node: str
     options: dict[str, Any]  # of its actor
     threads: int  # its share of the CPUs there
 
 
 class Placement(NamedTuple):
+    """Where all of a job's trainers run."""
+
     trainers: list[TrainerPlace]
     free_cpus: Sequence[int]  # that `NeedsFor` was given
 
 
 def bundle_of_each_trainer(needs: ResourceRequest) -> list[int]:
-    """Trainers that must share a node share a bundle."""
+    """Give each trainer the number of its bundle. Trainers that must share a node share a bundle."""
     return [trainer // (needs.per_node or 1) for trainer in range(needs.trainers)]
 
 
 def bundles_for(needs: ResourceRequest, cpus_each: float) -> list[dict[str, float]]:
+    """Make the bundles of the trainers' placement group."""
     indexes = bundle_of_each_trainer(needs)
     bundles = [{"CPU": 0.0} for _ in range(indexes[-1] + 1)]
     for trainer, index in enumerate(indexes):
@@ -42,7 +47,7 @@ def bundles_for(needs: ResourceRequest, cpus_each: float) -> list[dict[str, floa
 
 
 def largest_cpu_share(needs: ResourceRequest, cpus_by_node: Collection[float]) -> float | None:
-    """The most that each trainer could have of a CPU on these nodes, at most 1; None if they cannot hold them all."""
+    """Find the most of a CPU that each trainer could have on these nodes, up to 1; None if they do not all fit."""
     together = needs.per_node or 1
     for sharers in range(1, MOST_TRAINERS_A_CPU + 1):
         room = sum(int(cpus * sharers / together + _ROUNDING) for cpus in cpus_by_node)
@@ -52,7 +57,7 @@ def largest_cpu_share(needs: ResourceRequest, cpus_by_node: Collection[float]) -
 
 
 def describe_needs(needs: ResourceRequest, cpus_each: float) -> str:
-    """Such as "4 CPUs and 1 GPU for 4 trainers, 2 on a node"."""
+    """Put a request into words, such as "4 CPUs and 1 GPU for 4 trainers, 2 on a node"."""
     text = counted(needs.trainers * cpus_each, "CPU")
     if needs.gpus:
         text += f" and {counted(needs.gpus, 'GPU')}"
@@ -61,7 +66,7 @@ def describe_needs(needs: ResourceRequest, cpus_each: float) -> str:
 
 
 def describe_cluster(nodes: Sequence[Node], *, with_gpus: bool) -> str:
-    """Such as "the cluster has 8 CPUs on 2 nodes, 3 of them free"."""
+    """Put the nodes into words, such as "the cluster has 8 CPUs on 2 nodes, 3 of them free"."""
     working = [node for node in nodes if node.cpus]
     if not working:
         return "the cluster has no node with CPUs"

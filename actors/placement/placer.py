@@ -107,7 +107,7 @@ class _Request:
         return self._placement()
 
     def _wait(self, check: Callable[[], None]) -> None:
-        """Until the group is placed. The request follows the cluster meanwhile."""
+        """Wait until the group is placed. The request follows the cluster meanwhile."""
         while not self._is_placed(_POLL_S):
             check()
             is_late = self._is_late
@@ -143,7 +143,7 @@ class _Request:
         self._group = placement_group(bundles_for(needs, cpus_each), "SPREAD", name=self._name)
 
     def _cpus_for_each(self, needs: ResourceRequest) -> float:
-        """A whole CPU, unless the cluster has too few and no more are to be expected."""
+        """Choose a trainer's share: a whole CPU, unless the cluster has too few and no more are to be expected."""
         nodes = list(self._nodes.values())
         share = largest_cpu_share(needs, [node.cpus for node in nodes])
         if not self._can_grow and (share is None or needs.gpus > sum(node.gpus for node in nodes)):
@@ -157,7 +157,7 @@ class _Request:
         return 1
 
     def _more_free_cpus(self) -> Sequence[int] | None:
-        """The free CPUs if, counting the group's own, they turn out to allow more trainers; otherwise None.
+        """Return the free CPUs if, counting the group's own, they allow more trainers; otherwise None.
 
         The first count may have been made before a node came, or just after another job had ended.
         """

@@ -51,7 +51,7 @@ class Reservation:
         return Placement(self._places(needs, reserved), offered)
 
     def cpus_by_node(self) -> dict[str, float]:
-        """It is empty while Ray is placing the group again, after the loss of a node."""
+        """Count the reserved CPUs by node. There are none while Ray places the group again, after the loss of a node."""
         if self.group is None:
             return {self.node: self.cpus}
         cpus: Counter[str] = Counter()
@@ -60,7 +60,7 @@ class Reservation:
         return {node: count for node, count in cpus.items() if count}
 
     def _places(self, needs: ResourceRequest, reserved: dict[str, float]) -> list[TrainerPlace]:
-        """Trainers reserve no CPU themselves. Each bundle of them goes to its GPU's node, or to the emptiest."""
+        """Give each bundle of trainers its GPU's node, or else the emptiest. They reserve no CPU themselves."""
         gpus = self._spare_gpus()[: needs.gpus]
         trainers_on: Counter[str] = Counter()
         node_of_bundle: dict[int, str] = {}
@@ -81,7 +81,7 @@ class Reservation:
         ]
 
     def _spare_gpus(self) -> list[tuple[str, int]]:
-        """The node and the bundle of each GPU in the group that the caller does not hold itself."""
+        """List the node and the bundle of each GPU in the group that the caller does not hold itself."""
         bundles = enumerate(self._bundles() if self.group else [])
         gpus = [(node, index) for index, (node, bundle) in bundles for _ in range(int(bundle.get("GPU", 0)))]
         return gpus[int(self.gpus) :]  # Ray Tune puts a trial in the first bundle
@@ -94,7 +94,7 @@ class Reservation:
 
 
 def callers_reservation() -> Reservation | None:
-    """None for a driver, and for a task or an actor that holds no CPU."""
+    """Find what the caller has reserved. None for a driver, and for a task or an actor that holds no CPU."""
     if not ray_internals.is_worker():
         return None
     context = ray.get_runtime_context()

@@ -12,6 +12,8 @@ from ...workers.runtime.launcher import ActorLostError
 
 
 class ActorChannel:
+    """A `Channel` to a Ray actor, which errors call by a name."""
+
     def __init__(self, actor: Any, who: str) -> None:
         self.actor = actor
         self._who = who
@@ -30,7 +32,7 @@ class ActorChannel:
 
 
 def translate_ray_error(error: BaseException, who: str) -> BaseException:
-    """What an actor raised, if it is meant for users. Otherwise a JobError that carries the cause."""
+    """Return what an actor raised, if it is meant for users. Otherwise a JobError that carries the cause."""
     if isinstance(error, RayTaskError):
         if isinstance(error.cause, InputError | JobError):
             return error.cause

@@ -62,7 +62,7 @@ def is_embedded(address: str | None = None) -> bool:
 
 
 def home_node() -> str:
-    """Where an actor that serves the caller should run: on its node or its Ray Client server's, unless that drains."""
+    """Choose the node of an actor that serves the caller: its own or its Ray Client server's, unless that drains."""
     here = _this_node()
     nodes = usable_nodes()
     return here if here in nodes else next(iter(nodes), here)

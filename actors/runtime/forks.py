@@ -65,7 +65,7 @@ class RayShards:
 
     @classmethod
     def at(cls, addresses: list[list[ShardLocation]], name: str | None) -> RayShards:
-        """From the addresses of the sparse shards and of the dense ones."""
+        """Make one from the locations of the sparse shards and of the dense ones."""
         handles = [[address.channel for address in kind] for kind in addresses]
         return cls(addresses[0][0].job_id, [address.node for address in addresses[0]], handles, name)
 
@@ -84,14 +84,17 @@ class RayShards:
         return len(self._nodes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Unpickling one of Ray's handles calls Ray, so they travel as bytes that a forked child can leave unread."""
+        """Pickle the handles apart from the rest.
+
+        Unpickling one of Ray's handles calls Ray, so they travel as bytes that a forked child can leave unread.
+        """
         if self._handles is None or not _is_ray_worker():
             return _rebuilt, (self._fields(),)
         pickled = _PickledHandles(pickle.dumps(self._handles), os.getpid(), _worker_id())
         return _unpickled, (self.job_id, self._nodes, pickled, self.name)
 
     def addresses(self) -> list[list[ShardLocation]]:
-        """Return those of the sparse shards and of the dense ones, for use in this process."""
+        """Return the locations of the sparse shards and of the dense ones, for use in this process."""
         return [
             [ShardLocation(self._handle(kind, number), node, self.job_id) for number, node in enumerate(self._nodes)]
             for kind in range(2)
@@ -134,6 +137,8 @@ class _Relayed(NamedTuple):
 
 
 class _PickledHandles(NamedTuple):
+    """Ray's handles as bytes, which are unpickled only where Ray may be called."""
+
     data: bytes
     pid: int  # of the process that pickled them
     worker_id: str  # Ray's for that process
@@ -238,7 +243,10 @@ def _leave_ray_alone_at_exit() -> None:
 
 
 def _skip_rays_destructors() -> None:
-    """They crash or hang. `os._exit` would skip them too, but the exit status is not known yet."""
+    """Keep Ray's destructors from running in a forked child, where they crash or hang.
+
+    `os._exit` would skip them too, but the exit status is not known yet.
+    """
     gc.unfreeze()
     tracked = gc.get_objects()
     keep_forever([each for each in (*tracked, *gc.get_referents(*tracked)) if _is_rays(type(each))])

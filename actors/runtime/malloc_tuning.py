@@ -7,7 +7,7 @@ _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
 _ARENA_MAX = -8
 
-# For trainers and shards that trade windows. These are read only when a process starts.
+# For trainers and shards that exchange windows. These are read only when a process starts.
 FOR_LARGE_CALLS = {
     # A window travels inside its call. Through Ray's object store, it would take fresh pages and more round trips.
     "RAY_max_direct_call_object_size": str(9 << 20),
@@ -16,7 +16,10 @@ FOR_LARGE_CALLS = {
 
 
 def keep_freed_memory() -> None:
-    """Each window makes and drops arrays of megabytes. Given back to the kernel, their pages would fault every time."""
+    """Have the allocator keep freed memory for reuse.
+
+    Each window makes and drops arrays of megabytes. Given back to the kernel, their pages would fault every time.
+    """
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_MMAP_THRESHOLD, 32 << 20)
     mallopt(_TRIM_THRESHOLD, 128 << 20)

@@ -19,6 +19,8 @@ _POLL_S = 1
 
 
 class Node(NamedTuple):
+    """What a node has, and how much of it is free."""
+
     id: str
     cpus: float
     free_cpus: float

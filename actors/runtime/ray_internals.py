@@ -95,7 +95,10 @@ def has_autoscaler() -> bool:
 
 
 def _head_runs_an_autoscaler() -> bool:
-    """A monitor without a config only reports. KubeRay starts none when it runs the autoscaler beside the head."""
+    """Look at the head's monitor process for signs of an autoscaler.
+
+    A monitor without a config only reports. KubeRay starts none when it runs the autoscaler beside the head.
+    """
     node: Any = ray._private.worker._global_node
     logs = f"--logs-dir={node.get_logs_dir_path()}"
     for path in Path("/proc").glob("[0-9]*/cmdline"):

@@ -17,7 +17,7 @@ _PACKAGE = __name__.rpartition(".actors.")[0]
 
 
 class RegistrySnapshot:
-    """Unpickling one registers, in that process, what is registered in this."""
+    """What is registered in this process. Unpickling one registers the same in another."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         entries = [

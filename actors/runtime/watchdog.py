@@ -22,6 +22,8 @@ _KILLING_S = 5
 
 @dataclass
 class _Watched:
+    """One actor, and the ping and the requests that it has not answered."""
+
     actor: Any
     node: str
     heard_at: float = field(default_factory=time.monotonic)
@@ -71,7 +73,7 @@ class Watchdog:
     def kill_silent(self, only: str | None = None) -> list[str]:
         """End the processes of the silent actors, or of that one, which frees their locks. Returns their names."""
         with self._lock:
-            silent = {who: own for who, own in self._watched.items() if own.is_silent and only in (None, who)}
+            silent = {who: actor for who, actor in self._watched.items() if actor.is_silent and only in (None, who)}
             for watched in silent.values():
                 watched.heard_at = time.monotonic()  # its successor gets time to start
                 watched.is_reported = False
@@ -110,7 +112,10 @@ def _drop_answered(watched: _Watched) -> None:
 
 
 def _update(who: str, watched: _Watched, has_answered: bool) -> str | None:
-    """An error counts as an answer too: a death reaches the coordinator through its own calls."""
+    """Take in the answers that have come.
+
+    An error counts as an answer too: a death reaches the coordinator through its own calls.
+    """
     now = time.monotonic()
     if has_answered:
         was_reported = watched.is_reported

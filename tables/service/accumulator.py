@@ -26,7 +26,10 @@ _PUSHES, _DISCARDED, _HEAD_WORDS = range(3)
 
 
 class GradientAccumulator:
-    """Any process on the shard's node may open one. `apply` is the shard's own `push_pull`."""
+    """Gathers the gradients of each group's step in mapped files, and applies their sum.
+
+    Any process on the shard's node may open one. `apply` is the shard's own `push_pull`.
+    """
 
     def __init__(self, folder: Path, groups: int, apply: Callable[[Any], dict[str, NDArray[Any]]]) -> None:
         self._folder = folder

@@ -13,6 +13,8 @@ from ..memory.mapped_file import OutOfMemory
 
 
 class Entry(NamedTuple):
+    """One table in the catalog."""
+
     table: SparseTableProto | DenseTableProto
     draft_id: str
 
@@ -21,7 +23,7 @@ Entries = dict[str, Entry]  # by the table's name
 
 
 def read_entries(folder: Path) -> Entries:
-    """Raises JobError if the file has gone."""
+    """Read the catalog. Raises JobError if the file has gone."""
     try:
         entries: Entries = pickle.loads((folder / "catalog").read_bytes())
     except FileNotFoundError:
@@ -41,7 +43,7 @@ def write_entries(folder: Path, entries: Entries) -> None:
 
 
 def add_entries(folder: Path, offered: Entries) -> Entries:
-    """Enter those whose names are free, and return the whole catalog."""
+    """Enter the tables whose names are free, and return the whole catalog."""
     read_entries(folder)  # for its error, if the folder has gone
     with contextlib.ExitStack() as stack:
         descriptor = os.open(folder / "catalog.lock", os.O_RDWR | os.O_CREAT, 0o600)

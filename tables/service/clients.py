@@ -39,8 +39,9 @@ def array_bytes(message: Any) -> int:
     """The bytes of all the arrays inside a call or a reply."""
     if isinstance(message, np.ndarray):
         return message.nbytes
-    parts = message.values() if isinstance(message, dict) else message if isinstance(message, tuple | list) else ()
-    return sum(map(array_bytes, parts))
+    if isinstance(message, dict):
+        return sum(map(array_bytes, message.values()))
+    return sum(map(array_bytes, message)) if isinstance(message, tuple | list) else 0
 
 
 @dataclass
@@ -89,7 +90,10 @@ class ShardFuture(Generic[R]):
 
 
 class Client(Generic[S]):
-    """`node` is where this process runs, or None to call even the shards that are there too."""
+    """What sparse and dense clients share: reaching the shards, and creating and describing tables.
+
+    `node` is where this process runs, or None to call even the shards that are there too.
+    """
 
     shard_class: ClassVar[type[Shard[Any]]]
     stub_class: type[S]
@@ -140,6 +144,8 @@ class Client(Generic[S]):
 
 
 class SparseClient(Client[SparseShardStub]):
+    """Pushes to and pulls from sparse tables, whose keys are spread over the shards by their hash."""
+
     shard_class = SparseShard
     stub_class = SparseShardStub
 
@@ -222,7 +228,7 @@ class SparseClient(Client[SparseShardStub]):
         return self.broadcast(lambda shard: shard.stats(name))
 
     def stats(self, name: str) -> PartitionStats:
-        """The sum over the shards."""
+        """Sum a table's statistics over the shards."""
         return PartitionStats(*map(sum, zip(*self.stats_by_shard(name), strict=True)))
 
     def wants_eviction(self, names: Sequence[str]) -> bool:
@@ -246,7 +252,10 @@ def _evict(name: str, shard: SparseShardStub) -> Future[int]:
 
 
 class DenseClient(Client[DenseShardStub]):
-    """The descriptions in `tables` need not be asked for."""
+    """Pushes to and pulls from dense tables, of which each shard holds one run of elements.
+
+    The descriptions in `tables` need not be asked for.
+    """
 
     shard_class = DenseShard
     stub_class = DenseShardStub

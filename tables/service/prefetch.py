@@ -20,6 +20,8 @@ MAX_PUSHES = 8
 
 @dataclass(eq=False)
 class _Prefetch:
+    """A pull that has been started and not yet used."""
+
     keys: NDArray[np.uint64]
     create: bool
     distinct: UniqueKeys
@@ -39,6 +41,7 @@ class Prefetcher:
         self._waiting.append(self._start(keys.copy(), create))
 
     def pull(self, keys: NDArray[np.uint64], create: bool) -> tuple[UniqueKeys, Floats]:
+        """Return the rows of these keys, from a prefetch if there is one for them."""
         pull = next((p for p in self._waiting if p.create == create and np.array_equal(p.keys, keys)), None)
         if pull is None:
             pull = self._start(keys, create)
@@ -50,7 +53,7 @@ class Prefetcher:
         return pull.distinct, rows
 
     def push(self, distinct: UniqueKeys, grads: Floats) -> None:
-        """The same call brings back the rows that it changes under a prefetch."""
+        """Push gradients. The same call brings back the rows that it changes under a prefetch."""
         push = {self._name: (distinct, grads)}
         # What a pull without `create` reads may be an average, which the call that pushes cannot bring.
         kept = [pull for pull in self._waiting if pull.create and len(pull.patches) < MAX_PUSHES]
@@ -68,7 +71,8 @@ class Prefetcher:
 
     def _start(self, keys: NDArray[np.uint64], create: bool) -> _Prefetch:
         distinct = self._client.unique_keys(keys)
-        pending = self._client.push_pull({}, {self._name: distinct}, create=[self._name] * create, served=not create)
+        pulls = {self._name: distinct}
+        pending = self._client.push_pull({}, pulls, create=pulls if create else (), served=not create)
         return _Prefetch(keys, create, distinct, pending)
 
 

@@ -19,6 +19,8 @@ R = TypeVar("R")
 
 
 class Channel(Protocol):
+    """Carries calls, by the method's name, to one object."""
+
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         """Start a call. The future raises what the method raised, or JobError if its process is lost."""
 
@@ -71,6 +73,8 @@ class Stub:
 
 
 class _StubMethod(Generic[P, R]):
+    """One method of a `Stub`, with the parameters `P` of the method that serves it."""
+
     def __init__(self, method: Callable[..., Any], *, waits: bool) -> None:
         self._name = method.__name__
         self._signature = inspect.signature(method)
@@ -87,10 +91,10 @@ class _StubMethod(Generic[P, R]):
 
 
 def remote(method: Callable[Concatenate[Any, P], R]) -> _StubMethod[P, Future[R]]:
-    """A stub's method that starts the call and returns its future."""
+    """Make a stub's method that starts the call and returns its future."""
     return _StubMethod(method, waits=False)
 
 
 def blocking(method: Callable[Concatenate[Any, P], R]) -> _StubMethod[P, R]:
-    """A stub's method that waits for the result."""
+    """Make a stub's method that waits for the result."""
     return _StubMethod(method, waits=True)

@@ -156,6 +156,8 @@ class Shard(Generic[Partition]):
 
 
 class SparseShard(Shard[SparsePartition]):
+    """Serves the rows whose keys hash to it, for every sparse table."""
+
     kind = "sparse"
     description = SparseTableProto
 
@@ -251,6 +253,8 @@ class SparseShard(Shard[SparsePartition]):
 
 
 class DenseShard(Shard[DensePartition]):
+    """Serves one run of every dense table. Shard 0 also holds a Cluster's catalog."""
+
     kind = "dense"
     description = DenseTableProto
 
@@ -291,7 +295,7 @@ class DenseShard(Shard[DensePartition]):
         return read_entries(self._folder.path)
 
     def add_to_catalog(self, offered: Entries) -> Entries:
-        """Enter those whose names are free, and return the whole catalog."""
+        """Enter the tables whose names are free, and return the whole catalog."""
         return add_entries(self._folder.path, offered)
 
     def _open(self, stem: Path, table: DenseTableProto) -> DensePartition:

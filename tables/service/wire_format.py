@@ -9,6 +9,6 @@ def value_codec(table: SparseTableProto) -> HalfCodec | None:
 
 
 def gradient_codec(table: SparseTableProto) -> HalfCodec | None:
-    """Always bfloat16: in float16 the gradient of a rare key is often zero."""
+    """Choose the codec of gradients. It is never float16, in which the gradient of a rare key is often zero."""
     codec = value_codec(table)
     return codec and codec._replace(brain=True)

@@ -145,12 +145,12 @@ def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, 
     launcher = RayLauncher(ray_cluster.get_runtime_context().get_node_id())
     try:
         node = NodeContext(launcher.node, 0, 2, [], start_shards(launcher, DenseShard, 1, [launcher.node]))
-        puller = PullDenseStub(launcher.start(PullDense, "pull-dense", launcher.node, (spec, node)))
+        worker = PullDenseStub(launcher.start(PullDense, "pull-dense", launcher.node, (spec, node)))
         DenseClient(node.dense, None).create(spec.dense_table)
-        puller.load().result(), puller.start().result()
+        worker.load().result(), worker.start().result()
         state = NodeState(spec, node)
         state.working[:], state.steps[:] = True, [50, 2]
-        puller.poll().result()
+        worker.poll().result()
         assert state.pulls[0] == 1
         state.steps[1] = 3
         eventually(lambda: state.pulls[0] == 2)

@@ -12,7 +12,7 @@ from rayps.protos.credentials import redacted, with_credentials_of
 from rayps.protos.job_pb2 import JobProto
 from rayps.protos.reading import set_field
 from rayps.tables.filesystem.retries import file_system_of
-from rayps.workers.coordinator import service
+from rayps.workers.coordinator.controller import JobController
 from rayps.workers.runtime.launcher import ActorLostError
 
 LOGIN = "user:Hunter/2+@Hunter%2F@"
@@ -80,14 +80,14 @@ def test_a_run_with_passwords_rolls_back_resumes_and_keeps_none(s3, tmp_path, ca
     rows, first, run, export = (s3.address(name, LOGIN) for name in ("rows.csv", "first", "run", "export"))
     how = {"train": rows, "test": rows, "model": "lr", "batch": 100, "passes": 1, "local": True}
     rayps.train(**how, out=first)
-    save = service.Coordinator._save
+    save = JobController._save
 
-    def lose_a_node_once(own, **options):
-        monkeypatch.setattr(service.Coordinator, "_save", save)
-        save(own, **options)
+    def lose_a_node_once(controller, attempt, **options):
+        monkeypatch.setattr(JobController, "_save", save)
+        save(controller, attempt, **options)
         raise ActorLostError("a shard", "its node is gone")
 
-    monkeypatch.setattr(service.Coordinator, "_save", lose_a_node_once)
+    monkeypatch.setattr(JobController, "_save", lose_a_node_once)
     result = rayps.train(**how, out=run, set={"checkpoint_path": first, "checkpoint_freq": 1})
     assert result.rollbacks == 1
     reprs = [repr(result), result._repr_html_(), repr(result.model), result.model._repr_html_()]

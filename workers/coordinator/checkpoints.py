@@ -35,7 +35,9 @@ def newest_in(folder: str) -> str | None:
 
 
 class Checkpoints:
-    """Saves are numbered in order, the model among them. A folder without a manifest is a save that never finished.
+    """Finds, saves and prunes one run's checkpoints and its model.
+
+    Saves are numbered in order, the model among them. A folder without a manifest is a save that never finished.
 
     A storage error is raised, and never taken to mean that a save is absent.
     """
@@ -147,7 +149,7 @@ def _serial_of(name: str) -> int:
 
 
 def _oldest_first(names: Sequence[str]) -> list[str]:
-    """Return those of the names that are a checkpoint's, in the order of saving."""
+    """Return the names that are a checkpoint's, in the order of saving."""
     return sorted(filter(_NAME.fullmatch, names), key=_serial_of)
 
 

@@ -35,6 +35,8 @@ _logger = logging.getLogger(__name__)
 
 
 class State(Enum):
+    """What the controller does next."""
+
     STARTING = auto()  # start the workers, and fill the tables
     PAUSED = auto()  # every push has arrived: test and save, if that is due
     TRAINING = auto()  # up to the next pause
@@ -45,6 +47,8 @@ class State(Enum):
 
 @dataclass
 class Attempt:
+    """One start of a job's workers, from its beginning or a checkpoint. A rollback makes another."""
+
     workers: WorkerGroup
     schedule: TrainingSchedule
     eviction: EvictionTrigger
@@ -67,7 +71,7 @@ class JobController:
         self._result: dict[str, Any] = {}
 
     def run(self) -> dict[str, Any]:
-        """Return the figures of the finished job, or of the stopped one, which has `stopped_at` its checkpoint."""
+        """Run the job, and return its figures. A job that was stopped has `stopped_at`, its checkpoint."""
         if self._spec.checkpoints.resume and (latest := self._policies.checkpoints.latest()):
             self._checkpoint = latest
             self._stats.restore(saved_state(latest)["totals"])
@@ -216,7 +220,7 @@ class JobController:
 
     def _save(self, attempt: Attempt, *, final: bool = False) -> str:
         workers = attempt.workers
-        state = {  # docs/failures.md gives these keys, which are part of the saved format
+        state = {  # these keys are part of the saved format
             "position": attempt.schedule.position(),
             "marks": [group.committed for group in workers.groups],
             "due": [action for action in attempt.due if action != "checkpoint"],

@@ -10,7 +10,10 @@ Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, va
 
 
 class EventQueue:
-    """Any thread may use it. Credentials are removed from all that goes in."""
+    """Holds events until the driver takes them.
+
+    Any thread may use it. Credentials are removed from all that goes in.
+    """
 
     def __init__(self) -> None:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()

@@ -38,6 +38,7 @@ class EvictionTrigger:
             self._workers.sparse.evict(list(self._asked))
 
     def plan_next(self) -> None:
+        """Choose the step of the next eviction, from how fast the tables have grown."""
         gaps = [2 * self._gap, _MOST_STEPS_BETWEEN]
         groups = self._workers.spec.cluster.groups
         for table in self._tables:

@@ -16,7 +16,7 @@ from .worker_group import WorkerGroup
 
 
 def save_local_tables(workers: WorkerGroup, folder: str) -> None:
-    """Save each trainer's in a folder of its own, inside a checkpoint's. In other modes it does nothing."""
+    """Save each trainer's local tables in a folder inside a checkpoint's. In other modes it does nothing."""
 
     def save(place: StoragePath, client: SparseClient) -> None:
         save_tables(place.address, client, workers.dense, workers.spec.trained_tables)

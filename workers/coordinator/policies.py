@@ -63,6 +63,8 @@ class RollbackPolicy:
 
 
 class Policies(NamedTuple):
+    """All that a `JobController` is given to decide with."""
+
     new_launcher: Callable[[], Launcher]  # scaling: where an attempt's workers run
     new_schedule: Callable[[JobStats, Mapping[str, Any]], TrainingSchedule]  # stopping; from a saved position, or {}
     triggers: Triggers

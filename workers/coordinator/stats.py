@@ -104,7 +104,7 @@ def final_stats(workers: WorkerGroup, stats: JobStats) -> dict[str, Any]:
     spec = workers.spec
     totals = stats.totals
     pulls, traffic = zip(*workers.call_pull_dense(lambda worker: worker.totals()), strict=True)
-    pull_bytes = sum(own.bytes for own in traffic)
+    pull_bytes = sum(client.bytes for client in traffic)
     by_table = [workers.sparse.stats_by_shard(table.name) for table in spec.sparse_tables]
     partitions = [partition for of_table in by_table for partition in of_table]
     keys = [sum(partition.keys for partition in of_table) for of_table in by_table]
@@ -121,7 +121,7 @@ def final_stats(workers: WorkerGroup, stats: JobStats) -> dict[str, Any]:
         "evicted": sum(partition.evicted for partition in partitions),
         "turned_away": sum(partition.turned_away for partition in partitions),
         "dense_pulls": sum(pulls),
-        "calls": totals["calls"] + sum(own.calls for own in traffic),
+        "calls": totals["calls"] + sum(client.calls for client in traffic),
         "wire_bytes": totals["wire_bytes"] + pull_bytes,
         "dense_wire_bytes": totals["dense_wire_bytes"] + pull_bytes,
         "rollbacks": totals["rollbacks"],

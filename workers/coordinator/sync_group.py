@@ -38,12 +38,17 @@ class TrainerHandle:
 
 
 class _Held(NamedTuple):
+    """A lease that the group has parsed, and how many of its rows are not yet committed."""
+
     lease: Lease
     rows: int
 
 
 class SyncGroup:
-    """Every trainer in it is sent the same requests, and takes its own share of each batch."""
+    """Sends requests to one group of trainers, and tracks what they have committed.
+
+    Every trainer in it is sent the same requests, and takes its own share of each batch.
+    """
 
     def __init__(self, trainers: Sequence[TrainerHandle], start: Progress, log: Callable[[str], None]) -> None:
         self.trainers = trainers

@@ -37,7 +37,9 @@ def resources_for(cluster: ClusterSpec) -> ResourceRequest:
 
 
 class WorkerGroup:
-    """Building one starts the processes and creates the tables. Fill those, then `start`.
+    """The shards, trainers and pull-dense workers of one attempt.
+
+    Building one starts the processes and creates the tables. Fill those, then `start`.
 
     Whatever waits here restarts a dead trainer, and raises ActorLostError if anything else is lost.
     """

@@ -10,6 +10,8 @@ from ..messages import TrainerContext
 
 
 class AllToAll:
+    """One worker's side of the exchanges that a net partitioned over its group needs."""
+
     def __init__(self, client: DenseClient, context: TrainerContext) -> None:
         self._shard = client.shards[context.group % len(client.shards)]
         self._context = context

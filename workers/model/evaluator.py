@@ -34,8 +34,8 @@ def pull_each(pull: Callable[[str, NDArray[np.uint64]], Floats]) -> Pull:
     """Make a `Pull` from a function that reads one table's distinct keys."""
 
     def pull_all(keys: Mapping[str, NDArray[np.uint64]]) -> dict[str, Lookup]:
-        sets = {name: UniqueKeys.of(own, 1) for name, own in keys.items()}
-        return {name: Lookup(pull(name, own.keys), own.inverse) for name, own in sets.items()}
+        sets = {name: UniqueKeys.of(table_keys, 1) for name, table_keys in keys.items()}
+        return {name: Lookup(pull(name, distinct.keys), distinct.inverse) for name, distinct in sets.items()}
 
     return pull_all
 

@@ -15,7 +15,9 @@ GRAD = "@GRAD"  # after a name, its gradient
 
 def metrics_line(metrics: Mapping[str, float | None]) -> str:
     def shown(value: float | None) -> str:
-        return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+        if value is None:
+            return "undefined"
+        return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
     return ", ".join(f"{name} {shown(value)}" for name, value in metrics.items())
 
@@ -31,6 +33,7 @@ class LoggingHook:
         self.lines: deque[str] = deque()  # another thread may take them
 
     def add(self, step: int, outcome: Outcome, batch: Batch) -> None:
+        """Count a step's loss and metrics, and make the lines that are due."""
         if self._since_shown is not None:
             self._since_shown.add(outcome, batch.labels, batch.weights)
             if self._spec.means.includes(step):

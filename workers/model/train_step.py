@@ -27,6 +27,8 @@ _MOST_DIVERGED_STEPS = 4  # in a row; one may be a freak row, whose gradient is 
 
 
 class Step(NamedTuple):
+    """One batch, with its number in the job."""
+
     batch: Batch  # this trainer's share
     rows: int  # of the whole group
     at: Timestep

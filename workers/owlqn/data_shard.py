@@ -27,11 +27,15 @@ _CURVATURE = 0.25  # the most that the logistic loss has
 
 
 class PassResult(NamedTuple):
+    """What one trainer found in a pass at a trial point."""
+
     loss: float
     traffic: dict[str, int]
 
 
 class _Block(NamedTuple):
+    """Some parsed rows, with their keys numbered by the trainer's vocabularies."""
+
     batch: Batch
     places: dict[str, NDArray[np.int64]]  # by table: where its distinct keys are among the trainer's
     inverses: dict[str, NDArray[np.int32]]
@@ -57,7 +61,10 @@ class _Vocabulary:
 
 
 class DataShard:
-    """A trainer that replaces a dead one starts with an empty one."""
+    """Holds a trainer's parsed rows, and sums their loss and gradient.
+
+    A trainer that replaces a dead one starts with an empty one.
+    """
 
     def __init__(self, spec: JobSpec, node: NodeContext, world_rank: int) -> None:
         self._rank = world_rank
@@ -89,7 +96,8 @@ class DataShard:
         """Tell the shards its keys, and how sharply the loss may curve along each. False if it lacks some leases."""
         if len(self._leases) == leases and not self.registered:
             self._keys = {
-                name: own.unique_keys(self._history.sparse_shards) for name, own in self._vocabularies.items()
+                name: vocabulary.unique_keys(self._history.sparse_shards)
+                for name, vocabulary in self._vocabularies.items()
             }
             self._vocabularies.clear()
             sums, dense = self._zeros()
@@ -98,9 +106,9 @@ class DataShard:
                 dense += weights.sum()
                 squares = np.repeat(weights, batch.counts().sum(axis=1)).astype(np.float64)
                 squares *= 1 if batch.values is None else np.square(batch.values, dtype=np.float64)
-                for name, own in self._net.keys(replace(batch, keys=np.arange(len(squares), dtype=np.uint64))).items():
+                for name, used in self._net.keys(replace(batch, keys=np.arange(len(squares), dtype=np.uint64))).items():
                     places[name][:] = self._keys[name].inverse[places[name]]  # from here on they go shard by shard
-                    sums[name][places[name]] += np.bincount(inverses[name], squares[own], len(places[name]))[:, None]
+                    sums[name][places[name]] += np.bincount(inverses[name], squares[used], len(places[name]))[:, None]
             keys = {part: self._keys[part.table].of_shard(part.shard) for part in self._history.sparse}
             own_sums = {part: (keys.get(part), each) for part, each in self._by_part(sums, dense).items()}
             self._history.register(serial, self._rank, own_sums)
@@ -123,14 +131,14 @@ class DataShard:
             for name, width in net.tables.items()
         }
         loss = 0.0
-        (sums, dense) = self._zeros()
+        sums, dense = self._zeros()
         for numbers, (batch, places, inverses) in self._blocks():
-            rows = {name: values[name].take(own, axis=0) for name, own in places.items()}
+            rows = {name: values[name].take(at, axis=0) for name, at in places.items()}
             net.reseed(*numbers)  # the same dropout in every pass, or there would be no one function to minimise
             block_loss, grads = self._loss.run(batch, rows, inverses, dense)
             loss += block_loss
-            for name, own in grads.items():
-                add_at(sums[name], places[name], own)
+            for name, grad in grads.items():
+                add_at(sums[name], places[name], grad)
         self._history.deposit(serial, self._rank, self._by_part(sums, dense))
         return PassResult(loss, self._history.take_traffic())
 
@@ -140,8 +148,8 @@ class DataShard:
         kept: dict[str, Any] = {name: keep(part) for name, part in vars(batch).items() if isinstance(part, np.ndarray)}
         return _Block(
             replace(batch, **kept),
-            {name: keep(self._vocabularies[name].places(own.keys)) for name, own in sets.items()},
-            {name: keep(own.inverse) for name, own in sets.items()},
+            {name: keep(self._vocabularies[name].places(distinct.keys)) for name, distinct in sets.items()},
+            {name: keep(distinct.inverse) for name, distinct in sets.items()},
         )
 
     def _blocks(self) -> Iterator[tuple[tuple[int, int], _Block]]:
@@ -155,9 +163,9 @@ class DataShard:
 
     def _by_part(self, sums: dict[str, Doubles], dense: Doubles) -> dict[PartitionId, Doubles]:
         return {part: dense[elements] for part, elements in self._history.dense.items()} | {
-            PartitionId(name, shard): sums[name][own].ravel()
+            PartitionId(name, shard): sums[name][span].ravel()
             for name, keys in self._keys.items()
-            for shard, own in enumerate(keys.by_shard)
+            for shard, span in enumerate(keys.by_shard)
         }
 
 

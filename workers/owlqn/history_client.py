@@ -22,13 +22,18 @@ R = TypeVar("R")
 
 
 class PartitionId(NamedTuple):
+    """One table's partition on one shard."""
+
     table: str
     shard: int
     is_dense: bool = False
 
 
 class HistoryClient:
-    """Each method makes `HistoryService`'s call of that name for every partition, and waits for the replies."""
+    """Calls OWL-QN's history on every shard.
+
+    Each method makes `HistoryService`'s call of that name for every partition, and waits for the replies.
+    """
 
     def __init__(self, spec: JobSpec, node: NodeContext) -> None:
         self.sparse_shards = len(node.sparse)
@@ -62,12 +67,12 @@ class HistoryClient:
         self._call(roles, lambda shard, tables: shard.start(serial, trainers, slot, tables))
 
     def measure(self, serial: int, trainers: int, slots: Sequence[int]) -> TrialStats:
-        """The sum over the partitions."""
+        """Measure the trial point, and sum the result over the partitions."""
         stats = self._gather(lambda shard, tables: shard.measure(serial, tables, trainers, slots))
         return TrialStats._make(map(sum, zip(*stats.values(), strict=True)))
 
     def move(self, serial: int, slots: Sequence[int], mix: Doubles, trial: int) -> float:
-        """The sum over the partitions."""
+        """Move to the next trial point, and sum the expected change over the partitions."""
         return sum(self._gather(lambda shard, tables: shard.move(serial, tables, slots, mix, trial)).values())
 
     def publish(self, serial: int, slot: int) -> None:

@@ -38,7 +38,10 @@ def two_loop(products: Doubles) -> Doubles:
 
 
 class LineSearch:
-    """The point in slot `trial` is evaluated and judged. The next lies at `step` from the end of `history`."""
+    """A backtracking line search along L-BFGS directions.
+
+    The point in slot `trial` is evaluated and judged. The next lies at `step` from the end of `history`.
+    """
 
     def __init__(self) -> None:
         self.history: list[int] = []

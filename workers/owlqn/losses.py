@@ -30,6 +30,8 @@ _NO_PLACES = np.empty(0, np.int32)
 
 
 class NetLoss:
+    """The loss of any net, by its own forward and backward pass."""
+
     def __init__(self, net: Net) -> None:
         self.net = net
         self.weights = aligned(net.size)
@@ -39,7 +41,7 @@ class NetLoss:
         self, batch: Batch, rows: Mapping[str, Floats], inverses: Inverses, dense: Doubles
     ) -> tuple[float, Mapping[str, NDArray[Any]]]:
         """Add the gradient of `weights` to `dense`. Return the summed loss, and the gradients of the rows."""
-        grads = {name: np.zeros_like(own) for name, own in rows.items()}
+        grads = {name: np.zeros_like(values) for name, values in rows.items()}
         lookups = {name: Lookup(rows[name], inverses[name], grads[name]) for name in rows}
         loss = self.net.run(batch, lookups, pb.PASS_TRAIN, divisor=1).loss
         dense += self.net.grads
@@ -47,7 +49,10 @@ class NetLoss:
 
 
 class LinearLoss(NetLoss):
-    """Its dense weights are one for each number, and then the intercept if there is one."""
+    """The loss of a linear model, in float64.
+
+    Its dense weights are one for each number, and then the intercept if there is one.
+    """
 
     def __init__(self, net: Net) -> None:
         super().__init__(net)
@@ -58,13 +63,13 @@ class LinearLoss(NetLoss):
     def run(
         self, batch: Batch, rows: Mapping[str, Floats], inverses: Inverses, dense: Doubles
     ) -> tuple[float, Mapping[str, NDArray[Any]]]:
-        own = rows.get(self._table, _NONE).ravel()
+        sparse = rows.get(self._table, _NONE).ravel()
         inverse = inverses.get(self._table, _NO_PLACES).view(np.uint32)
         starts = np.arange(len(batch) + 1) * batch.slots
         keys = (starts if batch.offsets is None else batch.offsets[starts]).view(np.uint64), inverse
         values, labels, weights = (_NONE if a is None else a for a in (batch.values, batch.labels, batch.weights))
-        grads = np.zeros(len(own))
-        loss = _linear(*keys, values, batch.dense, labels, weights, self._squared, own, self.weights, grads, dense)
+        grads = np.zeros(len(sparse))
+        loss = _linear(*keys, values, batch.dense, labels, weights, self._squared, sparse, self.weights, grads, dense)
         return loss, dict.fromkeys(rows, grads.reshape(-1, 1))
 
 
@@ -127,11 +132,13 @@ def _is_linear(net: Net, spec: ModelSpec) -> bool:
     """Whether it is the preset `lr`, under whatever names: a sum over all the slots and all the numbers."""
     assert spec.schema
     data, *terms = (layer.proto for layer in net.layers.values())
-    kinds = [pb.kSparseEmbedding] * bool(spec.schema.slots) + [pb.kInnerProduct] * bool(spec.schema.numbers)
+    inputs = {pb.kSparseEmbedding: spec.schema.slots, pb.kInnerProduct: spec.schema.numbers}
+    kinds = [kind for kind, columns in inputs.items() if columns]
     if [layer.type for layer in terms] not in ([*kinds, pb.kSum, end] for end in (pb.kLogisticLoss, pb.kSquaredLoss)):
         return False
     *terms, total, loss = terms
     numbers = sum(count for _, count in spec.schema.numbers)
+    weight_sizes = [numbers] if numbers else []
     return (
         not (spec.skipped_layers or data.slot_input_conf.numbers)
         and all(layer.srclayers == [data.name] for layer in terms)
@@ -139,6 +146,6 @@ def _is_linear(net: Net, spec: ModelSpec) -> bool:
         and loss.srclayers == [total.name, data.name]
         and all(conf.pooling == conf.SUM and not conf.slots for conf in (t.sparse_embedding_conf for t in terms))
         and all(width == 1 for width in net.tables.values())
-        and [param.size for param in net.params] == [numbers] * bool(numbers) + [1] * len(total.param)
+        and [param.size for param in net.params] == weight_sizes + [1] * len(total.param)
         and all(type(param) is Param for param in net.params)
     )

@@ -18,14 +18,17 @@ _ALIGNMENT = 64
 
 
 class SpillBuffer:
-    """Up to MEMORY_BYTES stay in the process. The rest is mapped from nameless files, which go when it ends."""
+    """Keeps arrays in memory, and on disk once they are many.
+
+    Up to MEMORY_BYTES stay in the process. The rest is mapped from nameless files, which go when it ends.
+    """
 
     def __init__(self) -> None:
         self._room = MEMORY_BYTES
         self._unused = np.empty(0, np.uint8)
 
     def keep(self, array: NDArray[Any]) -> NDArray[Any]:
-        """A copy, so that no larger buffer is held for its sake."""
+        """Return a kept copy of an array, so that no larger buffer is held for its sake."""
         if array.nbytes <= self._room:
             self._room -= array.nbytes
             return array.copy()

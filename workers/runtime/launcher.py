@@ -32,6 +32,8 @@ class ActorLostError(JobError):
 
 
 class ResourceRequest(NamedTuple):
+    """What a job's trainers need of the cluster."""
+
     trainers: int
     per_node: int = 0  # 0: as the cluster has room
     gpus: int = 0  # the first so many trainers get one each

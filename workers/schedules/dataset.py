@@ -23,6 +23,8 @@ _END_BYTES = 4096
 
 
 class Dataset:
+    """The training or the test data of a job, which it cuts into leases."""
+
     def __init__(self, spec: JobSpec, parts: Sequence[Any]) -> None:
         self._spec = spec
         self.parts = parts
@@ -41,6 +43,7 @@ class Dataset:
         self._inline = bool(files) and not all(workers.call_trainers(lambda trainer: trainer.sees(files)))
 
     def leases(self, pass_number: int = 0, *, shuffled: bool = False, part: Subset = Subset.ALL) -> Iterator[Lease]:
+        """Cut one pass, or one subset of its rows, into leases."""
         cuts = splits(
             self.parts,
             self._spec.input,

@@ -35,6 +35,8 @@ _AS_GOOD = 4e-3
 
 @dataclass
 class _Best:
+    """The best validation so far."""
+
     loss: float
     number: int  # of its validation, from 1
     passes: int  # begun by then
@@ -43,6 +45,8 @@ class _Best:
 
 @dataclass
 class _Search:
+    """How far early stopping has come, as a checkpoint holds it."""
+
     refit: bool
     validations: int = 0
     validated_at: int = -1  # a step
@@ -51,7 +55,9 @@ class _Search:
 
 
 class EarlyStopping(EpochSchedule):
-    """Validates after each pass, and every `validate_freq` steps.
+    """A schedule of passes that keeps the best model.
+
+    Validates after each pass, and every `validate_freq` steps.
 
     It ends with the best model or, with `refit`, with one that is trained afresh on all the rows for about as long.
     """
@@ -160,7 +166,10 @@ class EarlyStopping(EpochSchedule):
         self._workers.reload()
 
     def _kept_best(self) -> _Best | None:
-        """The saved model may be newer than the checkpoint that the run goes on from."""
+        """Return the best model that has been saved.
+
+        The saved model may be newer than the checkpoint that the run goes on from.
+        """
         return _Best(**read_manifest(self._kept.address).extra["best"]) if self._kept.has_file(MANIFEST) else None
 
     def _discard_kept(self) -> None:
@@ -176,7 +185,10 @@ def _loss(report: Report) -> float:
 
 
 def _can_judge(report: Report) -> bool:
-    """Where a constant guess is perfect, the loss says nothing of what has been learned."""
+    """Whether a validation means anything.
+
+    Where a constant guess is perfect, the loss says nothing of what has been learned.
+    """
     baseline = report.get("baseline_logloss", report.get("baseline_rmse"))
     return (report["rows"] or 0) >= _FEWEST_ROWS_TO_JUDGE and baseline != 0
 

@@ -20,6 +20,7 @@ Params = dict[str, NDArray[np.float32]]
 
 
 def write_params(run: str, step: int, params: Mapping[str, NDArray[np.float32]]) -> None:
+    """Write a step's params in SINGA's format, below a run's folder."""
     if sum(value.nbytes for value in params.values()) > _MOST_BYTES:
         return
     blobs = BlobProtos(name=list(params), version=[step] * len(params))
@@ -31,6 +32,7 @@ def write_params(run: str, step: int, params: Mapping[str, NDArray[np.float32]])
 
 
 def read_params(path: str) -> Params:
+    """Read one of SINGA's checkpoint files. Raises InputError if it is not one."""
     folder = StoragePath(path).join("..")
     name = StoragePath(path).path.rpartition("/")[2]
     if not folder.has_file(name):

@@ -34,7 +34,7 @@ def conf_of(layer: pb.LayerProto) -> pb.StoreProto | pb.DataProto:
 
 
 def batch_rows(layer: pb.LayerProto) -> int:
-    """Of a whole group."""
+    """Count the records in a whole group's batch."""
     return conf_of(layer).batchsize
 
 

@@ -26,14 +26,14 @@ class ReplicaSync:
         model.bind(replica.values)
 
     def pull(self, step: Step) -> None:
-        """The model is bound to the replica's own memory."""
+        """Do nothing, since the model is bound to the replica's own memory."""
 
     def push(self, step: Step) -> None:
         self._replica.step(self._model.dense_grads, step.at)
         self.committed = step.end
 
     def drain(self) -> None:
-        """Every push has been applied when it returns."""
+        """Do nothing, since every push has been applied when it returns."""
 
 
 class OnShardSync(ReplicaSync):

@@ -21,7 +21,10 @@ from .windowed import WindowKeys
 
 
 class GeoLocalTable:
-    """`rows` is trained. Beside it lies what the shards would hold if no other trainer had changed them since."""
+    """One trainer's copy of a table.
+
+    `rows` is trained. Beside it lies what the shards would hold if no other trainer had changed them since.
+    """
 
     def __init__(self, table: SparseTableProto) -> None:
         self.rows = SparsePartition(None, table)
@@ -53,8 +56,8 @@ class GeoLocalTable:
         registered = self._known.index.find(keys) >= 0
         keys = keys[registered]
         theirs = theirs[registered]
-        own = self.rows.pull(keys, create=True)
-        self.rows.restore(keys, own + (theirs - self._known.pull(keys, create=False)))
+        ours = self.rows.pull(keys, create=True)
+        self.rows.restore(keys, ours + (theirs - self._known.pull(keys, create=False)))
         self._known.restore(keys, theirs)
 
 
@@ -101,7 +104,7 @@ class GeoAccess:
         return MappedWindow(self._model, self._partitions, ready.steps, self._steps_ahead) if ready else None
 
     def push(self, window: PulledWindow) -> None:
-        """The steps have updated the local tables, whose changes the next pull sends."""
+        """Do nothing. The steps have updated the local tables, whose changes the next pull sends."""
 
     def _collect(self) -> None:
         if self._call:

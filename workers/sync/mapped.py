@@ -37,7 +37,7 @@ class MappedAccess:
         return MappedWindow(self._model, self._tables, steps, self.window_steps, self._commit)
 
     def push(self, window: PulledWindow) -> None:
-        """Each step has updated its own rows."""
+        """Do nothing, since each step has updated its own rows."""
 
     def _commit(self, step: Step) -> None:
         self.committed = step.end

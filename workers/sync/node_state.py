@@ -12,7 +12,9 @@ _LINE_WORDS = 8  # a trainer's counters have a cache line to themselves
 
 
 class NodeState:
-    """Each process or thread opens its own. It outlives them, so a restarted one finds it as it was.
+    """A view of one node's shared state.
+
+    Each process or thread opens its own. It outlives them, so a restarted one finds it as it was.
 
     The arrays are live, and have an element for each of the node's trainers.
     """

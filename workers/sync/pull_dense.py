@@ -21,7 +21,10 @@ from .node_state import NodeState
 
 
 class PullDense:
-    """It keeps nothing outside the node's mapped files, so a restarted one simply goes on."""
+    """Exchanges one node's replica with the dense shards, often enough for its trainers.
+
+    It keeps nothing outside the node's mapped files, so a restarted one simply goes on.
+    """
 
     def __init__(self, spec: JobSpec, node: NodeContext) -> None:
         self._spec = spec
@@ -86,7 +89,7 @@ class PullDense:
 
     @cached_property
     def _client(self) -> DenseClient:
-        """Made on first use, because the shards start at the same time as this."""
+        """The client, made on first use because the shards start at the same time as this."""
         return self._node.dense_client(self._spec)
 
     def _is_due(self) -> bool:

@@ -36,7 +36,9 @@ class StepNumbering:
 
     def of(self, pushed: Step | None, pulled_for: Step | None) -> SyncStep:
         """Number a call that pushes one step's gradients, pulls for another, or both. With no pull, it drains."""
-        needs = pulled_for.at.step - self._staleness if pulled_for else pushed.end.step if pushed else 0
+        needs = pushed.end.step if pushed else 0
+        if pulled_for:
+            needs = pulled_for.at.step - self._staleness
         return self._first._replace(step=pushed.at.step if pushed else None, needs=needs)
 
 
@@ -56,7 +58,7 @@ class _OneStep:
         return self._lookups
 
     def step_done(self, index: int) -> None:
-        """The gradients stay where they are until the next pull."""
+        """Do nothing. The gradients stay where they are until the next pull."""
 
     def gradients(self) -> Pushes:
         return {name: (self._keys[name], rows.grads) for name, rows in self._lookups.items() if rows.grads is not None}

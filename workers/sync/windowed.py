@@ -46,10 +46,10 @@ class CopiedWindow:
         return {name: whole._replace(inverse=whole.inverse[spans[name][index]]) for name, whole in self._whole.items()}
 
     def step_done(self, index: int) -> None:
-        """The gradients stay where they are until the window is pushed."""
+        """Do nothing. The gradients stay where they are until the window is pushed."""
 
     def gradients(self) -> Pushes:
-        """The sums over the window's steps."""
+        """Return each table's keys, and their gradients summed over the window's steps."""
         distinct = self._keys.distinct
         return {name: (distinct[name], whole.grads) for name, whole in self._whole.items() if whole.grads is not None}
 
@@ -63,6 +63,8 @@ class CopiedWindow:
 
 
 class _Call(NamedTuple):
+    """A push and pull that is under way, and the window that it pulls for."""
+
     reply: ShardFuture[Arrays]
     pulled_for: WindowKeys | None
     pushed_up_to: Progress | None

@@ -23,7 +23,10 @@ from .loop import TrainingLoop
 
 
 class _DeviceWindow(CopiedWindow):
-    """The rows of the tables in `on_host` stay there, where the model scales them and counts shows and clicks."""
+    """A window whose rows have been copied to the device.
+
+    The rows of the tables in `on_host` stay there, where the model scales them and counts shows and clicks.
+    """
 
     training: Future[None]  # set once it has been handed to the thread
 
@@ -51,7 +54,10 @@ class _DeviceWindow(CopiedWindow):
 
 
 class DeviceAccess(WindowedAccess):
-    """Its pulls wait for their rows. What overlaps with them is the thread's work on the window before."""
+    """Windowed access whose rows go to a GPU.
+
+    Its pulls wait for their rows. What overlaps with them is the thread's work on the window before.
+    """
 
     def __init__(self, spec: JobSpec, model: TrainStep, client: SparseClient, start: Progress) -> None:
         super().__init__(model, client, spec.sync.window_steps, start, overlaps=False)

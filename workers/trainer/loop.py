@@ -22,6 +22,8 @@ class DataSource(Protocol):
 
 
 class Parts(NamedTuple):
+    """The four parts that make a mode's loop."""
+
     data: DataSource
     sparse: SparseAccess
     model: StepModel

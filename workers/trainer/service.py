@@ -87,6 +87,7 @@ class Trainer:
         """Do nothing, even after a failure. Its reply shows that all earlier requests have ended."""
 
     def train(self, request: TrainRequest) -> TrainReply:
+        """Take a request's lease, and train as far as the request allows. Raises InputError for a bad row."""
         self.check()
         assert self._assembly is not None
         with self._keeping_failure():
@@ -152,7 +153,7 @@ class Trainer:
 
     @cached_property
     def _test_client(self) -> SparseClient:
-        """Apart from the loop's, whose traffic is that of training alone."""
+        """A client for tests, apart from the loop's, whose traffic is that of training alone."""
         return self._node.sparse_client(self._spec)
 
     def _evaluator(self, phase: int) -> Evaluator:

@@ -29,58 +29,58 @@ def nodes(clicks, compiled):
         spec, _ = compiled(**settings, set=fields)
         dense = start_shards(launcher, DenseShard, 1, [launcher.node])
         DenseClient(dense, None).create(spec.dense_table)
-        pullers = [PullDense(spec, NodeContext(launcher.node, number, 3, [], dense, weight)) for number in range(count)]
-        for puller in pullers:
-            puller.load()
-            puller.state.working[:] = True
-        return pullers
+        workers = [PullDense(spec, NodeContext(launcher.node, number, 3, [], dense, weight)) for number in range(count)]
+        for worker in workers:
+            worker.load()
+            worker.state.working[:] = True
+        return workers
 
     yield make
     launcher.close()
 
 
-def pull_times(puller, until_ms, step_ms):
+def pull_times(worker, until_ms, step_ms):
     """Run the worker under a fake clock, while trainer i makes a step every step_ms[i]."""
-    now, times, pulls = 0, [], puller.state.pulls[0]
+    now, times, pulls = 0, [], worker.state.pulls[0]
 
     def sleep(seconds):
         nonlocal now, pulls
-        if puller.state.pulls[0] > pulls:
+        if worker.state.pulls[0] > pulls:
             times.append(now)
-        now, pulls = now + round(seconds * 1000), puller.state.pulls[0]
+        now, pulls = now + round(seconds * 1000), worker.state.pulls[0]
         if now > until_ms:
             raise StopIteration
-        puller.state.steps[:] = [now // period for period in step_ms]
+        worker.state.steps[:] = [now // period for period in step_ms]
 
-    puller.watch(sleep)
+    worker.watch(sleep)
     return times
 
 
 def test_it_pulls_when_the_slowest_has_made_threshold_steps(nodes):
-    (puller,) = nodes(threshold=3, sleep_time_ms=1)
-    assert pull_times(puller, 100, [1, 10, 2]) == [30, 60, 90]
+    (worker,) = nodes(threshold=3, sleep_time_ms=1)
+    assert pull_times(worker, 100, [1, 10, 2]) == [30, 60, 90]
 
 
 def test_it_looks_only_every_sleep_time(nodes):
-    (puller,) = nodes(threshold=1, sleep_time_ms=25)
-    assert pull_times(puller, 100, [1, 1, 1]) == [25, 50, 75, 100]
+    (worker,) = nodes(threshold=1, sleep_time_ms=25)
+    assert pull_times(worker, 100, [1, 1, 1]) == [25, 50, 75, 100]
 
 
 def test_only_the_first_device_num_trainers_hold_a_pull_back(nodes):
-    (puller,) = nodes(threshold=2, sleep_time_ms=1, device_num=2)
-    assert pull_times(puller, 35, [1, 5, 1000]) == [10, 20, 30]
+    (worker,) = nodes(threshold=2, sleep_time_ms=1, device_num=2)
+    assert pull_times(worker, 35, [1, 5, 1000]) == [10, 20, 30]
 
 
 def test_a_trainer_that_has_finished_holds_nothing_back(nodes):
-    (puller,) = nodes(threshold=2, sleep_time_ms=1)
-    puller.state.working[2] = False
-    assert pull_times(puller, 35, [1, 5, 1000]) == [10, 20, 30]
-    puller.state.working[:] = False
-    assert pull_times(puller, 35, [1, 1, 1]) == []
+    (worker,) = nodes(threshold=2, sleep_time_ms=1)
+    worker.state.working[2] = False
+    assert pull_times(worker, 35, [1, 5, 1000]) == [10, 20, 30]
+    worker.state.working[:] = False
+    assert pull_times(worker, 35, [1, 1, 1]) == []
 
 
-def step(puller, amount):
-    puller.state.replica.step(np.full(len(puller.state.replica.values), -amount, np.float32), Timestep())
+def step(worker, amount):
+    worker.state.replica.step(np.full(len(worker.state.replica.values), -amount, np.float32), Timestep())
 
 
 def test_replicas_on_one_node_end_with_the_sum_of_everyones_steps(nodes):
@@ -108,13 +108,13 @@ def test_a_node_weighs_as_much_as_its_trainers(clicks, compiled, monkeypatch):
 
 
 def test_many_nodes_that_each_correct_the_same_error_do_not_overshoot(nodes):
-    pullers = nodes(8, weight=1 / 8)
+    workers = nodes(8, weight=1 / 8)
     for _ in range(30):
-        for puller in pullers:
-            step(puller, 0.9 * (5 - puller.state.replica.values[0]))
-        for puller in pullers:
-            puller.exchange()
-    assert [puller.state.replica.values[0] for puller in pullers] == pytest.approx([5] * 8, abs=0.01)
+        for worker in workers:
+            step(worker, 0.9 * (5 - worker.state.replica.values[0]))
+        for worker in workers:
+            worker.exchange()
+    assert [worker.state.replica.values[0] for worker in workers] == pytest.approx([5] * 8, abs=0.01)
 
 
 def test_steps_made_during_an_exchange_are_kept_and_a_cut_one_counts_once(nodes):
@@ -152,7 +152,7 @@ def test_an_exchange_that_dies_at_its_very_end_changes_nothing_when_finished(nod
     ],
 )
 def test_check_passes_during_an_exchange_and_then_raises_what_ended_the_thread(nodes, cause, raised, message):
-    (puller,) = nodes(threshold=1)
+    (worker,) = nodes(threshold=1)
     exchanging = threading.Event()
     checked_meanwhile = threading.Event()
 
@@ -162,13 +162,13 @@ def test_check_passes_during_an_exchange_and_then_raises_what_ended_the_thread(n
             assert checked_meanwhile.wait(60), "check waited for the exchange"
             raise cause
 
-    puller._client._counted[0] = DenseShardStub(FailingShard())
-    puller.state.steps[:] = 1
-    puller.start()
+    worker._client._counted[0] = DenseShardStub(FailingShard())
+    worker.state.steps[:] = 1
+    worker.start()
     assert exchanging.wait(60)
-    puller.check()
+    worker.check()
     checked_meanwhile.set()
-    puller._thread.join()
+    worker._thread.join()
     for _ in range(2):
         with pytest.raises(raised, match=message):
-            puller.check()
+            worker.check()
