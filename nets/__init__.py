@@ -19,7 +19,7 @@ __all__ = ["Layer", "Param", "Rule", "register_initialiser", "register_layer", "
 _HOMES = {
     "Layer": ".layer",
     "Param": ".params",
-    "Rule": "..tables.rules",
+    "Rule": "..tables.optim.rules",
     "register_initialiser": ".registry",
     "register_layer": ".registry",
     "register_param": ".registry",
