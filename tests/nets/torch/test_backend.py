@@ -18,8 +18,8 @@ from rayps.nets.torch.backend.net import OPS, DeviceNet, on_device
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
-from .cases import CASES, HEAD, SHAPES, judged
-from .kit import SCHEMA, dense, describe, layer, lookups_for, random_batch, records
+from ..cases import CASES, HEAD, SHAPES, judged
+from ..kit import SCHEMA, dense, describe, layer, lookups_for, random_batch, records
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 torch.backends.cudnn.allow_tf32 = False

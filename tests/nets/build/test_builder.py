@@ -7,8 +7,8 @@ from rayps.nets.graph import Net
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
-from .cases import HEAD, SLOTS
-from .kit import SCHEMA, build, dense, describe, embedding, layer, lookups_for, random_batch, records
+from ..cases import HEAD, SLOTS
+from ..kit import SCHEMA, build, dense, describe, embedding, layer, lookups_for, random_batch, records
 
 DATA = records(2, 4, 4)
 

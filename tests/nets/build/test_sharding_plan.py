@@ -10,9 +10,9 @@ from rayps.nets.graph import Net, Partition
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
-from .cases import CASES, HEAD, SHAPES
-from .kit import SCHEMA, bound, dense, describe, layer, lookups_for, random_batch, records
-from .twin import assert_close
+from ..cases import CASES, HEAD, SHAPES
+from ..kit import SCHEMA, bound, dense, describe, layer, lookups_for, random_batch, records
+from ..twin import assert_close
 
 CHANGES_ROWS = "slice and concate, axis 0"
 

@@ -13,7 +13,7 @@ from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 from rayps.tables.kernels.lookup import Lookup
 
-from .kit import NO_KEYS, SCHEMA, bound, build, layer, records
+from ..kit import NO_KEYS, SCHEMA, bound, build, layer, records
 
 RANKS = {"nearest_neighbour_error", "recall@3"}
 

@@ -10,7 +10,7 @@ from rayps.feeds.batch import Batch
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
-from .kit import NO_KEYS, build, dense, layer, records
+from ..kit import NO_KEYS, build, dense, layer, records
 
 ROWS = 100_000
 

@@ -14,9 +14,9 @@ from rayps.nets.kernels.gemm import NO_GATE, Products, has_feature
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
-from .cases import CASES
-from .kit import SCHEMA, bound, lookups_for, random_batch
-from .twin import assert_agrees
+from ..cases import CASES
+from ..kit import SCHEMA, bound, lookups_for, random_batch
+from ..twin import assert_agrees
 
 needs_bf16 = pytest.mark.skipif(not has_feature("avx512bf16"), reason="the processor has no bfloat16 arithmetic")
 

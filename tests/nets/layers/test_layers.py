@@ -10,9 +10,9 @@ from rayps.nets.graph import Net
 from rayps.nets.registry import LAYERS, register_layer
 from rayps.protos import net_pb2 as pb
 
-from .cases import CASES, HEAD, SHAPES, one
-from .kit import SCHEMA, Gain, build, layer, lookups_for, random_batch, records
-from .twin import assert_agrees
+from ..cases import CASES, HEAD, SHAPES, one
+from ..kit import SCHEMA, Gain, build, layer, lookups_for, random_batch, records
+from ..twin import assert_agrees
 
 every_case = pytest.mark.parametrize("case", CASES)
 

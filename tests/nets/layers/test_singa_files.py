@@ -8,8 +8,8 @@ from rayps.nets.graph import Net
 from rayps.protos import net_pb2 as pb
 from rayps.protos.reading import read_job
 
-from .kit import random_batch
-from .twin import assert_agrees
+from ..kit import random_batch
+from ..twin import assert_agrees
 
 LENET = 20 * 26 + 50 * 501 + 500 * 801 + 10 * 501
 CIFAR = 32 * 76 + 32 * 801 + 64 * 801 + 10 * 577
