@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Layer", "Param", "Rule", "register_initialiser", "register_layer", "register_param", "register_schedule"]
 
-_HOMES = {
+_MODULES = {
     "Layer": ".layer",
     "Param": ".params",
     "Rule": "..tables.optim.rules",
@@ -40,9 +40,9 @@ def __getattr__(name: str) -> Any:
     """Names are imported when first used: PyTorch is optional, and slow to load."""
     if name == "torch":
         return importlib.import_module(".torch", __name__)
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -26,12 +26,12 @@ class TableFeatures:
         if len(self.slots) == batch.slots:
             return batch
         cells = (np.arange(len(batch))[:, None] * batch.slots + self.slots).ravel()
-        places = cells
+        positions = cells
         offsets = None
         if batch.offsets is not None:
             starts = batch.offsets[cells]
             lengths = batch.offsets[cells + 1] - starts
             offsets = np.concatenate(([0], np.cumsum(lengths)))
-            places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        values = None if batch.values is None else batch.values[places]
-        return Batch(batch.dense, batch.keys[places], len(self.slots), offsets, values)
+            positions = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        values = None if batch.values is None else batch.values[positions]
+        return Batch(batch.dense, batch.keys[positions], len(self.slots), offsets, values)

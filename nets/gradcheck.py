@@ -47,20 +47,20 @@ def check_gradients(net: Net, batch: Batch | Mapping[str, Batch], lookups: Mappi
     if net.precision != "float32":
         raise InputError(f"differences of the loss drown in the rounding of {net.precision}; check the net in float32")
     bound = net.initial_weights() if net.weights is None else net.weights
-    own = {name: Lookup(rows.copy(), inverse, np.zeros_like(rows)) for name, (rows, inverse, _) in lookups.items()}
+    copies = {name: Lookup(rows.copy(), inverse, np.zeros_like(rows)) for name, (rows, inverse, _) in lookups.items()}
     net.bind(bound.copy())
     try:
-        outcome = net.run(batch, own, PASS_GC, divisor=1)
-        if not (outcome.rows and (outcome.loss or outcome.metrics)):
+        result = net.run(batch, copies, PASS_GC, divisor=1)
+        if not (result.rows and (result.loss or result.metrics)):
             raise InputError("a gradient check needs a batch with rows, and a net with a loss layer")
         subjects = [(param.name, param.value, param.grad) for param in net.params]
         for name in net.tables:
-            (values, _, grads) = own[name]
+            values, _, grads = copies[name]
             first = COUNTERS if name in net.counted_tables else 0
             assert grads is not None
             subjects.append((name, values[:, first:], grads[:, first:]))
         with np.errstate(all="ignore"):  # the longest steps may overflow, and are then not chosen
-            errors = [(name, _error(net, values, grad, outcome.loss)) for name, values, grad in subjects]
+            errors = [(name, _error(net, values, grad, result.loss)) for name, values, grad in subjects]
     finally:
         net.bind(bound)
     return [GradientCheck(name, error, error <= TOLERANCE) for name, error in errors]

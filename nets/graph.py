@@ -14,16 +14,16 @@ from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
 from ..tables.kernels.lookup import Lookup
 from .blob import NO_FLOATS, Floats, Shape, aligned
-from .build.builder import check_fields, in_phase, unpack_prefetch, wire
-from .build.fusion import fuse_rectifiers
-from .build.param_layout import Layout
-from .build.sharding_plan import Placer, partition_dim
-from .kernels.gemm import Products
-from .layer import Context, Identity, Layer, Outcome, Pass
+from .build.builder import build_layers, check_fields, in_phase, unpack_prefetch
+from .build.fusion import fuse_relus
+from .build.param_layout import ParamLayout
+from .build.sharding_plan import ShardingPlanner, partition_dim
+from .kernels.gemm import Gemm
+from .layer import BuildContext, Identity, Layer, Outcome, PassContext
 from .layers.inputs import Output, StoredInput
-from .layers.reshard import Bridge, Idle
+from .layers.reshard import EmptyShard, Reshard
 from .layers.singa.rbm import Visible
-from .params import Param, first_value
+from .params import Param, draw_initial_value
 from .sharding import Partition
 
 __all__ = ["LayerSummary", "Net", "Outcome", "Partition", "needs_exchange"]
@@ -68,38 +68,40 @@ class Net:
         precision: str = "float32",
     ) -> None:
         proto = unpack_prefetch(proto)
-        context = Context(schema, shapes or {}, Products(precision))
-        self.precision = context.products.precision
+        context = BuildContext(schema, shapes or {}, Gemm(precision))
+        self.precision = context.gemm.precision
         check_fields(proto, context)
         self.needs_exchange = needs_exchange(proto, phase)
         self._partition = partition if partition and partition.count > 1 and self.needs_exchange else None
-        placer = Placer(proto, self._partition, lambda layer: _matches(layer, skip)) if self._partition else None
-        self.layers = wire(proto, phase, context, placer)
-        layout = Layout(proto, lambda other: wire(proto, other, Context(schema, context.shapes)))
-        self._owners = layout.place(self.layers)
+        planner = (
+            ShardingPlanner(proto, self._partition, lambda layer: _matches(layer, skip)) if self._partition else None
+        )
+        self.layers = build_layers(proto, phase, context, planner)
+        layout = ParamLayout(proto, lambda other: build_layers(proto, other, BuildContext(schema, context.shapes)))
+        self._owners = layout.assign(self.layers)
         self.params = list(layout.owners.values())
         self.size = layout.size
         self.seed = seed
 
-        self._uses = context.tables
-        self.tables = {name: use.width for name, use in self._uses.items()}
-        self.counted_tables = {name for name, use in self._uses.items() if use.counters}
+        self._features = context.tables
+        self.tables = {name: features.width for name, features in self._features.items()}
+        self.counted_tables = {name for name, features in self._features.items() if features.counters}
         every = self.layers.values()
         self.inputs = [layer.proto for layer in every if isinstance(layer, StoredInput)]
         writers = [layer for layer in every if isinstance(layer, Output)]
-        self.outputs = [(layer.proto, layer.name if placer else layer.proto.srclayers[0]) for layer in writers]
+        self.outputs = [(layer.proto, layer.name if planner else layer.proto.srclayers[0]) for layer in writers]
         # By input layer: the mean image that the caller must subtract from its records, for a kRGBImage layer.
         parsers = [layer.proto for layer in every if layer.proto.rgbimage_conf.meanfile]
         self.mean_files = {parser.srclayers[0]: parser.rgbimage_conf.meanfile for parser in parsers}
 
         self._steps = [_step(layer, skip) for layer in every]
-        fuse_rectifiers(self._steps)
+        fuse_relus(self._steps)
         self._has_rbm = any(isinstance(layer, Visible) for layer in every)
         self._roots = [layer.name for layer in every if not layer.source_layers]
         self._unsized = next((layer for layer in every if layer.shape is None), None)
         self._blobs = [blob for layer in every if layer.shape is not None for blob in layer.blobs()]
-        self._shared_out = [param for layer in every if layer.partition for param in layer.params]
-        self._checked: Pass | None = None
+        self._sharded_params = [param for layer in every if layer.partition for param in layer.params]
+        self._checked: PassContext | None = None  # the last pass, if it was a PASS_GC
         self._grads: Floats | None = None
         self.weights: Floats | None = None
         self.reseed()
@@ -115,7 +117,7 @@ class Net:
                     raise InputError(f"param {param.name!r} is {list(param.shape)}, but was saved as {[*value.shape]}")
                 _view(weights, param)[...] = value.reshape(param.shape)
             else:
-                _view(weights, param)[...] = first_value(param, self.seed)
+                _view(weights, param)[...] = draw_initial_value(param, self.seed)
         return weights
 
     def bind(self, weights: Floats) -> None:
@@ -139,7 +141,7 @@ class Net:
 
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
         """The keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
-        return {name: use.select(batch).keys for name, use in self._uses.items()}
+        return {name: features.select(batch).keys for name, features in self._features.items()}
 
     def run(
         self,
@@ -159,8 +161,8 @@ class Net:
         masks of the whole batch. A net that exchanges finds that out itself, and its default divisor is all the rows.
         """
         if self.weights is None:
-            if self.size or self._unsized:
-                self._require_shapes()
+            self._require_shapes()
+            if self.size:
                 raise InputError("the net has no weights yet; call bind first")
             self.bind(NO_FLOATS)
         if isinstance(batch, Batch):
@@ -176,10 +178,11 @@ class Net:
         training = pass_type in TRAINING_PASSES
         # A gradient check compares passes with one another, so they all draw the same masks.
         seed = () if pass_type == pb.PASS_GC else (self.seed, self._passes, *self._numbers)
-        self._passes += training and pass_type != pb.PASS_GC
+        if training and pass_type != pb.PASS_GC:
+            self._passes += 1
         outcome = Outcome(rows, weight=None if weights is None else float(weights.sum(dtype=np.float64)))
-        run = Pass(pass_type, training, batches, lookups, 1 / (divisor or rows or 1), seed, cd_k, outcome, weights)
-        run.first_row = first_row
+        scale = 1 / (divisor or rows or 1)
+        run = PassContext(pass_type, training, batches, lookups, scale, seed, cd_k, outcome, weights, first_row)
         self._checked = run if pass_type == pb.PASS_GC else None
         if self._partition:
             self._share_rows(run, self._partition, divisor)
@@ -215,13 +218,13 @@ class Net:
             rows.append(LayerSummary(layer.name, layer.type_name, tuple(layer.proto.srclayers), layer.shape, count))
         return rows
 
-    def _share_rows(self, run: Pass, partition: Partition, divisor: float | None) -> None:
+    def _share_rows(self, run: PassContext, partition: Partition, divisor: float | None) -> None:
         if len({len(batch) for batch in run.batches.values()}) > 1:
             raise InputError("with partition_dim 1, every input layer must have the same batchsize")
         counts = partition.exchange([np.array([run.outcome.rows])] * partition.count)
-        run.row_cuts = [0, *np.cumsum(counts).tolist()]
-        run.first_row = run.row_cuts[partition.rank]
-        run.scale = 1 / (divisor or run.row_cuts[-1] or 1)
+        run.row_offsets = [0, *np.cumsum(counts).tolist()]
+        run.first_row = run.row_offsets[partition.rank]
+        run.scale = 1 / (divisor or run.row_offsets[-1] or 1)
 
     def _allocate_grads(self) -> Floats:
         """An owner's first use writes to the flat array. Any other has its own, which is then added."""
@@ -236,12 +239,12 @@ class Net:
             param.grad = np.zeros(param.shape, np.float32)
         return self._grads
 
-    def _backward(self, run: Pass) -> None:
+    def _backward(self, run: PassContext) -> None:
         if self._grads is None:
             self._allocate_grads()
         for blob in self._blobs:
             blob.grad = NO_FLOATS
-        for param in self._shared_out:
+        for param in self._sharded_params:
             param.grad.fill(0)  # the layer writes only this worker's part
         written: set[Param] = set()
         for layer in reversed(self._steps):
@@ -267,15 +270,15 @@ def _view(array: Floats, param: Param) -> Floats:
 
 
 def _matches(layer: Layer, skip: Sequence[str]) -> bool:
-    return not isinstance(layer, Bridge) and any(
+    return not isinstance(layer, Reshard) and any(
         word.lower() in name.lower() for word in skip for name in (layer.type_name, layer.name)
     )
 
 
 def _step(layer: Layer, skip: Sequence[str]) -> Layer:
     """What runs in a layer's place. If that is another, the params keep their place, with no gradient."""
-    if layer.partition and not layer.output.size and not isinstance(layer, Bridge):
-        return _stand_in(Idle, layer)
+    if layer.partition and not layer.output.size and not isinstance(layer, Reshard):
+        return _stand_in(EmptyShard, layer)
     if not _matches(layer, skip):
         return layer
     if [source.shape for source in layer.source_layers] != [layer.shape] or not layer.skippable:

@@ -17,13 +17,13 @@ from ..tables.kernels.jit import kernel
 from ..tables.kernels.lookup import Lookup
 from .blob import NO_FLOATS, Blob, Floats, Shape, flat
 from .features import TableFeatures
-from .kernels.gemm import Products
+from .kernels.gemm import Gemm
 from .params import Param, default_param_name, make_param
-from .sharding import Partition, Spread, share_of
+from .sharding import Partition, ShardingType, share_of
 
 MAX_SIZE = 2**31 - 1  # of one param, and of one row of a layer's output
 MAX_AXES = 8
-ANY = 1024  # the most sources that a layer may have
+MAX_SOURCES = 1024  # the most sources that a layer may have
 
 
 @dataclass
@@ -39,52 +39,53 @@ class Outcome:
 
 
 @dataclass
-class Pass:
+class PassContext:
     """One run of a net over one batch."""
 
     type: int  # a PassType
     training: bool  # dropout drops, and a backward pass follows
     batches: Mapping[str, Batch]  # by input layer
-    lookups: Mapping[str, Lookup]
+    lookups: Mapping[str, Lookup]  # by table
     scale: float  # what a loss multiplies its gradient by
-    seed: tuple[int, ...]
-    cd_k: int
-    outcome: Outcome
-    weights: Floats | None = None  # of the rows
+    seed: tuple[int, ...]  # of this pass's random numbers
+    cd_k: int  # the Gibbs steps of contrastive divergence; 0 for back-propagation
+    outcome: Outcome  # losses and metrics add to it
+    weights: Floats | None = None  # of the rows, [rows]
     first_row: int = 0  # where this worker's rows begin in the group's batch
-    row_cuts: Sequence[int] = ()  # with a partition: where each worker's rows begin, and the last one's end
+    row_offsets: Sequence[int] = ()  # with a partition: where each worker's rows begin, and the last one's end
     probing: bool = False  # a gradient check has nudged the weights: keep to the choices of its first pass
 
 
 @dataclass
-class Context:
+class BuildContext:
     """What the layers of one net share while it is built."""
 
     schema: Schema | None
     shapes: Mapping[str, Sequence[int]]  # of records, by input layer, where only the data can tell
-    products: Products = field(default_factory=Products)
+    gemm: Gemm = field(default_factory=Gemm)
     tables: dict[str, TableFeatures] = field(default_factory=dict)
 
 
 class Layer:
     """A node of the graph. A subclass writes `setup`, `forward` and, if gradients pass through it, `backward`."""
 
-    confs: ClassVar[tuple[str, ...]] = ()  # the `*_conf` fields that it reads
-    source_counts: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most
-    differentiable: ClassVar[bool] = True
-    skippable: ClassVar[bool] = True
-    passes_labels: ClassVar[bool] = False  # from its sources to its readers
+    confs: ClassVar[tuple[str, ...]] = ()  # the `*_conf` fields that it reads; any other is refused
+    source_counts: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most sources
+    differentiable: ClassVar[bool] = True  # a gradient of its output can flow back through it
+    skippable: ClassVar[bool] = True  # `skip_ops` may replace it by the identity
+    passes_labels: ClassVar[bool] = False  # its output carries the labels of its first source
     needs_all_rows: ClassVar[bool] = False  # one row's result depends on the others
-    has_labels = False
+    has_labels = False  # its output carries labels
 
-    spread = Spread.ROWS
+    # Model parallelism. The `ShardingPlanner` sets these, and only in a net with `partition_dim` 1.
+    sharding = ShardingType.ROWS
     partition: Partition | None = None  # set where this worker computes only some of the features
-    features = 0  # then: how many there are in all
-    own = slice(None)  # and which are this worker's
+    total_features = 0  # then: how many there are in all
+    local_features = slice(None)  # and which are this worker's
 
     output: Blob
 
-    def __init__(self, proto: LayerProto, context: Context) -> None:
+    def __init__(self, proto: LayerProto, context: BuildContext) -> None:
         self.proto = proto
         self.name = proto.name
         self.context = context
@@ -99,11 +100,11 @@ class Layer:
         """Check the settings against `sources`, call `add_param`, and return the shape of one output row."""
         return self.sources[0].shape
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         """Set `output.data`, usually by filling `output.allocate(rows)`."""
         raise NotImplementedError
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         """From `output.grad`, overwrite each param's `grad` and `give` each source its gradient."""
         raise NotImplementedError
 
@@ -111,7 +112,7 @@ class Layer:
         """The output of the last pass, for a caller outside the net."""
         return self.output.data
 
-    def wants_backward(self, run: Pass) -> bool:
+    def wants_backward(self, run: PassContext) -> bool:
         return self.output.grad is not NO_FLOATS
 
     def shape_without_sources(self) -> Shape | None:
@@ -122,20 +123,20 @@ class Layer:
         """Whether anything at or below this layer is trained, so that it wants a gradient."""
         return self.differentiable and bool(self.params or any(source.needs_grad for source in self.sources))
 
-    def sources_for_share(self) -> Spread | None:
+    def source_sharding(self) -> ShardingType | None:
         """How its sources must be spread for it to compute only some features, or None if it cannot.
 
-        FEATURES suits a layer that treats each feature alone. With EVERYWHERE, `setup` must call `take_share`.
+        FEATURES suits a layer that treats each feature alone. With EVERYWHERE, `setup` must call `shard_features`.
         """
         return None
 
-    def take_share(self, features: int) -> int:
-        """Set `own` to this worker's part of that many features, and return its length."""
+    def shard_features(self, features: int) -> int:
+        """Set `local_features` to this worker's part of that many features, and return its length."""
         if self.partition is None:
             return features
-        self.features = features
-        self.own = share_of(features, self.partition.rank, self.partition.count)
-        return self.own.stop - self.own.start
+        self.total_features = features
+        self.local_features = share_of(features, self.partition.rank, self.partition.count)
+        return self.local_features.stop - self.local_features.start
 
     def changes_rows(self) -> bool:
         return False
@@ -146,14 +147,14 @@ class Layer:
         assert shape is not None
         return shape
 
-    def uniform(self, run: Pass, out: Floats, draw: int = 0) -> Floats:
+    def uniform(self, run: PassContext, out: Floats, draw: int = 0) -> Floats:
         """Fill `out`, [rows, ...], from [0, 1). An element gets the same number however the batch is partitioned."""
         width = flat(out).shape[1]
         first = run.first_row * width
-        if self.spread is Spread.FEATURES:
+        if self.sharding is ShardingType.FEATURES:
             per_feature = math.prod(out.shape[2:])
-            first = self.own.start * per_feature
-            width = self.features * per_feature
+            first = self.local_features.start * per_feature
+            width = self.total_features * per_feature
         _uniform(salt(*run.seed, self.name, draw), first, width, flat(out))
         return out
 
@@ -178,7 +179,7 @@ class Layer:
         self.params.append(param)
         return param
 
-    def report(self, run: Pass, metric: str, total: float) -> None:
+    def report(self, run: PassContext, metric: str, total: float) -> None:
         """Give a sum over the rows. The first layer to report a metric has its plain name, later ones `layer.name`."""
         metrics = run.outcome.metrics
         metrics[f"{self.name}.{metric}" if metric in metrics else metric] = float(total)
@@ -223,8 +224,8 @@ def _uniform(seed: Any, first: int, row_step: int, out: Any) -> None:
 class Elementwise(Layer):
     """Each value of the output depends only on the same value of the source."""
 
-    def sources_for_share(self) -> Spread | None:
-        return Spread.FEATURES if self.source_layers else None
+    def source_sharding(self) -> ShardingType | None:
+        return ShardingType.FEATURES if self.source_layers else None
 
 
 class Identity(Elementwise):
@@ -232,9 +233,9 @@ class Identity(Elementwise):
 
     passes_labels = True
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         self.output.data = self.sources[0].data
         self.output.labels = self.sources[0].labels
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.sources[0].give(self.output.grad)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .blob import Floats
 from .layer import Outcome
-from .ranking import Pile, Ranking, Scored, group_auc
+from .ranking import Ranking, ScoreBuffer, ScoredRows, group_auc
 
 
 class Metrics:
@@ -27,7 +27,7 @@ class Metrics:
         self._moments = np.zeros(4)  # over scored rows, the sums of 1, the score, the label and its square
         self._regression = False
         self._ranking = Ranking()
-        self._grouped = Pile()
+        self._grouped = ScoreBuffer()
 
     def add(
         self,
@@ -48,10 +48,10 @@ class Metrics:
         terms[3] *= labels
         self._moments += (terms if weights is None else terms * weights).sum(1)
         if not outcome.regression:
-            piece = Scored(outcome.scores, labels > 0.5, None if weights is None else weights.copy())
-            self._ranking.add(piece)
+            chunk = ScoredRows(outcome.scores, labels > 0.5, None if weights is None else weights.copy())
+            self._ranking.add(chunk)
             if groups is not None:
-                self._grouped.add(piece._replace(groups=groups.copy()))
+                self._grouped.add(chunk._replace(groups=groups.copy()))
 
     def merge(self, other: Metrics) -> None:
         self.rows += other.rows
@@ -60,8 +60,8 @@ class Metrics:
         self._regression |= other._regression
         self._add_sums(other._sums)
         self._ranking.merge(other._ranking)
-        for piece in list(other._grouped.pieces):
-            self._grouped.add(piece)
+        for chunk in list(other._grouped.chunks):
+            self._grouped.add(chunk)
 
     def report(self) -> dict[str, float | None]:
         """`rows`, and the weighted mean per row of `loss` and of each metric. A figure that is undefined is None.
@@ -73,8 +73,8 @@ class Metrics:
         report: dict[str, float | None] = {"rows": self.rows}
         if self._ranking:
             report["auc"] = self._ranking.auc() if self._finite() else None
-        if self._grouped.pieces:
-            report["group_auc"] = group_auc(Scored.join(self._grouped.pieces)) if self._finite() else None
+        if self._grouped.chunks:
+            report["group_auc"] = group_auc(ScoredRows.join(self._grouped.chunks)) if self._finite() else None
         means = {name: total / self._weight for name, total in self._sums.items() if self._weight}
         if self._regression and "squared_error" in means:
             if means["loss"] == means["squared_error"] / 2:
@@ -88,9 +88,7 @@ class Metrics:
             if self._regression:
                 report["baseline_rmse"] = math.sqrt(max(square - label**2, 0))
             else:
-                report["baseline_logloss"] = sum(
-                    -share * math.log(share) for share in (label, 1 - label) if 0 < share < 1
-                )
+                report["baseline_logloss"] = sum(-p * math.log(p) for p in (label, 1 - label) if 0 < p < 1)
             report["calibration"] = score / label if label and self._finite() else None
         return report
 

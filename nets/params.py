@@ -54,7 +54,9 @@ class Param:
         init = self.proto.init
         if init.user_type:
             return USER_INITIALISERS[init.user_type](init, self.shape, rng)
-        factor = init.value * (_FAN_FACTORS[init.type](*self.shape) if init.type in _FAN_FACTORS else 1)
+        factor = init.value
+        if init.type in _FAN_FACTORS:
+            factor *= _FAN_FACTORS[init.type](*self.shape)
         if _FIELDS_READ[init.type] == _GAUSSIAN:
             return factor * (init.mean + init.std * rng.standard_normal(self.shape, np.float32))
         if _FIELDS_READ[init.type] == _UNIFORM:
@@ -65,7 +67,7 @@ class Param:
         """A subclass may change `grad` in place here, after every use of the param has added to it."""
 
 
-def first_value(param: Param, seed: int) -> Floats:
+def draw_initial_value(param: Param, seed: int) -> Floats:
     """A pure function of the seed and the param's name and description."""
     value = np.asarray(param.initial_value(np.random.default_rng(int(salt(seed, param.name)))), np.float32)
     if value.shape not in ((), param.shape) or not np.isfinite(value).all():
@@ -82,7 +84,8 @@ def make_param(proto: pb.ParamProto, shape: Shape, *, default_name: str) -> Para
     name = proto.name or default_name
     if problem := _problem(proto, shape):
         raise InputError(f"param {name!r}: {problem}")
-    return (USER_PARAMS[proto.user_type] if proto.user_type else Param)(proto, name, shape)
+    param_class = USER_PARAMS[proto.user_type] if proto.user_type else Param
+    return param_class(proto, name, shape)
 
 
 def _problem(proto: pb.ParamProto, shape: Shape) -> str | None:

@@ -12,12 +12,12 @@ from .blob import Floats
 EXACT_ROWS = 1 << 22
 _BINS = 1 << 20
 _LOGIT_RANGE = 20.0
-_MAX_PIECES = 1024
+_MAX_CHUNKS = 1024
 
 Doubles = NDArray[np.float64]
 
 
-class Scored(NamedTuple):
+class ScoredRows(NamedTuple):
     """Some rows. Every field is [rows]."""
 
     scores: Floats
@@ -26,31 +26,31 @@ class Scored(NamedTuple):
     groups: NDArray[np.uint64] | None = None
 
     @staticmethod
-    def join(pieces: list[Scored]) -> Scored:
+    def join(chunks: list[ScoredRows]) -> ScoredRows:
         weights = None
-        if any(piece.weights is not None for piece in pieces):
-            weights = np.concatenate([np.ones_like(p.scores) if p.weights is None else p.weights for p in pieces])
-        groups = [piece.groups for piece in pieces if piece.groups is not None]
-        return Scored(
-            np.concatenate([piece.scores for piece in pieces]),
-            np.concatenate([piece.positive for piece in pieces]),
+        if any(chunk.weights is not None for chunk in chunks):
+            weights = np.concatenate([np.ones_like(p.scores) if p.weights is None else p.weights for p in chunks])
+        groups = [chunk.groups for chunk in chunks if chunk.groups is not None]
+        return ScoredRows(
+            np.concatenate([chunk.scores for chunk in chunks]),
+            np.concatenate([chunk.positive for chunk in chunks]),
             weights,
             np.concatenate(groups) if groups else None,
         )
 
 
-class Pile:
+class ScoreBuffer:
     """Pieces of rows, joined now and then so that small ones do not cost more than they hold."""
 
     def __init__(self) -> None:
-        self.pieces: list[Scored] = []
+        self.chunks: list[ScoredRows] = []
         self.rows = self._joined = 0
 
-    def add(self, piece: Scored) -> None:
-        self.pieces.append(piece)
-        self.rows += len(piece.scores)
-        if len(self.pieces) > self._joined + _MAX_PIECES:
-            self.pieces[self._joined :] = [Scored.join(self.pieces[self._joined :])]
+    def add(self, chunk: ScoredRows) -> None:
+        self.chunks.append(chunk)
+        self.rows += len(chunk.scores)
+        if len(self.chunks) > self._joined + _MAX_CHUNKS:
+            self.chunks[self._joined :] = [ScoredRows.join(self.chunks[self._joined :])]
             self._joined += 1
 
 
@@ -62,31 +62,31 @@ class Ranking:
     """
 
     def __init__(self) -> None:
-        self._pile = Pile()
+        self._buffer = ScoreBuffer()
         self._histogram: Doubles | None = None  # [bins, 2]: negatives and positives
 
     def __bool__(self) -> bool:
-        return bool(self._pile.pieces) or self._histogram is not None
+        return bool(self._buffer.chunks) or self._histogram is not None
 
-    def add(self, piece: Scored) -> None:
-        self._pile.add(piece)
-        if self._pile.rows > EXACT_ROWS:
+    def add(self, chunk: ScoredRows) -> None:
+        self._buffer.add(chunk)
+        if self._buffer.rows > EXACT_ROWS:
             self._bin()
 
     def merge(self, other: Ranking) -> None:
         if other._histogram is not None:
             self._histogram = other._histogram + self._bin()
-        for piece in list(other._pile.pieces):
-            self.add(piece)
+        for chunk in list(other._buffer.chunks):
+            self.add(chunk)
 
     def auc(self) -> float | None:
-        _, negatives, positives = self._tally()
+        _, negatives, positives = self._counts_by_score()
         pairs = negatives.sum() * positives.sum()
         return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs) if pairs else None
 
     def roc(self, points: int) -> list[tuple[float, float]]:
         """Rates of false and of true positives: at most `points` of the curve, evenly spaced along it."""
-        _, negatives, positives = self._tally()
+        _, negatives, positives = self._counts_by_score()
         if not negatives.sum() * positives.sum():
             return []
         false, true = (np.cumsum(np.append(0, counts[::-1])) for counts in (negatives, positives))
@@ -97,38 +97,38 @@ class Ranking:
 
     def calibration(self, bins: int) -> list[dict[str, float]]:
         """For at most `bins` ranges of score that hold about as many rows: the mean score and label, and the rows."""
-        scores, negatives, positives = self._tally()
+        scores, negatives, positives = self._counts_by_score()
         rows = negatives + positives
         if not rows.sum():
             return []
-        places = ((np.cumsum(rows) - rows / 2) * (bins / rows.sum())).astype(np.intp).clip(0, bins - 1)
-        sums = (np.bincount(places, terms).tolist() for terms in (scores * rows, positives, rows))
+        indices = ((np.cumsum(rows) - rows / 2) * (bins / rows.sum())).astype(np.intp).clip(0, bins - 1)
+        sums = (np.bincount(indices, terms).tolist() for terms in (scores * rows, positives, rows))
         return [{"score": s / n, "label": p / n, "rows": n} for s, p, n in zip(*sums, strict=True) if n]
 
     def _bin(self) -> Doubles:
         if self._histogram is None:
             self._histogram = np.zeros((_BINS, 2))
-        for scores, positive, weights, _ in self._pile.pieces:
+        for scores, positive, weights, _ in self._buffer.chunks:
             with np.errstate(divide="ignore"):
                 logits = np.log(scores, dtype=np.float64) - np.log1p(-scores, dtype=np.float64)
-            places = np.nan_to_num((logits + _LOGIT_RANGE) * (_BINS / (2 * _LOGIT_RANGE))).clip(0, _BINS - 1)
+            indices = np.nan_to_num((logits + _LOGIT_RANGE) * (_BINS / (2 * _LOGIT_RANGE))).clip(0, _BINS - 1)
             amounts = 1.0 if weights is None else weights.astype(np.float64)
-            np.add.at(self._histogram.reshape(-1), 2 * places.astype(np.int64) + positive, amounts)
-        self._pile = Pile()
+            np.add.at(self._histogram.reshape(-1), 2 * indices.astype(np.int64) + positive, amounts)
+        self._buffer = ScoreBuffer()
         return self._histogram
 
-    def _tally(self) -> tuple[NDArray[Any], Doubles, Doubles]:
+    def _counts_by_score(self) -> tuple[NDArray[Any], Doubles, Doubles]:
         """The distinct scores, ascending, and the weight of the negative and of the positive rows at each."""
         if self._histogram is not None:
             logits = (np.arange(_BINS) + 0.5) * (2 * _LOGIT_RANGE / _BINS) - _LOGIT_RANGE
             negatives, positives = self._bin().T
             return 1 / (1 + np.exp(-logits)), negatives, positives
-        scores, positive, weights, _ = Scored.join(self._pile.pieces)
+        scores, positive, weights, _ = ScoredRows.join(self._buffer.chunks)
         distinct, ranks = np.unique(scores, return_inverse=True)
         return distinct, *_count(ranks, positive, weights, len(distinct))
 
 
-def group_auc(rows: Scored) -> float | None:
+def group_auc(rows: ScoredRows) -> float | None:
     """The mean AUC of the groups that hold both classes, each weighed by its rows."""
     assert rows.groups is not None
     order = np.lexsort((rows.scores, rows.groups))
@@ -142,11 +142,14 @@ def group_auc(rows: Scored) -> float | None:
     negatives, positives = _count(ties, rows.positive[order], weights, ties[-1] + 1)
     below = np.cumsum(negatives) - negatives
     below -= np.repeat(below[starts], np.diff(starts, append=len(below)))
-    wins, bad, good = (np.add.reduceat(x, starts) for x in (positives * (below + negatives / 2), negatives, positives))
-    both = bad * good > 0
-    return float(np.average(wins[both] / (bad * good)[both], weights=(bad + good)[both])) if both.any() else None
+    wins = np.add.reduceat(positives * (below + negatives / 2), starts)
+    negatives = np.add.reduceat(negatives, starts)
+    positives = np.add.reduceat(positives, starts)
+    pairs = negatives * positives
+    both = pairs > 0
+    return float(np.average(wins[both] / pairs[both], weights=(negatives + positives)[both])) if both.any() else None
 
 
-def _count(places: Any, positive: Any, weights: Floats | None, length: int) -> tuple[Doubles, Doubles]:
-    counts = np.bincount(2 * places + positive, weights, 2 * length).astype(np.float64)
+def _count(indices: Any, positive: Any, weights: Floats | None, length: int) -> tuple[Doubles, Doubles]:
+    counts = np.bincount(2 * indices + positive, weights, 2 * length).astype(np.float64)
     return counts[::2], counts[1::2]

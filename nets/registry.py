@@ -69,16 +69,15 @@ def register_param(user_type: str, param: type[Param]) -> None:
 
 def layer_class(proto: pb.LayerProto) -> type[Layer]:
     if proto.user_type:
-        found = _USER_LAYERS.get(proto.user_type)
+        if proto.user_type in _USER_LAYERS:
+            return _USER_LAYERS[proto.user_type]
         problem = f"no layer is registered as user_type {proto.user_type!r}; call register_layer first"
+    elif proto.type in LAYERS:
+        return LAYERS[proto.type]
     elif proto.type in (pb.kActivation, pb.kCudnnActivation):
         return activations.ACTIVATIONS[proto.activation_conf.type]
     elif proto.type == pb.kUserLayer:
-        found = None
         problem = "it needs a type, or a user_type"
     else:
-        found = LAYERS.get(proto.type)
         problem = f"rayps lacks {pb.LayerType.Name(proto.type)}, like every layer for recurrence or batch norm"
-    if found is None:
-        raise InputError(f"layer {proto.name!r}: {problem}")
-    return found
+    raise InputError(f"layer {proto.name!r}: {problem}")

@@ -34,17 +34,19 @@ def share_of(total: int, rank: int, count: int) -> slice:
     return slice(total * rank // count, total * (rank + 1) // count)
 
 
-class Spread(enum.Enum):
+class ShardingType(enum.Enum):
     """What each worker holds of an output. Its features are the first axis of a row: units, or channels."""
 
     ROWS = "rows"  # every feature of its own rows
     FEATURES = "features"  # its own features of every row
-    EVERYWHERE = "everywhere"  # all of it
-    FIRST = "first"  # worker 0 has all of it, and the others have no rows
+    REPLICATED = "everywhere"  # all of it
+    RANK_ZERO = "first"  # worker 0 has all of it, and the others have no rows
 
-    def block(self, rank: int, row_cuts: Sequence[int], features: int) -> tuple[slice, slice]:
-        """A worker's rows and features, where worker j was given rows `row_cuts[j]` to `row_cuts[j + 1]`."""
-        if self is Spread.ROWS:
-            return slice(row_cuts[rank], row_cuts[rank + 1]), slice(0, features)
-        rows = slice(0, 0 if self is Spread.FIRST and rank else row_cuts[-1])
-        return rows, share_of(features, rank, len(row_cuts) - 1) if self is Spread.FEATURES else slice(0, features)
+    def block(self, rank: int, row_offsets: Sequence[int], features: int) -> tuple[slice, slice]:
+        """A worker's rows and features, where worker j was given rows `row_offsets[j]` to `row_offsets[j + 1]`."""
+        if self is ShardingType.ROWS:
+            return slice(row_offsets[rank], row_offsets[rank + 1]), slice(0, features)
+        if self is ShardingType.FEATURES:
+            return slice(0, row_offsets[-1]), share_of(features, rank, len(row_offsets) - 1)
+        holds_rows = self is ShardingType.REPLICATED or rank == 0
+        return slice(0, row_offsets[-1] if holds_rows else 0), slice(0, features)

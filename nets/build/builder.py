@@ -8,9 +8,9 @@ import math
 from ...protos import net_pb2 as pb
 from ...protos.errors import InputError
 from ..blob import Blob
-from ..layer import MAX_SIZE, Context, Layer
+from ..layer import MAX_SIZE, BuildContext, Layer
 from ..registry import layer_class
-from .sharding_plan import Placer
+from .sharding_plan import ShardingPlanner
 
 MAX_LAYERS = 10_000
 PHASES = (pb.kTrain, pb.kVal, pb.kTest, pb.kDeploy)
@@ -49,7 +49,7 @@ def unpack_prefetch(net: pb.NetProto) -> pb.NetProto:
     return unpacked
 
 
-def check_fields(net: pb.NetProto, context: Context) -> None:
+def check_fields(net: pb.NetProto, context: BuildContext) -> None:
     """Refuse what is wrong whatever the phase."""
     if not 0 < len(net.layer) <= MAX_LAYERS:
         raise InputError(f"neuralnet has {len(net.layer)} layers, and needs from 1 to {MAX_LAYERS}")
@@ -83,7 +83,9 @@ def _field_problem(proto: pb.NetProto | pb.LayerProto) -> str | None:
     return None
 
 
-def wire(net: pb.NetProto, phase: int, context: Context, placer: Placer | None = None) -> dict[str, Layer]:
+def build_layers(
+    net: pb.NetProto, phase: int, context: BuildContext, planner: ShardingPlanner | None = None
+) -> dict[str, Layer]:
     """The layers of one phase, set up, each after its sources."""
     layers: dict[str, Layer] = {}
     for proto in net.layer:
@@ -97,10 +99,14 @@ def wire(net: pb.NetProto, phase: int, context: Context, placer: Placer | None =
                 raise layer.error(f"its source {name!r} is not a layer of phase {pb.Phase.Name(phase)}")
             layer.source_layers.append(layers[name])
             layers[name].readers.append(layer)
-    return {step.name: step for layer in _ordered(layers) for step in (*_set_up(layer, placer), layer)}
+    steps: list[Layer] = []
+    for layer in _ordered(layers):
+        steps += _set_up(layer, planner)
+        steps.append(layer)
+    return {step.name: step for step in steps}
 
 
-def _feeding(layer: Layer) -> list[Layer]:
+def _upstream(layer: Layer) -> list[Layer]:
     """The sources that run first. An RBM's visible layer also names its hidden one, which runs after it."""
     return layer.source_layers[:1] if layer.proto.type == pb.kRBMVis else layer.source_layers
 
@@ -108,7 +114,7 @@ def _feeding(layer: Layer) -> list[Layer]:
 def _ordered(layers: dict[str, Layer]) -> list[Layer]:
     """By distance from the inputs, and then as in the file."""
     position = {layer: index for index, layer in enumerate(layers.values())}
-    sorter = graphlib.TopologicalSorter({layer: _feeding(layer) for layer in position})
+    sorter = graphlib.TopologicalSorter({layer: _upstream(layer) for layer in position})
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
@@ -121,17 +127,17 @@ def _ordered(layers: dict[str, Layer]) -> list[Layer]:
     return ordered
 
 
-def _set_up(layer: Layer, placer: Placer | None) -> list[Layer]:
+def _set_up(layer: Layer, planner: ShardingPlanner | None) -> list[Layer]:
     """Returns the bridges that must run before it."""
-    feeding = _feeding(layer)
-    bridges = []
-    if layer.passes_labels and feeding:
-        layer.has_labels = feeding[0].has_labels
-    if any(source.shape is None for source in feeding):
+    upstream = _upstream(layer)
+    reshards = []
+    if layer.passes_labels and upstream:
+        layer.has_labels = upstream[0].has_labels
+    if any(source.shape is None for source in upstream):
         layer.shape = layer.shape_without_sources()
     else:
-        layer.sources = [source.connect(layer) for source in feeding]
-        bridges = placer.place(layer, feeding) if placer else []
+        layer.sources = [source.connect(layer) for source in upstream]
+        reshards = planner.plan(layer, upstream) if planner else []
         layer.shape = layer.setup()
         if len(layer.proto.param) > len(layer.params):
             raise layer.error(f"it lists {len(layer.proto.param)} params, and uses {len(layer.params)}")
@@ -140,5 +146,5 @@ def _set_up(layer: Layer, placer: Placer | None) -> list[Layer]:
             raise layer.error(f"a row of its output, {list(layer.shape)}, is above the limit of {MAX_SIZE} values")
         layer.output = Blob(layer.shape, needs_grad=layer.learns())
         if layer.partition:
-            layer.shape = (layer.features, *layer.shape[1:])
-    return bridges
+            layer.shape = (layer.total_features, *layer.shape[1:])
+    return reshards

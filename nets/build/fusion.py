@@ -11,7 +11,7 @@ from ..layers.activations import ReLU
 from ..layers.linear import InnerProduct
 
 
-def fuse_rectifiers(steps: Sequence[Layer]) -> None:
+def fuse_relus(steps: Sequence[Layer]) -> None:
     """`steps` are the layers that really run, bridges and stand-ins among them. The numbers do not change."""
     readers: defaultdict[Blob, list[Layer]] = defaultdict(list)
     for step in steps:

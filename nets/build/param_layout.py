@@ -12,47 +12,50 @@ from ..params import Param
 from .builder import PHASES, in_phase
 
 
-class Layout:
+class ParamLayout:
     """The training net's params in the order of its layers, then those that only other phases have."""
 
-    def __init__(self, net: NetProto, wire: Callable[[int], dict[str, Layer]]) -> None:
+    def __init__(self, net: NetProto, build_layers: Callable[[int], dict[str, Layer]]) -> None:
         self.owners: dict[str, Param] = {}
         self.size = 0
-        self._by_place: dict[tuple[str, int], Param] = {}  # a layer's name and a position among its params
+        self._by_position: dict[tuple[str, int], Param] = {}  # a layer's name and a position among its params
         for phase in PHASES:
-            places = ((layer.name, i) for layer in net.layer if in_phase(layer, phase) for i in range(len(layer.param)))
-            if any(place not in self._by_place for place in places):
-                # Few nets are whole in every phase. The phase that is run is placed again, and reports its errors.
+            positions = (
+                (layer.name, i) for layer in net.layer if in_phase(layer, phase) for i in range(len(layer.param))
+            )
+            if any(position not in self._by_position for position in positions):
+                # Few nets are whole in every phase. The phase that is run is assigned again, and reports its errors.
                 with contextlib.suppress(InputError):
-                    self.place(wire(phase))
+                    self.assign(build_layers(phase))
 
-    def place(self, layers: dict[str, Layer]) -> dict[Param, Param]:
+    def assign(self, layers: dict[str, Layer]) -> dict[Param, Param]:
         """Set the offset of each of these layers' params, and return its owner."""
-        uses: dict[str, tuple[Layer, int, Param]] = {}
-        for layer in layers.values():
-            for index, param in enumerate(layer.params):
-                if uses.setdefault(param.name, (layer, index, param))[2] is not param:
-                    raise layer.error(f"two params are named {param.name!r}; rename one, and tie them by share_from")
+        uses = [(layer, index, param) for layer in layers.values() for index, param in enumerate(layer.params)]
+        params: dict[str, Param] = {}
+        for layer, _, param in uses:
+            if params.setdefault(param.name, param) is not param:
+                raise layer.error(f"two params are named {param.name!r}; rename one, and tie them by share_from")
         unsized = {proto.name for layer in layers.values() if not layer.params for proto in layer.proto.param}
         owners: dict[Param, Param] = {}
-        for layer, index, param in sorted(uses.values(), key=lambda use: bool(use[2].proto.share_from)):
-            owner = self._by_place.get((layer.name, index))
+        for layer, index, param in sorted(uses, key=lambda use: bool(use[2].proto.share_from)):  # owners first
+            owner = self._by_position.get((layer.name, index))
             if shared := param.proto.share_from:
                 if shared in unsized:
                     continue
-                owner = owners.get(uses[shared][2]) if shared in uses else self.owners.get(shared)
-                if owner is None or (shared in uses and uses[shared][2].proto.share_from):
+                target = params.get(shared)
+                owner = self.owners.get(shared) if target is None else owners.get(target)
+                if owner is None or (target is not None and target.proto.share_from):
                     raise layer.error(f"share_from {shared!r} must name a param that owns its values")
             elif owner is None:
                 owner = self.owners.setdefault(param.name, param)
                 if owner is param:
                     param.offset = self.size
-                    self.size = self.size + param.size
+                    self.size += param.size
             if owner.size != param.size:
                 raise layer.error(
                     f"param {param.name!r} is {list(param.shape)}, "
                     f"but takes its values from {owner.name!r}, which is {list(owner.shape)}"
                 )
             param.offset = owner.offset
-            owners[param] = self._by_place[layer.name, index] = owner
+            owners[param] = self._by_position[layer.name, index] = owner
         return owners

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from ...protos import net_pb2 as pb
 from ..blob import Blob
 from ..layer import Layer
-from ..layers.reshard import Bridge
-from ..sharding import Partition, Spread
+from ..layers.reshard import Reshard
+from ..sharding import Partition, ShardingType
 
 
 def partition_dim(net: pb.NetProto, layer: pb.LayerProto) -> int:
     return net.partition_dim if layer.partition_dim == -1 else layer.partition_dim
 
 
-class Placer:
+class ShardingPlanner:
     """Places the layers of one worker's net, each after its sources. Every worker decides alike.
 
     A layer that asks for dim 1 but cannot be cut by features is cut by rows, which gives the same numbers.
@@ -25,31 +25,31 @@ class Placer:
         self._net = net
         self._partition = partition
         self._skipped = skipped
-        self._bridges: dict[tuple[Blob, Spread], Bridge] = {}
+        self._reshards: dict[tuple[Blob, ShardingType], Reshard] = {}
         self._names = {layer.name for layer in net.layer}
 
-    def place(self, layer: Layer, feeding: list[Layer]) -> list[Layer]:
+    def plan(self, layer: Layer, upstream: list[Layer]) -> list[Layer]:
         """Set the layer's spread and turn its `sources` into what it needs. Returns the bridges that this added."""
         if layer.changes_rows():
             raise layer.error("it changes the number of rows, so no layer of its net can have partition_dim 1")
-        wanted = Spread.ROWS
+        wanted = ShardingType.ROWS
         if layer.needs_all_rows:
-            layer.spread = wanted = Spread.FIRST
+            layer.sharding = wanted = ShardingType.RANK_ZERO
         elif partition_dim(self._net, layer.proto) == 1 and not layer.has_labels and not self._skipped(layer):
-            wanted = layer.sources_for_share() or Spread.ROWS
-            if wanted is not Spread.ROWS:
-                layer.spread = Spread.FEATURES
+            wanted = layer.source_sharding() or ShardingType.ROWS
+            if wanted is not ShardingType.ROWS:
+                layer.sharding = ShardingType.FEATURES
                 layer.partition = self._partition
-            if wanted is Spread.FEATURES:
-                layer.take_share(layer.source_shape()[0])
+            if wanted is ShardingType.FEATURES:
+                layer.shard_features(layer.source_shape()[0])
         added: list[Layer] = []
-        for index, (source, blob) in enumerate(zip(feeding, layer.sources, strict=True)):
-            if source.spread is not wanted:
-                if (blob, wanted) not in self._bridges:
+        for index, (source, blob) in enumerate(zip(upstream, layer.sources, strict=True)):
+            if source.sharding is not wanted:
+                if (blob, wanted) not in self._reshards:
                     name = self._free_name(f"{source.name}@{wanted.value}")
-                    added.append(bridge := Bridge(name, source, blob, wanted, self._partition))
-                    self._bridges[blob, wanted] = bridge
-                layer.sources[index] = self._bridges[blob, wanted].output
+                    self._reshards[blob, wanted] = Reshard(name, source, blob, wanted, self._partition)
+                    added.append(self._reshards[blob, wanted])
+                layer.sources[index] = self._reshards[blob, wanted].output
         return added
 
     def _free_name(self, name: str) -> str:

@@ -20,12 +20,12 @@ WORDS = ir.VectorType(I32, LANES)
 ZEROS = VECTOR(None)
 
 
-def register_kernel(function: Callable[..., Any], variant: str = "", **bindings: Any) -> Any:
+def vector_kernel(function: Callable[..., Any], variant: str = "", **bindings: Any) -> Any:
     """A kernel that inlines from this file, and so must be compiled again when this file changes."""
     return kernel(function, variant=variant, inlines=[__file__], **bindings)
 
 
-class Code:
+class VectorBuilder:
     """Emits operations on whole registers. Addresses are integers, and offsets are in bytes."""
 
     def __init__(self, builder: Any) -> None:
@@ -63,7 +63,7 @@ class Code:
     def rows(self, first: Any, step: Any, valid: Any, count: int) -> list[Any]:
         """The addresses of `count` rows. The last valid one stands in for those past it, so no edge needs a branch."""
         builder = self.builder
-        last = self.builder.sub(valid, I64(1))
+        last = builder.sub(valid, I64(1))
         numbers = (self.call("llvm.smin.i64", I64, I64(row), last) for row in range(count))
         return [builder.add(first, builder.mul(number, step)) for number in numbers]
 
@@ -75,7 +75,7 @@ class Code:
 def _transpose_square(builder: Any, *arguments: Any) -> None:
     """Up to 16 by 16 floats, by four perfect shuffles."""
     target, target_step, source, source_step, rows, columns, add = arguments
-    code = Code(builder)
+    code = VectorBuilder(builder)
     half = LANES // 2
     lines = [code.load(row, mask=code.mask(columns)) for row in code.rows(source, source_step, rows, LANES)]
     zips = [WORDS([first + lane // 2 + LANES * (lane % 2) for lane in range(LANES)]) for first in (0, half)]
@@ -92,7 +92,7 @@ def _transpose_square(builder: Any, *arguments: Any) -> None:
                     code.store(line, place, mask=mask)
 
 
-@register_kernel
+@vector_kernel
 def transpose(target: int, target_step: int, source: int, source_step: int, rows: int, columns: int, add: bool) -> None:
     """Write, or add, the transpose of the source's rows and columns. A step is the bytes from one row to the next."""
     for i in range(0, rows, LANES):

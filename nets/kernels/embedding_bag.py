@@ -1,7 +1,7 @@
 """Kernels that pool a table's rows into vectors, and spread the vectors' gradients back over the rows.
 
 Each is built for one width of vector, which turns a loop over a short row into a few instructions.
-`keys` is (inverse, offsets, weights, places, slots), where `places[g]` lists the slots that are pooled into vector g.
+`keys` is (inverse, offsets, weights, places, slots), where `bags[g]` lists the slots that are pooled into vector g.
 Empty `offsets` mean one key to a slot, and empty `weights` mean ones.
 """
 
@@ -28,11 +28,11 @@ def _weight(weights: Any, key: int) -> Any:
 
 
 @inline
-def _share(offsets: Any, places: Any, group: int, first_cell: int) -> Any:
+def _mean_scale(offsets: Any, bags: Any, group: int, first_cell: int) -> Any:
     """One over the number of keys in a group."""
     count = 0
-    for member in range(places.shape[1]):
-        start, stop = _bounds(offsets, first_cell + places[group, member])
+    for member in range(bags.shape[1]):
+        start, stop = _bounds(offsets, first_cell + bags[group, member])
         count += stop - start
     return np.float32(1) / np.float32(max(count, 1))
 
@@ -45,29 +45,29 @@ def pooling(dim: int, *, plain: bool, back: bool) -> Any:
     """
 
     def pool(table: Any, column: int, keys: Any, mean: bool, vectors: Any, vector_column: int) -> None:
-        inverse, offsets, weights, places, slots = keys
+        inverse, offsets, weights, bags, slots = keys
         rows = address_of(table) + 4 * column
         stride = table.strides[0]
         vector = address_of(vectors) + 4 * vector_column
         step = 4 * vectors.shape[2]
-        groups, members = places.shape
+        groups, members = bags.shape
         for row in range(len(vectors)):
             for group in range(groups):
                 if plain:
-                    first = rows + inverse[np.uint64(row * slots + places[group, 0])] * stride
+                    first = rows + inverse[np.uint64(row * slots + bags[group, 0])] * stride
                     if back:
                         add_row(first, vector, dim, np.float32(1))
                     else:
                         copy_row(vector, first, dim)
                     for member in range(1, members):
-                        other = rows + inverse[np.uint64(row * slots + places[group, np.uint64(member)])] * stride
+                        other = rows + inverse[np.uint64(row * slots + bags[group, np.uint64(member)])] * stride
                         add_row(other if back else vector, vector if back else other, dim, np.float32(1))
                 else:
-                    share = _share(offsets, places, group, row * slots) if mean else np.float32(1)
+                    share = _mean_scale(offsets, bags, group, row * slots) if mean else np.float32(1)
                     if not back:
                         clear_row(vector, dim)
                     for member in range(members):
-                        start, stop = _bounds(offsets, row * slots + places[group, member])
+                        start, stop = _bounds(offsets, row * slots + bags[group, member])
                         for key in range(start, stop):
                             other = rows + inverse[np.uint64(key)] * stride
                             scale = share * _weight(weights, key)
@@ -98,16 +98,16 @@ def pairing(dim: int, *, back: bool) -> Any:
     """Fill `vectors` with the sum of the products of all pairs of rows or, going `back`, add to `grads` from them."""
 
     def pair(table: Any, grads: Any, column: int, keys: Any, totals: Any, vectors: Any) -> None:
-        inverse, offsets, weights, places, slots = keys
+        inverse, offsets, weights, bags, slots = keys
         vector = address_of(vectors)
         total = address_of(totals)
         for row in range(len(vectors)):
-            for group in range(len(places)):
+            for group in range(len(bags)):
                 if not back:
                     clear_row(vector, dim)
                     clear_row(total, dim)
-                for member in range(places.shape[1]):
-                    start, stop = _bounds(offsets, row * slots + places[group, member])
+                for member in range(bags.shape[1]):
+                    start, stop = _bounds(offsets, row * slots + bags[group, member])
                     for key in range(start, stop):
                         index = inverse[np.uint64(key)]
                         weight = _weight(weights, key)

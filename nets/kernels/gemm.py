@@ -26,7 +26,7 @@ def has_feature(name: str) -> bool:
     return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
-class Products:
+class Gemm:
     """Multiplies the matrices of one net, in scratch memory of its own.
 
     With `bf16` the factors are rounded to bfloat16, and the sums stay float32. On a processor without that arithmetic

@@ -19,7 +19,7 @@ from numba.core import cgutils
 
 from ...tables.kernels.jit import inline
 from ...tables.kernels.simd import address_of, operation, prefetch
-from .avx512 import I64, LANES, VECTOR, WORDS, ZEROS, Code, register_kernel, transpose
+from .avx512 import I64, LANES, VECTOR, WORDS, ZEROS, VectorBuilder, transpose, vector_kernel
 
 PANEL = 64
 BLOCK_FLOATS = 3 << 15  # the panels of one block take well under the second-level cache
@@ -36,7 +36,7 @@ _SHORT = 6
 _INT = types.int64
 
 
-def _multiply_add(code: Code, left: Any, right: Any, total: Any, bf16: bool) -> Any:
+def _multiply_add(code: VectorBuilder, left: Any, right: Any, total: Any, bf16: bool) -> Any:
     if not bf16:
         return code.call("llvm.fmuladd.v16f32", VECTOR, left, right, total)
     binding.initialize_native_asmparser()  # LLVM's own name for this instruction changes its type between versions
@@ -44,7 +44,7 @@ def _multiply_add(code: Code, left: Any, right: Any, total: Any, bf16: bool) -> 
     return code.builder.asm(kind, "vdpbf16ps $2, $1, $0", "=v,v,v,0", [left, right, total], side_effect=False)
 
 
-def _emit_tile(code: Code, vectors: int, bf16: bool, arguments: Any) -> None:
+def _emit_tile(code: VectorBuilder, vectors: int, bf16: bool, arguments: Any) -> None:
     """`bias` and `gate` are addresses or 0. `ahead` is an address to prefetch, and its step for each step in depth."""
     left, row_step, depth_step, rows, depth, panel, width, out, out_step, add, bias, rectify, gate, *ahead = arguments
     builder = code.builder
@@ -88,7 +88,7 @@ def _tile_operation(bf16: bool) -> Any:
     def tile(builder: Any, vectors: Any, *arguments: Any) -> None:
         for count in range(1, PANEL // LANES + 1):
             with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
-                _emit_tile(Code(builder), count, bf16, arguments)
+                _emit_tile(VectorBuilder(builder), count, bf16, arguments)
 
     return operation(types.void, *[_INT] * 16)(tile)
 
@@ -98,14 +98,14 @@ _tile = _tile_operation(bf16=False)
 
 @operation(types.void, _INT, _INT, _INT)
 def _copy_lanes(builder: Any, target: Any, source: Any, count: Any) -> None:
-    code = Code(builder)
+    code = VectorBuilder(builder)
     code.store(code.load(source, mask=code.mask(count)), target)
 
 
 @operation(types.void, *[_INT] * 5)
 def _fold_lanes(builder: Any, target: Any, low: Any, low_count: Any, high: Any, high_count: Any) -> None:
     """Round two runs of floats to bfloat16, and write one of each to a word."""
-    code = Code(builder)
+    code = VectorBuilder(builder)
 
     def rounded(address: Any, count: Any) -> Any:
         value = code.load(address, mask=code.mask(count))
@@ -213,12 +213,12 @@ def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate
 
 @functools.cache
 def tiled_product(*, bf16: bool) -> Any:
-    """The kernel behind `Products.multiply`. If `scratch` is short, it only returns how many floats that must hold.
+    """The kernel behind `Gemm.multiply`. If `scratch` is short, it only returns how many floats that must hold.
 
     No axis may be empty, and each matrix must be contiguous along one of them. One build serves every such layout.
     """
     bindings = {"_BF16": True, "_tile": _tile_operation(bf16=True)} if bf16 else {}
-    product = register_kernel(_product, "bf16" * bf16, **bindings)
+    product = vector_kernel(_product, "bf16" if bf16 else "", **bindings)
     matrix, vector = (types.Array(types.float32, axes, "A", readonly=True) for axes in (2, 1))
     product.compile((matrix, matrix, matrix, types.boolean, vector, types.boolean, matrix, vector))
     product.disable_compile()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...protos import net_pb2 as pb
 from ...tables.kernels.jit import kernel
 from ..blob import Buffer, Floats, Shape
-from ..layer import Elementwise, Layer, Pass
+from ..layer import Elementwise, Layer, PassContext
 
 STANH_HEIGHT = 1.7159047
 STANH_SLOPE = 0.66666667
@@ -27,7 +27,7 @@ class ReLU(Elementwise):
             raise self.error("relu_conf.negative_slope must be finite")
         return self.sources[0].shape
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         x = self.sources[0].data
         if run.probing:
             np.multiply(x, self._gains, out=self.output.allocate(len(x)))
@@ -38,12 +38,12 @@ class ReLU(Elementwise):
             return
         _rectify(x.ravel(), self.slope, self.output.allocate(len(x)).ravel())
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         source = self.sources[0]
         if self.output.gated:
             source.give(self.output.grad)
             return
-        (target, add) = source.grad_target()
+        target, add = source.grad_target()
         signs = self.output.data if self.fused else source.data
         _rectify_back(signs.ravel(), self.slope, self.output.grad.ravel(), target.ravel(), add)
 
@@ -62,10 +62,10 @@ def _rectify_back(x: Any, slope: float, grad: Any, target: Any, add: bool) -> No
 
 
 class Sigmoid(Elementwise):
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         sigmoid(self.sources[0].data, self.output.allocate(self.rows()))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         _back_by_output(self, 0, 1, -1)
 
 
@@ -73,12 +73,12 @@ class Tanh(Elementwise):
     height = 1.0
     slope = 1.0
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         out = np.multiply(self.sources[0].data, self.slope, out=self.output.allocate(self.rows()))
         np.tanh(out, out=out)
         out *= self.height
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         _back_by_output(self, self.height * self.slope, 0, -self.slope / self.height)
 
 
@@ -126,10 +126,10 @@ class Softmax(Layer):
         self._grouped = -1, size // groups
         return (size,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         softmax(self.sources[0].data.reshape(self._grouped), self.output.allocate(self.rows()).reshape(self._grouped))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         y = self.output.data.reshape(self._grouped)
         grad = self.output.grad.reshape(self._grouped)
         self.sources[0].give(y * (grad - (grad * y).sum(1, keepdims=True)))
@@ -138,7 +138,9 @@ class Softmax(Layer):
 def softmax(scores: Floats, out: Floats) -> NDArray[np.float64]:
     """Fill `out`, which may be `scores`, and return the logarithm of each row's sum of exponentials."""
     highest = scores.max(1, keepdims=True)
-    np.exp(np.maximum(np.subtract(scores, highest, out=out), -60, out=out), out=out)  # no denormal numbers
+    np.subtract(scores, highest, out=out)
+    np.maximum(out, -60, out=out)  # no denormal numbers
+    np.exp(out, out=out)
     totals = out.sum(1, keepdims=True)
     out /= totals
     return (np.log(totals, dtype=np.float64) + highest).ravel()
@@ -156,12 +158,12 @@ class Dropout(Elementwise):
         self._mask = Buffer(self.sources[0].shape)
         return self.sources[0].shape
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         x = self.output.data = self.sources[0].data
         if run.training and not run.cd_k:
             mask = self.uniform(run, self._mask(len(x)))
             np.multiply(mask >= self._ratio, np.float32(1 / (1 - self._ratio)), out=mask)
             np.multiply(x, mask, out=self.output.allocate(len(x)))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.sources[0].give(self.output.grad * self._mask(len(self.output.grad)))

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..blob import Floats, Shape, flat
-from ..layer import Layer, Pass
+from ..layer import Layer, PassContext
 from .activations import softmax
-from .losses import NEGLIGIBLE, Judge, Loss
+from .losses import NEGLIGIBLE, Loss, MetricLayer
 
 
 class SoftmaxLoss(Loss):
@@ -27,7 +27,7 @@ class SoftmaxLoss(Loss):
             raise self.error("softmaxloss_conf.scale must be finite")
         return (self.sources[0].size,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         scores = flat(self.sources[0].data)
         self._classes = _classes(self, run)
         log_totals = softmax(scores, self.output.allocate(len(scores)))
@@ -37,11 +37,11 @@ class SoftmaxLoss(Loss):
             self.report(run, "logloss", loss)
             self.report(run, "accuracy", self.total(run, _hits(scores, self._classes, self._topk)))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.sources[0].give(softmax_grad(self.output.data, self._classes, self._scale * self.row_scale(run)))
 
 
-class Accuracy(Judge):
+class Accuracy(MetricLayer):
     """Counts the rows whose class is among the `topk` highest scores. The output is the scores."""
 
     confs = ("argsort_conf",)
@@ -51,7 +51,7 @@ class Accuracy(Judge):
         self._topk = _topk(self, "argsort_conf.topk", self.proto.argsort_conf.topk)
         return (self.sources[0].size,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         self.output.data = flat(self.sources[0].data)
         if (classes := _classes(self, run)) is not None:
             self.report(run, "accuracy", self.total(run, _hits(self.output.data, classes, self._topk)))
@@ -64,7 +64,7 @@ class ArgSort(Layer):
     def setup(self) -> Shape:
         return (_topk(self, "argsort_conf.topk", self.proto.argsort_conf.topk),)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         descending = np.argsort(flat(self.sources[0].data), axis=1, kind="stable")[:, ::-1]
         self.output.allocate(len(descending))[...] = descending[:, : self.output.size]
 
@@ -76,13 +76,14 @@ def softmax_grad(probabilities: Floats, classes: NDArray[np.intp] | None, scale:
     return grad
 
 
-def _classes(judge: Judge, run: Pass) -> NDArray[np.intp] | None:
-    labels = judge.labels(run)
-    count = judge.sources[0].size
+def _classes(layer: MetricLayer, run: PassContext) -> NDArray[np.intp] | None:
+    labels = layer.labels(run)
+    count = layer.sources[0].size
     if labels is None:
         return None
-    if len(wrong := labels[~((labels >= 0) & (labels < count) & (labels == np.floor(labels)))]):
-        raise judge.error(f"labels must be whole numbers from 0 to {count - 1}, and one is {wrong[0]:g}")
+    valid = (labels >= 0) & (labels < count) & (labels == np.floor(labels))
+    if not valid.all():
+        raise layer.error(f"labels must be whole numbers from 0 to {count - 1}, and one is {labels[~valid][0]:g}")
     return labels.astype(np.intp)
 
 
@@ -94,6 +95,6 @@ def _topk(layer: Layer, name: str, topk: int) -> int:
 
 def _hits(scores: Floats, classes: NDArray[np.intp], topk: int) -> NDArray[np.bool_]:
     """Of equal scores the higher class wins, as in SINGA."""
-    own = scores[np.arange(len(scores)), classes][:, None]
-    ahead = np.where(np.arange(scores.shape[1]) > classes[:, None], ~(scores < own), ~(scores <= own))
+    label_scores = scores[np.arange(len(scores)), classes][:, None]
+    ahead = np.where(np.arange(scores.shape[1]) > classes[:, None], ~(scores < label_scores), ~(scores <= label_scores))
     return ahead.sum(1) < topk

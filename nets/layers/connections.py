@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..blob import NO_FLOATS, Blob, Shape
-from ..layer import ANY, Identity, Layer, Pass
+from ..layer import MAX_SOURCES, Identity, Layer, PassContext
 
 
 class Split(Identity):
@@ -35,15 +35,15 @@ class Slice(Layer):
         if self.positive("num_slices", count) != len(self.readers):
             raise self.error(f"num_slices is {count}, but {len(self.readers)} layers read it")
         if self._axis:
-            shape[self._axis - 1] = self._share(shape[self._axis - 1])
-        self._pieces = [Blob(tuple(shape), needs_grad=source.needs_grad) for _ in range(count)]
+            shape[self._axis - 1] = self._slice_size(shape[self._axis - 1])
+        self._slices = [Blob(tuple(shape), needs_grad=source.needs_grad) for _ in range(count)]
         self._unclaimed: list[Layer | None] = list(self.readers)
         return tuple(shape)
 
     def changes_rows(self) -> bool:
         return self.proto.slice_conf.slice_dim == 0 and len(self.readers) > 1
 
-    def _share(self, size: int) -> int:
+    def _slice_size(self, size: int) -> int:
         if size % len(self.readers):
             raise self.error(f"axis {self._axis} has {size} values, which {len(self.readers)} slices do not divide")
         return size // len(self.readers)
@@ -51,29 +51,29 @@ class Slice(Layer):
     def connect(self, reader: Layer) -> Blob:
         index = self._unclaimed.index(reader)
         self._unclaimed[index] = None
-        return self._pieces[index]
+        return self._slices[index]
 
     def blobs(self) -> list[Blob]:
-        return self._pieces
+        return self._slices
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         x = self.sources[0].data
-        self._share(x.shape[self._axis])
-        for piece, values in zip(self._pieces, np.split(x, len(self._pieces), self._axis), strict=True):
-            piece.allocate(len(values))[...] = values
-        self.output.data = self._pieces[0].data
+        self._slice_size(x.shape[self._axis])
+        for blob, values in zip(self._slices, np.split(x, len(self._slices), self._axis), strict=True):
+            blob.allocate(len(values))[...] = values
+        self.output.data = self._slices[0].data
 
-    def wants_backward(self, run: Pass) -> bool:
-        return any(piece.grad is not NO_FLOATS for piece in self._pieces)
+    def wants_backward(self, run: PassContext) -> bool:
+        return any(blob.grad is not NO_FLOATS for blob in self._slices)
 
-    def backward(self, run: Pass) -> None:
-        grads = [np.zeros_like(piece.data) if piece.grad is NO_FLOATS else piece.grad for piece in self._pieces]
+    def backward(self, run: PassContext) -> None:
+        grads = [np.zeros_like(blob.data) if blob.grad is NO_FLOATS else blob.grad for blob in self._slices]
         self.sources[0].give(np.concatenate(grads, self._axis))
 
 
 class Concate(Layer):
     confs = ("concate_conf",)
-    source_counts = (1, ANY)
+    source_counts = (1, MAX_SOURCES)
 
     def setup(self) -> Shape:
         conf = self.proto.concate_conf
@@ -88,11 +88,12 @@ class Concate(Layer):
     def changes_rows(self) -> bool:
         return self.proto.concate_conf.concate_dim == 0 and len(self.source_layers) > 1
 
-    def forward(self, run: Pass) -> None:
-        parts = [source.data for source in self.sources]
-        np.concatenate(parts, self._axis, out=self.output.allocate(self.rows() if self._axis else sum(map(len, parts))))
+    def forward(self, run: PassContext) -> None:
+        arrays = [source.data for source in self.sources]
+        rows = self.rows() if self._axis else sum(map(len, arrays))
+        np.concatenate(arrays, self._axis, out=self.output.allocate(rows))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         ends = np.cumsum([source.data.shape[self._axis] for source in self.sources])
         for source, grad in zip(self.sources, np.split(self.output.grad, ends[:-1], self._axis), strict=True):
             if source.needs_grad:

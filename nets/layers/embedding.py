@@ -10,7 +10,7 @@ from ...protos.counters import COUNTERS
 from ..blob import NO_FLOATS, Buffer, Shape
 from ..features import TableFeatures
 from ..kernels.embedding_bag import pairing, pooling
-from ..layer import Layer, Pass
+from ..layer import Layer, PassContext
 from .inputs import SlotInput
 
 _NO_OFFSETS = np.empty(0, np.int64)
@@ -29,8 +29,8 @@ class SparseEmbedding(Layer):
         for name in conf.slots:
             if name not in position:
                 raise self.error(f"the data has no slot {name!r}; it has {', '.join(position) or 'none'}")
-        self._slots = [position[name] for name in conf.slots] or list(range(len(source.schema.slots)))
-        if not self._slots:
+        self.slots = [position[name] for name in conf.slots] or list(range(len(source.schema.slots)))
+        if not self.slots:
             raise self.error("the data has no slots")
         if conf.first_column < 0 or not conf.table:
             raise self.error("it needs a table's name, and a first_column of 0 or more")
@@ -42,36 +42,36 @@ class SparseEmbedding(Layer):
         self._mean = conf.pooling == conf.MEAN
         self._pairs = conf.pooling == conf.PAIRS
         self._counters = COUNTERS if conf.cvm else 0
-        self._groups = 1 if conf.join_slots else len(self._slots)
+        self._groups = 1 if conf.join_slots else len(self.slots)
         self._totals = Buffer((self._groups, self._dim))
-        self._places: Any = None
+        self._bags: Any = None
 
-        use = self._use = self.context.tables.setdefault(conf.table, TableFeatures())
-        use.slots = sorted({*use.slots, *self._slots})
-        use.columns = max(use.columns, conf.first_column + conf.dim)
-        use.counters = max(use.counters, self._counters)
+        features = self.features = self.context.tables.setdefault(conf.table, TableFeatures())
+        features.slots = sorted({*features.slots, *self.slots})
+        features.columns = max(features.columns, conf.first_column + conf.dim)
+        features.counters = max(features.counters, self._counters)
         return self._groups, self._counters + self._dim
 
     def learns(self) -> bool:
         return True
 
-    def forward(self, run: Pass) -> None:
-        use = self._use
-        batch = self._use.select(run.batches[self.source_layers[0].name])
+    def forward(self, run: PassContext) -> None:
+        features = self.features
+        batch = self.features.select(run.batches[self.source_layers[0].name])
         lookup = run.lookups.get(self._table)
         if lookup is None or len(lookup.inverse) != len(batch.keys):
             raise self.error(f"it needs a lookup of {len(batch.keys)} keys in table {self._table!r}")
         for array in (lookup.values,) if lookup.grads is None else (lookup.values, lookup.grads):
             packed = array.strides[-1] == 4 or array.size <= len(array)  # rows may lie apart, their columns not
-            if array.shape != (len(lookup.values), use.width) or array.dtype != np.float32 or not packed:
-                raise self.error(f"table {self._table!r} must give rows of {use.width} float32s")
-        if self._places is None:  # only now have all the table's layers named their slots
-            self._places = np.searchsorted(use.slots, self._slots).reshape(self._groups, -1)
+            if array.shape != (len(lookup.values), features.width) or array.dtype != np.float32 or not packed:
+                raise self.error(f"table {self._table!r} must give rows of {features.width} float32s")
+        if self._bags is None:  # only now have all the table's layers named their slots
+            self._bags = np.searchsorted(features.slots, self.slots).reshape(self._groups, -1)
         offsets = _NO_OFFSETS if batch.offsets is None else batch.offsets
         weights = NO_FLOATS if batch.values is None else batch.values
-        self._keys = keys = (lookup.inverse, offsets, weights, self._places, batch.slots)
+        self._keys = keys = (lookup.inverse, offsets, weights, self._bags, batch.slots)
         self._plain = batch.offsets is None and batch.values is None and not self._mean
-        self._column = column = use.counters + self._first_column
+        self._column = column = features.counters + self._first_column
         out = self.output.allocate(len(batch))
         values = lookup.values
         if self._pairs:
@@ -79,19 +79,18 @@ class SparseEmbedding(Layer):
             return
         pooling(self._dim, plain=self._plain, back=False)(values, column, keys, self._mean, out, self._counters)
         if self._counters:
-            unweighted = (lookup.inverse, offsets, NO_FLOATS, self._places, batch.slots)
+            unweighted = (lookup.inverse, offsets, NO_FLOATS, self._bags, batch.slots)
             pooling(COUNTERS, plain=self._plain, back=False)(values, 0, unweighted, self._mean, out, 0)
             np.log1p(out[..., :COUNTERS], out=out[..., :COUNTERS])
             out[..., 1] -= out[..., 0]
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         values, _, grads = run.lookups[self._table]
         if grads is None:
             return
         grad = self.output.grad
-        column = self._column
-        keys = self._keys
         if self._pairs:
-            pairing(self._dim, back=True)(values, grads, column, keys, self._totals(len(grad)), grad)
+            pairing(self._dim, back=True)(values, grads, self._column, self._keys, self._totals(len(grad)), grad)
         else:
-            pooling(self._dim, plain=self._plain, back=True)(grads, column, keys, self._mean, grad, self._counters)
+            pool_back = pooling(self._dim, plain=self._plain, back=True)
+            pool_back(grads, self._column, self._keys, self._mean, grad, self._counters)

@@ -6,14 +6,14 @@ import numpy as np
 
 from ...feeds.batch import Batch
 from ..blob import Shape
-from ..layer import Identity, Layer, Pass
+from ..layer import Identity, Layer, PassContext
 
 
 class Input(Layer):
     source_counts = (0, 0)
     has_labels = True
 
-    def batch(self, run: Pass, width: int) -> Batch:
+    def batch(self, run: PassContext, width: int) -> Batch:
         if self.name not in run.batches:
             raise self.error("it was given no batch")
         batch = run.batches[self.name]
@@ -48,7 +48,7 @@ class SlotInput(Input):
         self._columns = [column for name in chosen for column in columns[name]]
         return (len(self._columns) if chosen else self._width,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         batch = self.batch(run, self._width)
         if batch.slots != len(self.schema.slots):
             raise self.error(f"it was built for {len(self.schema.slots)} slots, and the batch has {batch.slots}")
@@ -65,7 +65,7 @@ class StoredInput(Input):
             raise self.error("store_conf.encoded is not supported; store decoded pixels")
         return self.sizes("store_conf.shape", self.proto.store_conf.shape)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         features = self.batch(run, self.output.size).dense
         self.output.data = features.reshape(len(features), *self.output.shape)
 
@@ -94,7 +94,7 @@ class Label(Layer):
     def setup(self) -> Shape:
         return (1,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         labels = self.output.labels = self.sources[0].labels
         self.output.allocate(self.rows())[:, 0] = np.nan if labels is None else labels
 
@@ -105,7 +105,7 @@ class Output(Identity):
     confs = ("store_conf",)
     differentiable = skippable = False
 
-    def sources_for_share(self) -> None:
+    def source_sharding(self) -> None:
         """Whoever writes the values needs whole rows."""
 
 
@@ -127,16 +127,16 @@ class Dummy(Identity):
     def changes_rows(self) -> bool:
         return self.proto.dummy_conf.input
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         if self.sources:
             super().forward(run)
         else:
             self.uniform(run, self.output.allocate(self._rows))
 
-    def wants_backward(self, run: Pass) -> bool:
+    def wants_backward(self, run: PassContext) -> bool:
         return self.output.needs_grad and (self.proto.dummy_conf.output or super().wants_backward(run))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         if self.proto.dummy_conf.output:
             self.output.give(self.uniform(run, np.empty_like(self.output.data), 1))
         super().backward(run)

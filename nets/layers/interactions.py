@@ -12,8 +12,8 @@ from numba.core import cgutils
 from ...tables.kernels.jit import kernel
 from ...tables.kernels.simd import Lanes, Span, add_row, address_of, clear_row, dot_rows, operation, spans, sum_over
 from ..blob import Buffer, Shape
-from ..layer import Layer, Pass
-from .linear import Joining
+from ..layer import Layer, PassContext
+from .linear import MultiSourceLayer
 
 
 class FM(Layer):
@@ -26,11 +26,11 @@ class FM(Layer):
         self._sums = Buffer(shape[1:])
         return (1,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         vectors = self.sources[0].data
         _fm(vectors, self._sums(len(vectors)), self.output.allocate(len(vectors)))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         source = self.sources[0]
         _fm_back(source.data, self._sums(len(source.data)), self.output.grad, *source.grad_target())
 
@@ -81,7 +81,7 @@ def _fm_back(vectors: Any, sums: Any, grad: Any, target: Any, add: bool) -> None
         _add_pairs_grad(address_of(target) + offset, total, address_of(vectors) + offset, slots, dim, grad[row, 0])
 
 
-class Cross(Joining):
+class Cross(MultiSourceLayer):
     """The cross network of DCN, x' = x0 (x . w) + b + x several times over, and then a linear map.
 
     Every x is `gain * x0 + shift`, with one gain for each row and one shift for all. So a single product of x0 with
@@ -102,12 +102,12 @@ class Cross(Joining):
         self._gains = Buffer((self._depth + 1,))
         return (conf.num_output,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         rows = self.rows()
         self.project(self.weight.value.T, self._dots(rows))
         _cross(self._dots(rows), self.weight.value, self.bias.value, self._gains(rows), self.output.allocate(rows))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         rows = len(self.output.grad)
         weight = self.weight
         shift_grads = _cross_back(self._dots(rows), self._gains(rows), self.output.grad, self._dot_grads(rows))

@@ -13,22 +13,22 @@ from ...tables.kernels.hashing import mix, salt
 from ...tables.kernels.jit import kernel
 from ..blob import NO_FLOATS, Blob, Floats, Shape, flat
 from ..kernels.gemm import NO_GATE, sum_rows
-from ..layer import ANY, Layer, Pass
-from ..sharding import Spread
+from ..layer import MAX_SOURCES, Layer, PassContext
+from ..sharding import ShardingType
 
 
-class Joining(Layer):
+class MultiSourceLayer(Layer):
     """Reads several sources as if they were flattened and laid side by side, without copying them."""
 
-    source_counts = (1, ANY)
+    source_counts = (1, MAX_SOURCES)
 
     def join(self) -> int:
         """Work out each source's columns, and return how many there are in all."""
-        self._parts: list[tuple[Blob, slice]] = []
+        self._inputs: list[tuple[Blob, slice]] = []
         width = 0
         for source in self.sources:
             if source.size:
-                self._parts.append((source, slice(width, width + source.size)))
+                self._inputs.append((source, slice(width, width + source.size)))
                 width += source.size
         if not width:
             raise self.error("its sources hold no values")
@@ -36,15 +36,15 @@ class Joining(Layer):
 
     def project(self, weight: Floats, out: Floats, bias: Floats = NO_FLOATS, rectify: bool = False) -> None:
         """out = sources @ weight + bias, and then a ReLU if `rectify`"""
-        multiply = self.context.products.multiply
-        last = len(self._parts) - 1
-        for index, (source, columns) in enumerate(self._parts):
+        multiply = self.context.gemm.multiply
+        last = len(self._inputs) - 1
+        for index, (source, columns) in enumerate(self._inputs):
             finish = (bias, rectify) if index == last else ()
             multiply(flat(source.data), weight[columns], out, index > 0, *finish)
 
     def project_back(self, grad: Floats, weight: Floats, weight_grad: Floats) -> None:
-        multiply = self.context.products.multiply
-        for source, columns in self._parts:
+        multiply = self.context.gemm.multiply
+        for source, columns in self._inputs:
             x = flat(source.data)
             multiply(x.T, grad, weight_grad[columns])
             if source.needs_grad:
@@ -52,7 +52,7 @@ class Joining(Layer):
                 multiply(grad, weight[columns].T, flat(target), add, gate=x if source.gated else NO_GATE)
 
 
-class InnerProduct(Joining):
+class InnerProduct(MultiSourceLayer):
     confs = ("innerproduct_conf",)
     rectified: Blob | None = None  # the output of a ReLU that is its only reader, which it then writes instead
     _skipped_output = False
@@ -65,17 +65,18 @@ class InnerProduct(Joining):
         inputs = self.join()
         (outputs,) = self.shape_without_sources()
         self._transpose = conf.transpose
-        self.weight = self.add_param(*((inputs, outputs) if conf.transpose else (outputs, inputs)), role="weight")
+        shape = (inputs, outputs) if conf.transpose else (outputs, inputs)
+        self.weight = self.add_param(*shape, role="weight")
         self.bias = self.add_param(outputs, role="bias") if conf.bias_term else None
-        return (self.take_share(outputs),)
+        return (self.shard_features(outputs),)
 
-    def sources_for_share(self) -> Spread:
-        return Spread.EVERYWHERE
+    def source_sharding(self) -> ShardingType:
+        return ShardingType.REPLICATED
 
     def _inputs_first(self, matrix: Floats) -> Floats:
-        return (matrix if self._transpose else matrix.T)[:, self.own]
+        return (matrix if self._transpose else matrix.T)[:, self.local_features]
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         out = self.output.allocate(self.rows())
         rectified = None if run.type == PASS_GC else self.rectified
         self._skipped_output = rectified is not None
@@ -87,13 +88,13 @@ class InnerProduct(Joining):
         return self.output.data
 
     def _fill(self, out: Floats, rectify: bool) -> None:
-        bias = NO_FLOATS if self.bias is None else self.bias.value[self.own]
+        bias = NO_FLOATS if self.bias is None else self.bias.value[self.local_features]
         self.project(self._inputs_first(self.weight.value), out, bias, rectify)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.project_back(self.output.grad, self._inputs_first(self.weight.value), self._inputs_first(self.weight.grad))
         if self.bias is not None:
-            sum_rows(self.output.grad, self.bias.grad[self.own])
+            sum_rows(self.output.grad, self.bias.grad[self.local_features])
 
 
 class SparseInnerProduct(Layer):
@@ -112,10 +113,10 @@ class SparseInnerProduct(Layer):
             raise self.error(f"sparse_innerproduct_conf.fan_in is {conf.fan_in}; set it from 1 to {inputs}")
         self.weight = self.add_param(outputs, conf.fan_in, role="weight")
         self.bias = self.add_param(outputs, role="bias") if len(self.proto.param) > 1 else None
-        return (self.take_share(outputs),)
+        return (self.shard_features(outputs),)
 
-    def sources_for_share(self) -> Spread:
-        return Spread.EVERYWHERE
+    def source_sharding(self) -> ShardingType:
+        return ShardingType.REPLICATED
 
     @functools.cached_property
     def columns(self) -> NDArray[np.int32]:
@@ -125,23 +126,24 @@ class SparseInnerProduct(Layer):
         columns.sort()
         return columns
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         out = self.output.allocate(self.rows())
-        _sparse_product(flat(self.sources[0].data), self.columns[self.own], self.weight.value[self.own], out)
+        local = self.local_features
+        _sparse_product(flat(self.sources[0].data), self.columns[local], self.weight.value[local], out)
         if self.bias is not None:
-            out += self.bias.value[self.own]
+            out += self.bias.value[local]
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         source = self.sources[0]
         grad = self.output.grad
-        own = self.own
+        local = self.local_features
         x = flat(source.data)
         x_grad = np.zeros_like(x if source.needs_grad else x[:0])
         self.weight.grad.fill(0)
-        _sparse_product_back(x, self.columns[own], self.weight.value[own], grad, self.weight.grad[own], x_grad)
+        _sparse_product_back(x, self.columns[local], self.weight.value[local], grad, self.weight.grad[local], x_grad)
         source.give(x_grad)
         if self.bias is not None:
-            sum_rows(grad, self.bias.grad[own])
+            sum_rows(grad, self.bias.grad[local])
 
 
 @kernel
@@ -179,27 +181,27 @@ def _sparse_product_back(x: Any, columns: Any, weight: Any, grad: Any, weight_gr
 class Sum(Layer):
     """One number a row: the sum of every value of every source, plus a bias if the layer lists a param."""
 
-    source_counts = (1, ANY)
+    source_counts = (1, MAX_SOURCES)
 
     def setup(self) -> Shape:
         self.bias = self.add_param(1, role="bias") if self.proto.param else None
-        self._parts = [source for source in self.sources if source.size]
+        self._inputs = [source for source in self.sources if source.size]
         return (1,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         out = self.output.allocate(self.rows())
         out.fill(0 if self.bias is None else self.bias.value[0])
-        for source in self._parts:
+        for source in self._inputs:
             _add_row_sums(flat(source.data), out)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         grad = self.output.grad
-        for source in self._parts:
+        for source in self._inputs:
             if source.size == 1:
                 source.give(grad)
             elif source.needs_grad:
                 target, add = source.grad_target()
-                _spread_over_rows(grad, flat(target), add)
+                _broadcast_rows(grad, flat(target), add)
         if self.bias is not None:
             sum_rows(grad, self.bias.grad)
 
@@ -214,7 +216,7 @@ def _add_row_sums(matrix: Any, out: Any) -> None:
 
 
 @kernel
-def _spread_over_rows(grad: Any, target: Any, add: bool) -> None:
+def _broadcast_rows(grad: Any, target: Any, add: bool) -> None:
     for row in range(len(target)):
         for column in range(target.shape[1]):
             target[row, column] = grad[row, 0] + (target[row, column] if add else np.float32(0))

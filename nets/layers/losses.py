@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from ...protos import net_pb2 as pb
 from ...tables.kernels.jit import kernel
 from ..blob import NO_FLOATS, Buffer, Floats, Shape, flat
-from ..layer import Layer, Pass
+from ..layer import Layer, PassContext
 
 # Smaller gradients move no weight, and their products are denormal numbers, on which processors crawl.
 NEGLIGIBLE = 1e-15
 
 
-class Judge(Layer):
+class MetricLayer(Layer):
     """Compares its first source with its second."""
 
     source_counts = (2, 2)
@@ -27,7 +27,7 @@ class Judge(Layer):
         if not self.source_layers[1].has_labels:
             raise self.error(f"its second source must be an input layer, and {self.proto.srclayers[1]!r} has no labels")
 
-    def labels(self, run: Pass) -> Floats | None:
+    def labels(self, run: PassContext) -> Floats | None:
         """The labels that the second source carries. Only a pass that does not train may go without."""
         labels = self.sources[1].labels
         if labels is None and run.training:
@@ -36,26 +36,27 @@ class Judge(Layer):
             raise self.error(f"it has {len(self.sources[0].data)} rows of scores, and {len(labels)} labels")
         return labels
 
-    def weights(self, run: Pass) -> Floats | None:
-        if run.weights is not None and run.weights.shape != (rows := len(self.sources[0].data),):
+    def weights(self, run: PassContext) -> Floats | None:
+        rows = len(self.sources[0].data)
+        if run.weights is not None and run.weights.shape != (rows,):
             raise self.error(f"it has {rows} rows of scores, and weights of shape {[*run.weights.shape]}")
         return run.weights
 
-    def total(self, run: Pass, by_row: NDArray[Any]) -> float:
+    def total(self, run: PassContext, by_row: NDArray[Any]) -> float:
         weights = self.weights(run)
         return float((by_row if weights is None else by_row * weights).sum(dtype=np.float64))
 
-    def row_scale(self, run: Pass) -> Any:
+    def row_scale(self, run: PassContext) -> Any:
         """What multiplies each row of the gradient."""
         return np.float32(run.scale) * (1 if run.weights is None else run.weights[:, None])
 
 
-class Loss(Judge):
-    def wants_backward(self, run: Pass) -> bool:
+class Loss(MetricLayer):
+    def wants_backward(self, run: PassContext) -> bool:
         return not run.cd_k
 
 
-class _Scoring(Loss):
+class _ScalarLoss(Loss):
     """Compares one number a row with its label."""
 
     def setup(self) -> Shape:
@@ -65,14 +66,14 @@ class _Scoring(Loss):
         self._grad = Buffer(())
         return (1,)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.sources[0].give(self._grad(len(self.output.data)))
 
 
-class LogisticLoss(_Scoring):
+class LogisticLoss(_ScalarLoss):
     """Cross-entropy of a logit against a label from 0 to 1. The output is the probability."""
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         logits = self.sources[0].data.ravel()
         labels = self.labels(run)
         outcome = run.outcome
@@ -118,7 +119,7 @@ def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any,
     return loss + math.log(product), right, -1
 
 
-class SquaredLoss(_Scoring):
+class SquaredLoss(_ScalarLoss):
     """Half the squared difference of a prediction and a label, in units of `spread`. The output is the prediction."""
 
     confs = ("squaredloss_conf",)
@@ -130,7 +131,7 @@ class SquaredLoss(_Scoring):
             raise self.error("squaredloss_conf needs a finite center, and a finite spread above 0")
         return super().setup()
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         self.output.data = self._center + self._spread * flat(self.sources[0].data)
         predictions = self.output.data.ravel()
         labels = self.labels(run)
@@ -154,7 +155,7 @@ class EuclideanLoss(Loss):
     def setup(self) -> Shape:
         return (same_size(self),)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         prediction, target = (flat(source.data) for source in self.sources)
         difference = np.subtract(prediction, target, out=self.output.allocate(self.rows()))
         if self.source_layers[1].proto.type == pb.kLabel and self.labels(run) is None:
@@ -163,7 +164,7 @@ class EuclideanLoss(Loss):
         run.outcome.loss += error / 2
         self.report(run, "squared_error", error)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.sources[0].give(self.output.data * self.row_scale(run))
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from ...protos import net_pb2 as pb
 from ..blob import NO_FLOATS, Blob, Floats
-from ..layer import Layer, Pass
-from ..sharding import Partition, Spread
+from ..layer import Layer, PassContext
+from ..sharding import Partition, ShardingType
 
 Block = tuple[slice, slice]
 
 
-class Bridge(Layer):
+class Reshard(Layer):
     """Slices a worker's block of its source, sends each piece to the worker that wants it, and joins what arrives.
 
     Gradients go back the same way, and are summed. Every worker of the group runs both directions together.
@@ -20,43 +20,46 @@ class Bridge(Layer):
 
     skippable = False
 
-    def __init__(self, name: str, source: Layer, blob: Blob, spread: Spread, partition: Partition) -> None:
+    def __init__(self, name: str, source: Layer, blob: Blob, sharding: ShardingType, partition: Partition) -> None:
         super().__init__(pb.LayerProto(name=name, type=pb.kBridgeSrc, srclayers=[source.name]), source.context)
         assert source.shape is not None
         self.type_name = "kSlice+kBridge+kConcate"
         self.source_layers = [source]
         self.sources = [blob]
         self.shape = source.shape
-        self.spread = spread
+        self.sharding = sharding
         self._partition = self.partition = partition
-        self.features = source.shape[0]
-        width = self.take_share(self.features) if spread is Spread.FEATURES else self.features
+        self.total_features = source.shape[0]
+        width = self.shard_features(self.total_features) if sharding is ShardingType.FEATURES else self.total_features
         self.output = Blob((width, *source.shape[1:]), needs_grad=blob.needs_grad)
 
-    def forward(self, run: Pass) -> None:
-        rows, _ = self.spread.block(self._partition.rank, run.row_cuts, self.features)
+    def forward(self, run: PassContext) -> None:
+        rows, _ = self.sharding.block(self._partition.rank, run.row_offsets, self.total_features)
         out = self.output.allocate(rows.stop - rows.start)
-        for place, piece in self._exchange(run, self.sources[0].data, self.source_layers[0].spread, self.spread):
-            out[place] = piece
+        for where, received in self._exchange(run, self.sources[0].data, self.source_layers[0].sharding, self.sharding):
+            out[where] = received
 
-    def wants_backward(self, run: Pass) -> bool:
+    def wants_backward(self, run: PassContext) -> bool:
         return self.output.needs_grad and not run.cd_k  # the same on every worker, whatever its readers gave
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         grad = np.zeros_like(self.output.data) if self.output.grad is NO_FLOATS else self.output.grad
         target, add = self.sources[0].grad_target()
         if not add:
             target.fill(0)
-        for place, piece in self._exchange(run, grad, self.spread, self.source_layers[0].spread):
-            target[place] += piece
+        for where, received in self._exchange(run, grad, self.sharding, self.source_layers[0].sharding):
+            target[where] += received
 
-    def _exchange(self, run: Pass, values: Floats, held: Spread, wanted: Spread) -> list[tuple[Block, Floats]]:
+    def _exchange(
+        self, run: PassContext, values: Floats, held: ShardingType, wanted: ShardingType
+    ) -> list[tuple[Block, Floats]]:
         """The pieces that arrive, each with its place in this worker's wanted block."""
         rank = self._partition.rank
         workers = range(self._partition.count)
-        has, wants = ([spread.block(j, run.row_cuts, self.features) for j in workers] for spread in (held, wanted))
+        has = [held.block(j, run.row_offsets, self.total_features) for j in workers]
+        wants = [wanted.block(j, run.row_offsets, self.total_features) for j in workers]
         arrived = self._partition.exchange([values[_overlap(has[rank], block)].copy() for block in wants])
-        return [(_overlap(wants[rank], block), piece) for block, piece in zip(has, arrived, strict=True) if piece.size]
+        return [(_overlap(wants[rank], block), array) for block, array in zip(has, arrived, strict=True) if array.size]
 
 
 def _overlap(block: Block, other: Block) -> Block:
@@ -68,11 +71,11 @@ def _overlap(block: Block, other: Block) -> Block:
     return rows, features
 
 
-class Idle(Layer):
+class EmptyShard(Layer):
     """Stands in for a layer of which this worker has no features."""
 
-    def forward(self, run: Pass) -> None:
-        self.output.allocate(run.row_cuts[-1])
+    def forward(self, run: PassContext) -> None:
+        self.output.allocate(run.row_offsets[-1])
 
-    def wants_backward(self, run: Pass) -> bool:
+    def wants_backward(self, run: PassContext) -> bool:
         return False

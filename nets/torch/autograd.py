@@ -5,48 +5,33 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ...tables.kernels.unique import UniqueKeys
 from ..blob import Floats
+from .table import EmbeddingTable
 
 
-class Table(Protocol):
-    """What the layers need of a Cluster's sparse table."""
-
-    name: str
-    dim: int
-
-    def prefetch(self, keys: Any, *, create: bool) -> None: ...
-    def push(self, keys: Any, grads: Any) -> None: ...
-    def _as_keys(self, keys: Any) -> NDArray[np.uint64]: ...
-    def _pull_distinct(self, keys: NDArray[np.uint64], *, create: bool) -> tuple[UniqueKeys, Floats]: ...
-    def _push_distinct(self, distinct: UniqueKeys, grads: Floats) -> None: ...
-    @property
-    def _identity(self) -> Hashable: ...
-
-
-class _Outbox:
+class _PendingPush:
     """Every pull of a table hangs on `anchor`, so autograd gets there only when all have left their gradients."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: EmbeddingTable) -> None:
         self.grads: list[tuple[UniqueKeys, Tensor]] = []
         self.anchor = torch.empty(0, device="cpu", requires_grad=True)
         self.anchor.register_hook(partial(_push, table, self.grads))
 
 
-# By thread and table. The graphs that use an outbox keep it alive.
-_OUTBOXES: WeakValueDictionary[Hashable, _Outbox] = WeakValueDictionary()
+# By thread and table. The autograd graphs that use an entry keep it alive.
+_PENDING_PUSHES: WeakValueDictionary[Hashable, _PendingPush] = WeakValueDictionary()
 
 
-def _push(table: Table, waiting: list[tuple[UniqueKeys, Tensor]], _: Tensor) -> None:
+def _push(table: EmbeddingTable, waiting: list[tuple[UniqueKeys, Tensor]], _: Tensor) -> None:
     sets = [distinct for distinct, _ in waiting]
     grads = [grad.contiguous().numpy(force=True) for _, grad in waiting]
     waiting.clear()
@@ -58,22 +43,22 @@ def _push(table: Table, waiting: list[tuple[UniqueKeys, Tensor]], _: Tensor) -> 
 
 class _Pulled(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, outbox: _Outbox, distinct: UniqueKeys, rows: Floats) -> Tensor:
-        ctx.outbox = outbox
+    def forward(ctx: Any, anchor: Tensor, pending: _PendingPush, distinct: UniqueKeys, rows: Floats) -> Tensor:
+        ctx.pending = pending
         ctx.distinct = distinct
         return torch.from_numpy(rows)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.outbox.grads.append((ctx.distinct, grad))
+        ctx.pending.grads.append((ctx.distinct, grad))
         return grad.new_empty(0), None, None, None
 
 
-def trained_rows(table: Table, distinct: UniqueKeys, rows: Floats) -> Tensor:
+def trained_rows(table: EmbeddingTable, distinct: UniqueKeys, rows: Floats) -> Tensor:
     """Pulled rows, as a tensor whose gradient goes back to the table."""
-    place = threading.get_ident(), table._identity
-    outbox = _OUTBOXES.get(place) or _OUTBOXES.setdefault(place, _Outbox(table))
+    key = threading.get_ident(), table._identity
+    pending = _PENDING_PUSHES.get(key) or _PENDING_PUSHES.setdefault(key, _PendingPush(table))
     if torch._C._current_graph_task_id() < 0:  # no backward pass is under way, so these are of one that failed
-        outbox.grads.clear()
-    return _Pulled.apply(outbox.anchor, outbox, distinct, rows)
+        pending.grads.clear()
+    return _Pulled.apply(pending.anchor, pending, distinct, rows)

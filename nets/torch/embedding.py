@@ -14,13 +14,14 @@ from torch.nn import functional
 
 from ...protos.errors import InputError
 from ...tables.kernels.unique import UniqueKeys
-from .autograd import Table, trained_rows
+from .autograd import trained_rows
+from .table import EmbeddingTable
 
 _MODES = ("sum", "mean", "max")
 
 
 class _TableLayer(torch.nn.Module):
-    def __init__(self, table: Table, *, padding_idx: int | None = None) -> None:
+    def __init__(self, table: EmbeddingTable, *, padding_idx: int | None = None) -> None:
         super().__init__()
         if not hasattr(table, "_pull_distinct"):
             raise InputError(f"{type(self).__name__} takes a table from Cluster.sparse_table, not {table!r:.80}")
@@ -62,9 +63,9 @@ class _TableLayer(torch.nn.Module):
         rows = rows.to(ids.device if isinstance(ids, Tensor) and not ids.is_cpu else self._like.device)
         if self._padding is None:
             return rows, distinct.inverse
-        places = np.full(len(keys), len(rows), np.int32)
-        places[keys != self._padding] = distinct.inverse
-        return functional.pad(rows, (0, 0, 0, 1)), places
+        inverse = np.full(len(keys), len(rows), np.int32)
+        inverse[keys != self._padding] = distinct.inverse
+        return functional.pad(rows, (0, 0, 0, 1)), inverse
 
     def _untraced(self, method: Callable[..., Tensor]) -> Callable[..., Tensor]:
         """`torch.compile` must leave the pull alone. Saying so in advance would load the compiler for everyone."""
@@ -84,25 +85,25 @@ class Embedding(_TableLayer):
 
     def _look_up(self, ids: Any) -> Tensor:
         keys = self._keys(ids)
-        rows, places = self._pull(ids, keys)
-        shaped = places.reshape(keys.shape)
+        rows, inverse = self._pull(ids, keys)
+        shaped = inverse.reshape(keys.shape)
         if rows.is_cpu:
-            return _Spread.apply(rows, shaped).to(self._like.dtype)
+            return _GatherRows.apply(rows, shaped).to(self._like.dtype)
         return functional.embedding(torch.from_numpy(shaped).to(rows.device), rows).to(self._like.dtype)
 
 
-class _Spread(torch.autograd.Function):
+class _GatherRows(torch.autograd.Function):
     """`functional.embedding`, whose own backward pass is several times slower on a CPU."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, places: NDArray[np.int32]) -> Tensor:
-        ctx.places = UniqueKeys(np.empty(len(rows), np.uint64), places.ravel(), [])
-        return torch.from_numpy(rows.numpy(force=True).take(places, axis=0))
+    def forward(ctx: Any, rows: Tensor, inverse: NDArray[np.int32]) -> Tensor:
+        ctx.distinct = UniqueKeys(np.empty(len(rows), np.uint64), inverse.ravel(), [])
+        return torch.from_numpy(rows.numpy(force=True).take(inverse, axis=0))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return torch.from_numpy(ctx.places.summed(grad.reshape(-1, grad.shape[-1]).numpy(force=True))), None
+        return torch.from_numpy(ctx.distinct.summed(grad.reshape(-1, grad.shape[-1]).numpy(force=True))), None
 
 
 class EmbeddingBag(_TableLayer):
@@ -112,7 +113,12 @@ class EmbeddingBag(_TableLayer):
     """
 
     def __init__(
-        self, table: Table, mode: str = "mean", *, include_last_offset: bool = False, padding_idx: int | None = None
+        self,
+        table: EmbeddingTable,
+        mode: str = "mean",
+        *,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
     ) -> None:
         super().__init__(table, padding_idx=padding_idx)
         if mode not in _MODES:
@@ -136,9 +142,9 @@ class EmbeddingBag(_TableLayer):
                 raise InputError(f"per_sample_weights need mode='sum', not {self.mode!r}")
             if weights.shape != keys.shape:
                 raise InputError(f"per_sample_weights must have the ids' shape {keys.shape}, not {(*weights.shape,)}")
-        rows, places = self._pull(ids, keys)
+        rows, inverse = self._pull(ids, keys)
         pooled = functional.embedding_bag(
-            torch.from_numpy(places).to(rows.device, torch.int64),
+            torch.from_numpy(inverse).to(rows.device, torch.int64),
             rows,
             torch.from_numpy(bounds).to(rows.device),
             mode=self.mode,
@@ -157,7 +163,9 @@ class EmbeddingBag(_TableLayer):
         given = offsets.numpy(force=True) if isinstance(offsets, Tensor) else np.asarray(offsets)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
             raise InputError(f"offsets must be a flat array of integers, not {given.dtype}{[*given.shape]}")
-        bounds = np.append(given.astype(np.int64), np.array([] if self.include_last_offset else shape, np.int64))
+        bounds = given.astype(np.int64)
+        if not self.include_last_offset:
+            bounds = np.append(bounds, shape[0])
         if not len(bounds) or bounds[0] or bounds[-1] != shape[0] or (np.diff(bounds) < 0).any():
             end = "end at" if self.include_last_offset else "not pass"
             raise InputError(f"offsets must begin at 0, never fall, and {end} the number of ids, {shape[0]}")

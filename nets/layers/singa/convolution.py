@@ -14,9 +14,9 @@ import numpy as np
 from ....tables.kernels.jit import kernel
 from ....tables.kernels.simd import add_row, address_of, copy_row
 from ...blob import NO_FLOATS, Buffer, Floats, Shape, flat
-from ...kernels.avx512 import register_kernel, transpose
-from ...layer import MAX_SIZE, Layer, Pass
-from ...sharding import Spread
+from ...kernels.avx512 import transpose, vector_kernel
+from ...layer import MAX_SIZE, Layer, PassContext
+from ...sharding import ShardingType
 from .window import read_window
 
 _PATCH_FLOATS = 1 << 16
@@ -28,7 +28,8 @@ class Convolution(Layer):
     def setup(self) -> Shape:
         conf = self.proto.convolution_conf
         filters = self.positive("convolution_conf.num_filters", conf.num_filters)
-        self._image = channels, height, width = self.image_shape()
+        self._image = self.image_shape()
+        channels, height, width = self._image
         self.window = window = read_window(self, conf)
         places = window.places_y * window.places_x
         patch = channels * window.height * window.width
@@ -36,7 +37,7 @@ class Convolution(Layer):
             raise self.error(f"one image's patches would hold {places * patch} values, and the limit is {MAX_SIZE}")
         self.weight = self.add_param(filters, patch, role="weight")
         self.bias = self.add_param(filters, role="bias") if len(self.proto.param) > 1 else None
-        self._filters = self.take_share(filters)
+        self._filters = self.shard_features(filters)
         self._images_at_once = max(1, _PATCH_FLOATS // (places * patch))
         padded = height + 2 * window.pad_y, width + 2 * window.pad_x, channels
         self._padded = Buffer(padded)
@@ -45,45 +46,45 @@ class Convolution(Layer):
         self._results = Buffer((places, self._filters))
         return self._filters, window.places_y, window.places_x
 
-    def sources_for_share(self) -> Spread:
-        return Spread.EVERYWHERE
+    def source_sharding(self) -> ShardingType:
+        return ShardingType.REPLICATED
 
     def _channels_last(self, weight: Floats) -> Floats:
         """View SINGA's [filter, channel, y, x] as [y, x, channel, filter]."""
-        return weight[self.own].reshape(self._filters, -1, self.window.height, self.window.width).transpose(2, 3, 1, 0)
+        filters = weight[self.local_features].reshape(self._filters, -1, self.window.height, self.window.width)
+        return filters.transpose(2, 3, 1, 0)
 
-    def _pieces(self) -> Iterator[tuple[slice, Floats, Floats]]:
+    def _chunks(self) -> Iterator[tuple[slice, Floats, Floats]]:
         """Some of the rows, their patches, and room for the results: both [places of all those rows, features]."""
         images = self.sources[0].data.reshape(-1, *self._image)
         for start in range(0, len(images), self._images_at_once):
             rows = slice(start, start + self._images_at_once)
             count = len(images[rows])
-            # the margin stays zero
-            padded = self._padded(count)
+            padded = self._padded(count)  # the margin stays zero
             patches = self._patches(count)
             _swap_channels(images[rows], padded, self.window.pad_y, self.window.pad_x, False, False)
             _move_patches(padded, tuple(self.window), patches, False)
             yield rows, patches.reshape(-1, patches.shape[2]), self._results(count).reshape(-1, self._filters)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         out = self.output.allocate(self.rows())
-        bias = NO_FLOATS if self.bias is None else self.bias.value[self.own]
+        bias = NO_FLOATS if self.bias is None else self.bias.value[self.local_features]
         self._matrix = np.ascontiguousarray(self._channels_last(self.weight.value)).reshape(-1, self._filters)
-        for rows, patches, results in self._pieces():
-            self.context.products.multiply(patches, self._matrix, results, bias=bias)
+        for rows, patches, results in self._chunks():
+            self.context.gemm.multiply(patches, self._matrix, results, bias=bias)
             _swap_channels(out[rows], self._as_images(results), 0, 0, True, False)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         source = self.sources[0]
         grad = self.output.grad
         window = self.window
-        multiply = self.context.products.multiply
+        multiply = self.context.gemm.multiply
         matrix_grad = np.zeros_like(self._matrix)
         transposed = self._matrix.T.copy()
         if source.needs_grad:
             target, add = source.grad_target()
             target = target.reshape(-1, *self._image)
-        for rows, patches, results in self._pieces():
+        for rows, patches, results in self._chunks():
             _swap_channels(grad[rows], self._as_images(results), 0, 0, False, False)
             multiply(patches.T, results, matrix_grad, add=True)
             if source.needs_grad:
@@ -95,13 +96,13 @@ class Convolution(Layer):
         weight_grad = self._channels_last(self.weight.grad)
         weight_grad[...] = matrix_grad.reshape(weight_grad.shape)
         if self.bias is not None:
-            flat(grad).sum(0).reshape(self._filters, -1).sum(1, out=self.bias.grad[self.own])
+            flat(grad).sum(0).reshape(self._filters, -1).sum(1, out=self.bias.grad[self.local_features])
 
     def _as_images(self, results: Floats) -> Floats:
         return results.reshape(-1, self.window.places_y, self.window.places_x, self._filters)
 
 
-@register_kernel
+@vector_kernel
 def _swap_channels(first: Any, last: Any, top: int, left: int, back: bool, add: bool) -> None:
     """Copy channels-first images into the middle of channels-last ones or, going back, out of them."""
     count, channels, height, width = first.shape

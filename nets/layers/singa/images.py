@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ...blob import Shape
-from ...layer import Layer, Pass
+from ...layer import Layer, PassContext
 
 
 class Mnist(Layer):
@@ -23,12 +23,12 @@ class Mnist(Layer):
         side = math.isqrt(self.sources[0].size)
         return (1, side, side) if self.sources[0].shape == (side * side,) else self.image_shape()
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         out = self.output.allocate(self.rows())
         np.divide(self.sources[0].data.reshape(out.shape), self.proto.mnist_conf.norm_a, out=out)
         out -= self.proto.mnist_conf.norm_b
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.sources[0].give(self.output.grad / self.proto.mnist_conf.norm_a)
 
 
@@ -52,7 +52,7 @@ class ImagePreprocess(Layer):
         if self.proto.rgbimage_conf.meanfile:
             raise self.error("it does not read meanfile; use the input layer's store_conf.mean_file")
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         conf = self.proto.rgbimage_conf
         out = self.output.allocate(self.rows())
         height, width = out.shape[2:]
@@ -69,7 +69,7 @@ class ImagePreprocess(Layer):
         for result, (crop, direction) in zip(out, self._crops, strict=True):
             np.multiply(images[crop][..., ::direction], conf.scale, out=result)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         images = np.zeros((len(self._crops), *self._image), np.float32)
         for grad, (crop, direction) in zip(self.output.grad, self._crops, strict=True):
             images[crop] = grad[..., ::direction] * self.proto.rgbimage_conf.scale

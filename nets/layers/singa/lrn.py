@@ -10,7 +10,7 @@ import numpy as np
 from ....tables.kernels.jit import kernel
 from ....tables.kernels.simd import add_row, address_of, clear_row
 from ...blob import Buffer, Floats, Shape
-from ...layer import Layer, Pass
+from ...layer import Layer, PassContext
 
 
 class LRN(Layer):
@@ -35,7 +35,7 @@ class LRN(Layer):
         _sum_neighbours(grouped, self.proto.lrn_conf.local_size // 2, scale, out.reshape(grouped.shape))
         return out
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         conf = self.proto.lrn_conf
         x = self.sources[0].data
         rows = self.rows()
@@ -46,7 +46,7 @@ class LRN(Layer):
         factors *= -conf.beta
         np.multiply(x, np.exp(factors, out=factors), out=self.output.allocate(rows))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         conf = self.proto.lrn_conf
         grad = self.output.grad
         rows = self.rows()

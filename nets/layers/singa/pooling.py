@@ -15,9 +15,9 @@ from ....protos.net_pb2 import kCudnnPool
 from ....tables.kernels.jit import inline, kernel
 from ....tables.kernels.simd import add_row, address_of, clear_row, operation
 from ...blob import Buffer, Floats, Shape, flat
-from ...kernels.avx512 import I32, LANES, VECTOR, Code, register_kernel, transpose
-from ...layer import Layer, Pass
-from ...sharding import Spread
+from ...kernels.avx512 import I32, LANES, VECTOR, VectorBuilder, transpose, vector_kernel
+from ...layer import Layer, PassContext
+from ...sharding import ShardingType
 from .window import read_window
 
 _REGISTER = 4 * LANES  # bytes
@@ -39,17 +39,17 @@ class Pooling(Layer):
         self._places = Buffer((2, LANES))
         return self._image[0], window.places_y, window.places_x
 
-    def sources_for_share(self) -> Spread | None:
-        return Spread.FEATURES if len(self.source_shape()) == 3 else None
+    def source_sharding(self) -> ShardingType | None:
+        return ShardingType.FEATURES if len(self.source_shape()) == 3 else None
 
     def _slide(self, images: Floats, results: Floats, back: bool, add: bool) -> None:
         planes = images.reshape(-1, *self._image[1:])
         results = results.reshape(-1, *results.shape[2:])
-        winners = self._winners(len(planes) * self._maximum)
+        winners = self._winners(len(planes) if self._maximum else 0)
         scratch = self._cells(math.prod(planes.shape[1:])), self._places(math.prod(results.shape[1:]))
         _slide(planes, tuple(self.window), results, winners, *scratch, self._counts_padding, back, add)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         images = self.sources[0].data
         out = self.output.allocate(self.rows())
         if self._maximum and run.probing:
@@ -58,7 +58,7 @@ class Pooling(Layer):
         else:
             self._slide(images, out, False, False)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         target, add = self.sources[0].grad_target()
         if self._maximum:
             planes = target.reshape(-1, math.prod(self._image[1:]))
@@ -71,7 +71,7 @@ class Pooling(Layer):
 @operation(types.void, types.int64, types.int64, types.int64, types.boolean)
 def _challenge(builder: Any, place: Any, cell: Any, number: Any, first: Any) -> None:
     """Where a cell beats the best so far, put it at `place`, and its number in the register after that."""
-    code = Code(builder)
+    code = VectorBuilder(builder)
     value = code.load(cell)
     best = code.load(place)
     wins = builder.or_(builder.fcmp_ordered(">", value, best), code.splat(first))
@@ -87,7 +87,7 @@ def _on_image(place: int, size: int, pad: int, stride: int, length: int) -> tupl
     return max(start, 0), min(start + size, length)
 
 
-@register_kernel
+@vector_kernel
 def _slide(
     planes: Any,
     window: Any,

@@ -6,12 +6,12 @@ import numpy as np
 
 from ....protos.net_pb2 import PASS_METRIC
 from ...blob import Floats, Shape, flat
-from ...layer import Layer, Pass
+from ...layer import Layer, PassContext
 from ...params import Param
 from ..activations import sigmoid
 
 
-class _Half(Layer):
+class _RBMLayer(Layer):
     confs = ("rbm_conf",)
     differentiable = skippable = False
 
@@ -25,17 +25,17 @@ class _Half(Layer):
             sums += self.bias.value
         return sums if self.proto.rbm_conf.gaussian else sigmoid(sums, sums)
 
-    def wants_backward(self, run: Pass) -> bool:
+    def wants_backward(self, run: PassContext) -> bool:
         if not run.cd_k:
             raise self.error("it is trained by contrastive divergence; set train_one_batch { alg: kCD }")
         return True
 
-    def set_bias_grad(self, run: Pass, first: Floats, last: Floats) -> None:
+    def set_bias_grad(self, run: PassContext, first: Floats, last: Floats) -> None:
         if self.bias is not None:
             self.bias.grad[...] = (last - first).sum(0) * run.scale
 
 
-class Visible(_Half):
+class Visible(_RBMLayer):
     """Its output is its input. The hidden layer runs the chain, and leaves the last reconstruction in `last`."""
 
     source_counts = (2, 2)
@@ -50,15 +50,15 @@ class Visible(_Half):
         self.last: Floats
         return (self.sources[0].size,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         self.output.data = flat(self.sources[0].data)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.weight.grad.fill(0)  # the hidden layer's use of the weight holds the whole gradient
         self.set_bias_grad(run, self.output.data, self.last)
 
 
-class Hidden(_Half):
+class Hidden(_RBMLayer):
     """Its output is the hidden units' probabilities given the input, or their means if they are gaussian."""
 
     def setup(self) -> Shape:
@@ -74,7 +74,7 @@ class Hidden(_Half):
             raise self.error(f"its weight must have share_from: {visible.weight.name!r}")
         return (units,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         data = self.sources[0].data
         weight = self.weight.value
         hidden = self.output.data = self.activate(data @ weight.T)
@@ -89,14 +89,14 @@ class Hidden(_Half):
             if run.training:
                 hidden = self._last = self.activate(visible @ weight.T)
 
-    def _sample(self, hidden: Floats, run: Pass, step: int) -> Floats:
+    def _sample(self, hidden: Floats, run: PassContext, step: int) -> Floats:
         draws = self.uniform(run, np.empty_like(hidden), 2 * step)
         if not self.proto.rbm_conf.gaussian:
             return (draws < hidden).astype(np.float32)
         angles = self.uniform(run, np.empty_like(hidden), 2 * step + 1) * np.float32(2 * np.pi)
         return hidden + np.sqrt(-2 * np.log1p(-draws)) * np.cos(angles)  # Box and Muller's normal numbers
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         hidden = np.concatenate((self._last, -self.output.data)) * np.float32(run.scale)
         np.matmul(hidden.T, np.concatenate((self._visible.last, self.sources[0].data)), out=self.weight.grad)
         self.set_bias_grad(run, self.output.data, self._last)

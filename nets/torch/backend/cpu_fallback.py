@@ -8,38 +8,38 @@ import torch
 from torch import Tensor
 
 from ...blob import NO_FLOATS
-from ...layer import Pass
-from .op import Op, Staged, Trace
+from ...layer import PassContext
+from .op import DevicePass, Op, Staged
 
 
-class OnHost(Op):
+class CpuFallback(Op):
     recordable = False
 
-    def stage(self, run: Pass) -> Staged:
+    def stage(self, run: PassContext) -> Staged:
         self.run = run
         return {}
 
-    def __call__(self, trace: Trace, *sources: Tensor) -> tuple[Tensor, ...]:
-        handle, *outputs = _Detour.apply(self, *sources, *self.params(trace))
-        trace.start_backward(handle, handle)  # a loss wants a backward pass though nothing reads it
+    def __call__(self, state: DevicePass, *sources: Tensor) -> tuple[Tensor, ...]:
+        handle, *outputs = _RunOnCpu.apply(self, *sources, *self.params(state))
+        state.start_backward(handle, handle)  # a loss wants a backward pass though nothing reads it
         return tuple(outputs)
 
 
-class _Detour(torch.autograd.Function):
+class _RunOnCpu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: OnHost, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, op: CpuFallback, *inputs: Tensor) -> tuple[Tensor, ...]:
         ctx.op = op
         layer = op.layer
         ctx.set_materialize_grads(False)
         for source, data in op.device.download(dict(zip(layer.sources, inputs, strict=False))).items():
             source.data = data
         layer.forward(op.run)
-        return torch.empty(0, device=op.device.place), *(op.device.upload(blob.data) for blob in layer.blobs())
+        return torch.empty(0, device=op.device.torch_device), *(op.device.upload(blob.data) for blob in layer.blobs())
 
     @staticmethod
     def backward(ctx: Any, _: Tensor, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         op = ctx.op
-        layer = ctx.op.layer
+        layer = op.layer
         given = op.device.download({b: grad for b, grad in zip(layer.blobs(), grads, strict=True) if grad is not None})
         for blob in (*layer.sources, *layer.blobs()):
             blob.grad = given.get(blob, NO_FLOATS)

@@ -19,36 +19,36 @@ CALLS_BEFORE_RECORDING = 3
 
 
 class _Recording(NamedTuple):
-    form: Hashable
+    signature: Hashable
     inputs: dict[Any, Tensor]
     result: Any
     replay: Callable[[], None]
 
 
-class Replayer(Generic[Result]):
+class GraphReplayer(Generic[Result]):
     """Keeps one recording, so a short last batch costs no second capture."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._recording: _Recording | None = None
-        self._last_form: Hashable = None
+        self._last_signature: Hashable = None
         self._streak = 0
 
     def __call__(
         self, work: Callable[[dict[Any, Tensor]], Result], inputs: Mapping[Any, Tensor], settings: Hashable
     ) -> Result:
         """`work` must depend on nothing but `inputs` and `settings`. The next call may overwrite its result."""
-        form = settings, tuple((key, tensor.shape) for key, tensor in inputs.items())
-        self._streak = self._streak + 1 if form == self._last_form else 1
-        self._last_form = form
+        signature = settings, tuple((key, tensor.shape) for key, tensor in inputs.items())
+        self._streak = self._streak + 1 if signature == self._last_signature else 1
+        self._last_signature = signature
         recording = self._recording
-        if recording and recording.form == form:
+        if recording and recording.signature == signature:
             for key, tensor in inputs.items():
                 recording.inputs[key].copy_(tensor, non_blocking=True)
         elif self._streak >= CALLS_BEFORE_RECORDING:
             recording = self._recording = None  # frees its memory
             kept = {key: torch.clone(self._device.upload(tensor)) for key, tensor in inputs.items()}
-            recording = self._recording = _Recording(form, kept, *self._device.record(lambda: work(kept)))
+            recording = self._recording = _Recording(signature, kept, *self._device.record(lambda: work(kept)))
         else:
             return work({key: self._device.upload(tensor) for key, tensor in inputs.items()})
         recording.replay()

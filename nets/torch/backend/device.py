@@ -30,23 +30,23 @@ def has_cuda() -> bool:
 
 class Device:
     def __init__(self, name: str) -> None:
-        self.place = torch.device(name)
-        self.is_gpu = self.records = self.place.type == "cuda"
+        self.torch_device = torch.device(name)
+        self.is_gpu = self.records = self.torch_device.type == "cuda"
         if self.is_gpu:
-            self.place = torch.device("cuda", self.place.index or 0)
-            if self.place.index >= gpu_count():
+            self.torch_device = torch.device("cuda", self.torch_device.index or 0)
+            if self.torch_device.index >= gpu_count():
                 raise InputError(
-                    f"PyTorch {torch.__version__} sees {gpu_count()} GPUs here, so it has no {self.place}; "
+                    f"PyTorch {torch.__version__} sees {gpu_count()} GPUs here, so it has no {self.torch_device}; "
                     "install a build for CUDA, or train with --gpu 0"
                 )
 
     def warm(self) -> None:
         """Load what the first product and backward pass would, so that a job's first batch does not wait."""
         with torch.enable_grad():
-            x = torch.ones(2, 2, device=self.place, requires_grad=True)
+            x = torch.ones(2, 2, device=self.torch_device, requires_grad=True)
             torch.autograd.grad(x @ x, x, x.detach())
 
-    def staged(self, array: NDArray[Any]) -> Tensor:
+    def pin(self, array: NDArray[Any]) -> Tensor:
         """A copy in pinned memory, which a GPU reads while the CPU goes on. PyTorch reuses it only after that."""
         kind = torch.from_numpy(np.empty(0, array.dtype)).dtype
         tensor = torch.empty(array.shape, dtype=kind, device="cpu", pin_memory=self.is_gpu)
@@ -55,7 +55,7 @@ class Device:
 
     def upload(self, array: NDArray[Any] | Tensor) -> Tensor:
         """Does not wait."""
-        return (array if isinstance(array, Tensor) else self.staged(array)).to(self.place, non_blocking=True)
+        return (array if isinstance(array, Tensor) else self.pin(array)).to(self.torch_device, non_blocking=True)
 
     def download(self, tensors: Mapping[Key, Tensor]) -> dict[Key, NDArray[Any]]:
         """Copies of them all, for one wait."""
@@ -64,12 +64,12 @@ class Device:
             pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=self.is_gpu)
             copies[key] = pinned.copy_(tensor.detach(), non_blocking=True)
         if self.is_gpu:
-            torch.cuda.current_stream(self.place).synchronize()
+            torch.cuda.current_stream(self.torch_device).synchronize()
         return {key: copy.numpy() for key, copy in copies.items()}
 
     def record(self, work: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         """Capture a CUDA graph. Each call of the function returned does the work again, into the same result."""
-        with _CAPTURING, torch.cuda.device(self.place):
+        with _CAPTURING, torch.cuda.device(self.torch_device):
             graph = torch.cuda.CUDAGraph()
             aside = torch.cuda.Stream()
             aside.wait_stream(torch.cuda.current_stream())

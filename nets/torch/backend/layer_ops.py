@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ....protos.net_pb2 import kCudnnPool
-from ...layer import Pass
-from .op import Op, Staged, Trace, first_draw, uniform
+from ...layer import PassContext
+from .op import DevicePass, Op, Staged, random_counter, uniform
 
 
 def side_by_side(sources: tuple[Tensor, ...]) -> Tensor:
@@ -16,14 +16,14 @@ def side_by_side(sources: tuple[Tensor, ...]) -> Tensor:
 
 
 class Identity(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         return x
 
 
 class InnerProduct(Op):
-    def __call__(self, trace: Trace, *sources: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, *sources: Tensor) -> Tensor:
         x = side_by_side(sources)
-        (weight, *bias) = self.params(trace)
+        weight, *bias = self.params(state)
         if self.layer.proto.innerproduct_conf.transpose:
             weight = weight.T
         if not self.bf16 or len(weight) == 1:
@@ -35,26 +35,26 @@ class SparseInnerProduct(Op):
     def setup(self) -> None:
         self._columns = self.device.upload(self.layer.columns.ravel())
 
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
-        weight, *bias = self.params(trace)
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
+        weight, *bias = self.params(state)
         return sum(bias, (x.flatten(1).index_select(1, self._columns).unflatten(1, weight.shape) * weight).sum(2))
 
 
 class Sum(Op):
-    def __call__(self, trace: Trace, *sources: Tensor) -> Tensor:
-        return sum(self.params(trace), side_by_side(sources).sum(1, keepdim=True))
+    def __call__(self, state: DevicePass, *sources: Tensor) -> Tensor:
+        return sum(self.params(state), side_by_side(sources).sum(1, keepdim=True))
 
 
 class FM(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         return (x.sum(1).square() - x.square().sum(1)).sum(1) / 2
 
 
 class Cross(Op):
     """As on the CPU, every x is `gain * x0 + shift`."""
 
-    def __call__(self, trace: Trace, *sources: Tensor) -> Tensor:
-        weight, bias = self.params(trace)
+    def __call__(self, state: DevicePass, *sources: Tensor) -> Tensor:
+        weight, bias = self.params(state)
         dots = functional.linear(self.factor(side_by_side(sources)), self.factor(weight)).float()
         gain = dots.new_ones(len(dots))
         shift = torch.zeros_like(bias[0])
@@ -65,39 +65,41 @@ class Cross(Op):
 
 
 class ReLU(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         return functional.leaky_relu(x, self.layer.slope) if self.layer.slope else x.relu()
 
 
 class Sigmoid(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         return x.sigmoid()
 
 
 class Tanh(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         return self.layer.height * (self.layer.slope * x).tanh()
 
 
 class Softmax(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         return x.flatten(1).unflatten(1, (self.layer.proto.softmax_conf.num_softmax_per_instance, -1)).softmax(2)
 
 
 class Dropout(Op):
-    def stage(self, run: Pass) -> Staged:
-        return {"first": first_draw(self.layer, run, self.layer.output.size)} if run.training and not run.cd_k else {}
+    def stage(self, run: PassContext) -> Staged:
+        return (
+            {"first": random_counter(self.layer, run, self.layer.output.size)} if run.training and not run.cd_k else {}
+        )
 
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
-        first = self.given(trace, "first")
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
+        first = self.staged(state, "first")
         ratio = self.layer.proto.dropout_conf.dropout_ratio
         return x if first is None else x * ((uniform(first, x.shape) >= ratio) / (1 - ratio))
 
 
 class Convolution(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         w = self.layer.window
-        (weight, *bias) = self.params(trace)
+        weight, *bias = self.params(state)
         images = x.reshape(len(x), *self.layer.image_shape())
         filters = weight.unflatten(1, (-1, w.height, w.width))
         out = functional.conv2d(
@@ -109,7 +111,7 @@ class Convolution(Op):
 class Pooling(Op):
     """Pads by itself, since PyTorch's pools allow only half a window of padding."""
 
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         proto = self.layer.proto
         w = self.layer.window
         images = x.reshape(len(x), *self.layer.image_shape())
@@ -129,7 +131,7 @@ class Pooling(Op):
 
 
 class LRN(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         conf = self.layer.proto.lrn_conf
         images = x.reshape(len(x), *self.layer.image_shape())
         reach = conf.local_size // 2
@@ -139,7 +141,7 @@ class LRN(Op):
 
 
 class Slice(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> tuple[Tensor, ...]:
+    def __call__(self, state: DevicePass, x: Tensor) -> tuple[Tensor, ...]:
         conf = self.layer.proto.slice_conf
         if len(x) % conf.num_slices and not conf.slice_dim:
             raise self.layer.error(f"axis 0 has {len(x)} values, which {conf.num_slices} slices do not divide")
@@ -147,10 +149,10 @@ class Slice(Op):
 
 
 class Concate(Op):
-    def __call__(self, trace: Trace, *sources: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, *sources: Tensor) -> Tensor:
         return torch.cat(sources, self.layer.proto.concate_conf.concate_dim)
 
 
 class ArgSort(Op):
-    def __call__(self, trace: Trace, x: Tensor) -> Tensor:
+    def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         return x.flatten(1).argsort(dim=1, stable=True).flip(1)[:, : self.layer.output.size].float()

@@ -11,30 +11,30 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ....protos import net_pb2 as pb
-from ...layer import Pass
-from .op import Op, Staged, Trace, first_draw, uniform
+from ...layer import PassContext
+from .op import DevicePass, Op, Staged, random_counter, uniform
 
 
-class Judge(Op):
+class MetricLayer(Op):
     reads_second: ClassVar[bool] = False  # its values, and not just its labels
 
-    def __call__(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
-        trace.wanted[self, 0] = first
+    def __call__(self, state: DevicePass, first: Tensor, second: Tensor) -> Tensor:
+        state.to_fetch[self, 0] = first
         if self.reads_second:
-            trace.wanted[self, 1] = second
-        return self.judge(trace, first.flatten(1), second.flatten(1))
+            state.to_fetch[self, 1] = second
+        return self.compare(state, first.flatten(1), second.flatten(1))
 
-    def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
+    def compare(self, state: DevicePass, first: Tensor, second: Tensor) -> Tensor:
         return first
 
-    def finish(self, run: Pass, fetched: Mapping[Any, NDArray[Any]]) -> None:
-        for index in range(1 + self.reads_second):
+    def finish(self, run: PassContext, fetched: Mapping[Any, NDArray[Any]]) -> None:
+        for index in (0, 1) if self.reads_second else (0,):
             self.layer.sources[index].data = fetched[self, index]
         self.layer.forward(run)
 
 
-class _RowLoss(Judge):
-    def stage(self, run: Pass) -> Staged:
+class _RowLoss(MetricLayer):
+    def stage(self, run: PassContext) -> Staged:
         if not run.training or run.cd_k:
             return {}
         labels = self.layer.sources[1].labels
@@ -42,14 +42,14 @@ class _RowLoss(Judge):
             self.layer.labels(run)  # which says that they are missing
         return {"labels": None if self.reads_second else labels, "weights": run.weights}
 
-    def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
+    def compare(self, state: DevicePass, first: Tensor, second: Tensor) -> Tensor:
         output = self.output(first.detach(), second.detach())
-        weights = self.given(trace, "weights")
-        if trace.training and not trace.cd_k:
+        weights = self.staged(state, "weights")
+        if state.training and not state.cd_k:
             if weights is not None and len(weights) != len(first):
                 raise self.layer.error(f"it has {len(first)} rows of scores, and weights of shape {[*weights.shape]}")
-            scale = trace.scale if weights is None else trace.scale * weights[:, None]
-            trace.start_backward(first, self.grad(output, self.given(trace, "labels")) * scale)
+            scale = state.scale if weights is None else state.scale * weights[:, None]
+            state.start_backward(first, self.grad(output, self.staged(state, "labels")) * scale)
         return output
 
     def output(self, first: Tensor, second: Tensor) -> Tensor:
@@ -80,8 +80,8 @@ class SoftmaxLoss(_RowLoss):
 
     def grad(self, output: Tensor, labels: Tensor) -> Tensor:
         """Indexing by a wrong label would end the CUDA context before `finish` could name it."""
-        own = labels[:, None] == torch.arange(output.shape[1], device=output.device)
-        return (output - own.float()) * self.layer.proto.softmaxloss_conf.scale
+        one_hot = labels[:, None] == torch.arange(output.shape[1], device=output.device)
+        return (output - one_hot.float()) * self.layer.proto.softmaxloss_conf.scale
 
 
 class EuclideanLoss(_RowLoss):
@@ -94,24 +94,23 @@ class EuclideanLoss(_RowLoss):
         return output
 
 
-class ContrastiveLoss(Judge):
+class ContrastiveLoss(MetricLayer):
     """Its work is rows squared, so the CPU repeats it only for a pass that wants its metrics."""
 
     reads_second = True
 
-    def judge(self, trace: Trace, first: Tensor, second: Tensor) -> Tensor:
+    def compare(self, state: DevicePass, first: Tensor, second: Tensor) -> Tensor:
         queries, items = (x * (x.square().sum(1, keepdim=True) + 1e-12).rsqrt() for x in (first, second))
         cosines = (queries * items).sum(1)
         sharpness = 1 / self.layer.proto.contrastiveloss_conf.temperature
-        if trace.training:
-            loss = trace.wanted[self, "loss"] = (
-                (queries * sharpness @ items.T).logsumexp(1) - cosines * sharpness
-            ).sum()
-            if not trace.cd_k:
-                trace.start_backward(loss, trace.scale)
+        if state.training:
+            loss = ((queries * sharpness @ items.T).logsumexp(1) - cosines * sharpness).sum()
+            state.to_fetch[self, "loss"] = loss
+            if not state.cd_k:
+                state.start_backward(loss, state.scale)
         return cosines
 
-    def finish(self, run: Pass, fetched: Mapping[Any, NDArray[Any]]) -> None:
+    def finish(self, run: PassContext, fetched: Mapping[Any, NDArray[Any]]) -> None:
         if run.training and run.type != pb.PASS_METRIC_TRAIN and run.weights is None:
             run.outcome.loss += float(fetched[self, "loss"])
         else:
@@ -121,15 +120,17 @@ class ContrastiveLoss(Judge):
 class RBMHidden(Op):
     """Runs the chain, and gives the params of both halves their contrastive divergence."""
 
-    def stage(self, run: Pass) -> Staged:
+    def stage(self, run: PassContext) -> Staged:
         if run.training:
             self.layer.wants_backward(run)  # which refuses any other algorithm
-        steps = 0 if run.type == pb.PASS_METRIC else run.cd_k if run.training else 1
-        return {draw: first_draw(self.layer, run, self.layer.output.size, draw) for draw in range(2 * steps)}
+        if run.type == pb.PASS_METRIC:
+            return {}
+        steps = run.cd_k if run.training else 1
+        return {draw: random_counter(self.layer, run, self.layer.output.size, draw) for draw in range(2 * steps)}
 
-    def __call__(self, trace: Trace, data: Tensor) -> Tensor:
-        weight, *bias = self.params(trace)
-        visible_bias = [trace.params[param] for param in self.layer.source_layers[0].params[1:]]
+    def __call__(self, state: DevicePass, data: Tensor) -> Tensor:
+        weight, *bias = self.params(state)
+        visible_bias = [state.params[param] for param in self.layer.source_layers[0].params[1:]]
         gaussian = self.layer.proto.rbm_conf.gaussian
 
         def up(visible: Tensor) -> Tensor:
@@ -140,26 +141,27 @@ class RBMHidden(Op):
             first = hidden = up(data)
             visible = data
             step = 0
-            while (draw := self.given(trace, 2 * step)) is not None:
+            while (draw := self.staged(state, 2 * step)) is not None:
                 draws = uniform(draw, hidden.shape)
                 if gaussian:
-                    angles = uniform(self.given(trace, 2 * step + 1), hidden.shape) * (2 * math.pi)
+                    angles = uniform(self.staged(state, 2 * step + 1), hidden.shape) * (2 * math.pi)
                     sample = hidden + (-2 * (-draws).log1p()).sqrt() * angles.cos()
                 else:
                     sample = (draws < hidden).float()
                 visible = sum(visible_bias, sample @ weight).sigmoid()
                 if step == 0:
-                    trace.wanted[self, "error"] = (data - visible).square().sum(dtype=torch.float64)
+                    state.to_fetch[self, "error"] = (data - visible).square().sum(dtype=torch.float64)
                 hidden = up(visible)
-                step = step + 1
-        if trace.training:
-            trace.start_backward(weight, (hidden.T @ visible - first.T @ data) * trace.scale)
+                step += 1
+        if state.training:
+            state.start_backward(weight, (hidden.T @ visible - first.T @ data) * state.scale)
             for biases, change in ((bias, hidden - first), (visible_bias, visible - data)):
                 for param in biases:
-                    trace.start_backward(param, change.sum(0) * trace.scale)
+                    state.start_backward(param, change.sum(0) * state.scale)
         return first
 
-    def finish(self, run: Pass, fetched: Mapping[Any, NDArray[Any]]) -> None:
+    def finish(self, run: PassContext, fetched: Mapping[Any, NDArray[Any]]) -> None:
         if (self, "error") in fetched:
-            run.outcome.loss += (error := float(fetched[self, "error"]))
+            error = float(fetched[self, "error"])
+            run.outcome.loss += error
             self.layer.report(run, "squared_error", error)

@@ -13,17 +13,17 @@ from torch import Tensor
 from ....protos.errors import InputError
 from ...blob import Blob, Floats
 from ...graph import Net
-from ...layer import Identity, Layer, Pass
+from ...layer import Identity, Layer, PassContext
 from ...layers import activations, classes, connections, contrastive, embedding, interactions, linear
 from ...layers import inputs as input_layers
 from ...layers import losses as loss_layers
 from ...layers.singa import convolution, images, lrn, pooling, rbm
 from ...params import Param
 from . import input_ops, layer_ops, loss_ops
-from .cpu_fallback import OnHost
-from .cuda_graph import Replayer
+from .cpu_fallback import CpuFallback
+from .cuda_graph import GraphReplayer
 from .device import Device
-from .op import Op, Trace
+from .op import DevicePass, Op
 
 # A class stands for its subclasses too.
 OPS: dict[type[Layer], type[Op]] = {
@@ -50,7 +50,7 @@ OPS: dict[type[Layer], type[Op]] = {
     connections.Slice: layer_ops.Slice,
     connections.Concate: layer_ops.Concate,
     classes.ArgSort: layer_ops.ArgSort,
-    classes.Accuracy: loss_ops.Judge,
+    classes.Accuracy: loss_ops.MetricLayer,
     loss_layers.LogisticLoss: loss_ops.LogisticLoss,
     loss_layers.SquaredLoss: loss_ops.SquaredLoss,
     classes.SoftmaxLoss: loss_ops.SoftmaxLoss,
@@ -90,7 +90,7 @@ class DeviceNet(Net):
     def probe(self) -> float:
         raise InputError("the gradient check runs on rayps's own kernels, not through PyTorch")
 
-    def _backward(self, run: Pass) -> None:
+    def _backward(self, run: PassContext) -> None:
         """The program has done the rest."""
         for owner in self.params:
             owner.adjust_grad()
@@ -98,7 +98,7 @@ class DeviceNet(Net):
 
 class _Results(NamedTuple):
     outputs: dict[str, Tensor]  # by layer
-    wanted: dict[Any, Tensor]  # on the CPU
+    to_fetch: dict[Any, Tensor]  # what the CPU needs of this pass
     row_grads: dict[str, Tensor]  # by table: one for each key
 
 
@@ -110,18 +110,19 @@ class _Program:
         self._net = net
         self._device = net.device
         self._ops = [_op_class(step)(step, net.device, bf16=net.precision == "bf16") for step in steps]
-        self._replayer: Replayer[_Results] = Replayer(net.device)
+        self._replayer: GraphReplayer[_Results] = GraphReplayer(net.device)
         self.outputs: dict[str, Tensor] = {}
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         net = self._net
         device = self._device
         grads = net.grads if run.training else None  # which also gives a layer on the CPU its params' room
         given = self._stage(run)
-        places = {name: device.upload(run.lookups[name].inverse) for name in net.tables}
-        for name, inverse in places.items():
+        positions = {name: device.upload(run.lookups[name].inverse) for name in net.tables}
+        for name, inverse in positions.items():
             given["rows", name] = device.upload(run.lookups[name].values).index_select(0, inverse)
-        trained = {name: own for name in net.tables if run.training and (own := run.lookups[name].grads) is not None}
+        table_grads = {name: run.lookups[name].grads for name in net.tables} if run.training else {}
+        trained = {name: array for name, array in table_grads.items() if array is not None}
         settings = run.training, run.cd_k, tuple(trained)
         work = partial(self._compute, *settings)
         if device.records and all(op.recordable for op in self._ops):
@@ -129,13 +130,13 @@ class _Program:
         else:
             results = work({key: device.upload(tensor) for key, tensor in given.items()})
         self.outputs = results.outputs
-        wanted = dict(results.wanted)
+        to_fetch = dict(results.to_fetch)
         for name, row_grads in results.row_grads.items():
             sums: Any = trained[name]
             if not isinstance(sums, Tensor):
-                sums = wanted["sums", name] = row_grads.new_zeros(sums.shape)
-            sums.index_add_(0, places[name], row_grads)
-        fetched = device.download(wanted)
+                sums = to_fetch["sums", name] = row_grads.new_zeros(sums.shape)
+            sums.index_add_(0, positions[name], row_grads)
+        fetched = device.download(to_fetch)
         for op in self._ops:
             op.finish(run, fetched)
         for name in trained:
@@ -144,30 +145,30 @@ class _Program:
         if grads is not None:
             grads[...] = fetched.get(_WEIGHTS, 0)
 
-    def _stage(self, run: Pass) -> dict[Any, Tensor]:
+    def _stage(self, run: PassContext) -> dict[Any, Tensor]:
         arrays: dict[Any, Any] = {_WEIGHTS: self._net.weights, _SCALE: np.array(run.scale, np.float32)}
         for op in self._ops:
             if op.layer.passes_labels and op.layer.sources:
                 op.layer.output.labels = op.layer.sources[0].labels
             arrays |= {(op, name): array for name, array in op.stage(run).items() if array is not None}
-        return {key: self._device.staged(array) for key, array in arrays.items()}
+        return {key: self._device.pin(array) for key, array in arrays.items()}
 
     def _compute(self, training: bool, cd_k: int, trained: Sequence[str], given: Mapping[Any, Tensor]) -> _Results:
         net = self._net
         with torch.set_grad_enabled(training):
             weights = given[_WEIGHTS].detach().requires_grad_(training)
             rows = {name: given["rows", name].detach().requires_grad_(name in trained) for name in net.tables}
-            trace = Trace(given, self._views(weights), rows, given[_SCALE], training, cd_k)
-            outputs = self._run_ops(trace)
+            state = DevicePass(given, self._views(weights), rows, given[_SCALE], training, cd_k)
+            outputs = self._run_ops(state)
         row_grads = {}
-        if trace.roots:
-            starts, start_grads = zip(*trace.roots, strict=True)
+        if state.roots:
+            starts, start_grads = zip(*state.roots, strict=True)
             leaves = [weights, *(rows[name] for name in trained)]
             grad, *others = torch.autograd.grad(starts, leaves, start_grads, allow_unused=True)
             row_grads = {name: other for name, other in zip(trained, others, strict=True) if other is not None}
             if grad is not None:
-                trace.wanted[_WEIGHTS] = grad
-        return _Results(outputs, {key: tensor.detach() for key, tensor in trace.wanted.items()}, row_grads)
+                state.to_fetch[_WEIGHTS] = grad
+        return _Results(outputs, {key: tensor.detach() for key, tensor in state.to_fetch.items()}, row_grads)
 
     def _views(self, weights: Tensor) -> dict[Param, Tensor]:
         """By one split, whose backward pass lays all the gradients end to end in one kernel."""
@@ -175,15 +176,16 @@ class _Program:
         pieces = dict(zip(owners, weights.split([owner.size for owner in owners]), strict=True)) if owners else {}
         return {param: pieces[owner].view(param.shape) for param, owner in self._net._owners.items()}
 
-    def _run_ops(self, trace: Trace) -> dict[str, Tensor]:
+    def _run_ops(self, state: DevicePass) -> dict[str, Tensor]:
         values: dict[Blob, Tensor] = {}
         outputs = {}
         for op in self._ops:
             layer = op.layer
-            sources = [values[blob] for blob in op.layer.sources]
-            if len(rows := sorted({len(x) for x in sources})) > 1 and not layer.changes_rows():
+            sources = [values[blob] for blob in layer.sources]
+            rows = sorted({len(x) for x in sources})
+            if len(rows) > 1 and not layer.changes_rows():
                 raise layer.error(f"one source has {rows[0]} rows, and another {rows[-1]}")
-            result = op(trace, *sources)
+            result = op(state, *sources)
             for blob, x in zip(layer.blobs(), result if isinstance(result, tuple) else (result,), strict=True):
                 shaped = x.reshape(len(x), *blob.shape)
                 values[blob] = shaped if blob.needs_grad else shaped.detach()
@@ -193,5 +195,5 @@ class _Program:
 
 def _op_class(step: Layer) -> type[Op]:
     if step.proto.user_type and type(step) is not Identity:  # that is what stands in for a skipped layer
-        return OnHost
-    return next((OPS[kind] for kind in type(step).__mro__ if kind in OPS), OnHost)
+        return CpuFallback
+    return next((OPS[kind] for kind in type(step).__mro__ if kind in OPS), CpuFallback)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ....tables.kernels.hashing import GOLDEN, salt
-from ...layer import Layer, Pass
+from ...layer import Layer, PassContext
 from ...params import Param
 from .device import Device
 
@@ -22,7 +22,7 @@ _GOLDEN = int(GOLDEN)
 
 
 @dataclass
-class Trace:
+class DevicePass:
     """Whatever changes from batch to batch is a tensor here, so that a recording of one pass serves the next."""
 
     inputs: Mapping[Any, Tensor]  # what each op staged, by (op, name)
@@ -32,7 +32,7 @@ class Trace:
     training: bool
     cd_k: int
     roots: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # where the backward pass starts, with what
-    wanted: dict[Any, Tensor] = field(default_factory=dict)  # what the ops will `finish` with, by (op, name)
+    to_fetch: dict[Any, Tensor] = field(default_factory=dict)  # what the ops will `finish` with, by (op, name)
 
     def start_backward(self, tensor: Tensor, grad: Tensor) -> None:
         if tensor.requires_grad:
@@ -53,30 +53,30 @@ class Op:
     def setup(self) -> None:
         """Send constants to the device."""
 
-    def stage(self, run: Pass) -> Staged:
+    def stage(self, run: PassContext) -> Staged:
         """The arrays that the call needs of this batch."""
         return {}
 
-    def __call__(self, trace: Trace, *sources: Any) -> Tensor | tuple[Tensor, ...]:
+    def __call__(self, state: DevicePass, *sources: Any) -> Tensor | tuple[Tensor, ...]:
         """A tensor for each of the layer's blobs."""
         raise NotImplementedError
 
-    def finish(self, run: Pass, fetched: Mapping[Any, NDArray[Any]]) -> None:
+    def finish(self, run: PassContext, fetched: Mapping[Any, NDArray[Any]]) -> None:
         """Add to the outcome."""
 
-    def given(self, trace: Trace, name: Any) -> Any:
+    def staged(self, state: DevicePass, name: Any) -> Any:
         """What was staged under that name, or None."""
-        return trace.inputs.get((self, name))
+        return state.inputs.get((self, name))
 
-    def params(self, trace: Trace) -> list[Tensor]:
-        return [trace.params[param] for param in self.layer.params]
+    def params(self, state: DevicePass) -> list[Tensor]:
+        return [state.params[param] for param in self.layer.params]
 
     def factor(self, tensor: Tensor) -> Tensor:
         """Of a matrix product."""
         return tensor.bfloat16() if self.bf16 else tensor
 
 
-def first_draw(layer: Layer, run: Pass, width: int, draw: int = 0) -> NDArray[np.int64]:
+def random_counter(layer: Layer, run: PassContext, width: int, draw: int = 0) -> NDArray[np.int64]:
     """To be staged for `uniform`, which then gives the numbers of `Layer.uniform` for rows of that width."""
     counter = int(salt(*run.seed, layer.name, draw)) + run.first_row * width * _GOLDEN
     return np.array(_signed(counter), np.int64)

@@ -10,7 +10,7 @@ from rayps.jobs.presets import MODELS, preset_net
 from rayps.nets.gradcheck import check_gradients
 from rayps.nets.graph import Net
 from rayps.nets.kernels import gemm
-from rayps.nets.kernels.gemm import NO_GATE, Products, has_feature
+from rayps.nets.kernels.gemm import NO_GATE, Gemm, has_feature
 from rayps.protos import net_pb2 as pb
 from rayps.protos.errors import InputError
 
@@ -51,25 +51,25 @@ def assert_exact_on_small_integers(multiply):
 
 
 def test_every_shape_and_layout(multiplier):
-    assert_exact_on_small_integers(Products().multiply)
+    assert_exact_on_small_integers(Gemm().multiply)
 
 
 @needs_bf16
 def test_every_shape_and_layout_in_bf16():
-    assert_exact_on_small_integers(Products("bf16").multiply)
+    assert_exact_on_small_integers(Gemm("bf16").multiply)
 
 
 @needs_bf16
 def test_bf16_rounds_to_nearest_and_keeps_nan():
     nan = np.uint32(0x7FFFFFFF).view(np.float32)  # adding a half to its bits would make it zero
     a, out = np.float32([[1 + 3 / 512], [-1 - 1 / 512], [np.inf], [nan]]), np.empty((4, 2), np.float32)
-    Products("bf16").multiply(a, np.ones((1, 2), np.float32), out)
+    Gemm("bf16").multiply(a, np.ones((1, 2), np.float32), out)
     np.testing.assert_array_equal(out[:, 0], [1 + 1 / 128, -1, np.inf, np.nan])
 
 
 def test_a_relu_lets_nan_through(multiplier):
     out = np.empty((1, 2), np.float32)
-    Products().multiply(np.float32([[np.nan]]), np.ones((1, 2), np.float32), out, rectify=True)
+    Gemm().multiply(np.float32([[np.nan]]), np.ones((1, 2), np.float32), out, rectify=True)
     assert np.isnan(out).all()
 
 
