@@ -27,9 +27,11 @@ _MODULES = {
 
 
 def register_schedule(user_type: str, schedule: Callable[[LRGenProto], Schedule]) -> None:
-    """Let `learning_rate { user_type: ... }` name a function of those settings, in this process.
+    """Register a learning-rate schedule, for `learning_rate { user_type: ... }` to name.
 
-    It returns the rate as a function of the run's position, which has `step`, `samples` and `pass_number`.
+    `schedule` takes those settings, and returns the rate as a function of the run's position, which has `step`,
+    `samples` and `pass_number`. Call this before the job or Cluster starts: its actors get a copy of what is registered
+    then. A second call with the same name replaces the first.
     """
     from ..tables.optim.schedules import USER_SCHEDULES
 
@@ -37,7 +39,7 @@ def register_schedule(user_type: str, schedule: Callable[[LRGenProto], Schedule]
 
 
 def __getattr__(name: str) -> Any:
-    """Names are imported when first used: PyTorch is optional, and slow to load."""
+    """Import a public name when it is first used, since PyTorch is optional and slow to load."""
     if name == "torch":
         return importlib.import_module(".torch", __name__)
     if name not in _MODULES:

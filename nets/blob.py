@@ -16,7 +16,7 @@ _CACHE_LINE = 64
 
 
 def aligned(size: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
+    """Allocate a flat array of zeros that starts on a cache line."""
     length = size * np.dtype(dtype).itemsize
     block = np.zeros(length + _CACHE_LINE, np.uint8)
     return block[-block.ctypes.data % _CACHE_LINE :][:length].view(dtype)
@@ -34,6 +34,7 @@ class Buffer:
         self._whole = self._view = np.empty((0, *shape), dtype)
 
     def __call__(self, rows: int) -> NDArray[Any]:
+        """Return an array of [rows, *shape]. It keeps its contents unless it has to grow, and then holds zeros."""
         if rows != len(self._view):
             if rows > len(self._whole):
                 shape = (rows, *self._whole.shape[1:])
@@ -43,7 +44,12 @@ class Buffer:
 
 
 class Blob:
-    """A layer's output: `data` is [rows, *shape] and C-contiguous. Readers never write to it."""
+    """A layer's output, and the gradient of the loss with respect to it.
+
+    `data` and `grad` are C-contiguous float32 arrays of [rows, *shape], and `size` counts the values in a row. A reader
+    never writes to either, but calls `give`. Both are valid only until the next pass. `needs_grad` is false where
+    nothing that leads to this output is trained, and a reader may then save itself the work.
+    """
 
     def __init__(self, shape: Shape, *, needs_grad: bool) -> None:
         self.shape = shape
@@ -57,12 +63,15 @@ class Blob:
         self.grad = NO_FLOATS  # the sum of what its readers have given in this pass, if any has
 
     def allocate(self, rows: int) -> Floats:
-        """Make `data` an array of that many rows, for the layer to fill."""
+        """Make `data` an array of [rows, *shape] for the layer to fill, and return it. It may hold old values."""
         self.data = self._data(rows)
         return self.data
 
     def grad_target(self) -> tuple[Floats, bool]:
-        """Where a reader is to put its gradient, and whether it must add to what is there."""
+        """Return the array in which a reader is to put its gradient, and whether it must add to what is there.
+
+        This is `give` without a temporary array, for a kernel that writes in place.
+        """
         earlier = self.grad
         self.grad = self._grad(len(self.data))
         if earlier is not NO_FLOATS and earlier is not self.grad:
@@ -70,7 +79,11 @@ class Blob:
         return self.grad, earlier is not NO_FLOATS
 
     def give(self, grad: Floats) -> None:
-        """Add a reader's gradient. The first is kept without a copy, and is never written to."""
+        """Add a reader's gradient to `grad`. Does nothing unless `needs_grad`.
+
+        `grad` is C-contiguous float32, in any shape of as many values as `data`; another size raises ValueError. The
+        first of a pass is kept without a copy and is never written to, so the caller must not change it in that pass.
+        """
         if self.needs_grad:
             grad = grad.reshape(self.data.shape)
             self.grad = grad if self.grad is NO_FLOATS else np.add(self.grad, grad, out=self._grad(len(grad)))

@@ -11,7 +11,7 @@ from ..feeds.batch import Batch
 
 @dataclass
 class TableFeatures:
-    """What all the layers that name one table read of it. A slot that several of them read is looked up once."""
+    """The slots and columns that a net's layers read of one table. A slot that several read is looked up once."""
 
     slots: list[int] = field(default_factory=list)  # positions in the batch, ascending
     columns: int = 0
@@ -22,7 +22,7 @@ class TableFeatures:
         return self.counters + self.columns
 
     def select(self, batch: Batch) -> Batch:
-        """The batch with only this table's slots."""
+        """Return the batch with only this table's slots: itself if those are all, and else a copy without labels."""
         if len(self.slots) == batch.slots:
             return batch
         cells = (np.arange(len(batch))[:, None] * batch.slots + self.slots).ravel()

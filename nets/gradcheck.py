@@ -32,15 +32,24 @@ _ROUNDING = 2.0**-24
 
 
 class GradientCheck(NamedTuple):
+    """The verdict on the gradient of one param or table."""
+
     name: str  # of a param or a table
     error: float  # relative to the length of the gradient
     passed: bool
 
 
 def check_gradients(net: Net, batch: Batch | Mapping[str, Batch], lookups: Mapping[str, Lookup]) -> list[GradientCheck]:
-    """One verdict for each param and then each table, at the bound weights or, if there are none, the initial ones.
+    """Compare a net's gradients with differences of its loss. Returns a verdict for each param, then each table.
 
-    Neither the weights nor the lookups are changed. A few rows are enough, and the time grows with their number.
+    `batch` and `lookups` are as for `Net.run`, and a net without embeddings takes `{}`. A few rows are enough, and the
+    time grows with their number. A gradient passes if its error is within `TOLERANCE` of its length.
+
+    The check is made at the bound weights or, if there are none, at the initial ones, which then stay bound. Neither
+    the weights nor the lookups are changed, but `net.grads` and the layers' outputs are overwritten.
+
+    A wrong gradient raises nothing: its verdict has `passed` false. Raises InputError for an RBM, a net that is not in
+    float32, a net without a loss, or a batch without rows.
     """
     if any(layer.proto.type == kRBMVis for layer in net.layers.values()):
         raise InputError("an RBM's contrastive divergence is not the gradient of any loss, so it cannot be checked")
@@ -67,6 +76,7 @@ def check_gradients(net: Net, batch: Batch | Mapping[str, Batch], lookups: Mappi
 
 
 def _error(net: Net, values: Floats, grad: Floats, loss: float) -> float:
+    """Return the worst relative error of `grad` along a few directions. `values` is nudged, and then restored."""
     length = math.sqrt(np.square(grad, dtype=np.float64).sum())
     if not math.isfinite(length + loss):
         return math.inf
@@ -82,7 +92,7 @@ def _error(net: Net, values: Floats, grad: Floats, loss: float) -> float:
 
 
 def _directions(grad: Floats, length: float) -> Iterator[tuple[Floats, float]]:
-    """Unit vectors, each with the slope that is typical along it.
+    """Yield unit vectors, each with the slope that is typical along it.
 
     The gradient's own shows a wrong scale. Random signs show what is missing or misplaced: along them, the error of
     the slope is to the typical slope as the length of the gradient's error is to the gradient's.
@@ -96,7 +106,7 @@ def _directions(grad: Floats, length: float) -> Iterator[tuple[Floats, float]]:
 
 
 def _slope(net: Net, values: Floats, direction: Floats, loss: float) -> tuple[float, float]:
-    """The loss's slope along a direction, and how far that may be off."""
+    """Estimate the loss's slope along a direction by central differences. Returns it, and how far it may be off."""
     start = values.copy()
     coarse = math.nan
     best = (math.inf, math.inf, math.nan)

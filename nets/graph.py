@@ -32,6 +32,8 @@ TRAINING_PASSES = frozenset((pb.PASS_TRAIN, pb.PASS_GC, pb.PASS_METRIC_TRAIN, pb
 
 
 class LayerSummary(NamedTuple):
+    """One line of the table that `rayps check` prints."""
+
     layer: str
     type: str
     sources: tuple[str, ...]
@@ -40,12 +42,22 @@ class LayerSummary(NamedTuple):
 
 
 def needs_exchange(proto: pb.NetProto, phase: int = pb.kTrain) -> bool:
-    """Whether a layer has `partition_dim` 1, so that a group's workers need a `Partition` to divide its work."""
+    """Say whether a layer has `partition_dim` 1, so that a group's workers need a `Partition` to divide its work."""
     return any(partition_dim(proto, layer) == 1 for layer in unpack_prefetch(proto).layer if in_phase(layer, phase))
 
 
 class Net:
-    """One phase of a `NetProto`. Building it checks the description and needs no data. One thread runs it at a time.
+    """The layers of one phase of a `NetProto`, which run forward and backward over a batch.
+
+    Building it needs no data, and raises InputError, naming the layer, if the description is wrong. `schema` gives the
+    batches' slots and numbers, and may be None for a net without a kSlotInput layer. One thread runs it at a time.
+
+        net = Net(proto, schema)
+        net.bind(net.initial_weights())
+        outcome = net.run(batch, lookups, PASS_TRAIN)  # and `net.grads` holds the gradient
+
+    The dense weights are one flat float32 array of `size`, laid out alike in every phase, and `params` lists what lies
+    in it. `tables` gives the width of a row of each sparse table that the net reads. The net updates neither.
 
     `skip` turns each layer whose type or name contains one of the strings, in any case, into the identity.
     `shapes` gives, by layer name, the shape of the records of a kShardData or kLMDBData layer.
@@ -73,9 +85,9 @@ class Net:
         check_fields(proto, context)
         self.needs_exchange = needs_exchange(proto, phase)
         self._partition = partition if partition and partition.count > 1 and self.needs_exchange else None
-        planner = (
-            ShardingPlanner(proto, self._partition, lambda layer: _matches(layer, skip)) if self._partition else None
-        )
+        planner = None
+        if self._partition:
+            planner = ShardingPlanner(proto, self._partition, lambda layer: _matches(layer, skip))
         self.layers = build_layers(proto, phase, context, planner)
         layout = ParamLayout(proto, lambda other: build_layers(proto, other, BuildContext(schema, context.shapes)))
         self._owners = layout.assign(self.layers)
@@ -107,7 +119,10 @@ class Net:
         self.reseed()
 
     def initial_weights(self, given: Mapping[str, ArrayLike] | None = None) -> Floats:
-        """A new flat array: each param's values from `given` by name, such as a checkpoint's, or else from its init."""
+        """Return new weights, [size]: each param's from `given` by name, such as a checkpoint's, or else from its init.
+
+        It does not bind them. Raises InputError if a given value has the wrong shape, or a param has neither.
+        """
         self._require_shapes()
         weights = aligned(self.size)
         for param in self.params:
@@ -121,7 +136,10 @@ class Net:
         return weights
 
     def bind(self, weights: Floats) -> None:
-        """Read the weights from this array from now on. It is neither copied nor written."""
+        """Read the weights from this array from now on. It is neither copied nor written, so updates show at once.
+
+        Raises InputError unless it is contiguous float32 of [size].
+        """
         self._require_shapes()
         if weights.shape != (self.size,) or weights.dtype != np.float32 or not weights.flags.c_contiguous:
             raise InputError(f"the net needs {self.size} contiguous float32s, not {weights.dtype}{[*weights.shape]}")
@@ -131,7 +149,7 @@ class Net:
 
     @property
     def grads(self) -> Floats:
-        """The last training pass's gradient, laid out as the weights are."""
+        """The last training pass's gradient, [size], laid out as the weights are. The next one overwrites it."""
         return self._allocate_grads() if self._grads is None else self._grads
 
     def reseed(self, *numbers: int) -> None:
@@ -140,7 +158,7 @@ class Net:
         self._passes = 0
 
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
-        """The keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
+        """Return the keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
         return {name: features.select(batch).keys for name, features in self._features.items()}
 
     def run(
@@ -154,6 +172,10 @@ class Net:
         first_row: int = 0,
     ) -> Outcome:
         """Run forward, and in a training pass backward: overwrite `grads` and add to each lookup's `grads`.
+
+        `batch` is one for all input layers, or one for each by name. `lookups` holds, by table, the rows of
+        `keys(batch)`. `pass_type` is a `PassType`. Returns the loss, the metrics and the scores. Raises InputError if
+        no weights are bound, or if a layer refuses the batch or a lookup; the gradients are then not to be used.
 
         Gradients are of the summed loss over `divisor`, by default the number of rows. With `cd_k` above 0 they are
         instead an RBM's contrastive divergence after that many Gibbs steps, and zero for every other layer.
@@ -205,12 +227,16 @@ class Net:
         return run.outcome.loss
 
     def output(self, layer_name: str) -> Floats:
-        """A layer's output in the last pass, [rows, *shape]. Ask before the weights change or the next pass runs."""
+        """Return a layer's output in the last pass, [rows, *shape]. Raises InputError if there is no such layer.
+
+        It is not a copy. Ask for it before the weights change or the next pass runs.
+        """
         if layer_name not in self.layers:
             raise InputError(f"the net has no layer {layer_name!r}; it has {', '.join(self.layers)}")
         return self.layers[layer_name].values()
 
     def summary(self) -> list[LayerSummary]:
+        """Describe each layer, in the order in which they run."""
         rows = []
         for layer in self.layers.values():
             owned = sum(param.size for param in layer.params if not param.proto.share_from)
@@ -219,6 +245,7 @@ class Net:
         return rows
 
     def _share_rows(self, run: PassContext, partition: Partition, divisor: float | None) -> None:
+        """Learn how many rows each worker of the group has, and set the pass's offsets and scale from that."""
         if len({len(batch) for batch in run.batches.values()}) > 1:
             raise InputError("with partition_dim 1, every input layer must have the same batchsize")
         counts = partition.exchange([np.array([run.outcome.rows])] * partition.count)
@@ -227,7 +254,10 @@ class Net:
         run.scale = 1 / (divisor or run.row_offsets[-1] or 1)
 
     def _allocate_grads(self) -> Floats:
-        """An owner's first use writes to the flat array. Any other has its own, which is then added."""
+        """Allocate the flat gradient, and point each param's `grad` at its memory.
+
+        The first use of a shared param writes to the flat array. Any other has an array to itself, which is then added.
+        """
         self._grads = aligned(self.size)
         for owner in self.params:
             owner.grad = _view(self._grads, owner)
@@ -240,6 +270,7 @@ class Net:
         return self._grads
 
     def _backward(self, run: PassContext) -> None:
+        """Run the layers backward, and leave in `grads` the sum over each param's uses: zero where none ran."""
         if self._grads is None:
             self._allocate_grads()
         for blob in self._blobs:
@@ -270,13 +301,14 @@ def _view(array: Floats, param: Param) -> Floats:
 
 
 def _matches(layer: Layer, skip: Sequence[str]) -> bool:
+    """Say whether one of the `skip` words is in the layer's type or name."""
     return not isinstance(layer, Reshard) and any(
         word.lower() in name.lower() for word in skip for name in (layer.type_name, layer.name)
     )
 
 
 def _step(layer: Layer, skip: Sequence[str]) -> Layer:
-    """What runs in a layer's place. If that is another, the params keep their place, with no gradient."""
+    """Return the layer, or the stand-in that runs instead. A replaced layer's params stay, with no gradient."""
     if layer.partition and not layer.output.size and not isinstance(layer, Reshard):
         return _stand_in(EmptyShard, layer)
     if not _matches(layer, skip):

@@ -1,4 +1,4 @@
-"""What a layer is, and what it sees of one pass over the net."""
+"""The base class of layers, and what a layer sees while its net is built and run."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ MAX_SOURCES = 1024  # the most sources that a layer may have
 
 @dataclass
 class Outcome:
-    """What a pass found. `loss` and each metric are sums over the rows, each row times its weight."""
+    """The results of one pass. `loss` and each metric are sums over the rows, each row times its weight."""
 
     rows: int
     loss: float = 0.0
@@ -40,7 +40,10 @@ class Outcome:
 
 @dataclass
 class PassContext:
-    """One run of a net over one batch."""
+    """One run of a net over one batch: the `run` that each layer's `forward` and `backward` are given.
+
+    A layer only reads it, but for `outcome`.
+    """
 
     type: int  # a PassType
     training: bool  # dropout drops, and a backward pass follows
@@ -67,7 +70,18 @@ class BuildContext:
 
 
 class Layer:
-    """A node of the graph. A subclass writes `setup`, `forward` and, if gradients pass through it, `backward`."""
+    """A node of a net. A subclass writes `setup`, `forward` and, if gradients pass through it, `backward`.
+
+    The net calls `setup` once for each instance. In each pass it calls every `forward`, sources first, and in a
+    training pass then the `backward` of each layer whose output was given a gradient, in the reverse order.
+
+    `proto` is the layer's description, `sources` has a `Blob` for each of its `srclayers`, and `output` is the `Blob`
+    that it fills, which exists once `setup` has returned. Their `data` and `grad` are C-contiguous float32 arrays of
+    [rows, *shape]. Never write to a source's `data`, to `output.grad` or to a param's `value`.
+
+    Refuse a wrong setting or input by `raise self.error(...)`. Any exception ends the pass, and reaches the caller of
+    `Net.run`. docs/layers.md has an example, and `register_layer` makes a subclass known to job files.
+    """
 
     confs: ClassVar[tuple[str, ...]] = ()  # the `*_conf` fields that it reads; any other is refused
     source_counts: ClassVar[tuple[int, int]] = (1, 1)  # the fewest and the most sources
@@ -97,34 +111,44 @@ class Layer:
         self.shape: Shape | None = None  # of one row of the output; None until the data tells
 
     def setup(self) -> Shape | None:
-        """Check the settings against `sources`, call `add_param`, and return the shape of one output row."""
+        """Check the settings against `sources`, call `add_param` for each param, and return the shape of an output row.
+
+        The sources have their `shape`, but no data yet. By default the output is shaped as the first source.
+        """
         return self.sources[0].shape
 
     def forward(self, run: PassContext) -> None:
-        """Set `output.data`, usually by filling `output.allocate(rows)`."""
+        """Compute the output from the sources' `data`, usually by filling `output.allocate(self.rows())`.
+
+        The number of rows may differ from pass to pass. `run.training` says whether a backward pass follows.
+        """
         raise NotImplementedError
 
     def backward(self, run: PassContext) -> None:
-        """From `output.grad`, overwrite each param's `grad` and `give` each source its gradient."""
+        """From `output.grad`, overwrite each param's `grad` in place and `give` each source its gradient.
+
+        A param's gradient is the sum over the rows: the losses have already divided by their number.
+        """
         raise NotImplementedError
 
     def values(self) -> Floats:
-        """The output of the last pass, for a caller outside the net."""
+        """Return the output of the last pass, [rows, *shape], for a caller outside the net."""
         return self.output.data
 
     def wants_backward(self, run: PassContext) -> bool:
+        """Say whether `backward` is to run in this pass: by default, if a reader has given the output a gradient."""
         return self.output.grad is not NO_FLOATS
 
     def shape_without_sources(self) -> Shape | None:
-        """The output's shape, if it can be told while that of a source is unknown."""
+        """Return the shape of an output row, if that can be told while a source's shape is unknown."""
         return None
 
     def learns(self) -> bool:
-        """Whether anything at or below this layer is trained, so that it wants a gradient."""
+        """Say whether this layer, or one that leads to it, is trained, so that its output needs a gradient."""
         return self.differentiable and bool(self.params or any(source.needs_grad for source in self.sources))
 
     def source_sharding(self) -> ShardingType | None:
-        """How its sources must be spread for it to compute only some features, or None if it cannot.
+        """Say how the sources must be sharded for this layer to compute only some features, or None if it cannot.
 
         FEATURES suits a layer that treats each feature alone. With EVERYWHERE, `setup` must call `shard_features`.
         """
@@ -139,16 +163,21 @@ class Layer:
         return self.local_features.stop - self.local_features.start
 
     def changes_rows(self) -> bool:
+        """Say whether the output may have another number of rows than the sources."""
         return False
 
     def source_shape(self) -> Shape:
-        """The shape of a whole row of the first source, of which this worker may hold only a part."""
+        """Return the shape of a whole row of the first source, of which this worker may hold only a part."""
         shape = self.source_layers[0].shape
         assert shape is not None
         return shape
 
     def uniform(self, run: PassContext, out: Floats, draw: int = 0) -> Floats:
-        """Fill `out`, [rows, ...], from [0, 1). An element gets the same number however the batch is partitioned."""
+        """Fill `out`, a C-contiguous float32 array of [rows, ...], with random numbers from [0, 1), and return it.
+
+        They depend only on the seed, the pass, the layer's name and `draw`, so give each call in one pass another
+        `draw`. An element gets the same number however the batch is divided among workers.
+        """
         width = flat(out).shape[1]
         first = run.first_row * width
         if self.sharding is ShardingType.FEATURES:
@@ -159,14 +188,19 @@ class Layer:
         return out
 
     def connect(self, reader: Layer) -> Blob:
-        """The blob that `reader` reads."""
+        """Return the blob that `reader` is to read. It is called once for each edge, while the net is built."""
         return self.output
 
     def blobs(self) -> list[Blob]:
+        """Return all the blobs that this layer fills."""
         return [self.output]
 
     def add_param(self, *shape: int, role: str) -> Param:
-        """Give the next `param` of the layer's description its shape."""
+        """Declare the next `param` of the layer's description to have this shape, and return it. Call it in `setup`.
+
+        `role`, such as "weight", names it in errors. Raises InputError if the description has no such param, if that is
+        wrong, or if it would hold more than `MAX_SIZE` values.
+        """
         index = len(self.params)
         if index == len(self.proto.param):
             raise self.error(f"param {index + 1}, its {role}, is missing; add a param {{ }} for it")
@@ -180,12 +214,12 @@ class Layer:
         return param
 
     def report(self, run: PassContext, metric: str, total: float) -> None:
-        """Give a sum over the rows. The first layer to report a metric has its plain name, later ones `layer.name`."""
+        """Record a metric's sum over the rows. The first layer to report it has its plain name, others `layer.name`."""
         metrics = run.outcome.metrics
         metrics[f"{self.name}.{metric}" if metric in metrics else metric] = float(total)
 
     def rows(self) -> int:
-        """How many rows the sources hold in this pass."""
+        """Return the number of rows that the sources hold in this pass. Raises InputError if they disagree."""
         rows = len(self.sources[0].data)
         for source in self.sources:
             if len(source.data) != rows:
@@ -193,23 +227,26 @@ class Layer:
         return rows
 
     def positive(self, name: str, value: int) -> int:
+        """Return the setting's value, or raise InputError if it is below 1."""
         if value < 1:
             raise self.error(f"{name} is {value}; set it to 1 or more")
         return value
 
     def sizes(self, name: str, sizes: Sequence[int]) -> Shape:
+        """Return the setting as a shape, or raise InputError unless it has 1 to `MAX_AXES` positive sizes."""
         if not 1 <= len(sizes) <= MAX_AXES:
             raise self.error(f"{name} needs from 1 to {MAX_AXES} sizes, and has {len(sizes)}")
         return tuple(self.positive(name, size) for size in sizes)
 
     def image_shape(self) -> tuple[int, int, int]:
-        """The first source's channels, height and width. With two axes it is one channel."""
+        """Return the first source's channels, height and width. A source with two axes is one channel."""
         shape = self.sources[0].shape
         if len(shape) not in (2, 3):
             raise self.error(f"its source must be [channels, height, width] or [height, width], and is {list(shape)}")
         return math.prod(shape[:-2]), shape[-2], shape[-1]
 
     def error(self, message: str) -> InputError:
+        """Return, for the caller to raise, an InputError that names this layer before the message."""
         return InputError(f"layer {self.name!r} ({self.type_name}): {message}")
 
 
@@ -222,14 +259,14 @@ def _uniform(seed: Any, first: int, row_step: int, out: Any) -> None:
 
 
 class Elementwise(Layer):
-    """Each value of the output depends only on the same value of the source."""
+    """A layer in which each value of the output depends only on the same value of the source."""
 
     def source_sharding(self) -> ShardingType | None:
         return ShardingType.FEATURES if self.source_layers else None
 
 
 class Identity(Elementwise):
-    """Hands values forward and gradients back, without a copy."""
+    """A layer that hands values forward and gradients back, without a copy."""
 
     passes_labels = True
 

@@ -15,7 +15,7 @@ from .ranking import Ranking, ScoreBuffer, ScoredRows, group_auc
 
 
 class Metrics:
-    """Sums of outcomes. It pickles, and the order of `add` and `merge` changes nothing but rounding.
+    """Accumulates the outcomes of many passes. It pickles, and the order of `add` and `merge` changes only rounding.
 
     A label above a half is positive. Memory stays near 60 MB, plus 17 bytes for each row that has a group.
     """
@@ -36,7 +36,10 @@ class Metrics:
         weights: Floats | None = None,
         groups: NDArray[np.uint64] | None = None,
     ) -> None:
-        """`labels`, `weights` and `groups` are those of the batch. Without labels, only the sums are kept."""
+        """Add one pass's outcome. Without labels, only its sums are kept.
+
+        `labels`, `weights` and `groups` are those of the batch, each [rows]. `outcome.scores` is kept without a copy.
+        """
         self.rows += outcome.rows
         self._weight += outcome.rows if outcome.weight is None else outcome.weight
         self._regression |= outcome.regression
@@ -54,6 +57,7 @@ class Metrics:
                 self._grouped.add(chunk._replace(groups=groups.copy()))
 
     def merge(self, other: Metrics) -> None:
+        """Add all that another has accumulated, which is left as it was."""
         self.rows += other.rows
         self._weight += other._weight
         self._moments += other._moments
@@ -64,7 +68,7 @@ class Metrics:
             self._grouped.add(chunk)
 
     def report(self) -> dict[str, float | None]:
-        """`rows`, and the weighted mean per row of `loss` and of each metric. A figure that is undefined is None.
+        """Return `rows`, and the weighted mean per row of `loss` and of each metric. An undefined figure is None.
 
         Probabilities with labels add `auc`, `baseline_logloss` (of always guessing the mean label), `calibration`
         (mean score over mean label) and, with groups, `group_auc`. A regression has `rmse`, `baseline_rmse` and
@@ -93,7 +97,7 @@ class Metrics:
         return report
 
     def curves(self, *, points: int = 200, bins: int = 20) -> dict[str, list[Any]]:
-        """For a report, as plain JSON. A curve that is undefined is empty.
+        """Return the ROC and calibration curves as plain JSON, for a report. A curve that is undefined is empty.
 
         `roc` holds at most `points` pairs (false positive rate, true positive rate), from (0, 0) to (1, 1).
         `calibration` holds at most `bins` of {score, label, rows}: means over ranges of score with about equal rows.

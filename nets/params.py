@@ -1,4 +1,4 @@
-"""A layer's parameters and their first values."""
+"""A layer's trainable parameters, and their initial values."""
 
 from __future__ import annotations
 
@@ -36,7 +36,15 @@ _FAN_FACTORS: dict[int, Callable[[int, int], float]] = {
 
 
 class Param:
-    """Some weights: `size` of them, at `offset` in the net's flat array. `value` and `grad` are views of that shape."""
+    """One trainable array of a layer, which `Layer.add_param` makes.
+
+    `value` and `grad` are float32 views of `shape`. `value` lies in the net's flat weights, `size` numbers from
+    `offset`, and only the optimizer may write to it. A layer's `backward` overwrites `grad`. Both are empty while the
+    layers are set up, so read them afresh in each pass. `lr_scale` and `wd_scale` multiply the optimizer's rate and
+    decay, and `proto` is the param's description.
+
+    A subclass may override `initial_value` and `adjust_grad`; see `register_param`.
+    """
 
     def __init__(self, proto: pb.ParamProto, name: str, shape: Shape) -> None:
         self.proto = proto
@@ -49,6 +57,10 @@ class Param:
         self.value = self.grad = NO_FLOATS
 
     def initial_value(self, rng: np.random.Generator) -> ArrayLike:
+        """Draw the param's initial value from `rng`, as its `init` says: an array of `shape`, or one number for all.
+
+        Raises InputError if it has no `init`.
+        """
         if not self.proto.HasField("init"):
             raise InputError(f"param {self.name!r} has no init and no checkpoint supplies it; give it an init {{ }}")
         init = self.proto.init
@@ -64,11 +76,18 @@ class Param:
         return factor
 
     def adjust_grad(self) -> None:
-        """A subclass may change `grad` in place here, after every use of the param has added to it."""
+        """Change `grad` in place, for example to clip it. By default it does nothing.
+
+        The net calls this once in each training pass, after every use of the param has added to `grad` and before the
+        optimizer reads it. Of params tied by `share_from`, it is called only for the owner.
+        """
 
 
 def draw_initial_value(param: Param, seed: int) -> Floats:
-    """A pure function of the seed and the param's name and description."""
+    """Return a param's initial value, a pure function of the seed and the param's name and description.
+
+    Raises InputError unless that is finite, and a scalar or of the param's shape.
+    """
     value = np.asarray(param.initial_value(np.random.default_rng(int(salt(seed, param.name)))), np.float32)
     if value.shape not in ((), param.shape) or not np.isfinite(value).all():
         raise InputError(f"param {param.name!r}: its init must give finite numbers of shape {list(param.shape)}")
@@ -76,11 +95,12 @@ def draw_initial_value(param: Param, seed: int) -> Floats:
 
 
 def default_param_name(layer_name: str, index: int) -> str:
-    """What SINGA calls a layer's param that has no name."""
+    """Return the name that SINGA gives a layer's param that has none."""
     return f"{layer_name}@00{'$' * (index + 1)}"
 
 
 def make_param(proto: pb.ParamProto, shape: Shape, *, default_name: str) -> Param:
+    """Build a `Param`, or the registered subclass that `proto` names. Raises InputError if `proto` is wrong."""
     name = proto.name or default_name
     if problem := _problem(proto, shape):
         raise InputError(f"param {name!r}: {problem}")
@@ -89,6 +109,7 @@ def make_param(proto: pb.ParamProto, shape: Shape, *, default_name: str) -> Para
 
 
 def _problem(proto: pb.ParamProto, shape: Shape) -> str | None:
+    """Say what is wrong with a param's description, or return None."""
     for internal in ("id", "owner", "partition_dim"):
         if proto.HasField(internal):  # type: ignore[arg-type]
             return f"{internal} is worked out from the net; remove it"

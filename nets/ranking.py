@@ -18,7 +18,7 @@ Doubles = NDArray[np.float64]
 
 
 class ScoredRows(NamedTuple):
-    """Some rows. Every field is [rows]."""
+    """The scores and classes of some rows. Every field is [rows]."""
 
     scores: Floats
     positive: NDArray[np.bool_]
@@ -27,9 +27,10 @@ class ScoredRows(NamedTuple):
 
     @staticmethod
     def join(chunks: list[ScoredRows]) -> ScoredRows:
+        """Concatenate chunks. If any has weights, the rows of the others weigh 1."""
         weights = None
         if any(chunk.weights is not None for chunk in chunks):
-            weights = np.concatenate([np.ones_like(p.scores) if p.weights is None else p.weights for p in chunks])
+            weights = np.concatenate([np.ones_like(c.scores) if c.weights is None else c.weights for c in chunks])
         groups = [chunk.groups for chunk in chunks if chunk.groups is not None]
         return ScoredRows(
             np.concatenate([chunk.scores for chunk in chunks]),
@@ -40,7 +41,7 @@ class ScoredRows(NamedTuple):
 
 
 class ScoreBuffer:
-    """Pieces of rows, joined now and then so that small ones do not cost more than they hold."""
+    """Collects chunks of rows, and joins them now and then so that small ones do not cost more than they hold."""
 
     def __init__(self) -> None:
         self.chunks: list[ScoredRows] = []
@@ -55,7 +56,7 @@ class ScoreBuffer:
 
 
 class Ranking:
-    """Probabilities and their classes, in an amount of memory that stops growing.
+    """Accumulates probabilities and their classes, in an amount of memory that stops growing.
 
     It is exact up to `EXACT_ROWS` rows. Beyond, scores are counted in 2**20 bins of their logit, 4e-5 wide,
     and two in one bin are a tie.
@@ -80,12 +81,13 @@ class Ranking:
             self.add(chunk)
 
     def auc(self) -> float | None:
+        """Return the area under the ROC curve, in which a tie counts a half, or None if a class is missing."""
         _, negatives, positives = self._counts_by_score()
         pairs = negatives.sum() * positives.sum()
         return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs) if pairs else None
 
     def roc(self, points: int) -> list[tuple[float, float]]:
-        """Rates of false and of true positives: at most `points` of the curve, evenly spaced along it."""
+        """Return at most `points` pairs of false and true positive rates, evenly spaced along the curve."""
         _, negatives, positives = self._counts_by_score()
         if not negatives.sum() * positives.sum():
             return []
@@ -96,7 +98,7 @@ class Ranking:
         return list(zip(false[kept].tolist(), true[kept].tolist(), strict=True))
 
     def calibration(self, bins: int) -> list[dict[str, float]]:
-        """For at most `bins` ranges of score that hold about as many rows: the mean score and label, and the rows."""
+        """Return the mean score, mean label and rows of at most `bins` ranges of score, with about equal rows."""
         scores, negatives, positives = self._counts_by_score()
         rows = negatives + positives
         if not rows.sum():
@@ -106,6 +108,7 @@ class Ranking:
         return [{"score": s / n, "label": p / n, "rows": n} for s, p, n in zip(*sums, strict=True) if n]
 
     def _bin(self) -> Doubles:
+        """Move the buffered rows into the histogram, and return that."""
         if self._histogram is None:
             self._histogram = np.zeros((_BINS, 2))
         for scores, positive, weights, _ in self._buffer.chunks:
@@ -118,7 +121,7 @@ class Ranking:
         return self._histogram
 
     def _counts_by_score(self) -> tuple[NDArray[Any], Doubles, Doubles]:
-        """The distinct scores, ascending, and the weight of the negative and of the positive rows at each."""
+        """Return the distinct scores, ascending, and the weight of the negative and of the positive rows at each."""
         if self._histogram is not None:
             logits = (np.arange(_BINS) + 0.5) * (2 * _LOGIT_RANGE / _BINS) - _LOGIT_RANGE
             negatives, positives = self._bin().T
@@ -129,7 +132,7 @@ class Ranking:
 
 
 def group_auc(rows: ScoredRows) -> float | None:
-    """The mean AUC of the groups that hold both classes, each weighed by its rows."""
+    """Return the mean AUC of the groups that hold both classes, each weighed by its rows, or None if none does."""
     assert rows.groups is not None
     order = np.lexsort((rows.scores, rows.groups))
     scores = rows.scores[order]
@@ -151,5 +154,6 @@ def group_auc(rows: ScoredRows) -> float | None:
 
 
 def _count(indices: Any, positive: Any, weights: Floats | None, length: int) -> tuple[Doubles, Doubles]:
+    """Return the weight of the negative and of the positive rows at each index, both [length]."""
     counts = np.bincount(2 * indices + positive, weights, 2 * length).astype(np.float64)
     return counts[::2], counts[1::2]

@@ -53,21 +53,35 @@ _USER_LAYERS: dict[str, type[Layer]] = {}
 
 
 def register_layer(user_type: str, layer: type[Layer]) -> None:
-    """Let `layer { user_type: ... }` name a subclass of `Layer`, in this process."""
+    """Register a subclass of `Layer`, for `layer { user_type: ... }` to name.
+
+    Call it before the job starts: the job's actors get a pickled copy of what is registered then. A save holds only the
+    name, so another process that loads the model must register it again. A second call with the same name replaces the
+    first. Building a net that names what is not registered raises InputError.
+    """
     _USER_LAYERS[user_type] = layer
 
 
 def register_initialiser(user_type: str, initialiser: Initialiser) -> None:
-    """Let `init { user_type: ... }` name a function of (its ParamGenProto, a shape, a generator), in this process."""
+    """Register a function that draws a param's initial value, for `init { user_type: ... }` to name.
+
+    It is called with the `init` message, the param's shape and a seeded NumPy generator, and returns an array of that
+    shape or one number for all. Another shape, or a value that is not finite, raises InputError when the weights are
+    drawn. It reaches the actors as a layer does; see `register_layer`.
+    """
     USER_INITIALISERS[user_type] = initialiser
 
 
 def register_param(user_type: str, param: type[Param]) -> None:
-    """Let `param { user_type: ... }` name a subclass of `Param`, in this process."""
+    """Register a subclass of `Param`, for `param { user_type: ... }` to name.
+
+    It reaches the actors as a layer does; see `register_layer`.
+    """
     USER_PARAMS[user_type] = param
 
 
 def layer_class(proto: pb.LayerProto) -> type[Layer]:
+    """Return the class that serves a layer's description. Raises InputError if there is none."""
     if proto.user_type:
         if proto.user_type in _USER_LAYERS:
             return _USER_LAYERS[proto.user_type]

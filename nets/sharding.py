@@ -14,7 +14,7 @@ from ..protos.errors import InputError
 
 @dataclass(frozen=True)
 class Partition:
-    """One worker's place in its group.
+    """One worker's rank among the `count` workers that divide a net, and its means of talking to them.
 
     `exchange` is a blocking all-to-all: `arrays[j]` goes to worker j, and the result's `[j]` came from worker j.
     The net never changes an array that it has sent or received.
@@ -30,12 +30,12 @@ class Partition:
 
 
 def share_of(total: int, rank: int, count: int) -> slice:
-    """Shares differ by one at most, and may be empty."""
+    """Return the slice of `total` items that falls to `rank`. Shares differ by one at most, and may be empty."""
     return slice(total * rank // count, total * (rank + 1) // count)
 
 
 class ShardingType(enum.Enum):
-    """What each worker holds of an output. Its features are the first axis of a row: units, or channels."""
+    """What each worker holds of a layer's output. Its features are the first axis of a row: units, or channels."""
 
     ROWS = "rows"  # every feature of its own rows
     FEATURES = "features"  # its own features of every row
@@ -43,7 +43,7 @@ class ShardingType(enum.Enum):
     RANK_ZERO = "first"  # worker 0 has all of it, and the others have no rows
 
     def block(self, rank: int, row_offsets: Sequence[int], features: int) -> tuple[slice, slice]:
-        """A worker's rows and features, where worker j was given rows `row_offsets[j]` to `row_offsets[j + 1]`."""
+        """Return a worker's rows and features. Worker j was given rows `row_offsets[j]` up to `[j + 1]`."""
         if self is ShardingType.ROWS:
             return slice(row_offsets[rank], row_offsets[rank + 1]), slice(0, features)
         if self is ShardingType.FEATURES:

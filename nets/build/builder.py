@@ -23,6 +23,7 @@ _REFUSED_FIELDS = {
 
 
 def in_phase(proto: pb.LayerProto, phase: int) -> bool:
+    """Say whether a layer's `include` and `exclude` admit it to this phase."""
     return phase in proto.include if proto.include else phase not in proto.exclude
 
 
@@ -50,7 +51,7 @@ def unpack_prefetch(net: pb.NetProto) -> pb.NetProto:
 
 
 def check_fields(net: pb.NetProto, context: BuildContext) -> None:
-    """Refuse what is wrong whatever the phase."""
+    """Raise InputError for whatever is wrong with a net's description in every phase."""
     if not 0 < len(net.layer) <= MAX_LAYERS:
         raise InputError(f"neuralnet has {len(net.layer)} layers, and needs from 1 to {MAX_LAYERS}")
     if problem := _field_problem(net):
@@ -86,7 +87,10 @@ def _field_problem(proto: pb.NetProto | pb.LayerProto) -> str | None:
 def build_layers(
     net: pb.NetProto, phase: int, context: BuildContext, planner: ShardingPlanner | None = None
 ) -> dict[str, Layer]:
-    """The layers of one phase, set up, each after its sources."""
+    """Build, connect and set up the layers of one phase. Returns them by name, each after its sources.
+
+    With a `planner`, the `Reshard` layers that it inserts are among them. Raises InputError, naming a wrong layer.
+    """
     layers: dict[str, Layer] = {}
     for proto in net.layer:
         if in_phase(proto, phase):
@@ -107,12 +111,12 @@ def build_layers(
 
 
 def _upstream(layer: Layer) -> list[Layer]:
-    """The sources that run first. An RBM's visible layer also names its hidden one, which runs after it."""
+    """Return the sources that run first. An RBM's visible layer also names its hidden one, which runs after it."""
     return layer.source_layers[:1] if layer.proto.type == pb.kRBMVis else layer.source_layers
 
 
 def _ordered(layers: dict[str, Layer]) -> list[Layer]:
-    """By distance from the inputs, and then as in the file."""
+    """Sort the layers by distance from the inputs, and then as in the file. Raises InputError for a cycle."""
     position = {layer: index for index, layer in enumerate(layers.values())}
     sorter = graphlib.TopologicalSorter({layer: _upstream(layer) for layer in position})
     try:
@@ -128,7 +132,7 @@ def _ordered(layers: dict[str, Layer]) -> list[Layer]:
 
 
 def _set_up(layer: Layer, planner: ShardingPlanner | None) -> list[Layer]:
-    """Returns the bridges that must run before it."""
+    """Give a layer its sources, shape and output. Returns the `Reshard` layers that must run before it."""
     upstream = _upstream(layer)
     reshards = []
     if layer.passes_labels and upstream:

@@ -12,7 +12,10 @@ from ..layers.linear import InnerProduct
 
 
 def fuse_relus(steps: Sequence[Layer]) -> None:
-    """`steps` are the layers that really run, bridges and stand-ins among them. The numbers do not change."""
+    """Mark, in place, the ReLUs and inner products that can be fused. The numbers do not change.
+
+    `steps` are the layers that really run, `Reshard` layers and stand-ins among them.
+    """
     readers: defaultdict[Blob, list[Layer]] = defaultdict(list)
     for step in steps:
         for source in step.sources:

@@ -13,23 +13,28 @@ from .builder import PHASES, in_phase
 
 
 class ParamLayout:
-    """The training net's params in the order of its layers, then those that only other phases have."""
+    """Gives each param its offset: first the training net's, in the order of its layers, then other phases' params.
+
+    An owner is a param with values of its own. One with `share_from`, or the same param in another phase, takes its
+    owner's offset. `build_layers` builds the layers of a phase.
+    """
 
     def __init__(self, net: NetProto, build_layers: Callable[[int], dict[str, Layer]]) -> None:
         self.owners: dict[str, Param] = {}
         self.size = 0
         self._by_position: dict[tuple[str, int], Param] = {}  # a layer's name and a position among its params
         for phase in PHASES:
-            positions = (
-                (layer.name, i) for layer in net.layer if in_phase(layer, phase) for i in range(len(layer.param))
-            )
-            if any(position not in self._by_position for position in positions):
+            layers = [layer for layer in net.layer if in_phase(layer, phase)]
+            if any((layer.name, i) not in self._by_position for layer in layers for i in range(len(layer.param))):
                 # Few nets are whole in every phase. The phase that is run is assigned again, and reports its errors.
                 with contextlib.suppress(InputError):
                     self.assign(build_layers(phase))
 
     def assign(self, layers: dict[str, Layer]) -> dict[Param, Param]:
-        """Set the offset of each of these layers' params, and return its owner."""
+        """Set the `offset` of each of these layers' params, and return the owner of each.
+
+        Raises InputError if two params have one name, or if a `share_from` names no owner of the same size.
+        """
         uses = [(layer, index, param) for layer in layers.values() for index, param in enumerate(layer.params)]
         params: dict[str, Param] = {}
         for layer, _, param in uses:

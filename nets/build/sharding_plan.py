@@ -1,4 +1,4 @@
-"""Deciding how each layer is divided among a group's workers, and bridging the edges where that changes."""
+"""Deciding how each layer is divided among a group's workers, and inserting a `Reshard` where that changes."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from ..sharding import Partition, ShardingType
 
 
 def partition_dim(net: pb.NetProto, layer: pb.LayerProto) -> int:
+    """Return the layer's `partition_dim`, or the net's where it has none."""
     return net.partition_dim if layer.partition_dim == -1 else layer.partition_dim
 
 
 class ShardingPlanner:
-    """Places the layers of one worker's net, each after its sources. Every worker decides alike.
+    """Chooses the sharding of each layer of one worker's net, after that of its sources. Every worker decides alike.
 
     A layer that asks for dim 1 but cannot be cut by features is cut by rows, which gives the same numbers.
     """
@@ -29,7 +30,7 @@ class ShardingPlanner:
         self._names = {layer.name for layer in net.layer}
 
     def plan(self, layer: Layer, upstream: list[Layer]) -> list[Layer]:
-        """Set the layer's spread and turn its `sources` into what it needs. Returns the bridges that this added."""
+        """Set the layer's `sharding`, and reshard its `sources` as it needs. Returns the `Reshard` layers it added."""
         if layer.changes_rows():
             raise layer.error("it changes the number of rows, so no layer of its net can have partition_dim 1")
         wanted = ShardingType.ROWS

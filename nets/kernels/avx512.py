@@ -1,4 +1,4 @@
-"""Sixteen floats at a time, with masks for the edges. It is portable LLVM, and one register under AVX-512."""
+"""Code generation for sixteen floats at a time, with masks for the edges: portable LLVM, one register in AVX-512."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ ZEROS = VECTOR(None)
 
 
 def vector_kernel(function: Callable[..., Any], variant: str = "", **bindings: Any) -> Any:
-    """A kernel that inlines from this file, and so must be compiled again when this file changes."""
+    """Declare a kernel that inlines from this file, and so must be compiled again when this file changes."""
     return kernel(function, variant=variant, inlines=[__file__], **bindings)
 
 
@@ -41,7 +41,7 @@ class VectorBuilder:
         return splat(self.builder, scalar, LANES)
 
     def mask(self, count: Any, first: int = 0) -> Any:
-        """The lanes, numbered from `first`, that are below `count`."""
+        """Select the lanes, numbered from `first`, that are below `count`."""
         numbers = WORDS(list(range(first, first + LANES)))
         return self.builder.icmp_signed("<", numbers, self.splat(self.builder.trunc(count, I32)))
 
@@ -61,19 +61,20 @@ class VectorBuilder:
         self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address, 0, ir.IntType(8)), I32(0), I32(2), I32(1))
 
     def rows(self, first: Any, step: Any, valid: Any, count: int) -> list[Any]:
-        """The addresses of `count` rows. The last valid one stands in for those past it, so no edge needs a branch."""
+        """Compute the addresses of `count` rows. The last valid one stands in for those past it, to save a branch."""
         builder = self.builder
         last = builder.sub(valid, I64(1))
         numbers = (self.call("llvm.smin.i64", I64, I64(row), last) for row in range(count))
         return [builder.add(first, builder.mul(number, step)) for number in numbers]
 
     def when(self, flag: Any) -> Any:
+        """Open a block that runs if the integer `flag` is not 0."""
         return self.builder.if_then(self.builder.icmp_signed("!=", flag, I64(0)))
 
 
 @operation(types.void, *[types.int64] * 7)
 def _transpose_square(builder: Any, *arguments: Any) -> None:
-    """Up to 16 by 16 floats, by four perfect shuffles."""
+    """Transpose up to 16 by 16 floats, by four perfect shuffles."""
     target, target_step, source, source_step, rows, columns, add = arguments
     code = VectorBuilder(builder)
     half = LANES // 2

@@ -46,7 +46,7 @@ def _lift_limit() -> None:
 
 
 def _after_fork_in_child() -> None:
-    """The thread that would have lifted the limit is not in the child."""
+    """Lift the limit in a forked child, which lacks the thread that would have done so."""
     global _limiting
     _limiting = threading.Lock()
     _lift_limit()

@@ -1,8 +1,8 @@
-"""Kernels that pool a table's rows into vectors, and spread the vectors' gradients back over the rows.
+"""Kernels that pool a table's rows into vectors, and scatter the vectors' gradients back to the rows.
 
 Each is built for one width of vector, which turns a loop over a short row into a few instructions.
-`keys` is (inverse, offsets, weights, places, slots), where `bags[g]` lists the slots that are pooled into vector g.
-Empty `offsets` mean one key to a slot, and empty `weights` mean ones.
+`keys` is (inverse, offsets, weights, bags, slots), where `bags[g]` lists the slots that are pooled into vector g.
+Empty `offsets` mean one key to a slot, and empty `weights` mean ones. A cell is one slot of one row of the batch.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def _weight(weights: Any, key: int) -> Any:
 
 @inline
 def _mean_scale(offsets: Any, bags: Any, group: int, first_cell: int) -> Any:
-    """One over the number of keys in a group."""
+    """Return one over the number of keys in a bag."""
     count = 0
     for member in range(bags.shape[1]):
         start, stop = _bounds(offsets, first_cell + bags[group, member])
@@ -39,9 +39,10 @@ def _mean_scale(offsets: Any, bags: Any, group: int, first_cell: int) -> Any:
 
 @functools.cache
 def pooling(dim: int, *, plain: bool, back: bool) -> Any:
-    """Fill `vectors` from the table's rows or, going `back`, add them to those rows.
+    """Build the kernel that fills `vectors` from the table's rows or, going `back`, adds them to those rows.
 
-    A `plain` build is for a batch with one unweighted key in each slot, and for sums.
+    `vectors` is [rows, bags, width]. The kernel moves `dim` floats, from `column` of a row and `vector_column` of a
+    vector. A `plain` build is for a batch with one unweighted key in each slot, and for sums.
     """
 
     def pool(table: Any, column: int, keys: Any, mean: bool, vectors: Any, vector_column: int) -> None:
@@ -95,7 +96,11 @@ def _add_pairs_grad(builder: Any, target: Any, grad: Any, total: Any, row: Any, 
 
 @functools.cache
 def pairing(dim: int, *, back: bool) -> Any:
-    """Fill `vectors` with the sum of the products of all pairs of rows or, going `back`, add to `grads` from them."""
+    """Build the kernel that fills `vectors` with the summed products of all pairs of a bag's rows.
+
+    It leaves the sum of each bag's rows in `totals`; both are [rows, bags, dim]. Going `back`, `vectors` holds the
+    gradient, and the kernel reads both and adds to `grads`.
+    """
 
     def pair(table: Any, grads: Any, column: int, keys: Any, totals: Any, vectors: Any) -> None:
         inverse, offsets, weights, bags, slots = keys

@@ -22,7 +22,7 @@ _SHALLOW = 4  # up to this depth, BLAS's set-up and a temporary cost more than t
 
 @functools.cache
 def has_feature(name: str) -> bool:
-    """Whether the processor that Numba compiles for has this feature of LLVM's."""
+    """Say whether the processor that Numba compiles for has this feature of LLVM's."""
     return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
@@ -55,7 +55,7 @@ class Gemm:
         rectify: bool = False,
         gate: Floats = NO_GATE,
     ) -> None:
-        """out = a @ b, plus the old `out` if `add`, plus `bias` on each row.
+        """Set `out` to a @ b, plus the old `out` if `add`, plus `bias` on each row.
 
         Then `rectify` applies a ReLU, and `gate`, an array like `out`, clears the places where it is not positive.
         Each matrix is contiguous along one axis; with a bias, a ReLU or a gate, `out` is C-contiguous.
@@ -113,6 +113,7 @@ def _add_to_rows(bias: Any, matrix: Any) -> None:
 
 @kernel
 def sum_rows(matrix: Any, out: Any) -> None:
+    """Overwrite `out`, [width], with the sum of the rows of a C-contiguous matrix."""
     width = len(out)
     if width == 1:
         total = np.float32(0)

@@ -45,7 +45,10 @@ def _multiply_add(code: VectorBuilder, left: Any, right: Any, total: Any, bf16: 
 
 
 def _emit_tile(code: VectorBuilder, vectors: int, bf16: bool, arguments: Any) -> None:
-    """`bias` and `gate` are addresses or 0. `ahead` is an address to prefetch, and its step for each step in depth."""
+    """Emit the code for one tile of the result, `vectors` registers wide.
+
+    `bias` and `gate` are addresses or 0. `ahead` is an address to prefetch, and its step for each step in depth.
+    """
     left, row_step, depth_step, rows, depth, panel, width, out, out_step, add, bias, rectify, gate, *ahead = arguments
     builder = code.builder
     height = _SHORT if vectors * LANES == PANEL else _TALL
@@ -120,12 +123,16 @@ def _fold_lanes(builder: Any, target: Any, low: Any, low_count: Any, high: Any, 
 
 @inline
 def _whole(count: int, unit: int) -> int:
+    """Round `count` up to a multiple of `unit`."""
     return (count + unit - 1) // unit * unit
 
 
 @inline
 def _fold(target: int, matrix: Any, count: int, depth: int) -> Any:
-    """Word k of a line holds its numbers k and k + half. `matrix` is (address, step between lines, step in depth)."""
+    """Round a matrix to bfloat16 at `target`, at half its depth. Returns the new matrix, and the address after it.
+
+    Word k of a line holds its numbers k and k + half. A matrix is (address, step between lines, step in depth).
+    """
     source, line_step, depth_step = matrix
     half = (depth + 1) // 2
     along = depth_step == 4
@@ -213,8 +220,9 @@ def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate
 
 @functools.cache
 def tiled_product(*, bf16: bool) -> Any:
-    """The kernel behind `Gemm.multiply`. If `scratch` is short, it only returns how many floats that must hold.
+    """Build the kernel behind `Gemm.multiply`.
 
+    It returns 0 or, if `scratch` is short, does nothing and returns how many floats that must hold.
     No axis may be empty, and each matrix must be contiguous along one of them. One build serves every such layout.
     """
     bindings = {"_BF16": True, "_tile": _tile_operation(bf16=True)} if bf16 else {}

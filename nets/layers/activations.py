@@ -18,6 +18,8 @@ STANH_SLOPE = 0.66666667
 
 
 class ReLU(Elementwise):
+    """Multiplies negative values by `negative_slope`. `fuse_relus` may fold it into a product."""
+
     confs = ("relu_conf",)
     fused = False  # its source writes its output, except in a gradient check
 
@@ -62,6 +64,8 @@ def _rectify_back(x: Any, slope: float, grad: Any, target: Any, add: bool) -> No
 
 
 class Sigmoid(Elementwise):
+    """Computes 1 / (1 + exp(-x))."""
+
     def forward(self, run: PassContext) -> None:
         sigmoid(self.sources[0].data, self.output.allocate(self.rows()))
 
@@ -70,6 +74,8 @@ class Sigmoid(Elementwise):
 
 
 class Tanh(Elementwise):
+    """Computes height * tanh(slope * x)."""
+
     height = 1.0
     slope = 1.0
 
@@ -83,6 +89,8 @@ class Tanh(Elementwise):
 
 
 class STanh(Tanh):
+    """LeCun's scaled tanh."""
+
     height = STANH_HEIGHT
     slope = STANH_SLOPE
 
@@ -95,6 +103,7 @@ ACTIVATIONS: dict[int, type[Layer]] = {
 
 
 def sigmoid(x: Floats, out: Floats) -> Floats:
+    """Fill `out`, which may be `x`, with the sigmoid of `x`, and return it."""
     np.clip(x, -40, 40, out=out)  # beyond, exp overflows or the result is on its way to being denormal
     np.exp(np.negative(out, out=out), out=out)
     out += 1
@@ -102,7 +111,7 @@ def sigmoid(x: Floats, out: Floats) -> Floats:
 
 
 def _back_by_output(layer: Layer, constant: float, linear: float, square: float) -> None:
-    """The backward pass of a function whose derivative is this polynomial of its output."""
+    """Run the backward pass of a function whose derivative is this polynomial of its output."""
     target, add = layer.sources[0].grad_target()
     terms = np.float32(constant), np.float32(linear), np.float32(square)
     _polynomial_back(layer.output.data.ravel(), terms, layer.output.grad.ravel(), target.ravel(), add)
@@ -116,6 +125,8 @@ def _polynomial_back(y: Any, terms: Any, grad: Any, target: Any, add: bool) -> N
 
 
 class Softmax(Layer):
+    """Flattens each row, and takes a softmax over each of `num_softmax_per_instance` equal parts."""
+
     confs = ("softmax_conf",)
 
     def setup(self) -> Shape:
@@ -136,7 +147,7 @@ class Softmax(Layer):
 
 
 def softmax(scores: Floats, out: Floats) -> NDArray[np.float64]:
-    """Fill `out`, which may be `scores`, and return the logarithm of each row's sum of exponentials."""
+    """Fill `out`, which may be `scores`, with each row's softmax. Returns the log of each row's sum of exponentials."""
     highest = scores.max(1, keepdims=True)
     np.subtract(scores, highest, out=out)
     np.maximum(out, -60, out=out)  # no denormal numbers
@@ -147,7 +158,7 @@ def softmax(scores: Floats, out: Floats) -> NDArray[np.float64]:
 
 
 class Dropout(Elementwise):
-    """Scales what it keeps in training, so that every other pass is the identity."""
+    """Zeroes random values in training and scales the rest up, so that every other pass is the identity."""
 
     confs = ("dropout_conf",)
 

@@ -15,7 +15,7 @@ from .losses import NEGLIGIBLE, Loss, MetricLayer
 
 
 class SoftmaxLoss(Loss):
-    """Cross-entropy of a row's scores against its class. The output is the probabilities."""
+    """The cross-entropy of a row's scores against its class. The output is the probabilities."""
 
     confs = ("softmaxloss_conf",)
 
@@ -58,6 +58,8 @@ class Accuracy(MetricLayer):
 
 
 class ArgSort(Layer):
+    """Outputs the indices of each row's `topk` largest values, the largest first."""
+
     confs = ("argsort_conf",)
     differentiable = False
 
@@ -70,6 +72,7 @@ class ArgSort(Layer):
 
 
 def softmax_grad(probabilities: Floats, classes: NDArray[np.intp] | None, scale: Any) -> Floats:
+    """Return the cross-entropy's gradient with respect to the scores, [rows, classes], times `scale`."""
     grad = np.where(probabilities < NEGLIGIBLE, np.float32(0), probabilities)
     grad[np.arange(len(grad)), classes] -= 1
     grad *= scale
@@ -77,6 +80,7 @@ def softmax_grad(probabilities: Floats, classes: NDArray[np.intp] | None, scale:
 
 
 def _classes(layer: MetricLayer, run: PassContext) -> NDArray[np.intp] | None:
+    """Return the labels as class numbers, or None if there are none. Raises InputError if one is not a class."""
     labels = layer.labels(run)
     count = layer.sources[0].size
     if labels is None:
@@ -94,7 +98,7 @@ def _topk(layer: Layer, name: str, topk: int) -> int:
 
 
 def _hits(scores: Floats, classes: NDArray[np.intp], topk: int) -> NDArray[np.bool_]:
-    """Of equal scores the higher class wins, as in SINGA."""
+    """Say of each row whether its class is among the `topk`. Of equal scores the higher class wins, as in SINGA."""
     label_scores = scores[np.arange(len(scores)), classes][:, None]
     ahead = np.where(np.arange(scores.shape[1]) > classes[:, None], ~(scores < label_scores), ~(scores <= label_scores))
     return ahead.sum(1) < topk

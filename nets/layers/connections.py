@@ -1,4 +1,4 @@
-"""Layers that route values: to several readers, into pieces, and back together."""
+"""Layers that route values: to several readers, into slices, and back together."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..layer import MAX_SOURCES, Identity, Layer, PassContext
 
 
 class Split(Identity):
-    """Any layer may have several readers, so this one only checks their number."""
+    """An identity that checks how many layers read it. Any layer may have several readers, so it need do no more."""
 
     confs = ("split_conf",)
 
@@ -21,7 +21,7 @@ class Split(Identity):
 
 
 class Slice(Layer):
-    """Cuts its source into equal pieces. The i-th of its readers in the file gets the i-th piece."""
+    """Cuts its source into equal slices. The i-th of its readers in the file gets the i-th slice."""
 
     confs = ("slice_conf",)
     skippable = False
@@ -72,6 +72,8 @@ class Slice(Layer):
 
 
 class Concate(Layer):
+    """Joins its sources along one axis. Axis 0 is the rows."""
+
     confs = ("concate_conf",)
     source_counts = (1, MAX_SOURCES)
 

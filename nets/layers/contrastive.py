@@ -16,9 +16,9 @@ from .losses import Loss, same_size
 
 
 class ContrastiveLoss(Loss):
-    """For two towers. Each query must pick its own row's item out of the batch, by a softmax over cosines.
+    """A loss by which each query must pick its own row's item out of the batch, by a softmax over cosines.
 
-    Every row is a true pair, so there are no labels. The output is each pair's cosine.
+    Its sources are the two towers. Every row is a true pair, so there are no labels. The output is each pair's cosine.
     """
 
     confs = ("contrastiveloss_conf",)
@@ -74,7 +74,7 @@ def _ranks(scores: Floats, items: Floats) -> NDArray[np.intp]:
 
 
 def _distinct(units: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """One row of each distinct unit vector, and for every row which of those it is.
+    """Return the index of one row for each distinct unit vector, and for every row which of those it equals.
 
     BLAS may round the same item differently in another row, so neighbours along one direction are compared loosely.
     """

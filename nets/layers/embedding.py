@@ -17,6 +17,11 @@ _NO_OFFSETS = np.empty(0, np.int64)
 
 
 class SparseEmbedding(Layer):
+    """Pools the table's rows for the keys in each slot. The output is [slots, dim], with two more columns under `cvm`.
+
+    It has no params: it reads the pass's `Lookup` for its table, and adds its gradient to that lookup's `grads`.
+    """
+
     confs = ("sparse_embedding_conf",)
     skippable = False
 
@@ -46,7 +51,7 @@ class SparseEmbedding(Layer):
         self._totals = Buffer((self._groups, self._dim))
         self._bags: Any = None
 
-        features = self.features = self.context.tables.setdefault(conf.table, TableFeatures())
+        features = self._features = self.context.tables.setdefault(conf.table, TableFeatures())
         features.slots = sorted({*features.slots, *self.slots})
         features.columns = max(features.columns, conf.first_column + conf.dim)
         features.counters = max(features.counters, self._counters)
@@ -56,8 +61,8 @@ class SparseEmbedding(Layer):
         return True
 
     def forward(self, run: PassContext) -> None:
-        features = self.features
-        batch = self.features.select(run.batches[self.source_layers[0].name])
+        features = self._features
+        batch = features.select(run.batches[self.source_layers[0].name])
         lookup = run.lookups.get(self._table)
         if lookup is None or len(lookup.inverse) != len(batch.keys):
             raise self.error(f"it needs a lookup of {len(batch.keys)} keys in table {self._table!r}")

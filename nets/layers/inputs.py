@@ -10,10 +10,13 @@ from ..layer import Identity, Layer, PassContext
 
 
 class Input(Layer):
+    """A layer without sources, whose output and labels come from a batch."""
+
     source_counts = (0, 0)
     has_labels = True
 
     def batch(self, run: PassContext, width: int) -> Batch:
+        """Return this layer's batch, and put its labels on the output. Raises InputError unless it has that width."""
         if self.name not in run.batches:
             raise self.error("it was given no batch")
         batch = run.batches[self.name]
@@ -56,7 +59,7 @@ class SlotInput(Input):
 
 
 class StoredInput(Input):
-    """Records that the caller reads and normalises: `Batch.dense` holds their features."""
+    """Yields records that the caller has read and normalised: `Batch.dense` holds their features."""
 
     confs = ("store_conf",)
 
@@ -71,7 +74,7 @@ class StoredInput(Input):
 
 
 class ShardData(StoredInput):
-    """Raw records for the parser layers. Their shape is written in the data alone."""
+    """Yields raw records for the parser layers. Their shape is written in the data alone."""
 
     confs = ("sharddata_conf",)
 
@@ -81,10 +84,14 @@ class ShardData(StoredInput):
 
 
 class LMDBData(ShardData):
+    """A `ShardData` whose records the caller reads from LMDB."""
+
     confs = ("lmdbdata_conf",)
 
 
 class Label(Layer):
+    """Outputs its source's labels as values, [1], or NaN where there are none."""
+
     passes_labels = True
     differentiable = skippable = False
 
@@ -106,11 +113,11 @@ class Output(Identity):
     differentiable = skippable = False
 
     def source_sharding(self) -> None:
-        """Whoever writes the values needs whole rows."""
+        """Refuse to be divided by features: whoever writes the values needs whole rows."""
 
 
 class Dummy(Identity):
-    """For trying out a net: the identity, or a source of random values, or of a random gradient."""
+    """A layer for trying out a net: the identity, or a source of random values, or of a random gradient."""
 
     confs = ("dummy_conf",)
     source_counts = (0, 1)

@@ -117,6 +117,7 @@ class Cross(MultiSourceLayer):
 
 @kernel
 def _cross(dots: Any, weight: Any, bias: Any, gains: Any, out: Any) -> None:
+    """Fill `gains` and `out` from `dots`, the products of x0 with all the weights."""
     depth, width = bias.shape
     shift_dots = np.zeros(len(weight), np.float32)
     for column in range(len(weight)):
@@ -152,6 +153,7 @@ def _cross_back(dots: Any, gains: Any, grad: Any, dot_grads: Any) -> Any:
 
 @kernel
 def _shifts_back(shift_grads: Any, weight: Any, bias: Any, weight_grad: Any, bias_grad: Any) -> None:
+    """Overwrite `bias_grad`, and add to `weight_grad` the part that comes through the shifts."""
     depth, width = bias.shape
     clear_row(address_of(bias_grad), depth * width)
     for column in range(len(weight)):

@@ -35,7 +35,7 @@ class MultiSourceLayer(Layer):
         return width
 
     def project(self, weight: Floats, out: Floats, bias: Floats = NO_FLOATS, rectify: bool = False) -> None:
-        """out = sources @ weight + bias, and then a ReLU if `rectify`"""
+        """Set `out` to sources @ weight + bias, then apply a ReLU if `rectify`. `weight` is [inputs, outputs]."""
         multiply = self.context.gemm.multiply
         last = len(self._inputs) - 1
         for index, (source, columns) in enumerate(self._inputs):
@@ -43,6 +43,7 @@ class MultiSourceLayer(Layer):
             multiply(flat(source.data), weight[columns], out, index > 0, *finish)
 
     def project_back(self, grad: Floats, weight: Floats, weight_grad: Floats) -> None:
+        """From the gradient of `project`'s result, overwrite `weight_grad` and add to each source's gradient."""
         multiply = self.context.gemm.multiply
         for source, columns in self._inputs:
             x = flat(source.data)
@@ -53,6 +54,8 @@ class MultiSourceLayer(Layer):
 
 
 class InnerProduct(MultiSourceLayer):
+    """A fully connected layer. Its weight is [outputs, inputs], or the other way round with `transpose`."""
+
     confs = ("innerproduct_conf",)
     rectified: Blob | None = None  # the output of a ReLU that is its only reader, which it then writes instead
     _skipped_output = False
@@ -74,6 +77,7 @@ class InnerProduct(MultiSourceLayer):
         return ShardingType.REPLICATED
 
     def _inputs_first(self, matrix: Floats) -> Floats:
+        """View the weight, or its gradient, as [inputs, this worker's outputs]."""
         return (matrix if self._transpose else matrix.T)[:, self.local_features]
 
     def forward(self, run: PassContext) -> None:
@@ -98,7 +102,7 @@ class InnerProduct(MultiSourceLayer):
 
 
 class SparseInnerProduct(Layer):
-    """Each output reads `fan_in` inputs, chosen once by a hash of the layer's name and `pattern_seed`.
+    """A layer in which each output reads `fan_in` inputs, chosen once by a hash of its name and `pattern_seed`.
 
     The weight holds only those connections. In CSR terms `columns` is COLS, and ROWS is the multiples of `fan_in`.
     """
@@ -148,7 +152,7 @@ class SparseInnerProduct(Layer):
 
 @kernel
 def _draw_pattern(seed: Any, inputs: int, columns: Any) -> None:
-    """For each output, the first steps of a Fisher-Yates shuffle."""
+    """Fill each output's `columns` with distinct inputs, by the first steps of a Fisher-Yates shuffle."""
     order = np.arange(inputs)
     for output in range(len(columns)):
         for i in range(columns.shape[1]):
@@ -179,7 +183,7 @@ def _sparse_product_back(x: Any, columns: Any, weight: Any, grad: Any, weight_gr
 
 
 class Sum(Layer):
-    """One number a row: the sum of every value of every source, plus a bias if the layer lists a param."""
+    """Sums every value of every source into one number a row, plus a bias if the layer lists a param."""
 
     source_counts = (1, MAX_SOURCES)
 

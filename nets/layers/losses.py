@@ -1,4 +1,4 @@
-"""Layers that judge a net's scores against numbers. A backward pass starts at the losses among them."""
+"""Losses on numbers, and the base classes of all losses and metrics. A backward pass starts at the losses."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ NEGLIGIBLE = 1e-15
 
 
 class MetricLayer(Layer):
-    """Compares its first source with its second."""
+    """A layer that compares its first source with its second, and reports metrics."""
 
     source_counts = (2, 2)
     differentiable = skippable = False
@@ -28,7 +28,7 @@ class MetricLayer(Layer):
             raise self.error(f"its second source must be an input layer, and {self.proto.srclayers[1]!r} has no labels")
 
     def labels(self, run: PassContext) -> Floats | None:
-        """The labels that the second source carries. Only a pass that does not train may go without."""
+        """Return the second source's labels, [rows]. Only a pass that does not train may have None."""
         labels = self.sources[1].labels
         if labels is None and run.training:
             raise self.error(f"training needs labels, and its source {self.proto.srclayers[1]!r} has none")
@@ -37,27 +37,31 @@ class MetricLayer(Layer):
         return labels
 
     def weights(self, run: PassContext) -> Floats | None:
+        """Return the rows' weights, [rows], or None if they have none."""
         rows = len(self.sources[0].data)
         if run.weights is not None and run.weights.shape != (rows,):
             raise self.error(f"it has {rows} rows of scores, and weights of shape {[*run.weights.shape]}")
         return run.weights
 
     def total(self, run: PassContext, by_row: NDArray[Any]) -> float:
+        """Sum one number a row, each times its row's weight."""
         weights = self.weights(run)
         return float((by_row if weights is None else by_row * weights).sum(dtype=np.float64))
 
     def row_scale(self, run: PassContext) -> Any:
-        """What multiplies each row of the gradient."""
+        """Return what multiplies each row of the gradient: a scalar, or [rows, 1] if the rows have weights."""
         return np.float32(run.scale) * (1 if run.weights is None else run.weights[:, None])
 
 
 class Loss(MetricLayer):
+    """A metric layer that adds to the pass's loss, and starts a backward pass."""
+
     def wants_backward(self, run: PassContext) -> bool:
         return not run.cd_k
 
 
 class _ScalarLoss(Loss):
-    """Compares one number a row with its label."""
+    """A loss that compares one number a row with its label. Its forward pass also computes the gradient."""
 
     def setup(self) -> Shape:
         if self.sources[0].size != 1:
@@ -71,7 +75,7 @@ class _ScalarLoss(Loss):
 
 
 class LogisticLoss(_ScalarLoss):
-    """Cross-entropy of a logit against a label from 0 to 1. The output is the probability."""
+    """The cross-entropy of a logit against a label from 0 to 1. The output is the probability."""
 
     def forward(self, run: PassContext) -> None:
         logits = self.sources[0].data.ravel()
@@ -92,7 +96,10 @@ class LogisticLoss(_ScalarLoss):
 
 @kernel
 def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any, grad: Any) -> tuple[float, float, int]:
-    """Returns the loss, the rows that are on the right side of a half, and a row whose label is out of range or -1."""
+    """Fill `scores` with probabilities and, if there are labels, `grad` with the loss's gradient.
+
+    Returns the loss, the rows that are on the right side of a half, and a row whose label is out of range or -1.
+    """
     loss = 0.0
     right = 0.0
     product = 1.0
@@ -169,6 +176,7 @@ class EuclideanLoss(Loss):
 
 
 def same_size(layer: Layer) -> int:
+    """Return the size of a row of the layer's two sources. Raises InputError if they differ."""
     first, second = layer.sources
     if first.size != second.size:
         raise layer.error(f"its sources must be of one size, and are {list(first.shape)} and {list(second.shape)}")

@@ -1,4 +1,4 @@
-"""The layer that is inserted where the partitioning changes."""
+"""The layers that model parallelism inserts into a net."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Block = tuple[slice, slice]
 
 
 class Reshard(Layer):
-    """Slices a worker's block of its source, sends each piece to the worker that wants it, and joins what arrives.
+    """Changes a blob's sharding: sends each worker the part of this one's block that it wants, and joins what arrives.
 
     Gradients go back the same way, and are summed. Every worker of the group runs both directions together.
     """
@@ -53,7 +53,7 @@ class Reshard(Layer):
     def _exchange(
         self, run: PassContext, values: Floats, held: ShardingType, wanted: ShardingType
     ) -> list[tuple[Block, Floats]]:
-        """The pieces that arrive, each with its place in this worker's wanted block."""
+        """Run the all-to-all. Returns the arrays that arrive, each with its position in this worker's wanted block."""
         rank = self._partition.rank
         workers = range(self._partition.count)
         has = [held.block(j, run.row_offsets, self.total_features) for j in workers]
@@ -63,7 +63,7 @@ class Reshard(Layer):
 
 
 def _overlap(block: Block, other: Block) -> Block:
-    """Where `other` lies within `block`."""
+    """Return the part of `block` that `other` covers, counted from the start of `block`."""
     rows, features = (
         slice(max(b.start - a.start, 0), max(min(a.stop, b.stop) - a.start, 0))
         for a, b in zip(block, other, strict=True)

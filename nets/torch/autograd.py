@@ -19,7 +19,10 @@ from .table import EmbeddingTable
 
 
 class _PendingPush:
-    """Every pull of a table hangs on `anchor`, so autograd gets there only when all have left their gradients."""
+    """Collects one table's gradients during a backward pass, and pushes them at its end.
+
+    Every pull of the table hangs on `anchor`, so autograd gets there only when all have left their gradients.
+    """
 
     def __init__(self, table: EmbeddingTable) -> None:
         self.grads: list[tuple[UniqueKeys, Tensor]] = []
@@ -32,6 +35,7 @@ _PENDING_PUSHES: WeakValueDictionary[Hashable, _PendingPush] = WeakValueDictiona
 
 
 def _push(table: EmbeddingTable, waiting: list[tuple[UniqueKeys, Tensor]], _: Tensor) -> None:
+    """Push the waiting gradients in one call, and empty the list."""
     sets = [distinct for distinct, _ in waiting]
     grads = [grad.contiguous().numpy(force=True) for _, grad in waiting]
     waiting.clear()
@@ -42,6 +46,8 @@ def _push(table: EmbeddingTable, waiting: list[tuple[UniqueKeys, Tensor]], _: Te
 
 
 class _Pulled(torch.autograd.Function):
+    """Wraps pulled rows as a tensor, and leaves their gradient with the table's `_PendingPush`."""
+
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, pending: _PendingPush, distinct: UniqueKeys, rows: Floats) -> Tensor:
         ctx.pending = pending
@@ -56,7 +62,7 @@ class _Pulled(torch.autograd.Function):
 
 
 def trained_rows(table: EmbeddingTable, distinct: UniqueKeys, rows: Floats) -> Tensor:
-    """Pulled rows, as a tensor whose gradient goes back to the table."""
+    """Wrap pulled rows, [distinct keys, dim], as a tensor on the same memory whose gradient goes back to the table."""
     key = threading.get_ident(), table._identity
     pending = _PENDING_PUSHES.get(key) or _PENDING_PUSHES.setdefault(key, _PendingPush(table))
     if torch._C._current_graph_task_id() < 0:  # no backward pass is under way, so these are of one that failed

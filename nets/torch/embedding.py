@@ -21,6 +21,8 @@ _MODES = ("sum", "mean", "max")
 
 
 class _TableLayer(torch.nn.Module):
+    """What `Embedding` and `EmbeddingBag` share: turning ids into keys, and pulling their rows."""
+
     def __init__(self, table: EmbeddingTable, *, padding_idx: int | None = None) -> None:
         super().__init__()
         if not hasattr(table, "_pull_distinct"):
@@ -32,7 +34,11 @@ class _TableLayer(torch.nn.Module):
         self._like = torch.empty(0)  # has the output's type and device. DDP would broadcast a buffer at every step
 
     def prefetch(self, ids: Any) -> None:
-        """Start to pull the rows of a coming call with the same ids, in the same mode. It changes no result."""
+        """Start to pull the rows of a coming call with the same ids, in the same mode, and return at once.
+
+        That call still sees this layer's pushes, but may miss those that other workers make in between. In training
+        mode, missing rows may be created already. Raises InputError if the ids are not integers.
+        """
         self.table.prefetch(self._unpadded(self._keys(ids).ravel()), create=self._learns())
 
     def extra_repr(self) -> str:
@@ -55,7 +61,7 @@ class _TableLayer(torch.nn.Module):
         return keys if self._padding is None else keys[keys != self._padding]
 
     def _pull(self, ids: Any, keys: NDArray[np.uint64]) -> tuple[Tensor, NDArray[np.int32]]:
-        """The distinct rows, and each key's place among them. The padding's row is one more, of zeros."""
+        """Pull the distinct rows. Returns them, and each key's index among them. Padding has one more row, of zeros."""
         keys = keys.ravel()
         learns = self._learns()
         distinct, values = self.table._pull_distinct(self._unpadded(keys), create=learns)
@@ -68,19 +74,30 @@ class _TableLayer(torch.nn.Module):
         return functional.pad(rows, (0, 0, 0, 1)), inverse
 
     def _untraced(self, method: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        """`torch.compile` must leave the pull alone. Saying so in advance would load the compiler for everyone."""
+        """Hide a method from `torch.compile`. A decorator would do that too, but load the compiler for everyone."""
         return torch.compiler.disable(method) if torch.compiler.is_compiling() else method
 
 
 class Embedding(_TableLayer):
-    """A row of `table` for each id: the ids' shape, then the table's `dim`. Ids are any 64-bit integers.
+    """A `torch.nn.Embedding` whose rows live in a rayps table, and whose ids are any 64-bit integers.
 
-    It has no parameters. A backward pass pushes each id's summed gradient, and the table's rule applies it at once.
+    `table` comes from `Cluster.sparse_table`; anything else raises InputError. The id `padding_idx` reads as zeros, and
+    gets no row.
+
+        layer = Embedding(cluster.sparse_table("items", dim=8))
+        layer(torch.tensor([[3, 2**62]])).shape  # [1, 2, 8]
+
+    It has no parameters and no `state_dict` entries. A forward pass creates the rows that are missing. A backward pass
+    pushes each id's summed gradient, and the table's rule applies it at once, so no optimizer of PyTorch's is involved.
     Under `eval()` or `no_grad()` nothing is inserted or pushed, and an unseen id reads as zeros.
-    The id `padding_idx` reads as zeros, and gets no row.
     """
 
     def forward(self, input: Any) -> Tensor:
+        """Return a row for each id: [*input.shape, dim], with the dtype and device that `to` gave the layer.
+
+        `input` is a tensor, array or list; a tensor that is not on the CPU chooses the device itself. Raises InputError
+        if the ids are not integers. If the table fails, its error comes from this call or from `backward()`.
+        """
         return self._untraced(self._look_up)(input)
 
     def _look_up(self, ids: Any) -> Tensor:
@@ -93,7 +110,7 @@ class Embedding(_TableLayer):
 
 
 class _GatherRows(torch.autograd.Function):
-    """`functional.embedding`, whose own backward pass is several times slower on a CPU."""
+    """Does the work of `functional.embedding`, whose own backward pass is several times slower on a CPU."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, inverse: NDArray[np.int32]) -> Tensor:
@@ -107,9 +124,10 @@ class _GatherRows(torch.autograd.Function):
 
 
 class EmbeddingBag(_TableLayer):
-    """The sum, mean or maximum of each bag's rows of `table`. It pulls and pushes as `Embedding` does.
+    """A `torch.nn.EmbeddingBag` whose rows live in a rayps table: the sum, mean or maximum of each bag's rows.
 
-    The arguments mean what they do in `torch.nn.EmbeddingBag`.
+    It pulls, creates and pushes rows as `Embedding` does. `mode`, `include_last_offset` and `padding_idx` mean what
+    they do in `torch.nn`. Raises InputError for another mode, or a `table` that is not from `Cluster.sparse_table`.
     """
 
     def __init__(
@@ -127,7 +145,11 @@ class EmbeddingBag(_TableLayer):
         self.include_last_offset = include_last_offset
 
     def forward(self, input: Any, offsets: Any = None, per_sample_weights: Any = None) -> Tensor:
-        """Ids of [bags, length], or flat ids with the `offsets` at which their bags begin, give [bags, dim]."""
+        """Pool each bag's rows into [bags, dim]. An empty bag gives zeros.
+
+        `input` is ids of [bags, length], or flat ids with the `offsets` at which their bags begin. `per_sample_weights`
+        has the ids' shape, and needs the mode "sum". A wrong argument raises InputError before any row is pulled.
+        """
         return self._untraced(self._pool)(input, offsets, per_sample_weights)
 
     def extra_repr(self) -> str:
@@ -155,7 +177,7 @@ class EmbeddingBag(_TableLayer):
         return pooled.to(self._like.dtype)
 
     def _bounds(self, shape: tuple[int, ...], offsets: Any) -> NDArray[np.int64]:
-        """Where each bag begins, and the last one ends."""
+        """Check the offsets, and return where each bag begins and the last one ends, [bags + 1]."""
         if len(shape) != (2 if offsets is None else 1):
             raise InputError(f"give ids of [bags, length], or flat ids and offsets; these ids have the shape {shape}")
         if offsets is None:

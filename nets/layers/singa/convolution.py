@@ -23,6 +23,8 @@ _PATCH_FLOATS = 1 << 16
 
 
 class Convolution(Layer):
+    """Cross-correlates images with filters, with zero padding. The output is [filters, height, width]."""
+
     confs = ("convolution_conf",)
 
     def setup(self) -> Shape:
@@ -55,7 +57,10 @@ class Convolution(Layer):
         return filters.transpose(2, 3, 1, 0)
 
     def _chunks(self) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Some of the rows, their patches, and room for the results: both [places of all those rows, features]."""
+        """Yield a few rows at a time: their slice, their patches, and room for their results.
+
+        Both arrays are [places of the window in all those rows, features], and the next chunk reuses them.
+        """
         images = self.sources[0].data.reshape(-1, *self._image)
         for start in range(0, len(images), self._images_at_once):
             rows = slice(start, start + self._images_at_once)

@@ -11,6 +11,8 @@ from ...layer import Layer, PassContext
 
 
 class Mnist(Layer):
+    """Computes x / norm_a - norm_b. A flat source of a square size becomes an image of one channel."""
+
     confs = ("mnist_conf",)
 
     def setup(self) -> Shape:
@@ -33,7 +35,7 @@ class Mnist(Layer):
 
 
 class ImagePreprocess(Layer):
-    """In training a random crop and mirror of each image, otherwise the central crop; then the scale."""
+    """Crops and mirrors each image at random in training, and otherwise takes its centre; then scales it."""
 
     confs = ("rgbimage_conf",)
 
@@ -77,8 +79,13 @@ class ImagePreprocess(Layer):
 
 
 class RGBImage(ImagePreprocess):
+    """An `ImagePreprocess` that may name a mean image."""
+
     def check_meanfile(self) -> None:
-        """A net reads no file: whoever reads the records subtracts this mean, which `Net.mean_files` names."""
+        """Refuse a meanfile if another layer reads the same features, which would lose the mean too.
+
+        A net reads no file: whoever reads the records subtracts this mean, which `Net.mean_files` names.
+        """
         source = self.source_layers[0]
         if self.proto.rgbimage_conf.meanfile and (
             source.source_layers or any(other is not self and not other.passes_labels for other in source.readers)

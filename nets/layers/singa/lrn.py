@@ -14,7 +14,7 @@ from ...layer import Layer, PassContext
 
 
 class LRN(Layer):
-    """y = x * norm ** -beta, where norm = knorm + alpha * (the mean of x ** 2 over `local_size` channels)."""
+    """Computes x * norm ** -beta, where norm = knorm + alpha * (the mean of x ** 2 over `local_size` channels)."""
 
     confs = ("lrn_conf",)
 
@@ -60,6 +60,7 @@ class LRN(Layer):
 
 @kernel
 def _sum_neighbours(terms: Any, reach: int, scale: float, out: Any) -> None:
+    """Fill each channel of `out` with `scale` times the sum of the channels of `terms` within `reach` of it."""
     rows, channels, cells = terms.shape
     for row in range(rows):
         for channel in range(channels):

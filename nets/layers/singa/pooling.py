@@ -24,6 +24,8 @@ _REGISTER = 4 * LANES  # bytes
 
 
 class Pooling(Layer):
+    """Takes the maximum or the mean of each window of each channel. The output is [channels, height, width]."""
+
     confs = ("pooling_conf",)
 
     def setup(self) -> Shape:
@@ -82,7 +84,7 @@ def _challenge(builder: Any, place: Any, cell: Any, number: Any, first: Any) -> 
 
 @inline
 def _on_image(place: int, size: int, pad: int, stride: int, length: int) -> tuple[int, int]:
-    """The part of a window that lies on the image, along one axis."""
+    """Return the start and stop of the part of a window that lies on the image, along one axis."""
     start = place * stride - pad
     return max(start, 0), min(start + size, length)
 
@@ -146,6 +148,7 @@ def _slide(
 
 @kernel
 def _maximum_back(planes: Any, grad: Any, winners: Any, add: bool) -> None:
+    """Send each window's gradient to the cell that held its maximum."""
     for plane in range(len(planes)):
         if not add:
             clear_row(address_of(planes) + 4 * plane * planes.shape[1], planes.shape[1])

@@ -12,6 +12,8 @@ from ..activations import sigmoid
 
 
 class _RBMLayer(Layer):
+    """What the visible and the hidden layer share: their params, and their activation."""
+
     confs = ("rbm_conf",)
     differentiable = skippable = False
 
@@ -21,6 +23,7 @@ class _RBMLayer(Layer):
         self.bias: Param | None = self.add_param(biases, role="bias") if conf.bias_term else None
 
     def activate(self, sums: Floats) -> Floats:
+        """Add the bias to `sums` and, unless the units are gaussian, take the sigmoid, all in place."""
         if self.bias is not None:
             sums += self.bias.value
         return sums if self.proto.rbm_conf.gaussian else sigmoid(sums, sums)
@@ -36,7 +39,7 @@ class _RBMLayer(Layer):
 
 
 class Visible(_RBMLayer):
-    """Its output is its input. The hidden layer runs the chain, and leaves the last reconstruction in `last`."""
+    """An RBM's visible layer, which outputs its input. The hidden one leaves its last reconstruction in `last`."""
 
     source_counts = (2, 2)
 
@@ -59,7 +62,10 @@ class Visible(_RBMLayer):
 
 
 class Hidden(_RBMLayer):
-    """Its output is the hidden units' probabilities given the input, or their means if they are gaussian."""
+    """An RBM's hidden layer, which runs the Gibbs chain.
+
+    Its output is the hidden units' probabilities given the input, or their means if they are gaussian.
+    """
 
     def setup(self) -> Shape:
         visible = self.source_layers[0]

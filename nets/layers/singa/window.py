@@ -22,6 +22,7 @@ class Window(NamedTuple):
 
 
 def read_window(layer: Layer, conf: ConvolutionProto | PoolingProto) -> Window:
+    """Work out a layer's window from its settings and its source. Raises InputError if it does not fit."""
     channels, *image = layer.image_shape()
     size, pad, stride = (_both_axes(layer, conf, name) for name in ("kernel", "pad", "stride"))
     if min(*size, *stride) < 1 or min(pad) < 0:
@@ -35,6 +36,7 @@ def read_window(layer: Layer, conf: ConvolutionProto | PoolingProto) -> Window:
 
 
 def _both_axes(layer: Layer, conf: Any, name: str) -> tuple[int, int]:
+    """Return a setting's values for y and x, whether it was given for both at once or for each."""
     y = f"{name}_y"
     x = f"{name}_x"
     if not conf.HasField(name):

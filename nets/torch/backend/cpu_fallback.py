@@ -13,6 +13,8 @@ from .op import DevicePass, Op, Staged
 
 
 class CpuFallback(Op):
+    """Runs the layer's own `forward` and `backward` on the CPU, inside autograd."""
+
     recordable = False
 
     def stage(self, run: PassContext) -> Staged:
@@ -26,6 +28,8 @@ class CpuFallback(Op):
 
 
 class _RunOnCpu(torch.autograd.Function):
+    """Downloads a layer's sources or gradients, runs the layer, and uploads its results."""
+
     @staticmethod
     def forward(ctx: Any, op: CpuFallback, *inputs: Tensor) -> tuple[Tensor, ...]:
         ctx.op = op

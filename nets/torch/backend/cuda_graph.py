@@ -26,7 +26,7 @@ class _Recording(NamedTuple):
 
 
 class GraphReplayer(Generic[Result]):
-    """Keeps one recording, so a short last batch costs no second capture."""
+    """Records a function as a CUDA graph, and replays it. It keeps one, so a short last batch costs no new capture."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -37,7 +37,10 @@ class GraphReplayer(Generic[Result]):
     def __call__(
         self, work: Callable[[dict[Any, Tensor]], Result], inputs: Mapping[Any, Tensor], settings: Hashable
     ) -> Result:
-        """`work` must depend on nothing but `inputs` and `settings`. The next call may overwrite its result."""
+        """Return `work(inputs)`, from the recording if that has these shapes and `settings`.
+
+        `work` must depend on nothing but `inputs` and `settings`. The next call may overwrite its result.
+        """
         signature = settings, tuple((key, tensor.shape) for key, tensor in inputs.items())
         self._streak = self._streak + 1 if signature == self._last_signature else 1
         self._last_signature = signature

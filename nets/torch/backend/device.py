@@ -24,11 +24,13 @@ def gpu_count() -> int:
 
 
 def has_cuda() -> bool:
-    """Whether this build of PyTorch could use a GPU, if it had one."""
+    """Say whether this build of PyTorch could use a GPU, if it had one."""
     return torch.backends.cuda.is_built()
 
 
 class Device:
+    """A PyTorch device, such as "cpu" or "cuda:0". Raises InputError if there is no such GPU."""
+
     def __init__(self, name: str) -> None:
         self.torch_device = torch.device(name)
         self.is_gpu = self.records = self.torch_device.type == "cuda"
@@ -47,18 +49,18 @@ class Device:
             torch.autograd.grad(x @ x, x, x.detach())
 
     def pin(self, array: NDArray[Any]) -> Tensor:
-        """A copy in pinned memory, which a GPU reads while the CPU goes on. PyTorch reuses it only after that."""
+        """Copy an array to pinned memory, which a GPU reads while the CPU goes on. PyTorch reuses it once read."""
         kind = torch.from_numpy(np.empty(0, array.dtype)).dtype
         tensor = torch.empty(array.shape, dtype=kind, device="cpu", pin_memory=self.is_gpu)
         tensor.numpy()[...] = array
         return tensor
 
     def upload(self, array: NDArray[Any] | Tensor) -> Tensor:
-        """Does not wait."""
+        """Start to copy an array to the device, and return its tensor there without waiting."""
         return (array if isinstance(array, Tensor) else self.pin(array)).to(self.torch_device, non_blocking=True)
 
     def download(self, tensors: Mapping[Key, Tensor]) -> dict[Key, NDArray[Any]]:
-        """Copies of them all, for one wait."""
+        """Copy all the tensors to new arrays on the host, with a single wait for the device."""
         copies = {}
         for key, tensor in tensors.items():
             pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=self.is_gpu)

@@ -1,4 +1,4 @@
-"""The layers by which a batch reaches the device."""
+"""The ops by which a batch reaches the device. Each mirrors the layer of the same name."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .op import DevicePass, Op, Staged, random_counter, uniform
 
 
 class Input(Op):
-    """The layer's own forward pass checks the batch, and costs next to nothing."""
+    """Stages the output of the layer's own forward pass, which checks the batch and costs next to nothing."""
 
     def stage(self, run: PassContext) -> Staged:
         self.layer.forward(run)

@@ -1,4 +1,7 @@
-"""The layers between a net's inputs and its losses. A result need only have the right values in each row."""
+"""The ops between a net's inputs and its losses. Each mirrors the layer of the same name.
+
+A result need only have the right values in each row: the caller reshapes it.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from .op import DevicePass, Op, Staged, random_counter, uniform
 
 
 def side_by_side(sources: tuple[Tensor, ...]) -> Tensor:
+    """Flatten each source's rows, and join them into [rows, features]."""
     return sources[0].flatten(1) if len(sources) == 1 else torch.cat([x.flatten(1) for x in sources], 1)
 
 
@@ -51,7 +55,7 @@ class FM(Op):
 
 
 class Cross(Op):
-    """As on the CPU, every x is `gain * x0 + shift`."""
+    """The cross network. As on the CPU, every x is `gain * x0 + shift`."""
 
     def __call__(self, state: DevicePass, *sources: Tensor) -> Tensor:
         weight, bias = self.params(state)
@@ -86,9 +90,8 @@ class Softmax(Op):
 
 class Dropout(Op):
     def stage(self, run: PassContext) -> Staged:
-        return (
-            {"first": random_counter(self.layer, run, self.layer.output.size)} if run.training and not run.cd_k else {}
-        )
+        drops = run.training and not run.cd_k
+        return {"first": random_counter(self.layer, run, self.layer.output.size)} if drops else {}
 
     def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         first = self.staged(state, "first")
@@ -109,7 +112,7 @@ class Convolution(Op):
 
 
 class Pooling(Op):
-    """Pads by itself, since PyTorch's pools allow only half a window of padding."""
+    """Pools after padding by itself, since PyTorch's pools allow only half a window of padding."""
 
     def __call__(self, state: DevicePass, x: Tensor) -> Tensor:
         proto = self.layer.proto

@@ -1,4 +1,4 @@
-"""Where a backward pass starts. The device makes the gradients; the CPU's own layer checks labels and keeps score."""
+"""The ops of losses and metrics. The device makes the gradients; the layer checks labels and reports, on the CPU."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from .op import DevicePass, Op, Staged, random_counter, uniform
 
 
 class MetricLayer(Op):
+    """Fetches its sources, on which the layer's own forward pass then computes the metrics."""
+
     reads_second: ClassVar[bool] = False  # its values, and not just its labels
 
     def __call__(self, state: DevicePass, first: Tensor, second: Tensor) -> Tensor:
@@ -25,6 +27,7 @@ class MetricLayer(Op):
         return self.compare(state, first.flatten(1), second.flatten(1))
 
     def compare(self, state: DevicePass, first: Tensor, second: Tensor) -> Tensor:
+        """Return the output from the flattened sources. A loss also starts the backward pass here."""
         return first
 
     def finish(self, run: PassContext, fetched: Mapping[Any, NDArray[Any]]) -> None:
@@ -34,6 +37,8 @@ class MetricLayer(Op):
 
 
 class _RowLoss(MetricLayer):
+    """A loss whose gradient in each row follows from that row's output and label."""
+
     def stage(self, run: PassContext) -> Staged:
         if not run.training or run.cd_k:
             return {}
@@ -56,7 +61,7 @@ class _RowLoss(MetricLayer):
         raise NotImplementedError
 
     def grad(self, output: Tensor, labels: Tensor) -> Tensor:
-        """Of one row's loss."""
+        """Return the gradient of each row's loss with respect to the first source."""
         return output - labels[:, None]
 
 
@@ -79,7 +84,7 @@ class SoftmaxLoss(_RowLoss):
         return first.softmax(1)
 
     def grad(self, output: Tensor, labels: Tensor) -> Tensor:
-        """Indexing by a wrong label would end the CUDA context before `finish` could name it."""
+        """Subtract one-hot labels. Indexing by a wrong one would end the CUDA context before `finish` could name it."""
         one_hot = labels[:, None] == torch.arange(output.shape[1], device=output.device)
         return (output - one_hot.float()) * self.layer.proto.softmaxloss_conf.scale
 
@@ -95,7 +100,7 @@ class EuclideanLoss(_RowLoss):
 
 
 class ContrastiveLoss(MetricLayer):
-    """Its work is rows squared, so the CPU repeats it only for a pass that wants its metrics."""
+    """The two-tower loss. Its work is rows squared, so the CPU repeats it only for a pass that wants its metrics."""
 
     reads_second = True
 
@@ -118,7 +123,7 @@ class ContrastiveLoss(MetricLayer):
 
 
 class RBMHidden(Op):
-    """Runs the chain, and gives the params of both halves their contrastive divergence."""
+    """Runs the Gibbs chain, and gives the params of both of an RBM's layers their contrastive divergence."""
 
     def stage(self, run: PassContext) -> Staged:
         if run.training:

@@ -65,12 +65,18 @@ _SCALE = "scale"
 
 
 def on_device(net: Net, device: str, precision: str | None = None) -> DeviceNet:
-    """It takes over the layers of `net`, which must not be run again. `precision` is by default the net's."""
+    """Return a net that runs on `device`. It takes over the layers of `net`, which must not be run again.
+
+    `precision` is by default the net's.
+    """
     return DeviceNet(net, Device(device), precision or net.precision)
 
 
 class DeviceNet(Net):
-    """A lookup's arrays may all be tensors on `device` instead, and then stay there."""
+    """A `Net` that runs through PyTorch, and takes and gives the same arrays on the host.
+
+    A lookup's arrays may all be tensors on `device` instead, and then stay there.
+    """
 
     def __init__(self, net: Net, device: Device, precision: str) -> None:
         if net._partition:
@@ -91,7 +97,7 @@ class DeviceNet(Net):
         raise InputError("the gradient check runs on rayps's own kernels, not through PyTorch")
 
     def _backward(self, run: PassContext) -> None:
-        """The program has done the rest."""
+        """Only adjust the gradients: `_Program.forward` has already computed them."""
         for owner in self.params:
             owner.adjust_grad()
 
@@ -103,7 +109,7 @@ class _Results(NamedTuple):
 
 
 class _Program:
-    """All of a net's steps as one, forward and backward, with a single wait for the device."""
+    """Runs all of a net's layers as one step, forward and backward, with a single wait for the device."""
 
     def __init__(self, net: DeviceNet, steps: Sequence[Layer]) -> None:
         net._require_shapes()
@@ -146,6 +152,7 @@ class _Program:
             grads[...] = fetched.get(_WEIGHTS, 0)
 
     def _stage(self, run: PassContext) -> dict[Any, Tensor]:
+        """Copy the weights, the scale and what each op needs of the batch to pinned memory."""
         arrays: dict[Any, Any] = {_WEIGHTS: self._net.weights, _SCALE: np.array(run.scale, np.float32)}
         for op in self._ops:
             if op.layer.passes_labels and op.layer.sources:
@@ -154,6 +161,7 @@ class _Program:
         return {key: self._device.pin(array) for key, array in arrays.items()}
 
     def _compute(self, training: bool, cd_k: int, trained: Sequence[str], given: Mapping[Any, Tensor]) -> _Results:
+        """Run forward and backward on the device. This is the part that a CUDA graph records."""
         net = self._net
         with torch.set_grad_enabled(training):
             weights = given[_WEIGHTS].detach().requires_grad_(training)
@@ -171,10 +179,10 @@ class _Program:
         return _Results(outputs, {key: tensor.detach() for key, tensor in state.to_fetch.items()}, row_grads)
 
     def _views(self, weights: Tensor) -> dict[Param, Tensor]:
-        """By one split, whose backward pass lays all the gradients end to end in one kernel."""
+        """View the flat weights as params, by one split, whose backward pass joins all the gradients in one kernel."""
         owners = self._net.params
-        pieces = dict(zip(owners, weights.split([owner.size for owner in owners]), strict=True)) if owners else {}
-        return {param: pieces[owner].view(param.shape) for param, owner in self._net._owners.items()}
+        views = dict(zip(owners, weights.split([owner.size for owner in owners]), strict=True)) if owners else {}
+        return {param: views[owner].view(param.shape) for param, owner in self._net._owners.items()}
 
     def _run_ops(self, state: DevicePass) -> dict[str, Tensor]:
         values: dict[Blob, Tensor] = {}

@@ -23,7 +23,10 @@ _GOLDEN = int(GOLDEN)
 
 @dataclass
 class DevicePass:
-    """Whatever changes from batch to batch is a tensor here, so that a recording of one pass serves the next."""
+    """The tensors of one pass on the device: the `state` that each op is called with.
+
+    Whatever changes from batch to batch is a tensor here, so that a recording of one pass serves the next.
+    """
 
     inputs: Mapping[Any, Tensor]  # what each op staged, by (op, name)
     params: Mapping[Param, Tensor]
@@ -35,12 +38,16 @@ class DevicePass:
     to_fetch: dict[Any, Tensor] = field(default_factory=dict)  # what the ops will `finish` with, by (op, name)
 
     def start_backward(self, tensor: Tensor, grad: Tensor) -> None:
+        """Have the backward pass start at `tensor`, with this gradient, if anything that leads to it is trained."""
         if tensor.requires_grad:
             self.roots.append((tensor, grad.detach().reshape(tensor.shape)))
 
 
 class Op:
-    """A pass has three parts: `stage` on the CPU, the call on the device, and `finish` on the CPU again."""
+    """A layer's counterpart in PyTorch. Autograd supplies its backward pass.
+
+    A pass has three parts: `stage` on the CPU, the call on the device, and `finish` on the CPU again.
+    """
 
     recordable: ClassVar[bool] = True  # the call neither reads a value back nor sends one
 
@@ -54,36 +61,39 @@ class Op:
         """Send constants to the device."""
 
     def stage(self, run: PassContext) -> Staged:
-        """The arrays that the call needs of this batch."""
+        """Return, by name, the arrays of this batch that the call needs on the device."""
         return {}
 
     def __call__(self, state: DevicePass, *sources: Any) -> Tensor | tuple[Tensor, ...]:
-        """A tensor for each of the layer's blobs."""
+        """Compute a tensor for each of the layer's blobs, from one for each of its sources."""
         raise NotImplementedError
 
     def finish(self, run: PassContext, fetched: Mapping[Any, NDArray[Any]]) -> None:
-        """Add to the outcome."""
+        """Add to `run.outcome`, from the host's copies of what the call put in `state.to_fetch`."""
 
     def staged(self, state: DevicePass, name: Any) -> Any:
-        """What was staged under that name, or None."""
+        """Return the tensor that `stage` gave under that name, or None."""
         return state.inputs.get((self, name))
 
     def params(self, state: DevicePass) -> list[Tensor]:
         return [state.params[param] for param in self.layer.params]
 
     def factor(self, tensor: Tensor) -> Tensor:
-        """Of a matrix product."""
+        """Round a factor of a matrix product to the net's precision."""
         return tensor.bfloat16() if self.bf16 else tensor
 
 
 def random_counter(layer: Layer, run: PassContext, width: int, draw: int = 0) -> NDArray[np.int64]:
-    """To be staged for `uniform`, which then gives the numbers of `Layer.uniform` for rows of that width."""
+    """Return the counter from which `uniform` gives the numbers of `Layer.uniform`, for rows of that width."""
     counter = int(salt(*run.seed, layer.name, draw)) + run.first_row * width * _GOLDEN
     return np.array(_signed(counter), np.int64)
 
 
 def uniform(first: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """SplitMix64 on signed integers, which wrap as unsigned ones do but shift in their sign."""
+    """Draw numbers from [0, 1), from a staged `random_counter` on.
+
+    This is SplitMix64 on signed integers, which wrap as unsigned ones do but shift in their sign.
+    """
     x = first + torch.arange(torch.Size(shape).numel(), device=first.device) * _signed(_GOLDEN)
     x = (x ^ _shifted(x, 30)) * _signed(0xBF58476D1CE4E5B9)
     x = (x ^ _shifted(x, 27)) * _signed(0x94D049BB133111EB)
