@@ -14,16 +14,16 @@ from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
 from ..tables.kernels.lookup import Lookup
 from .blob import NO_FLOATS, Floats, Shape, aligned
-from .build.builder import check_fields, in_phase, unpack_prefetch, wire
-from .build.fusion import fuse_rectifiers
-from .build.param_layout import Layout
-from .build.sharding_plan import Placer, partition_dim
-from .kernels.gemm import Products
-from .layer import Context, Identity, Layer, Outcome, Pass
+from .build.builder import build_layers, check_fields, in_phase, unpack_prefetch
+from .build.fusion import fuse_relus
+from .build.param_layout import ParamLayout
+from .build.sharding_plan import ShardingPlanner, partition_dim
+from .kernels.gemm import Gemm
+from .layer import BuildContext, Identity, Layer, Outcome, PassContext
 from .layers.inputs import Output, StoredInput
-from .layers.reshard import Bridge, Idle
+from .layers.reshard import EmptyShard, Reshard
 from .layers.singa.rbm import Visible
-from .params import Param, first_value
+from .params import Param, draw_initial_value
 from .sharding import Partition
 
 __all__ = ["LayerSummary", "Net", "Outcome", "Partition", "needs_exchange"]
@@ -32,6 +32,8 @@ TRAINING_PASSES = frozenset((pb.PASS_TRAIN, pb.PASS_GC, pb.PASS_METRIC_TRAIN, pb
 
 
 class LayerSummary(NamedTuple):
+    """One line of the table that `rayps check` prints."""
+
     layer: str
     type: str
     sources: tuple[str, ...]
@@ -40,12 +42,22 @@ class LayerSummary(NamedTuple):
 
 
 def needs_exchange(proto: pb.NetProto, phase: int = pb.kTrain) -> bool:
-    """Whether a layer has `partition_dim` 1, so that a group's workers need a `Partition` to divide its work."""
+    """Say whether a layer has `partition_dim` 1, so that a group's workers need a `Partition` to divide its work."""
     return any(partition_dim(proto, layer) == 1 for layer in unpack_prefetch(proto).layer if in_phase(layer, phase))
 
 
 class Net:
-    """One phase of a `NetProto`. Building it checks the description and needs no data. One thread runs it at a time.
+    """The layers of one phase of a `NetProto`, which run forward and backward over a batch.
+
+    Building it needs no data, and raises InputError, naming the layer, if the description is wrong. `schema` gives the
+    batches' slots and numbers, and may be None for a net without a kSlotInput layer. One thread runs it at a time.
+
+        net = Net(proto, schema)
+        net.bind(net.initial_weights())
+        outcome = net.run(batch, lookups, PASS_TRAIN)  # and `net.grads` holds the gradient
+
+    The dense weights are one flat float32 array of `size`, laid out alike in every phase, and `params` lists what lies
+    in it. `tables` gives the width of a row of each sparse table that the net reads. The net updates neither.
 
     `skip` turns each layer whose type or name contains one of the strings, in any case, into the identity.
     `shapes` gives, by layer name, the shape of the records of a kShardData or kLMDBData layer.
@@ -68,44 +80,49 @@ class Net:
         precision: str = "float32",
     ) -> None:
         proto = unpack_prefetch(proto)
-        context = Context(schema, shapes or {}, Products(precision))
-        self.precision = context.products.precision
+        context = BuildContext(schema, shapes or {}, Gemm(precision))
+        self.precision = context.gemm.precision
         check_fields(proto, context)
         self.needs_exchange = needs_exchange(proto, phase)
         self._partition = partition if partition and partition.count > 1 and self.needs_exchange else None
-        placer = Placer(proto, self._partition, lambda layer: _matches(layer, skip)) if self._partition else None
-        self.layers = wire(proto, phase, context, placer)
-        layout = Layout(proto, lambda other: wire(proto, other, Context(schema, context.shapes)))
-        self._owners = layout.place(self.layers)
+        planner = None
+        if self._partition:
+            planner = ShardingPlanner(proto, self._partition, lambda layer: _matches(layer, skip))
+        self.layers = build_layers(proto, phase, context, planner)
+        layout = ParamLayout(proto, lambda other: build_layers(proto, other, BuildContext(schema, context.shapes)))
+        self._owners = layout.assign(self.layers)
         self.params = list(layout.owners.values())
         self.size = layout.size
         self.seed = seed
 
-        self._uses = context.tables
-        self.tables = {name: use.width for name, use in self._uses.items()}
-        self.counted_tables = {name for name, use in self._uses.items() if use.counters}
+        self._features = context.tables
+        self.tables = {name: features.width for name, features in self._features.items()}
+        self.counted_tables = {name for name, features in self._features.items() if features.counters}
         every = self.layers.values()
         self.inputs = [layer.proto for layer in every if isinstance(layer, StoredInput)]
         writers = [layer for layer in every if isinstance(layer, Output)]
-        self.outputs = [(layer.proto, layer.name if placer else layer.proto.srclayers[0]) for layer in writers]
+        self.outputs = [(layer.proto, layer.name if planner else layer.proto.srclayers[0]) for layer in writers]
         # By input layer: the mean image that the caller must subtract from its records, for a kRGBImage layer.
         parsers = [layer.proto for layer in every if layer.proto.rgbimage_conf.meanfile]
         self.mean_files = {parser.srclayers[0]: parser.rgbimage_conf.meanfile for parser in parsers}
 
         self._steps = [_step(layer, skip) for layer in every]
-        fuse_rectifiers(self._steps)
+        fuse_relus(self._steps)
         self._has_rbm = any(isinstance(layer, Visible) for layer in every)
         self._roots = [layer.name for layer in every if not layer.source_layers]
         self._unsized = next((layer for layer in every if layer.shape is None), None)
         self._blobs = [blob for layer in every if layer.shape is not None for blob in layer.blobs()]
-        self._shared_out = [param for layer in every if layer.partition for param in layer.params]
-        self._checked: Pass | None = None
+        self._sharded_params = [param for layer in every if layer.partition for param in layer.params]
+        self._checked: PassContext | None = None  # the last pass, if it was a PASS_GC
         self._grads: Floats | None = None
         self.weights: Floats | None = None
         self.reseed()
 
     def initial_weights(self, given: Mapping[str, ArrayLike] | None = None) -> Floats:
-        """A new flat array: each param's values from `given` by name, such as a checkpoint's, or else from its init."""
+        """Return new weights, [size]: each param's from `given` by name, such as a checkpoint's, or else from its init.
+
+        It does not bind them. Raises InputError if a given value has the wrong shape, or a param has neither.
+        """
         self._require_shapes()
         weights = aligned(self.size)
         for param in self.params:
@@ -115,11 +132,14 @@ class Net:
                     raise InputError(f"param {param.name!r} is {list(param.shape)}, but was saved as {[*value.shape]}")
                 _view(weights, param)[...] = value.reshape(param.shape)
             else:
-                _view(weights, param)[...] = first_value(param, self.seed)
+                _view(weights, param)[...] = draw_initial_value(param, self.seed)
         return weights
 
     def bind(self, weights: Floats) -> None:
-        """Read the weights from this array from now on. It is neither copied nor written."""
+        """Read the weights from this array from now on. It is neither copied nor written, so updates show at once.
+
+        Raises InputError unless it is contiguous float32 of [size].
+        """
         self._require_shapes()
         if weights.shape != (self.size,) or weights.dtype != np.float32 or not weights.flags.c_contiguous:
             raise InputError(f"the net needs {self.size} contiguous float32s, not {weights.dtype}{[*weights.shape]}")
@@ -129,7 +149,7 @@ class Net:
 
     @property
     def grads(self) -> Floats:
-        """The last training pass's gradient, laid out as the weights are."""
+        """The last training pass's gradient, [size], laid out as the weights are. The next one overwrites it."""
         return self._allocate_grads() if self._grads is None else self._grads
 
     def reseed(self, *numbers: int) -> None:
@@ -138,8 +158,8 @@ class Net:
         self._passes = 0
 
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
-        """The keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
-        return {name: use.select(batch).keys for name, use in self._uses.items()}
+        """Return the keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
+        return {name: features.select(batch).keys for name, features in self._features.items()}
 
     def run(
         self,
@@ -153,14 +173,18 @@ class Net:
     ) -> Outcome:
         """Run forward, and in a training pass backward: overwrite `grads` and add to each lookup's `grads`.
 
+        `batch` is one for all input layers, or one for each by name. `lookups` holds, by table, the rows of
+        `keys(batch)`. `pass_type` is a `PassType`. Returns the loss, the metrics and the scores. Raises InputError if
+        no weights are bound, or if a layer refuses the batch or a lookup; the gradients are then not to be used.
+
         Gradients are of the summed loss over `divisor`, by default the number of rows. With `cd_k` above 0 they are
         instead an RBM's contrastive divergence after that many Gibbs steps, and zero for every other layer.
         `first_row` is where these rows begin in a batch that several workers share, which gives them the dropout
         masks of the whole batch. A net that exchanges finds that out itself, and its default divisor is all the rows.
         """
         if self.weights is None:
-            if self.size or self._unsized:
-                self._require_shapes()
+            self._require_shapes()
+            if self.size:
                 raise InputError("the net has no weights yet; call bind first")
             self.bind(NO_FLOATS)
         if isinstance(batch, Batch):
@@ -176,10 +200,11 @@ class Net:
         training = pass_type in TRAINING_PASSES
         # A gradient check compares passes with one another, so they all draw the same masks.
         seed = () if pass_type == pb.PASS_GC else (self.seed, self._passes, *self._numbers)
-        self._passes += training and pass_type != pb.PASS_GC
+        if training and pass_type != pb.PASS_GC:
+            self._passes += 1
         outcome = Outcome(rows, weight=None if weights is None else float(weights.sum(dtype=np.float64)))
-        run = Pass(pass_type, training, batches, lookups, 1 / (divisor or rows or 1), seed, cd_k, outcome, weights)
-        run.first_row = first_row
+        scale = 1 / (divisor or rows or 1)
+        run = PassContext(pass_type, training, batches, lookups, scale, seed, cd_k, outcome, weights, first_row)
         self._checked = run if pass_type == pb.PASS_GC else None
         if self._partition:
             self._share_rows(run, self._partition, divisor)
@@ -202,12 +227,16 @@ class Net:
         return run.outcome.loss
 
     def output(self, layer_name: str) -> Floats:
-        """A layer's output in the last pass, [rows, *shape]. Ask before the weights change or the next pass runs."""
+        """Return a layer's output in the last pass, [rows, *shape]. Raises InputError if there is no such layer.
+
+        It is not a copy. Ask for it before the weights change or the next pass runs.
+        """
         if layer_name not in self.layers:
             raise InputError(f"the net has no layer {layer_name!r}; it has {', '.join(self.layers)}")
         return self.layers[layer_name].values()
 
     def summary(self) -> list[LayerSummary]:
+        """Describe each layer, in the order in which they run."""
         rows = []
         for layer in self.layers.values():
             owned = sum(param.size for param in layer.params if not param.proto.share_from)
@@ -215,16 +244,20 @@ class Net:
             rows.append(LayerSummary(layer.name, layer.type_name, tuple(layer.proto.srclayers), layer.shape, count))
         return rows
 
-    def _share_rows(self, run: Pass, partition: Partition, divisor: float | None) -> None:
+    def _share_rows(self, run: PassContext, partition: Partition, divisor: float | None) -> None:
+        """Learn how many rows each worker of the group has, and set the pass's offsets and scale from that."""
         if len({len(batch) for batch in run.batches.values()}) > 1:
             raise InputError("with partition_dim 1, every input layer must have the same batchsize")
         counts = partition.exchange([np.array([run.outcome.rows])] * partition.count)
-        run.row_cuts = [0, *np.cumsum(counts).tolist()]
-        run.first_row = run.row_cuts[partition.rank]
-        run.scale = 1 / (divisor or run.row_cuts[-1] or 1)
+        run.row_offsets = [0, *np.cumsum(counts).tolist()]
+        run.first_row = run.row_offsets[partition.rank]
+        run.scale = 1 / (divisor or run.row_offsets[-1] or 1)
 
     def _allocate_grads(self) -> Floats:
-        """An owner's first use writes to the flat array. Any other has its own, which is then added."""
+        """Allocate the flat gradient, and point each param's `grad` at its memory.
+
+        The first use of a shared param writes to the flat array. Any other has an array to itself, which is then added.
+        """
         self._grads = aligned(self.size)
         for owner in self.params:
             owner.grad = _view(self._grads, owner)
@@ -236,12 +269,13 @@ class Net:
             param.grad = np.zeros(param.shape, np.float32)
         return self._grads
 
-    def _backward(self, run: Pass) -> None:
+    def _backward(self, run: PassContext) -> None:
+        """Run the layers backward, and leave in `grads` the sum over each param's uses: zero where none ran."""
         if self._grads is None:
             self._allocate_grads()
         for blob in self._blobs:
             blob.grad = NO_FLOATS
-        for param in self._shared_out:
+        for param in self._sharded_params:
             param.grad.fill(0)  # the layer writes only this worker's part
         written: set[Param] = set()
         for layer in reversed(self._steps):
@@ -267,15 +301,16 @@ def _view(array: Floats, param: Param) -> Floats:
 
 
 def _matches(layer: Layer, skip: Sequence[str]) -> bool:
-    return not isinstance(layer, Bridge) and any(
+    """Say whether one of the `skip` words is in the layer's type or name."""
+    return not isinstance(layer, Reshard) and any(
         word.lower() in name.lower() for word in skip for name in (layer.type_name, layer.name)
     )
 
 
 def _step(layer: Layer, skip: Sequence[str]) -> Layer:
-    """What runs in a layer's place. If that is another, the params keep their place, with no gradient."""
-    if layer.partition and not layer.output.size and not isinstance(layer, Bridge):
-        return _stand_in(Idle, layer)
+    """Return the layer, or the stand-in that runs instead. A replaced layer's params stay, with no gradient."""
+    if layer.partition and not layer.output.size and not isinstance(layer, Reshard):
+        return _stand_in(EmptyShard, layer)
     if not _matches(layer, skip):
         return layer
     if [source.shape for source in layer.source_layers] != [layer.shape] or not layer.skippable:

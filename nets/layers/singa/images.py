@@ -7,10 +7,12 @@ import math
 import numpy as np
 
 from ...blob import Shape
-from ...layer import Layer, Pass
+from ...layer import Layer, PassContext
 
 
 class Mnist(Layer):
+    """Computes x / norm_a - norm_b. A flat source of a square size becomes an image of one channel."""
+
     confs = ("mnist_conf",)
 
     def setup(self) -> Shape:
@@ -23,17 +25,17 @@ class Mnist(Layer):
         side = math.isqrt(self.sources[0].size)
         return (1, side, side) if self.sources[0].shape == (side * side,) else self.image_shape()
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         out = self.output.allocate(self.rows())
         np.divide(self.sources[0].data.reshape(out.shape), self.proto.mnist_conf.norm_a, out=out)
         out -= self.proto.mnist_conf.norm_b
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         self.sources[0].give(self.output.grad / self.proto.mnist_conf.norm_a)
 
 
 class ImagePreprocess(Layer):
-    """In training a random crop and mirror of each image, otherwise the central crop; then the scale."""
+    """Crops and mirrors each image at random in training, and otherwise takes its centre; then scales it."""
 
     confs = ("rgbimage_conf",)
 
@@ -52,7 +54,7 @@ class ImagePreprocess(Layer):
         if self.proto.rgbimage_conf.meanfile:
             raise self.error("it does not read meanfile; use the input layer's store_conf.mean_file")
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         conf = self.proto.rgbimage_conf
         out = self.output.allocate(self.rows())
         height, width = out.shape[2:]
@@ -69,7 +71,7 @@ class ImagePreprocess(Layer):
         for result, (crop, direction) in zip(out, self._crops, strict=True):
             np.multiply(images[crop][..., ::direction], conf.scale, out=result)
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         images = np.zeros((len(self._crops), *self._image), np.float32)
         for grad, (crop, direction) in zip(self.output.grad, self._crops, strict=True):
             images[crop] = grad[..., ::direction] * self.proto.rgbimage_conf.scale
@@ -77,8 +79,13 @@ class ImagePreprocess(Layer):
 
 
 class RGBImage(ImagePreprocess):
+    """An `ImagePreprocess` that may name a mean image."""
+
     def check_meanfile(self) -> None:
-        """A net reads no file: whoever reads the records subtracts this mean, which `Net.mean_files` names."""
+        """Refuse a meanfile if another layer reads the same features, which would lose the mean too.
+
+        A net reads no file: whoever reads the records subtracts this mean, which `Net.mean_files` names.
+        """
         source = self.source_layers[0]
         if self.proto.rgbimage_conf.meanfile and (
             source.source_layers or any(other is not self and not other.passes_labels for other in source.readers)

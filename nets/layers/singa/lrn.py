@@ -10,11 +10,11 @@ import numpy as np
 from ....tables.kernels.jit import kernel
 from ....tables.kernels.simd import add_row, address_of, clear_row
 from ...blob import Buffer, Floats, Shape
-from ...layer import Layer, Pass
+from ...layer import Layer, PassContext
 
 
 class LRN(Layer):
-    """y = x * norm ** -beta, where norm = knorm + alpha * (the mean of x ** 2 over `local_size` channels)."""
+    """Computes x * norm ** -beta, where norm = knorm + alpha * (the mean of x ** 2 over `local_size` channels)."""
 
     confs = ("lrn_conf",)
 
@@ -35,7 +35,7 @@ class LRN(Layer):
         _sum_neighbours(grouped, self.proto.lrn_conf.local_size // 2, scale, out.reshape(grouped.shape))
         return out
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         conf = self.proto.lrn_conf
         x = self.sources[0].data
         rows = self.rows()
@@ -46,7 +46,7 @@ class LRN(Layer):
         factors *= -conf.beta
         np.multiply(x, np.exp(factors, out=factors), out=self.output.allocate(rows))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         conf = self.proto.lrn_conf
         grad = self.output.grad
         rows = self.rows()
@@ -60,6 +60,7 @@ class LRN(Layer):
 
 @kernel
 def _sum_neighbours(terms: Any, reach: int, scale: float, out: Any) -> None:
+    """Fill each channel of `out` with `scale` times the sum of the channels of `terms` within `reach` of it."""
     rows, channels, cells = terms.shape
     for row in range(rows):
         for channel in range(channels):
