@@ -32,11 +32,14 @@ def test_a_dataset_trains_and_predicts_as_its_frame_does(ray_cluster, dataset, f
 
 
 @pytest.mark.parametrize(("trainers", "holdout", "kept"), [(0, 0, False), (2, 0, True), (0, 0.1, True)])
-def test_a_dataset_is_kept_only_where_streaming_would_hang_or_leak(dataset, frame, trainers, holdout, kept):
+def test_a_dataset_is_kept_only_where_streaming_would_hang_or_leak(
+    ray_cluster, eventually, dataset, frame, trainers, holdout, kept
+):
     from ray.data.dataset import MaterializedDataset
 
     from rayps.actors.ray_data import materialised_if_needed
 
+    eventually(lambda: ray_cluster.available_resources().get("CPU") == 2)  # making the dataset took some
     inputs = JobInputs(parts_of([dataset], counted=False))
     (stream,) = materialised_if_needed(inputs, trainers=trainers, holds_out=holdout > 0).train
     assert isinstance(stream.tables.dataset, MaterializedDataset) == kept
