@@ -33,13 +33,16 @@ def test_a_dataset_trains_and_predicts_as_its_frame_does(ray_cluster, dataset, f
 
 
 @pytest.mark.parametrize(("trainers", "holdout", "kept"), [(0, 0, False), (2, 0, True), (0, 0.1, True)])
-def test_a_dataset_is_kept_only_where_streaming_would_hang_or_leak(dataset, frame, trainers, holdout, kept):
+def test_a_dataset_is_kept_only_where_streaming_would_hang_or_leak(
+    ray_cluster, eventually, dataset, frame, trainers, holdout, kept
+):
     from ray.data.dataset import MaterializedDataset
 
     from rayps.actors.datasets import materialised_if_needed
 
-    plan = Plan(JobProto(trainers=trainers, input={"holdout": holdout}))
-    (stream,) = materialised_if_needed(plan, Data(parts_of([dataset], counted=False))).train
+    eventually(lambda: ray_cluster.available_resources().get("CPU") == 2)  # making the dataset took some
+    plan = Plan(JobProto(input={"holdout": holdout}))
+    (stream,) = materialised_if_needed(plan, Data(parts_of([dataset], counted=False)), trainers).train
     assert isinstance(stream.tables.dataset, MaterializedDataset) == kept
     assert [kind for table in stream.tables() for kind in as_table(table)["kind"].to_pylist()] == list(frame["kind"])
 
