@@ -7,8 +7,3 @@ from rayps.nets.kernels import gemm
 def multiplier(request, monkeypatch):
     """Both ways to multiply, on any processor: the tiles are portable, though fast only with AVX-512."""
     monkeypatch.setattr(gemm, "has_feature", lambda name: request.param == "tiles" and name == "avx512f")
-
-
-def pytest_ignore_collect(collection_path):
-    """Collect `build/`, a name that pytest would otherwise pass over without a word."""
-    return False if collection_path.name == "build" else None
