@@ -32,7 +32,7 @@ class BadRows:
         count, fault, column, start, stop = report.tolist()
         if not count:
             return None
-        found = quoted(text[start:stop].tobytes().decode(errors="replace"))
+        found = quoted(text[start:stop].tobytes().decode(errors="replace"))  # a stray byte order mark must show
         return cls(count, start, reasons[fault].format(column=columns[column], found=found))
 
 

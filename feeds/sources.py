@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import glob
 import gzip
 import os
 import signal
-import stat
 import subprocess
 import tempfile
 import zlib
@@ -17,8 +15,9 @@ from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from ..protos.errors import InputError
-from ..tables.filesystem.retries import call_storage, status_of
-from . import addresses, limits
+from ..protos.utf8 import decode_text
+from ..tables.filesystem.files import find_files, is_address, open_file
+from . import limits
 from .bad_rows import TOO_LONG
 
 if TYPE_CHECKING:
@@ -59,53 +58,11 @@ def expand(paths: Sequence[str]) -> list[str]:
     """
     files = []
     for given in paths:
-        found = addresses.files_at(given) if addresses.is_address(given) else _local_files(given)
+        found = find_files(given)
         if not found:
             raise InputError(f"{given}: there are no data files in this folder")
         files += found
     return files
-
-
-def _local_files(given: str) -> list[str]:
-    path = os.path.expanduser(given)
-    matches = [path] if status_of(path) else _matches_of(path)
-    if not matches:
-        raise InputError(f"{given}: no such file or folder")
-    markers = "_" if matches != [path] and os.path.basename(path).startswith("*") else ()
-    matches = [match for match in matches if not os.path.basename(match).startswith(markers)]
-    return list(dict.fromkeys(file for match in matches for file in _files_under(os.path.abspath(match))))
-
-
-def _matches_of(pattern: str) -> list[str]:
-    """Return what a glob matches, by name. Raises InputError if a folder that it must search cannot be read."""
-    # glob passes over such a folder in silence, so each step of its search is tried here first.
-    parts = pattern.split("/")
-    for depth, part in enumerate(parts):
-        searched = "".join(f"{earlier}/" for earlier in parts[: depth + (part == "**")])
-        for folder in glob.glob(searched, recursive=True) if searched else ["."]:
-            if glob.escape(part) == part:
-                status_of(os.path.join(folder, part))
-            else:
-                _names_in(folder)
-    return sorted(glob.glob(pattern, recursive=True))
-
-
-def _names_in(folder: str) -> list[str]:
-    return sorted(call_storage(f"list {folder}", lambda: os.listdir(folder)))
-
-
-def _files_under(path: str) -> Iterator[str]:
-    status = status_of(path)
-    if status and stat.S_ISREG(status.st_mode):
-        yield path
-    elif status and stat.S_ISDIR(status.st_mode):
-        for name in _names_in(path):
-            if not name.startswith((".", "_")):
-                yield from _files_under(os.path.join(path, name))
-    else:
-        raise InputError(
-            f"{path} is a pipe, a device or a broken link; rayps reads its input twice, so save it to a file"
-        )
 
 
 def as_table(frame: Any) -> pa.Table:
@@ -134,14 +91,6 @@ def _from_pandas(column: Any) -> pa.Array:
     return pa.array(column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
 
 
-def file_size(path: str) -> int:
-    return (
-        addresses.size_at(path)
-        if addresses.is_address(path)
-        else call_storage(f"read {path}", lambda: os.path.getsize(path))
-    )
-
-
 def is_piped(pipe_command: str) -> bool:
     return pipe_command.strip() not in ("", "cat")
 
@@ -149,17 +98,18 @@ def is_piped(pipe_command: str) -> bool:
 @contextmanager
 def open_bytes(path: str, pipe_command: str = "") -> Iterator[IO[bytes]]:
     """A file's bytes, gunzipped if need be, or what the shell command makes of them."""
-    remote = addresses.is_address(path)
+    remote = is_address(path)
     if remote and is_piped(pipe_command):
         raise InputError(f"{path}: pipe_command reads only local files; copy the file, or leave the command out")
     try:
-        with addresses.open_buffered(path) if remote else open(path, "rb") as file:
-            zipped = (cast(Any, file).peek(2)[:2] if remote else os.pread(file.fileno(), 2, 0)) == b"\x1f\x8b"
+        with open_file(path) as file:
             if is_piped(pipe_command):
                 with _piped(file, pipe_command) as output:
                     yield output
+            elif (file.peek(2)[:2] if remote else os.pread(file.fileno(), 2, 0)) == b"\x1f\x8b":
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
             else:
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
+                yield file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path}: the gzip data is cut short or corrupt ({error})") from None
     except OSError as error:
@@ -180,7 +130,7 @@ def _piped(file: IO[bytes], command: str) -> Iterator[IO[bytes]]:
             # A reader that wanted only a sample leaves output unread, and the command's fate is then of no account.
             if not shell.stdout.read(1) and shell.wait():
                 complaints.seek(max(complaints.seek(0, os.SEEK_END) - 500, 0))
-                said = complaints.read().decode(errors="replace").strip()
+                said = decode_text(complaints.read(), strict=False).strip()
                 raise InputError(f"{file.name}: pipe_command {command!r} ended with status {shell.returncode}: {said}")
         finally:
             if shell.returncode is None:
@@ -200,9 +150,11 @@ def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    remote = addresses.is_address(path)
+    from ..tables.filesystem.path import StoragePath
+
+    remote = is_address(path)
     try:
-        with addresses.RetryingFile(path) if remote else pa.OSFile(path) as source:
+        with StoragePath(path).open() if remote else pa.OSFile(path) as source:
             yield pq.ParquetFile(source, buffer_size=1 << (20 if remote else 16), pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: the Parquet file is cut short or corrupt ({error})") from None

@@ -11,6 +11,7 @@ from itertools import zip_longest
 from typing import Any
 
 from ...protos.errors import InputError
+from ...protos.utf8 import decode_text
 from .file_format import CRITEO_COLUMNS, FileFormat
 
 _MOST_TITLES = 20
@@ -28,22 +29,23 @@ COMMA_NUMBER = r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def recognise(path: str, lines: list[str], format: str) -> FileFormat:
+def detect_format(path: str, raw_lines: list[bytes], format: str) -> FileFormat:
     """The layout of a file that starts with these lines, in `format` if that is given."""
+    lines = [decode_text(line, strict=False) for line in raw_lines]
     filled = [line for line in lines if line.strip() and not line.startswith("#")]
     if not format:
         pairs = [line.partition("#")[0].lstrip() + " " for line in filled[:20] if ":" in line]
         format = next((name for name, form in _PAIRS.items() if _mostly(form.fullmatch, pairs)), "")
     if format in _PAIRS:
         return FileFormat(path, format)
-    if format in ("", "criteo") and (layout := _criteo(path, lines, certain=bool(format))):
+    if format in ("", "criteo") and (layout := _criteo(path, raw_lines, lines, certain=bool(format))):
         return layout
     if format == "multislot" or (not format and _mostly(slots_of, filled[:20])):
         counts = Counter(len(slots) for line in filled[:20] if (slots := slots_of(line)))
         return FileFormat(
             path, "multislot", names=tuple(f"slot{i}" for i in range(max(counts, key=counts.__getitem__, default=0)))
         )
-    return _delimited(path, lines)
+    return _csv(path, raw_lines, lines)
 
 
 def slots_of(line: str) -> list[list[str]] | None:
@@ -64,11 +66,11 @@ def _mostly(test: Callable[[Any], object], rows: Sequence[Any]) -> bool:
     return bool(rows) and 2 * sum(bool(test(row)) for row in rows) >= len(rows)
 
 
-def _size(lines: list[str]) -> int:
-    return sum(len(line.encode(errors="surrogateescape")) + 1 for line in lines)
+def _size(raw_lines: list[bytes]) -> int:
+    return sum(len(line) + 1 for line in raw_lines)
 
 
-def _criteo(path: str, lines: list[str], certain: bool) -> FileFormat | None:
+def _criteo(path: str, raw_lines: list[bytes], lines: list[str], certain: bool) -> FileFormat | None:
     separator = max(_SEPARATORS, key=lambda each: sum(line.count(each) for line in lines))
     rows = [[field.strip(' "\r') for field in line.split(separator)] for line in lines]
     first = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 3 or re.fullmatch(_LABEL, row[0])), 0)
@@ -96,10 +98,12 @@ def _criteo(path: str, lines: list[str], certain: bool) -> FileFormat | None:
 
     if not (certain or _mostly(fits, body) or (body and not has_header and fits(body[0]))):
         return None
-    return FileFormat(path, "criteo", _size(lines[: first + has_header]), separator, CRITEO_COLUMNS[not has_label :])
+    return FileFormat(
+        path, "criteo", _size(raw_lines[: first + has_header]), separator, CRITEO_COLUMNS[not has_label :]
+    )
 
 
-def _delimited(path: str, lines: list[str]) -> FileFormat:
+def _csv(path: str, raw_lines: list[bytes], lines: list[str]) -> FileFormat:
     records = {separator: _records(lines, separator) for separator in _SEPARATORS}
     separator = max(records, key=lambda each: _regularity(records[each]))
     rows = records[separator]
@@ -107,7 +111,7 @@ def _delimited(path: str, lines: list[str]) -> FileFormat:
         spaced = _records(lines, " ")
         separator, rows = (" ", spaced) if _regularity(spaced)[0] == len(spaced) else (",", records[","])
     if not rows:
-        return FileFormat(path, "csv", _size(lines))
+        return FileFormat(path, "csv", _size(raw_lines))
     width = _regularity(rows)[1]
     table = [cells for _, cells in rows if len(cells) == width]
     used = sum(any(column) for column in zip_longest(*table))
@@ -115,14 +119,17 @@ def _delimited(path: str, lines: list[str]) -> FileFormat:
     last_line, names = next(
         (row for row in rows[:_MOST_TITLES] if sum(map(bool, row[1])) >= max(used - 1, min(used, 2))), rows[0]
     )
+    titles = max((line for line, _ in rows if line < last_line), default=0)
     try:
-        "".join(names).encode()
-    except UnicodeEncodeError:
+        decode_text(b"\n".join(raw_lines[titles:last_line]))
+    except UnicodeDecodeError:
         raise InputError(f"{path}, line {last_line}: the header is not UTF-8; save the file as UTF-8") from None
     if len(names) >= used:
         names = [*names, *[""] * width][: max(width, used)] if not any(names[width:]) else names
     body = [cells for line, cells in rows if line > last_line]
-    return FileFormat(path, "csv", _size(lines[:last_line]), separator, tuple(names), _decimal_commas(body, separator))
+    return FileFormat(
+        path, "csv", _size(raw_lines[:last_line]), separator, tuple(names), _decimal_commas(body, separator)
+    )
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:

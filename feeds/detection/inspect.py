@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import re
 from dataclasses import replace
 from typing import IO
 
 from ...protos.errors import InputError
+from ...tables.filesystem.files import file_size, is_address
 from .. import limits
-from ..addresses import is_address
-from ..sources import Source, TableStream, file_size, finish_line, is_piped, open_bytes, open_parquet
-from .detect import recognise
+from ..sources import Source, TableStream, finish_line, is_piped, open_bytes, open_parquet
+from .detect import detect_format
 from .file_format import ARROW_FORMATS, TABLE, FileFormat
 
 _HEAD_BYTES = 1 << 18
 _PROBE_BYTES = 1 << 14
 _PROBES = 16
 _LINES_JUDGED = 200
+_PREAMBLE = re.compile(rb"(\xef\xbb\xbf)?([\r\n]*\n)?")  # a byte order mark, and empty lines
 _UNREADABLE = {
     codecs.BOM_UTF16_LE: "UTF-16 text; save it as UTF-8",
     codecs.BOM_UTF16_BE: "UTF-16 text; save it as UTF-8",
@@ -52,17 +54,12 @@ def _survey_file(path: str, format: str, pipe_command: str) -> FileFormat:
         _require_text(path, head)
         whole = len(head) < _HEAD_BYTES
         head += finish_line(stream, path)
-        mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        text = head[mark:].decode(errors="surrogateescape")
-        blank = text.rfind("\n", 0, len(text) - len(text.lstrip("\r\n"))) + 1
-        mark = mark + blank
-        text = text[blank:]
-        layout = recognise(
-            path, text.split("\n", _LINES_JUDGED)[:_LINES_JUDGED], "" if format in ARROW_FORMATS else format
-        )
+        skipped = _PREAMBLE.match(head).end()  # type: ignore[union-attr]
+        lines = head[skipped:].split(b"\n", _LINES_JUDGED)[:_LINES_JUDGED]
+        layout = detect_format(path, lines, "" if format in ARROW_FORMATS else format)
         if format in ARROW_FORMATS and layout.format == "criteo":
             layout = replace(layout, format="csv")
-        start = min(mark + layout.start, len(head))
+        start = min(skipped + layout.start, len(head))
         streamed = isinstance(stream, gzip.GzipFile) or is_piped(pipe_command) or is_address(path)
         layout = replace(layout, start=start, streamed=streamed)
         if whole and not head[start:].strip():

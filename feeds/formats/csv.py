@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from ...protos.input_pb2 import InputProto
+from ...protos.utf8 import decode_text
 from ..bad_rows import BadRows, BadText
 from ..batch import Batch
 from ..detection.detect import COMMA_NUMBER
@@ -57,9 +57,10 @@ def divide(text: Text, layout: FileFormat, lists: Iterable[str]) -> Divided:
     data = text[:-PADDING]
     try:
         if data.max() > 127:
-            codecs.utf_8_decode(data.data, "strict", True)
+            decode_text(data.data)
     except UnicodeDecodeError as error:
-        raise BadText(error.start, "this is not UTF-8; save the file as UTF-8") from None
+        offset = len(data) - len(error.object) + error.start
+        raise BadText(offset, "this is not UTF-8; save the file as UTF-8") from None
     if count_byte(text, QUOTE):
         data = with_quotes_first(text, layout.separator)[:-PADDING]
     left_out = []

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ...protos.errors import InputError
 from ...protos.net_pb2 import StoreProto
 from ...protos.records_pb2 import CaffeBlob, CaffeDatum, Record, RecordProto
+from ...protos.utf8 import decode_text
 from ..batch import Batch
 from ..limits import LARGEST_VALUE
 from .stores import BACKENDS, KvFile, Lmdb, Store, opened
@@ -155,7 +156,7 @@ def _from_datum(value: bytes) -> Example:
 
 
 def _from_line(fields: re.Pattern[str], has_label: bool, value: bytes) -> Example:
-    numbers = _floats(fields.findall(value.decode("utf-8-sig")))
+    numbers = _floats(fields.findall(decode_text(value)))
     if has_label and not (len(numbers) and numbers[0].is_integer()):
         raise ValueError("the line does not start with an integer label")
     return Example(numbers[has_label:], int(numbers[0]) if has_label else 0, ())

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ...protos.errors import InputError
 from ...protos.input_pb2 import Column, InputProto
 from ...protos.trainer_pb2 import DataFeedDesc
+from ...protos.utf8 import decode_text
 from ..batch import Schema
 from ..detection.file_format import CRITEO_CATEGORIES, CRITEO_NUMBERS, FORMATS, GENERAL_FORMATS, TABLE, FileFormat
 from ..detection.inspect import inspect_file
@@ -105,7 +106,7 @@ def _lines(sample: Iterator[Split]) -> list[str]:
     pieces = [piece.data or b"" for split in sample for piece in split.pieces]
     each = _SAMPLED_LINES // max(len(pieces), 1)
     parts = [piece.split(b"\n", each)[:each] for piece in pieces]
-    return [line.decode(errors="replace") for part in parts for line in part if line.strip()]
+    return [decode_text(line, strict=False) for part in parts for line in part if line.strip()]
 
 
 def _columns(

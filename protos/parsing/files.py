@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ..errors import InputError
+from ..utf8 import decode_text
 from .fields import Field, Schema, given_twice, is_repeated, missing_fields
 from .text import MAX_DEPTH, Entry, parse_entries
 
@@ -45,9 +46,9 @@ def load(path: AnyPath) -> list[Entry] | bytes:
     if Path(path).suffix == ".pb" or _CONTROL_BYTE.search(data):
         return data
     try:
-        return parse_entries(data.decode("utf-8-sig"), str(path))
+        return parse_entries(decode_text(data), str(path))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8; save the file as UTF-8") from None
 
 
@@ -97,8 +98,11 @@ def _check_wire(data: bytes, schemas: Sequence[Schema], place: str, path: str) -
             _check_wire(wire.data, [field.message_type for field in fields], place, f"{here}.")
         elif field.enum_type is not None and wire.data not in [value.number for value in field.enum_type.values]:
             raise InputError(f"{place}: {here} is {wire.data!r}, which is no {field.enum_type.name} that rayps knows")
-        elif field.type == FieldDescriptor.TYPE_STRING and wire.data.decode(errors="ignore").encode() != wire.data:
-            raise InputError(f"{place}: {here} is not UTF-8")
+        elif field.type == FieldDescriptor.TYPE_STRING:
+            try:
+                decode_text(wire.data)
+            except UnicodeDecodeError:
+                raise InputError(f"{place}: {here} is not UTF-8") from None
 
 
 def _travels_as(field: Field, wire_type: int) -> bool:

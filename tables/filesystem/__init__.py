@@ -1,1 +1,1 @@
-"""Paths on any file system that Arrow knows, for data and saves alike, with retries of passing errors."""
+"""The one way to files on any file system that Arrow knows, for data and saves alike, with retries."""

@@ -18,16 +18,16 @@ class FolderLock:
     An object store has no locks, nor have some network disks. There `held` is False.
     """
 
-    def __init__(self, place: StoragePath) -> None:
+    def __init__(self, path: StoragePath) -> None:
         self.held = False
-        self._place = place
+        self._path = path
         self._descriptor: int | None = None
         self._made: list[Path] = []  # innermost first
         self._vanished = 0
-        if not place.is_local:
+        if not path.is_local:
             return
         try:
-            while not call_storage(f"make the folder {place}", self._acquire):
+            while not call_storage(f"make the folder {path}", self._acquire):
                 pass
         except BaseException:
             self.release()
@@ -42,9 +42,9 @@ class FolderLock:
         self._close()
 
     def _acquire(self) -> bool:
-        """Return False if the lock's last holder removed the folder meanwhile."""
+        """Make, open and lock the folder. Return False if the lock's last holder removed it meanwhile."""
         self._close()
-        folder = Path(self._place.path)
+        folder = Path(self._path.path)
         self._made = self._made or [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -52,7 +52,7 @@ class FolderLock:
             self._lock(self._descriptor)
             return os.path.samestat(os.fstat(self._descriptor), folder.stat())
         except FileExistsError as error:
-            raise InputError(f"cannot make the folder {self._place}: {error.filename} is not a folder") from None
+            raise InputError(f"cannot make the folder {self._path}: {error.filename} is not a folder") from None
         except FileNotFoundError:
             self._vanished += 1
             if self._vanished > _MOST_RACES:  # as under /proc, where no folder can be made
@@ -64,7 +64,7 @@ class FolderLock:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._made = []  # they are the holder's now
-            raise InputError(f"another run is using {self._place}; end it, or name another folder") from None
+            raise InputError(f"another run is using {self._path}; end it, or name another folder") from None
         except OSError:  # this disk has no locks
             return
         self.held = True

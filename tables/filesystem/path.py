@@ -1,6 +1,7 @@
-"""A folder on any file system that Arrow knows, whose files are written durably and checked when read."""
+"""A path on any file system that Arrow knows. Saved files are written durably, and checked when read."""
 
 import contextlib
+import io
 import os
 import posixpath
 import zlib
@@ -15,7 +16,7 @@ from pyarrow import fs
 
 from ...protos.credentials import escape_passwords, redacted
 from ...protos.errors import InputError, JobError
-from .retries import best_effort, call_storage, file_system_of, retry, storage_errors
+from .retries import best_effort, call_storage, retry, storage_errors
 
 T = TypeVar("T")
 
@@ -27,14 +28,57 @@ class MissingFile(InputError):
 
 
 class SavedFile(NamedTuple):
+    """What a manifest records of a file, so that `StoragePath.verify` can tell if it is damaged."""
+
     name: str
     rows: int
     bytes: int
     crc32: int
 
 
+def file_system_of(address: str) -> tuple[Any, str]:
+    """Return Arrow's file system for an address, and the path in it. Raises InputError if Arrow refuses the address."""
+    address = escape_passwords(address)
+    try:
+        return call_storage(f"open {address}", lambda: fs.FileSystem.from_uri(address))  # type: ignore[no-any-return]
+    except (pa.ArrowException, ImportError) as error:
+        raise InputError(f"cannot open {address}: {error}") from None
+
+
+class _RetryingFile(io.RawIOBase):
+    """A file that is open for reading. A read whose error may pass is retried; others raise InputError."""
+
+    def __init__(self, file: pa.NativeFile, action: str) -> None:
+        self._file = file
+        self._action = action
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            offset += call_storage(self._action, self._file.size)
+        elif whence == io.SEEK_CUR:
+            offset += self._position
+        self._position = offset
+        return offset
+
+    def readinto(self, buffer: Any) -> int:
+        def read_once() -> int:
+            self._file.seek(self._position)  # a failed read may have moved it
+            return int(self._file.readinto(buffer))
+
+        count = call_storage(self._action, read_once)
+        self._position += count
+        return count
+
+
 class _CheckedStream:
-    """Sums what passes through it."""
+    """Counts and checksums the bytes that are written through it."""
 
     closed = False
 
@@ -44,13 +88,15 @@ class _CheckedStream:
         self.crc32 = 0
 
     def write(self, data: Any) -> None:
-        self.bytes = self.bytes + len(data)
+        self.bytes += len(data)
         self.crc32 = zlib.crc32(data, self.crc32)
         self._stream.write(data)
 
 
 class StoragePath:
-    """A folder at a local path or an address. `address` keeps its credentials, and `str` gives it without them.
+    """A folder or file at a local path or an address. `address` keeps its credentials, and `str` omits them.
+
+    A method that takes a `name` works on that file in this folder.
 
     Only "not found" means that a file is absent. An error that may pass is retried for a while. Any other is raised:
     as JobError if a file was being written or removed, and else as InputError.
@@ -77,19 +123,36 @@ class StoragePath:
         return redacted(self.address).partition("?")[0].rstrip("/")
 
     def relative_path_to(self, other: "StoragePath") -> str:
+        """Return the path that `join` takes from here to `other`. Raises InputError across file systems."""
         if self._system.type_name != other._system.type_name:
             raise InputError(f"{other} must be on the same file system as {self}, which builds on it")
         return posixpath.relpath(f"/{other.path}", f"/{self.path}")
 
-    def join(self, way: str) -> "StoragePath":
-        """Return the place at a relative path from this one, with the same credentials and options."""
+    def join(self, relative: str) -> "StoragePath":
+        """Return what lies at a relative path from this folder, with the same credentials and options."""
         if "://" not in self.address:
-            return StoragePath(posixpath.join(self.path, way))
+            return StoragePath(posixpath.join(self.path, relative))
         scheme, rest = self.address.split("://", 1)
         location, mark, query = rest.partition("?")
         login, at, _ = location.partition("/")[0].rpartition("@")
-        path = posixpath.normpath(posixpath.join(location.removeprefix(login + at), quote(way)))
+        path = posixpath.normpath(posixpath.join(location.removeprefix(login + at), quote(relative)))
         return StoragePath(f"{scheme}://{login}{at}{path}{mark}{query}")
+
+    def info(self) -> fs.FileInfo:
+        """Return the type and size of what lies at this path itself. The type is NotFound if nothing does."""
+        return call_storage(f"read {self.address}", lambda: self._system.get_file_info(self.path))
+
+    def size(self) -> int:
+        """Return the size in bytes of the file at this path itself. Raises InputError if there is none."""
+        info = self.info()
+        if not info.is_file:
+            raise InputError(f"{self.address}: no such file")
+        return int(info.size)
+
+    def open(self) -> io.RawIOBase:
+        """Open the file at this path itself for unbuffered reading. Each read is retried on its own."""
+        action = f"read {self.address}"
+        return _RetryingFile(call_storage(action, lambda: self._system.open_input_file(self.path)), action)
 
     def has_file(self, name: str) -> bool:
         """Return whether the folder has this file."""
@@ -100,14 +163,18 @@ class StoragePath:
         """List the files and folders in this folder. An absent folder has none."""
         return [info.base_name for info in self._list(recursive=False)]
 
-    def tree(self) -> list[str]:
-        """List everything below this folder, by relative path. The path of a folder ends with a slash."""
+    def tree(self, *, missing_ok: bool = True) -> list[str]:
+        """List everything below this folder, by relative path. The path of a folder ends with a slash.
+
+        An absent folder has nothing below it or, unless `missing_ok`, raises InputError.
+        """
         return [
             posixpath.relpath(f"/{info.path}", f"/{self.path}") + ("/" if info.type == fs.FileType.Directory else "")
-            for info in self._list(recursive=True)
+            for info in self._list(recursive=True, missing_ok=missing_ok)
         ]
 
     def create(self) -> None:
+        """Make this folder and its parents, if they are absent."""
         call_storage(f"make the folder {self}", lambda: self._system.create_dir(self.path))
 
     def remove(self, name: str) -> None:
@@ -127,20 +194,21 @@ class StoragePath:
                 self.remove(name)
 
     def read(self, name: str) -> bytes:
+        """Return a whole file. Raises MissingFile if it is absent."""
         return self._read_with(name, lambda file: bytes(file.read()))
 
     def write_atomic(self, name: str, content: bytes) -> None:
         """Write a file that appears whole or not at all."""
-        draft = f"{name}.draft"
+        temporary = f"{name}.draft"
 
-        def publish_once() -> None:
-            with self._writing(draft) as stream:
+        def write_once() -> None:
+            with self._writing(temporary) as stream:
                 stream.write(content)
             self._sync("")
-            self._system.move(self._at(draft), self._at(name))
+            self._system.move(self._at(temporary), self._at(name))
             self._sync("")
 
-        call_storage(f"write {self}/{name}", publish_once, JobError)
+        call_storage(f"write {self}/{name}", write_once, JobError)
 
     def write_parquet(self, name: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> SavedFile:
         """Write a file in one attempt. After a TransientError the caller may `retry`, with the batches made anew."""
@@ -192,8 +260,8 @@ class StoragePath:
     def _at(self, name: str) -> str:
         return f"{self.path}/{name}"
 
-    def _list(self, *, recursive: bool) -> list[Any]:
-        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+    def _list(self, *, recursive: bool, missing_ok: bool = True) -> list[Any]:
+        selector = fs.FileSelector(self.path, allow_not_found=missing_ok, recursive=recursive)
         return call_storage(f"list {self}", lambda: list(self._system.get_file_info(selector)))
 
     def _read_with(self, name: str, read: Callable[[Any], T]) -> T:
@@ -220,6 +288,7 @@ class StoragePath:
         self._sync(name)
 
     def _sync(self, name: str) -> None:
+        """Flush a local file to the disk. The empty name means the folder itself."""
         if self.is_local:
             descriptor = os.open(self._at(name), os.O_RDONLY)
             try:

@@ -3,14 +3,12 @@
 import contextlib
 import errno
 import logging
-import os
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ...protos.credentials import escape_passwords
 from ...protos.errors import InputError, JobError
 
 T = TypeVar("T")
@@ -54,18 +52,6 @@ _retrying = ContextVar("retrying", default=True)
 
 class TransientError(JobError):
     """The storage failed in a way that may pass, such as a 503 or a lost connection."""
-
-
-def file_system_of(address: str) -> tuple[Any, str]:
-    """Return Arrow's file system for an address, and the path in it."""
-    import pyarrow as pa
-    from pyarrow import fs
-
-    address = escape_passwords(address)
-    try:
-        return call_storage(f"open {address}", lambda: fs.FileSystem.from_uri(address))  # type: ignore[no-any-return]
-    except (pa.ArrowException, ImportError) as error:
-        raise InputError(f"cannot open {address}: {error}") from None
 
 
 def call_storage(action: str, call: Callable[[], T], kind: ErrorKind = InputError) -> T:
@@ -118,7 +104,7 @@ def retry(work: Callable[[], T], kind: ErrorKind = JobError) -> T:
 
 @contextlib.contextmanager
 def best_effort() -> Iterator[None]:
-    """For work that may be left undone, such as tidying: its first storage error ends the block, with no retry."""
+    """Run a block that may be left undone, such as tidying. Its first storage error ends it, with no retry."""
     token = _retrying.set(False)
     try:
         with contextlib.suppress(InputError, JobError, OSError):
@@ -127,30 +113,8 @@ def best_effort() -> Iterator[None]:
         _retrying.reset(token)
 
 
-def local_files(folder: str) -> list[str]:
-    """List the files below a local folder, in order. Raises OSError where os.walk and glob would leave some out."""
-
-    def fail(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
-            raise error
-
-    paths = [os.path.join(parent, name) for parent, _, names in os.walk(folder, onerror=fail) for name in names]
-    return sorted(paths, key=lambda path: path.split("/"))
-
-
-def status_of(path: str) -> os.stat_result | None:
-    """Return the status of a local file, or None if there is no such file. Raises InputError for other errors."""
-
-    def status() -> os.stat_result | None:
-        try:
-            return os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-
-    return call_storage(f"read {path}", status)
-
-
 def _may_pass(error: OSError) -> bool:
+    """Return whether an error is worth retrying, by its errno or else by its text."""
     if error.errno is not None:
         return error.errno in _TRANSIENT_ERRNOS
     if "AWS Error" in str(error):

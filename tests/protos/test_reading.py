@@ -88,6 +88,7 @@ def test_job_text_reads_back(tmp_path_factory, name, rate, seed):
         ('name: "open\n"', "line 1: .* not closed"),
         ("updater {" * 100_000, "nested more than 32 deep"),
         (b"\n# caf\xe9", "line 2: .* UTF-8"),
+        (b"\xef\xbb\xbf\n#\xe9", "line 2: .* UTF-8"),
         ("debug: true".encode("utf-16"), "save it as UTF-8"),
     ],
     ids=lambda value: repr(value[:30]),

@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ....protos.errors import InputError
-from ...filesystem.retries import local_files, storage_errors
+from ....protos.utf8 import decode_text
+from ...filesystem.files import local_files
+from ...filesystem.retries import storage_errors
 
 _BLOCK_BYTES = 4 << 20
 _LONGEST_LINE = 16 << 20
@@ -77,7 +79,8 @@ def find_tables(sources: Sequence[str]) -> dict[str, list[Path]]:
 def read_meta(rows_path: Path) -> Meta:
     path = rows_path.with_suffix(".meta")
     try:
-        lines = [line for line in path.read_text("utf-8-sig").splitlines() if "=" in line and not line.startswith("#")]
+        text = decode_text(path.read_bytes())
+        lines = [line for line in text.splitlines() if "=" in line and not line.startswith("#")]
         fields = {name.strip(): value.strip() for name, value in (line.split("=", 1) for line in lines)}
         names = fields["row_names"].split(",")
         widths = [int(width) for width in fields["row_dims"].split(",")]
@@ -93,7 +96,7 @@ def read_meta(rows_path: Path) -> Meta:
 def read_lines(path: Path) -> Iterator[Lines]:
     first = 1
     for block in _blocks(path):
-        text = pa.array(block.decode("utf-8-sig", "replace").replace(",", " ").split("\n"))
+        text = pa.array(decode_text(block, strict=False).replace(",", " ").split("\n"))
         text = pc.ascii_trim_whitespace(text)
         line_numbers = first + np.flatnonzero(pc.binary_length(text).to_numpy())
         words = pc.ascii_split_whitespace(text.take(line_numbers - first))

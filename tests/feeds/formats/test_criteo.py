@@ -106,7 +106,9 @@ def test_bad_rows(write, read, key, row, message):
 def test_neither_arrow_nor_ray_is_imported(write):
     script = """
 import sys
-from rayps.feeds import columns, reader, sources, splits, summary
+from rayps.feeds import reader, sources
+from rayps.feeds.schema import columns, summary
+from rayps.feeds.splitting import splits
 from rayps.protos.input_pb2 import InputProto
 spec = InputProto(train=sources.expand(sys.argv[1:]))
 columns.describe(spec)

@@ -190,6 +190,8 @@ def test_a_bad_row_below_fields_of_two_lines(write, described, read, plain, line
     ("content", "fields", "message"),
     [
         ("click,a\n1,x\n0,caf\xe9\n".encode("latin-1"), {}, "line 3: this is not UTF-8"),
+        ("Caf\xe9\nclick,caf\xe9\n1,x\n0,y\n".encode("latin-1"), {}, "line 2: the header is not UTF-8"),
+        (b"click,a\n\xef\xbb\xbf1,x\n\xe9,y\n", {}, "line 3: this is not UTF-8"),
         ("click,a\n1,x\n".encode("utf-16"), {}, "UTF-16"),
         (b"PK\x03\x04...", {}, "a zip archive or a workbook"),
         ("click,a\r1,x\r0,y\r", {}, "bare carriage return"),
