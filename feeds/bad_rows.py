@@ -20,15 +20,20 @@ TOO_MANY = f"{{column}} holds more than the limit of {limits.IDS_PER_SLOT:,} ids
 
 @dataclass(frozen=True)
 class BadRows:
+    """How many rows a parser left out, and where and why the first was bad."""
+
     count: int
-    place: int  # of the first, within its split: a byte of text, or a row of a table
+    offset: int  # of the first, within its split: a byte of text, or a row of a table
     reason: str
 
     @classmethod
-    def reported(
+    def from_report(
         cls, report: NDArray[np.int64], text: NDArray[np.uint8], reasons: Sequence[str], columns: Sequence[str]
     ) -> BadRows | None:
-        """Put into words what a kernel noted: the count, and the first's fault, column, start and stop."""
+        """Put a kernel's report into words. Returns None if it counts no bad row.
+
+        `reasons` holds a message template for each of the kernel's fault codes, and `columns` a name for each column.
+        """
         count, fault, column, start, stop = report.tolist()
         if not count:
             return None
@@ -40,18 +45,21 @@ class BadRows:
 class BadText(Exception):
     """A fault that ends the reading. A parser raises it where it can no longer tell rows apart."""
 
-    place: int
+    offset: int
     reason: str
 
 
 def bad_label(regression: bool) -> str:
+    """Return the message template for a value that is no label."""
     return BAD_NUMBER if regression else _BAD_CLASS
 
 
 def new_report() -> NDArray[np.int64]:
+    """Make the array that `tokens.note_fault` fills: a count, and the first fault's code, column, start and stop."""
     return np.zeros(5, np.int64)
 
 
 def quoted(value: object) -> str:
+    """Return a value in quotes for a message, cut to 40 characters."""
     text = str(value)
     return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -14,7 +14,7 @@ _PER_ROW = ("labels", "weights", "groups")
 
 @dataclass(frozen=True)
 class Schema:
-    """The names of a batch's parts, in the order in which the batch holds them."""
+    """The names of a batch's slots and numbers, in the order in which the batch holds them."""
 
     slots: tuple[str, ...]
     numbers: tuple[tuple[str, int], ...]  # a name, and how many columns of `Batch.dense` it fills
@@ -22,7 +22,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows. Every array is C-contiguous.
+    """Rows of input, as dense numbers and slots of sparse keys. Every array is C-contiguous.
 
     `keys` runs row by row and, within a row, slot by slot. Slot s of row r holds
     `keys[offsets[i]:offsets[i + 1]]`, where i = r * slots + s, and `offsets[0]` is 0.
@@ -42,7 +42,7 @@ class Batch:
         return len(self.dense)
 
     def slice(self, start: int, stop: int) -> Batch:
-        """Rows start to stop, or to the end, sharing memory with this batch."""
+        """Return rows `start` to `stop`, or to the end, sharing memory with this batch."""
         stop = min(stop, len(self))
         start = min(start, stop)
         first = start * self.slots
@@ -58,11 +58,11 @@ class Batch:
             self.slots,
             offsets,
             None if self.values is None else self.values[first:last],
-            **{name: part[start:stop] for name, part in self._per_row().items()},
+            **{name: array[start:stop] for name, array in self._per_row().items()},
         )
 
     def take(self, order: NDArray[np.int64]) -> Batch:
-        """A copy that holds the rows numbered in `order`."""
+        """Return a copy that holds the rows numbered in `order`."""
         values = self.values
         offsets = None
         if self.offsets is None:
@@ -72,71 +72,75 @@ class Batch:
         else:
             offsets = offsets_of(np.diff(self.offsets).reshape(len(self), self.slots).take(order, axis=0))
             starts = offsets[np.arange(len(order) + 1) * self.slots]
-            places = np.repeat(self.offsets[order * self.slots] - starts[:-1], np.diff(starts))
-            places += np.arange(len(places))
-            keys = self.keys.take(places)
-            values = None if values is None else values.take(places)
-        rest = {name: part.take(order) for name, part in self._per_row().items()}
+            positions = np.repeat(self.offsets[order * self.slots] - starts[:-1], np.diff(starts))
+            positions += np.arange(len(positions))
+            keys = self.keys.take(positions)
+            values = None if values is None else values.take(positions)
+        rest = {name: array.take(order) for name, array in self._per_row().items()}
         return Batch(self.dense.take(order, axis=0), keys, self.slots, offsets, values, **rest)
 
     def _per_row(self) -> dict[str, Any]:
-        return {name: part for name in _PER_ROW if (part := getattr(self, name)) is not None}
+        return {name: array for name in _PER_ROW if (array := getattr(self, name)) is not None}
 
     def counts(self) -> NDArray[np.int64]:
-        """How many keys each slot holds: [rows, slots]."""
+        """Return how many keys each slot holds, as [rows, slots]."""
         shape = len(self), self.slots
         return np.ones(shape, np.int64) if self.offsets is None else np.diff(self.offsets).reshape(shape)
 
     def with_slots(self, keys: NDArray[np.uint64]) -> Batch:
-        """These rows with further slots of one key each, given as [rows, new slots]."""
+        """Return these rows with further slots of one key each, given as [rows, new slots]."""
         rows, added = keys.shape
         if self.offsets is None and self.values is None:
             joined = np.hstack([self.keys.reshape(rows, self.slots), keys]).ravel()
             return replace(self, keys=joined, slots=self.slots + added)
         ends = np.arange(1, rows + 1) * self.slots
-        places = np.repeat(ends if self.offsets is None else self.offsets[ends], added)
-        offsets = (
-            None if self.offsets is None else offsets_of(np.hstack([self.counts(), np.ones(keys.shape, np.int64)]))
-        )
-        values = None if self.values is None else np.insert(self.values, places, 1)
-        joined = np.insert(self.keys, places, keys.ravel())
+        positions = np.repeat(ends if self.offsets is None else self.offsets[ends], added)
+        offsets = None
+        if self.offsets is not None:
+            offsets = offsets_of(np.hstack([self.counts(), np.ones(keys.shape, np.int64)]))
+        values = None if self.values is None else np.insert(self.values, positions, 1)
+        joined = np.insert(self.keys, positions, keys.ravel())
         return replace(self, keys=joined, slots=self.slots + added, offsets=offsets, values=values)
 
     def compacted(self) -> Batch:
-        """The same rows, without offsets or values that say nothing."""
+        """Return the same rows, without `offsets` if each slot has one key, and without `values` if all are 1."""
         single = len(self.keys) == len(self) * self.slots and (self.counts() == 1).all()
         weighted = self.values is not None and (self.values != 1).any()
         return replace(self, offsets=None if single else self.offsets, values=self.values if weighted else None)
 
     @staticmethod
     def join(batches: Sequence[Batch]) -> Batch:
-        """The rows of one or more batches of the same schema, in order."""
+        """Concatenate one or more batches of the same schema. A single batch is returned as it is.
+
+        Absent values and weights count as 1. Labels and groups are kept only if every batch has them.
+        """
         if len(batches) == 1:
             return batches[0]
-        offsets = values = None
+        offsets = None
+        values = None
         if any(batch.offsets is not None for batch in batches):
             offsets = offsets_of(np.concatenate([batch.counts() for batch in batches]))
         if any(batch.values is not None for batch in batches):
             values = np.concatenate(
                 [np.ones(len(b.keys), np.float32) if b.values is None else b.values for b in batches]
             )
-        parts = [batch._per_row() for batch in batches]
-        if any("weights" in part for part in parts):
-            for batch, part in zip(batches, parts, strict=True):
-                part.setdefault("weights", np.ones(len(batch), np.float32))
-        common = [name for name in _PER_ROW if all(name in part for part in parts)]
+        per_row = [batch._per_row() for batch in batches]
+        if any("weights" in arrays for arrays in per_row):
+            for batch, arrays in zip(batches, per_row, strict=True):
+                arrays.setdefault("weights", np.ones(len(batch), np.float32))
+        common = [name for name in _PER_ROW if all(name in arrays for arrays in per_row)]
         return Batch(
             np.concatenate([batch.dense for batch in batches]),
             np.concatenate([batch.keys for batch in batches]),
             batches[0].slots,
             offsets,
             values,
-            **{name: np.concatenate([part[name] for part in parts]) for name in common},
+            **{name: np.concatenate([arrays[name] for arrays in per_row]) for name in common},
         )
 
 
 def offsets_of(counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Where each of a run of slots starts, and where the last ends."""
+    """Return where each of a run of slots starts, and where the last ends, as [counts.size + 1]."""
     offsets = np.zeros(counts.size + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets

@@ -1,4 +1,4 @@
-"""A split to a batch, in whichever process trains on it."""
+"""Parsing a split into a batch, in whichever process trains on it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ from .values.tokens import LINE_FEED, PADDING, Text, ended, padded
 
 
 class Reader:
-    """Reads the splits of a described job, for one thread. Unless `labelled`, labels are neither needed nor checked."""
+    """Parses splits into batches, by a spec that `describe` has filled in. It is not thread-safe.
+
+    Unless `labelled`, labels are neither needed nor checked. `skipped_rows` counts the bad rows left out so far.
+    """
 
     def __init__(self, spec: InputProto, *, labelled: bool = True) -> None:
         labelled &= not spec.unlabelled
@@ -35,47 +38,52 @@ class Reader:
         self._spec = spec
         self._labelled = labelled
         self._parsers: dict[str, Any] = {}
-        self._room = np.empty(0, np.uint8)  # kept, because touching fresh pages costs as much as parsing them
+        self._buffer = np.empty(0, np.uint8)  # kept, because touching fresh pages costs as much as parsing them
 
     def warm(self) -> None:
         """Load the kernels, so that the first split does not wait for them."""
         names = tuple(column.name for column in self._spec.column)
-        layout = FileFormat("", self._spec.format, names=names)
+        file_format = FileFormat("", self._spec.format, names=names)
         nothing = padded(b"")
-        if layout.format in ARROW_FORMATS:
+        if file_format.format in ARROW_FORMATS:
             from .formats.arrow import empty_table
 
             nothing = empty_table(names)
-        self._parser(layout.format).parse(nothing, layout)
+        self._parser(file_format.format).parse(nothing, file_format)
 
     def read(self, split: Split) -> Batch:
-        """The split's rows. A bad one is an InputError or, with `skip_bad_rows`, is counted and left out."""
+        """Return the split's rows, in new arrays.
+
+        A bad row raises InputError with its file and line or, with `skip_bad_rows`, is counted and left out.
+        """
         skipped = self.skipped_rows
-        batch = Batch.join([self._parse(pieces, rows) for pieces, rows in self._contents(split.pieces)])
-        if split.part is Subset.ALL:
+        batch = Batch.join([self._parse(blocks, rows) for blocks, rows in self._read_runs(split.blocks)])
+        if split.subset is Subset.ALL:
             return batch
-        if split.part is Subset.HELD_OUT:
+        if split.subset is Subset.HELD_OUT:
             self.skipped_rows = skipped  # training counts them
         # Multiples of the golden ratio spread evenly, so even a short run of rows gives up just its share.
-        places = (np.arange(len(batch), dtype=np.uint64) + np.uint64(split.pieces[0].start + 1)) * GOLDEN
-        held_out = places < np.uint64(self._spec.holdout * 2.0**64)
-        return batch.take(np.flatnonzero(held_out == (split.part is Subset.HELD_OUT)))
+        spread = (np.arange(len(batch), dtype=np.uint64) + np.uint64(split.blocks[0].start + 1)) * GOLDEN
+        held_out = spread < np.uint64(self._spec.holdout * 2.0**64)
+        return batch.take(np.flatnonzero(held_out == (split.subset is Subset.HELD_OUT)))
 
-    def _parse(self, pieces: Sequence[Block], rows: Any) -> Batch:
-        layout = pieces[0].layout
+    def _parse(self, blocks: Sequence[Block], rows: Any) -> Batch:
+        """Parse the text or table of a run of blocks. An error names the file and line of the block at fault."""
+        file_format = blocks[0].file_format
         try:
-            if layout.format not in ARROW_FORMATS and any(piece.stop - piece.start > LINE_BYTES for piece in pieces):
+            if file_format.format not in ARROW_FORMATS and any(block.size > LINE_BYTES for block in blocks):
                 _check_lines(rows)
-            batch, bad = self._parser(layout.format).parse(rows, layout)
+            batch, bad = self._parser(file_format.format).parse(rows, file_format)
             if bad is not None and not self._spec.skip_bad_rows:
-                raise BadText(bad.place, bad.reason)
+                raise BadText(bad.offset, bad.reason)
         except BadText as fault:
-            if len(pieces) > 1:  # one at a time, to tell which holds the fault
-                return Batch.join([self._parse(*each) for piece in pieces for each in self._contents([piece])])
-            raise InputError(f"{layout.path}, {_place(pieces[0], rows, fault.place)}: {fault.reason}") from None
-        self.skipped_rows += 0 if bad is None else bad.count
+            if len(blocks) > 1:  # one at a time, to tell which holds the fault
+                return Batch.join([self._parse(*each) for block in blocks for each in self._read_runs([block])])
+            raise InputError(f"{file_format.path}, {_locate(blocks[0], rows, fault.offset)}: {fault.reason}") from None
+        if bad is not None:
+            self.skipped_rows += bad.count
         if self._labelled and self._spec.group and batch.groups is None:
-            batch = _grouped(batch, schema(self._spec).slots.index(self._spec.group))
+            batch = _with_groups(batch, schema(self._spec).slots.index(self._spec.group))
         return batch  # type: ignore[no-any-return]
 
     def _parser(self, format: str) -> Any:
@@ -83,49 +91,54 @@ class Reader:
             self._parsers[format] = _parser_class(format)(self._spec, self._labelled)
         return self._parsers[format]
 
-    def _contents(self, pieces: Sequence[Block]) -> Iterator[tuple[list[Block], Any]]:
-        """Runs of pieces that are written alike, each with its rows as one text or table."""
-        for _, alike in groupby(pieces, lambda piece: piece.layout.dialect):
+    def _read_runs(self, blocks: Sequence[Block]) -> Iterator[tuple[list[Block], Any]]:
+        """Yield each run of blocks that are written alike, with its rows as one text or table."""
+        for _, alike in groupby(blocks, lambda block: block.file_format.dialect):
             run = list(alike)
-            if run[0].layout.format in ARROW_FORMATS:
-                from .formats.arrow import joined_tables
+            if run[0].file_format.format in ARROW_FORMATS:
+                from .splitting.arrow_blocks import joined_tables
 
                 yield from joined_tables(run)
             else:
-                yield run, self._text(run)
+                yield run, self._read_text(run)
 
-    def _text(self, pieces: Sequence[Block]) -> Text:
-        most = sum(piece.stop - piece.start + 1 for piece in pieces)
-        if len(self._room) <= most + PADDING:
-            self._room = np.empty(most + most // 4 + PADDING + 1, np.uint8)
+    def _read_text(self, blocks: Sequence[Block]) -> Text:
+        """Read the blocks end to end into the reader's buffer. The result is valid until the next call."""
+        capacity = sum(block.size + 1 for block in blocks)
+        if len(self._buffer) <= capacity + PADDING:
+            self._buffer = np.empty(capacity + capacity // 4 + PADDING + 1, np.uint8)
         size = 0
-        for path, run in groupby(pieces, lambda piece: piece.layout.path if piece.data is None else None):
+        for path, run in groupby(blocks, lambda block: block.file_format.path if block.data is None else None):
             with open_bytes(path) if path else nullcontext() as file:
-                for piece in run:
-                    if size and self._room[size - 1] != LINE_FEED:
-                        self._room[size] = LINE_FEED
+                for block in run:
+                    if size and self._buffer[size - 1] != LINE_FEED:
+                        self._buffer[size] = LINE_FEED
                         size += 1
-                    _fill(self._room[size : (size := size + piece.stop - piece.start)], piece, file)
-        return ended(self._room, size)
+                    _fill(self._buffer[size : size + block.size], block, file)
+                    size += block.size
+        return ended(self._buffer, size)
 
 
-def _fill(room: Text, piece: Block, file: Any) -> None:
-    if piece.data is not None:
-        room[:] = np.frombuffer(piece.data, np.uint8)
+def _fill(buffer: Text, block: Block, file: Any) -> None:
+    """Copy a block's bytes into `buffer`: those that it carries, or else from `file`."""
+    if block.data is not None:
+        buffer[:] = np.frombuffer(block.data, np.uint8)
         return
-    file.seek(piece.start)
-    if file.readinto(room) != len(room):
-        raise InputError(f"{piece.layout.path} became shorter while it was being read")
+    file.seek(block.start)
+    if file.readinto(buffer) != len(buffer):
+        raise InputError(f"{block.file_format.path} became shorter while it was being read")
 
 
 def _check_lines(text: Text) -> None:
+    """Raise BadText at the first line that is past the limit."""
     starts = np.append(0, np.flatnonzero(text == LINE_FEED) + 1)
-    for line in np.flatnonzero(np.diff(starts) > LINE_BYTES)[:1]:
-        raise BadText(int(starts[line]), TOO_LONG)
+    too_long = np.diff(starts) > LINE_BYTES
+    if too_long.any():
+        raise BadText(int(starts[too_long.argmax()]), TOO_LONG)
 
 
-def _grouped(batch: Batch, slot: int) -> Batch:
-    """A row's group is the first key of that slot. Rows with none are one group."""
+def _with_groups(batch: Batch, slot: int) -> Batch:
+    """Give each row the first key of `slot` as its group. Rows with no key there are one group."""
     firsts = np.arange(len(batch)) * batch.slots + slot
     if batch.offsets is not None:
         firsts = np.where(batch.counts()[:, slot] > 0, batch.offsets[firsts], -1)
@@ -133,7 +146,11 @@ def _grouped(batch: Batch, slot: int) -> Batch:
 
 
 def _parser_class(format: str) -> Any:
-    """Imported on demand: a job that reads no tables never waits for Arrow."""
+    """Import a format's parser on demand, so that a job that reads no tables never waits for Arrow.
+
+    A parser is made from `(spec, labelled)`. Its `parse(rows, file_format)` takes padded text or an Arrow table, and
+    returns a batch of the good rows and a `BadRows` or None.
+    """
     if format == "criteo":
         from .formats.criteo import CriteoParser
 
@@ -155,16 +172,17 @@ def _parser_class(format: str) -> Any:
     return PairParser
 
 
-def _place(piece: Block, text: Text, place: int) -> str:
-    if piece.layout.format in ARROW_FORMATS:
-        return f"row {piece.start + place + 1}"
-    before = piece.lines_before
+def _locate(block: Block, text: Text, offset: int) -> str:
+    """Name the row or line that lies at an offset in a block, for an error."""
+    if block.file_format.format in ARROW_FORMATS:
+        return f"row {block.start + offset + 1}"
+    before = block.lines_before
     if before is None:
         try:
-            with open_bytes(piece.layout.path) as file:
+            with open_bytes(block.file_format.path) as file:
                 step = 1 << 20
-                before = sum(file.read(min(step, left)).count(b"\n") for left in range(piece.start, 0, -step))
+                before = sum(file.read(min(step, left)).count(b"\n") for left in range(block.start, 0, -step))
         except InputError:  # this node was sent the bytes, and cannot see the file
-            return f"byte {piece.start + place}"
-    lines = text[:place].tobytes().count(b"\n")
+            return f"byte {block.start + offset}"
+    lines = text[:offset].tobytes().count(b"\n")
     return f"line {before + lines + 1}"

@@ -43,30 +43,31 @@ class TableStream:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """As a table's, but the rows are an estimate, and 0 only if there are none."""
+        """The numbers of rows and of columns. The rows are an estimate, and 0 only if there are none."""
         names, rows = self.first
-        return rows and max(rows, self.rows), len(names)
+        return max(rows, self.rows) if rows else 0, len(names)
 
 
 Source: TypeAlias = "str | pa.Table | TableStream"
 
 
 def expand(paths: Sequence[str]) -> list[str]:
-    """Files, folders and globs as absolute paths or addresses: in the order given, and by name within each.
+    """List the files of these paths, folders and globs: in the order given, and by name within each.
 
-    A folder's hidden files and markers such as `_SUCCESS` are left out.
+    They are absolute paths or addresses. A folder's hidden files and markers such as `_SUCCESS` are left out. Raises
+    InputError for a path that gives no file.
     """
     files = []
-    for given in paths:
-        found = find_files(given)
+    for pattern in paths:
+        found = find_files(pattern)
         if not found:
-            raise InputError(f"{given}: there are no data files in this folder")
+            raise InputError(f"{pattern}: there are no data files in this folder")
         files += found
     return files
 
 
 def as_table(frame: Any) -> pa.Table:
-    """A pandas, Polars or Arrow table as an Arrow table. A pandas index is left out."""
+    """Convert a pandas, Polars or Arrow table to an Arrow table, or raise InputError. A pandas index is left out."""
     import pyarrow as pa
 
     try:
@@ -92,12 +93,16 @@ def _from_pandas(column: Any) -> pa.Array:
 
 
 def is_piped(pipe_command: str) -> bool:
+    """Return whether a Paddle `pipe_command` has to be run, which `cat` does not."""
     return pipe_command.strip() not in ("", "cat")
 
 
 @contextmanager
 def open_bytes(path: str, pipe_command: str = "") -> Iterator[IO[bytes]]:
-    """A file's bytes, gunzipped if need be, or what the shell command makes of them."""
+    """Open a file's bytes, gunzipped if need be, or what the shell command makes of them.
+
+    An error in opening or reading is raised as InputError.
+    """
     remote = is_address(path)
     if remote and is_piped(pipe_command):
         raise InputError(f"{path}: pipe_command reads only local files; copy the file, or leave the command out")
@@ -118,10 +123,11 @@ def open_bytes(path: str, pipe_command: str = "") -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _piped(file: IO[bytes], command: str) -> Iterator[IO[bytes]]:
+    """Run a shell command on a file, and yield its output. The command is killed if it outlasts the block."""
     with (
-        tempfile.TemporaryFile() as complaints,
+        tempfile.TemporaryFile() as stderr,
         subprocess.Popen(
-            command, shell=True, stdin=file, stdout=subprocess.PIPE, stderr=complaints, process_group=0
+            command, shell=True, stdin=file, stdout=subprocess.PIPE, stderr=stderr, process_group=0
         ) as shell,
     ):
         assert shell.stdout is not None
@@ -129,9 +135,9 @@ def _piped(file: IO[bytes], command: str) -> Iterator[IO[bytes]]:
             yield shell.stdout
             # A reader that wanted only a sample leaves output unread, and the command's fate is then of no account.
             if not shell.stdout.read(1) and shell.wait():
-                complaints.seek(max(complaints.seek(0, os.SEEK_END) - 500, 0))
-                said = decode_text(complaints.read(), strict=False).strip()
-                raise InputError(f"{file.name}: pipe_command {command!r} ended with status {shell.returncode}: {said}")
+                stderr.seek(max(stderr.seek(0, os.SEEK_END) - 500, 0))
+                tail = decode_text(stderr.read(), strict=False).strip()
+                raise InputError(f"{file.name}: pipe_command {command!r} ended with status {shell.returncode}: {tail}")
         finally:
             if shell.returncode is None:
                 with suppress(ProcessLookupError):
@@ -139,6 +145,7 @@ def _piped(file: IO[bytes], command: str) -> Iterator[IO[bytes]]:
 
 
 def finish_line(stream: IO[bytes], path: str) -> bytes:
+    """Read up to and including the next line end. Raises InputError if the line is past the limit."""
     rest = stream.readline(limits.LINE_BYTES + 1)
     if len(rest) > limits.LINE_BYTES:
         raise InputError(f"{path}: {TOO_LONG}")
@@ -147,6 +154,7 @@ def finish_line(stream: IO[bytes], path: str) -> bytes:
 
 @contextmanager
 def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
+    """Open a Parquet file. An error in opening or reading is raised as InputError."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -68,7 +68,7 @@ def with_credentials_of(other: str, address: str) -> str:
 
 
 def _store_of(address: str) -> tuple[object, ...]:
-    """What two addresses have in common if the same server checks their credentials."""
+    """Return what two addresses have in common if the same server checks their credentials."""
     scheme, _, rest = address.partition("://")
     location, _, query = rest.partition("?")
     authority = location.partition("/")[0]
@@ -79,7 +79,7 @@ def _store_of(address: str) -> tuple[object, ...]:
 
 
 def _is_host_and_port(login: re.Match[str]) -> bool:
-    """Whether the match is really the start of an address such as hdfs://host:8020/me@corp/run."""
+    """Return whether the match is really the start of an address such as hdfs://host:8020/me@corp/run."""
     scheme = login["scheme"].lower()
     if scheme in _BUCKET_SCHEMES or scheme.startswith("abfs"):  # their keys are base64, and may begin as a port does
         return False

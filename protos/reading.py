@@ -22,7 +22,10 @@ _OCTAL_ESCAPES = {code: f"\\{code:03o}" for code in range(32) if chr(code) != "\
 
 
 def read_job(path: AnyPath) -> JobProto:
-    """Read a job file in protobuf's text or binary form, of at most 16 MiB and nested at most 32 deep."""
+    """Read a job file in protobuf's text or binary form, of at most 16 MiB and nested at most 32 deep.
+
+    Raises InputError for anything unknown or malformed. Required top-level fields are left to `check_required`.
+    """
     job = JobProto()
     content = load(path)
     if isinstance(content, bytes):
@@ -46,15 +49,15 @@ def set_field(job: JobProto, assignment: str) -> None:
     name that is a number. The index after the last appends. A list's value is `a,b,c`, and a message's `{ ... }`.
     """
     path, equals, text = (part.strip() for part in assignment.partition("="))
-    place = f"--set {path[:200]}"
+    location = f"--set {path[:200]}"
     if not equals or not _PATH.fullmatch(path):
-        raise InputError(f"{place}: write it as field.path=value, such as updater.learning_rate.base_lr=0.1")
+        raise InputError(f"{location}: write it as field.path=value, such as updater.learning_rate.base_lr=0.1")
     steps = _STEP.findall(path)
     if len(steps) > MAX_DEPTH:
-        raise InputError(f"{place}: the path has more than {MAX_DEPTH} steps, which is the limit")
+        raise InputError(f"{location}: the path has more than {MAX_DEPTH} steps, which is the limit")
     changed = JobProto()
     changed.CopyFrom(job)
-    _assign(changed, steps, text, place, "")
+    _assign(changed, steps, text, location, "")
     _complete_cluster(changed)
     job.CopyFrom(changed)
 
@@ -71,31 +74,33 @@ def _complete_cluster(job: JobProto) -> None:
         job.cluster.workspace = ""
 
 
-def _assign(message: Message, steps: list[str], text: str, place: str, path: str) -> None:
+def _assign(message: Message, steps: list[str], text: str, location: str, path: str) -> None:
+    """Follow `steps` down from `message`, which lies at `path`, and set the field at their end."""
     name, *rest = steps
-    field = find_field(message.DESCRIPTOR, name, place, path)
+    field = find_field(message.DESCRIPTOR, name, location, path)
     target = getattr(message, name)
     here = path + name
     if not rest:
         message.ClearField(name)
-        fill(message, _entries(field, text, place, many=is_repeated(field)), path)
+        fill(message, _entries(field, text, location, many=is_repeated(field)), path)
         return
     if is_repeated(field):
-        index = _index(target, field, rest.pop(0), f"{place}: {here}")
+        index = _index(target, field, rest.pop(0), f"{location}: {here}")
         if not rest:
-            _assign_element(message, field, index, text, place, path)
+            _assign_element(message, field, index, text, location, path)
             return
         if field.message_type is not None:
             target = target.add() if index == len(target) else target[index]
             here = f"{here}[{index}]"
     if field.message_type is None:
-        raise InputError(f'{place}: {here} holds plain values, so it has no field "{rest[0]}"')
-    _assign(target, rest, text, place, f"{here}.")
+        raise InputError(f'{location}: {here} holds plain values, so it has no field "{rest[0]}"')
+    _assign(target, rest, text, location, f"{here}.")
 
 
-def _assign_element(message: Message, field: Field, index: int, text: str, place: str, path: str) -> None:
+def _assign_element(message: Message, field: Field, index: int, text: str, location: str, path: str) -> None:
+    """Replace one element of a list, or append it if `index` is the list's length."""
     elements = getattr(message, field.name)
-    entries = _entries(field, text, place, many=False)
+    entries = _entries(field, text, location, many=False)
     if field.message_type is None:
         elements[index : index + 1] = [scalar(field, entries[0], path + field.name)]
         return
@@ -106,6 +111,7 @@ def _assign_element(message: Message, field: Field, index: int, text: str, place
 
 
 def _index(elements: Any, field: Field, step: str, subject: str) -> int:
+    """Return the index of the element that `step` picks, by number or by name."""
     if re.fullmatch(r"-?[0-9]{1,18}", step):
         index = int(step)
         if not -len(elements) <= index <= len(elements):
@@ -123,18 +129,18 @@ def _index(elements: Any, field: Field, step: str, subject: str) -> int:
     return matches[0]
 
 
-def _entries(field: Field, text: str, place: str, *, many: bool) -> list[Entry]:
-    """The value of an assignment. It is in text format if it opens like that, and else taken as typed."""
+def _entries(field: Field, text: str, location: str, *, many: bool) -> list[Entry]:
+    """Parse the value of an assignment. It is in text format if it opens like that, and else taken as typed."""
     is_string = field.cpp_type == FieldDescriptor.CPPTYPE_STRING
     if many and text.startswith("[") and text.endswith("]"):
         text = text[1:-1].strip()
     if text.startswith(('"', "'")) or (text.startswith("{") and not is_string):
-        entries = parse_entries(f"{field.name}: [{text}\n]", place, numbered=False)
+        entries = parse_entries(f"{field.name}: [{text}\n]", location, numbered=False)
         if any(entry.name != field.name for entry in entries) or (len(entries) > 1 and not many):
-            raise InputError(f"{place}: give one value")
+            raise InputError(f"{location}: give one value")
         return entries
     # A comma in a password does not end the value.
     values = [value.strip() for value in escape_passwords(text).split(",") if text] if many else [text]
     if is_string:
         values = [Quoted(text_encoding.CEscape(value.encode(errors="surrogateescape"), False)) for value in values]
-    return [Entry(field.name, value, place) for value in values]
+    return [Entry(field.name, value, location) for value in values]

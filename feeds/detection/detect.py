@@ -30,7 +30,7 @@ _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def detect_format(path: str, raw_lines: list[bytes], format: str) -> FileFormat:
-    """The layout of a file that starts with these lines, in `format` if that is given."""
+    """Return how a file that starts with these lines is written. It is in `format`, if that is given."""
     lines = [decode_text(line, strict=False) for line in raw_lines]
     filled = [line for line in lines if line.strip() and not line.startswith("#")]
     if not format:
@@ -38,18 +38,17 @@ def detect_format(path: str, raw_lines: list[bytes], format: str) -> FileFormat:
         format = next((name for name, form in _PAIRS.items() if _mostly(form.fullmatch, pairs)), "")
     if format in _PAIRS:
         return FileFormat(path, format)
-    if format in ("", "criteo") and (layout := _criteo(path, raw_lines, lines, certain=bool(format))):
-        return layout
+    if format in ("", "criteo") and (file_format := _criteo(path, raw_lines, lines, certain=bool(format))):
+        return file_format
     if format == "multislot" or (not format and _mostly(slots_of, filled[:20])):
         counts = Counter(len(slots) for line in filled[:20] if (slots := slots_of(line)))
-        return FileFormat(
-            path, "multislot", names=tuple(f"slot{i}" for i in range(max(counts, key=counts.__getitem__, default=0)))
-        )
+        slot_count = max(counts, key=counts.__getitem__, default=0)
+        return FileFormat(path, "multislot", names=tuple(f"slot{i}" for i in range(slot_count)))
     return _csv(path, raw_lines, lines)
 
 
 def slots_of(line: str) -> list[list[str]] | None:
-    """The values in each slot of a MultiSlot line, if it is one."""
+    """Return the values in each slot of a MultiSlot line, or None if it is no such line."""
     words = line.split()
     slots = []
     at = 0
@@ -62,7 +61,10 @@ def slots_of(line: str) -> list[list[str]] | None:
 
 
 def _mostly(test: Callable[[Any], object], rows: Sequence[Any]) -> bool:
-    """A bad row must not hide a file's format, or its error could not name the line."""
+    """Return whether at least half of the rows pass the test.
+
+    A bad row must not hide a file's format, or its error could not name the line.
+    """
     return bool(rows) and 2 * sum(bool(test(row)) for row in rows) >= len(rows)
 
 
@@ -71,6 +73,7 @@ def _size(raw_lines: list[bytes]) -> int:
 
 
 def _criteo(path: str, raw_lines: list[bytes], lines: list[str], certain: bool) -> FileFormat | None:
+    """Return how these lines are written if they are Criteo's, else None. `certain` means the user said they are."""
     separator = max(_SEPARATORS, key=lambda each: sum(line.count(each) for line in lines))
     rows = [[field.strip(' "\r') for field in line.split(separator)] for line in lines]
     first = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 3 or re.fullmatch(_LABEL, row[0])), 0)
@@ -98,18 +101,19 @@ def _criteo(path: str, raw_lines: list[bytes], lines: list[str], certain: bool) 
 
     if not (certain or _mostly(fits, body) or (body and not has_header and fits(body[0]))):
         return None
-    return FileFormat(
-        path, "criteo", _size(raw_lines[: first + has_header]), separator, CRITEO_COLUMNS[not has_label :]
-    )
+    columns = CRITEO_COLUMNS if has_label else CRITEO_COLUMNS[1:]
+    return FileFormat(path, "criteo", _size(raw_lines[: first + has_header]), separator, columns)
 
 
 def _csv(path: str, raw_lines: list[bytes], lines: list[str]) -> FileFormat:
+    """Find the separator, the header below any titles, and the columns with decimal commas."""
     records = {separator: _records(lines, separator) for separator in _SEPARATORS}
     separator = max(records, key=lambda each: _regularity(records[each]))
     rows = records[separator]
     if _regularity(rows) == (0, 1):  # words between spaces, or one column
-        spaced = _records(lines, " ")
-        separator, rows = (" ", spaced) if _regularity(spaced)[0] == len(spaced) else (",", records[","])
+        records[" "] = _records(lines, " ")
+        separator = " " if _regularity(records[" "])[0] == len(records[" "]) else ","
+        rows = records[separator]
     if not rows:
         return FileFormat(path, "csv", _size(raw_lines))
     width = _regularity(rows)[1]
@@ -124,16 +128,15 @@ def _csv(path: str, raw_lines: list[bytes], lines: list[str]) -> FileFormat:
         decode_text(b"\n".join(raw_lines[titles:last_line]))
     except UnicodeDecodeError:
         raise InputError(f"{path}, line {last_line}: the header is not UTF-8; save the file as UTF-8") from None
-    if len(names) >= used:
-        names = [*names, *[""] * width][: max(width, used)] if not any(names[width:]) else names
+    if len(names) >= used and not any(names[width:]):
+        names = [*names, *[""] * width][: max(width, used)]
     body = [cells for line, cells in rows if line > last_line]
-    return FileFormat(
-        path, "csv", _size(raw_lines[:last_line]), separator, tuple(names), _decimal_commas(body, separator)
-    )
+    start = _size(raw_lines[:last_line])
+    return FileFormat(path, "csv", start, separator, tuple(names), _decimal_commas(body, separator))
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Each row that is not empty, after the number of its last line."""
+    """Return each row that is not empty, as the number of its last line and its cells."""
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=separator != " ")
     rows = []
     with suppress(csv.Error):  # the rows so far must do; the parser will name the fault
@@ -144,14 +147,17 @@ def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
 
 
 def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
-    """How many rows have the commonest width above one, and that width."""
+    """Return how many rows have the commonest width above one, and that width."""
     widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
     return count, width
 
 
 def _decimal_commas(rows: list[list[str]], separator: str) -> tuple[int, ...]:
-    """One column with decimal commas speaks for the rest, unless another plainly has decimal points."""
+    """Return the columns in which a comma is the decimal mark.
+
+    One column with decimal commas speaks for the rest, unless another plainly has decimal points.
+    """
     columns = [[cell for cell in column if cell] for column in zip_longest(*rows)]
     found = tuple(index for index, cells in enumerate(columns) if _has_decimal_commas(cells, separator))
     cells = (cell for column in columns for cell in column if "." in cell)

@@ -15,7 +15,7 @@ CRITEO_COLUMNS = ("label", *CRITEO_NUMBERS, *CRITEO_CATEGORIES)
 
 @dataclass(frozen=True)
 class FileFormat:
-    """Files of one job may differ in all of this."""
+    """How one file or table is written, and about how large it is. Files of one job may differ in all of this."""
 
     path: str
     format: str
@@ -29,5 +29,5 @@ class FileFormat:
 
     @property
     def dialect(self) -> tuple[object, ...]:
-        """Rows of files that agree in this can be parsed together."""
+        """What files must have in common for their rows to be parsed together."""
         return self.format, self.separator, self.names, self.decimal_commas

@@ -1,4 +1,4 @@
-"""A quick look at a file or table, to learn its layout and about how many rows it has."""
+"""A quick look at a file or table, to learn its format and about how many rows it has."""
 
 from __future__ import annotations
 
@@ -32,19 +32,24 @@ _UNREADABLE = {
 
 
 def inspect_file(source: Source, format: str = "", pipe_command: str = "") -> FileFormat:
-    """The layout of a source whose text, if it is text, has this format. With no `format`, recognise it."""
+    """Read a small part of a source, and return how it is written. Raises InputError if rayps cannot read it.
+
+    Text is taken to be in `format` or, with none, its format is detected.
+    """
     if isinstance(source, str):
-        layout = _survey_file(source, format, pipe_command)
+        file_format = _inspect_path(source, format, pipe_command)
     elif isinstance(source, TableStream):
-        layout = FileFormat("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
+        file_format = FileFormat("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
     else:
-        layout = FileFormat("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
-    if len(layout.names) > limits.COLUMNS:
-        raise InputError(f"{layout.path} has {len(layout.names):,} columns, and the limit is {limits.COLUMNS:,}")
-    return layout
+        file_format = FileFormat("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
+    if len(file_format.names) > limits.COLUMNS:
+        raise InputError(
+            f"{file_format.path} has {len(file_format.names):,} columns, and the limit is {limits.COLUMNS:,}"
+        )
+    return file_format
 
 
-def _survey_file(path: str, format: str, pipe_command: str) -> FileFormat:
+def _inspect_path(path: str, format: str, pipe_command: str) -> FileFormat:
     with open_bytes(path, pipe_command) as stream:
         head = stream.read(_HEAD_BYTES)
         if head.startswith(b"PAR1") and b"\0" in head:
@@ -56,21 +61,22 @@ def _survey_file(path: str, format: str, pipe_command: str) -> FileFormat:
         head += finish_line(stream, path)
         skipped = _PREAMBLE.match(head).end()  # type: ignore[union-attr]
         lines = head[skipped:].split(b"\n", _LINES_JUDGED)[:_LINES_JUDGED]
-        layout = detect_format(path, lines, "" if format in ARROW_FORMATS else format)
-        if format in ARROW_FORMATS and layout.format == "criteo":
-            layout = replace(layout, format="csv")
-        start = min(skipped + layout.start, len(head))
+        file_format = detect_format(path, lines, "" if format in ARROW_FORMATS else format)
+        if format in ARROW_FORMATS and file_format.format == "criteo":
+            file_format = replace(file_format, format="csv")
+        start = min(skipped + file_format.start, len(head))
         streamed = isinstance(stream, gzip.GzipFile) or is_piped(pipe_command) or is_address(path)
-        layout = replace(layout, start=start, streamed=streamed)
+        file_format = replace(file_format, start=start, streamed=streamed)
         if whole and not head[start:].strip():
-            return layout
-        size, probes = (len(head), []) if whole else _probe(stream, layout, len(head))
+            return file_format
+        size, probes = (len(head), []) if whole else _probe(stream, file_format, len(head))
     row_bytes = [max(len(part), 1) / (part.count(b"\n", 0, -1) + 1) for part in (head[start:], *probes)]
     rows = (size - start) * sum(1 / each for each in row_bytes) / len(row_bytes)
-    return replace(layout, rows=max(round(rows), 1), row_bytes=min(row_bytes))
+    return replace(file_format, rows=max(round(rows), 1), row_bytes=min(row_bytes))
 
 
 def _require_text(path: str, head: bytes) -> None:
+    """Raise InputError, with the remedy, unless a file's first bytes can be lines of UTF-8 text."""
     for magic, what in _UNREADABLE.items():
         if head.startswith(magic):
             raise InputError(f"{path} is {what}")
@@ -80,15 +86,17 @@ def _require_text(path: str, head: bytes) -> None:
         raise InputError(f"{path} ends its lines with a bare carriage return; save it with LF or CRLF line ends")
 
 
-def _probe(stream: IO[bytes], layout: FileFormat, read: int) -> tuple[int, list[bytes]]:
-    """About how many bytes the stream holds in all, and some further runs of its lines."""
-    size = file_size(layout.path)
+def _probe(stream: IO[bytes], file_format: FileFormat, read: int) -> tuple[int, list[bytes]]:
+    """Return about how many bytes the stream holds in all, and some further runs of its lines."""
+    size = file_size(file_format.path)
     if isinstance(stream, gzip.GzipFile):
         more = stream.read(8 * _HEAD_BYTES)  # enough that the decompressor's read-ahead hardly counts
         return (read + len(more)) * size // stream.fileobj.tell(), []  # type: ignore[union-attr]
+    if file_format.streamed:
+        return max(size, read), []
     probes = []
-    for index in range(1, 1 if layout.streamed else _PROBES):
+    for index in range(1, _PROBES):
         stream.seek(size * index // _PROBES)
-        finish_line(stream, layout.path)
-        probes.append(stream.read(_PROBE_BYTES) + finish_line(stream, layout.path))
+        finish_line(stream, file_format.path)
+        probes.append(stream.read(_PROBE_BYTES) + finish_line(stream, file_format.path))
     return max(size, read), [probe for probe in probes if probe]

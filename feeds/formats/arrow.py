@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from ..bad_rows import BAD_NUMBER, BAD_WEIGHT, TOO_MANY, BadRows, bad_label, quo
 from ..batch import Batch, offsets_of
 from ..detection.file_format import FileFormat
 from ..limits import IDS_PER_SLOT
-from ..splitting.text_blocks import Block
 from ..values import arrow_convert
-from ..values.column_names import Names
+from ..values.column_names import ColumnNames
 from ..values.numeric import NumericTransform
 from ..values.scaling import Numbers
 
@@ -35,19 +33,22 @@ Slot = tuple[NDArray[np.uint64], NDArray[np.int64] | None]  # keys and, unless e
 
 
 class TableParser:
+    """Parses Arrow tables, whose columns may be in any order and of any type that can be read as text."""
+
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         unread = (Column.ignored,) if labelled else (Column.ignored, Column.label, Column.weight)
         self._columns = [each for each in spec.column if each.role not in unread]
-        self._dense = NumericTransform(spec)
+        self._numeric = NumericTransform(spec)
         self._regression = spec.regression
         self._group = spec.group if labelled else ""
         self._reasons = _BAD_CELL | {Column.label: bad_label(spec.regression)}
 
-    def parse(self, table: pa.Table, layout: FileFormat) -> tuple[Batch, BadRows | None]:
-        names = Names(table.column_names, layout.path)
+    def parse(self, table: pa.Table, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
+        """Return the good rows, and what was wrong with the others. A missing or unreadable column is an InputError."""
+        names = ColumnNames(table.column_names, file_format.path)
         rows = table.num_rows
         slots: list[Slot] = []
-        written = []
+        raw = []
         labels = None
         weights = None
         bad = np.zeros(rows, bool)
@@ -56,84 +57,87 @@ class TableParser:
         for column in self._columns:
             if column.role == Column.weight and column.name not in names:
                 continue
-            given = table.column(names.index(column.name)).combine_chunks()
+            cells = table.column(names.index(column.name)).combine_chunks()
             try:
                 if column.role == Column.label:
-                    labels = arrow_convert.labels(given, self._regression).astype(np.float32)
+                    labels = arrow_convert.labels(cells, self._regression).astype(np.float32)
                     wrong = np.isnan(labels)
                 elif column.role == Column.weight:
-                    weights = arrow_convert.numbers(given).astype(np.float32)
+                    weights = arrow_convert.numbers(cells).astype(np.float32)
                     wrong = ~(weights >= 0) | np.isinf(weights)
                 elif column.role == Column.number:
-                    written.append(_numbers(column, given))
-                    wrong = np.isinf(written[-1][:, 0] if column.width == 1 else np.nansum(written[-1], axis=1))
+                    raw.append(_numbers(column, cells))
+                    wrong = np.isinf(raw[-1][:, 0] if column.width == 1 else np.nansum(raw[-1], axis=1))
                 else:
-                    slots.append(_slot(column, given))
-                    wrong = np.zeros(0, bool) if (counts := slots[-1][1]) is None else counts > IDS_PER_SLOT
+                    slots.append(_slot(column, cells))
+                    counts = slots[-1][1]
+                    wrong = np.zeros(0, bool) if counts is None else counts > IDS_PER_SLOT
             except pa.ArrowException:
-                raise unreadable(layout, column.name, given.type) from None
+                raise unreadable(file_format, column.name, cells.type) from None
             if wrong.any():
                 bad |= wrong
-                if (row := int(wrong.argmax())) < first:
+                row = int(wrong.argmax())
+                if row < first:
                     form = _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
                     first = row
-                    reason = form.format(column=f"column {column.name!r}", found=quoted(given[row]))
-        numbers: Any = _side_by_side(written, rows, np.float64)
+                    reason = form.format(column=f"column {column.name!r}", found=quoted(cells[row]))
+        numbers: Any = _side_by_side(raw, rows, np.float64)
         keys, offsets = _row_by_row(slots, rows)
-        batch = Batch(numbers, keys, len(slots), offsets, None, labels, weights, self._groups(table, names, layout))
+        batch = Batch(
+            numbers, keys, len(slots), offsets, None, labels, weights, self._groups(table, names, file_format)
+        )
+        bad_rows = None
         if reason:
             batch = batch.take(np.flatnonzero(~bad))
-        return self._dense.added_to(batch, batch.dense), BadRows(int(bad.sum()), first, reason) if reason else None
+            bad_rows = BadRows(int(bad.sum()), first, reason)
+        return self._numeric.apply(batch, batch.dense), bad_rows
 
-    def _groups(self, table: pa.Table, names: Names, layout: FileFormat) -> NDArray[np.uint64] | None:
+    def _groups(self, table: pa.Table, names: ColumnNames, file_format: FileFormat) -> NDArray[np.uint64] | None:
         if not self._group:
             return None
-        given = table.column(names.index(self._group)).combine_chunks()
+        cells = table.column(names.index(self._group)).combine_chunks()
         try:
-            return arrow_convert.keys(given, salt(self._group))
+            return arrow_convert.keys(cells, salt(self._group))
         except pa.ArrowException:
-            raise unreadable(layout, self._group, given.type) from None
+            raise unreadable(file_format, self._group, cells.type) from None
 
 
-def unreadable(layout: FileFormat, name: str, kind: pa.DataType) -> InputError:
-    return InputError(f"{layout.path}: column {name!r} holds {kind}, which cannot be read; convert it or ignore it")
+def unreadable(file_format: FileFormat, name: str, kind: pa.DataType) -> InputError:
+    """Return the error for a column whose type cannot be converted."""
+    return InputError(
+        f"{file_format.path}: column {name!r} holds {kind}, which cannot be read; convert it or ignore it"
+    )
 
 
 def empty_table(names: Sequence[str]) -> pa.Table:
     return pa.table([pa.array([], pa.string())] * len(names), list(names))
 
 
-def joined_tables(pieces: Sequence[Block]) -> Iterator[tuple[list[Block], pa.Table]]:
-    """Runs of pieces whose columns have the same types, each with its rows as one table."""
-    tables = [(piece, pa.ipc.open_stream(piece.data).read_all()) for piece in pieces]
-    for _, alike in groupby(tables, lambda pair: pair[1].schema):
-        run, parts = zip(*alike, strict=True)
-        yield list(run), pa.concat_tables(parts)
-
-
-def _numbers(column: Column, given: pa.Array) -> Numbers:
-    if not arrow_convert.is_list(given.type):
+def _numbers(column: Column, cells: pa.Array) -> Numbers:
+    """Return a column as [rows, width]. NaN marks a missing value, and infinity a bad one."""
+    if not arrow_convert.is_list(cells.type):
         if column.width == 1 and not column.separator:
-            return arrow_convert.numbers(given)[:, None]
-        given = arrow_convert.divided(given, ",")
-    items, counts = arrow_convert.flattened(given)
+            return arrow_convert.numbers(cells)[:, None]
+        cells = arrow_convert.split_items(cells, ",")
+    items, counts = arrow_convert.flattened(cells)
     values = np.where(counts == 0, np.nan, np.inf)[:, None].repeat(column.width, axis=1)
     whole = counts == column.width
     values[whole] = arrow_convert.numbers(items)[whole.repeat(counts)].reshape(-1, column.width)
     return values
 
 
-def _slot(column: Column, given: pa.Array) -> Slot:
-    if column.separator and not arrow_convert.is_list(given.type):
-        given = arrow_convert.divided(given, column.separator)
-    if not arrow_convert.is_list(given.type):
-        return arrow_convert.keys(given, salt(column.name)), None
-    items, counts = arrow_convert.flattened(given)
+def _slot(column: Column, cells: pa.Array) -> Slot:
+    """Hash a column of categories, or of lists of them, to keys."""
+    if column.separator and not arrow_convert.is_list(cells.type):
+        cells = arrow_convert.split_items(cells, column.separator)
+    if not arrow_convert.is_list(cells.type):
+        return arrow_convert.keys(cells, salt(column.name)), None
+    items, counts = arrow_convert.flattened(cells)
     return arrow_convert.keys(items, salt(column.name)), counts
 
 
 def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[Any]:
-    """As `np.hstack`, but a block of rows at a time, which stays in the cache."""
+    """Join arrays as `np.hstack` does, but a few rows at a time, so that they stay in the cache."""
     joined: NDArray[Any] = np.empty((rows, sum(part.shape[1] for part in parts)), dtype)
     for start in range(0, rows if parts else 0, _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS)
@@ -142,6 +146,7 @@ def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[
 
 
 def _row_by_row(slots: list[Slot], rows: int) -> tuple[NDArray[np.uint64], NDArray[np.int64] | None]:
+    """Interleave the slots' keys into a batch's `keys` and `offsets`."""
     if all(counts is None for _, counts in slots):
         return _side_by_side([keys[:, None] for keys, _ in slots], rows, np.uint64).ravel(), None
     every = [np.ones(rows, np.int64) if counts is None else counts for _, counts in slots]

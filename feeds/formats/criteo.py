@@ -45,6 +45,8 @@ _REASONS = (
 
 
 class CriteoParser:
+    """Parses Criteo text in one kernel, which also takes the logarithms and buckets of the integers."""
+
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         self._labelled = labelled
         used = {column.name for column in spec.column if column.role != Column.ignored}
@@ -56,16 +58,16 @@ class CriteoParser:
         self._logs = np.log1p(counts).astype(np.float32)
         self._buckets = count_buckets(counts).astype(np.uint8)
 
-    def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
-        has_label = len(layout.names) != _FIELDS - 1
+    def parse(self, text: Text, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
+        has_label = len(file_format.names) != _FIELDS - 1
         if self._labelled and not has_label:
-            raise InputError(f"{layout.path}: the rows have no label, so they serve only for prediction")
-        room = tokens.count_byte(text, LINE_FEED)
-        dense = np.empty((room, _NUMBERS), np.float32)
-        labels = np.empty(room, np.float32)
-        keys = np.empty((room, len(self._slots)), np.uint64)
+            raise InputError(f"{file_format.path}: the rows have no label, so they serve only for prediction")
+        max_rows = tokens.count_byte(text, LINE_FEED)
+        dense = np.empty((max_rows, _NUMBERS), np.float32)
+        labels = np.empty(max_rows, np.float32)
+        keys = np.empty((max_rows, len(self._slots)), np.uint64)
         report = new_report()
-        form = ord(layout.separator), has_label, self._labelled
+        form = ord(file_format.separator), has_label, self._labelled
         rows = _parse(text, *form, self._numbers, self._salts, self._logs, self._buckets, dense, keys, labels, report)
         dense = dense[:rows]
         keys = keys[:rows]
@@ -74,7 +76,7 @@ class CriteoParser:
             keys = keys.compress(self._slots, axis=1)
         batch = Batch(dense, keys.ravel(), keys.shape[1], labels=labels[:rows] if self._labelled else None)
         names = [f"column {name}" for name in ("label", *CRITEO_NUMBERS, *CRITEO_CATEGORIES)]
-        return batch, BadRows.reported(report, text, _REASONS, names)
+        return batch, BadRows.from_report(report, text, _REASONS, names)
 
 
 @text_inline
@@ -90,13 +92,13 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, fields: Any) ->
         marks = find_all(text, at, separator) & in_line
         unusual |= (find_all(text, at, POINT) | find_all(text, at, SPACE) | find_all(text, at, QUOTE)) & in_line
         unusual |= find_all(text, at, RETURN) & (in_line >> 1)
-        place = np.uint64(min(fields, _FIELDS) + 1)
+        edge = np.uint64(min(fields, _FIELDS) + 1)
         fields += tokens.count_bits(marks)
         while marks:
             for _ in range(8):  # writing a few too many is cheaper than a branch that cannot be predicted
-                edges[place] = at + lowest_bit(marks | (-1 << 63))
+                edges[edge] = at + lowest_bit(marks | (-1 << 63))
                 marks &= marks - 1
-                place += np.uint64(1)
+                edge += np.uint64(1)
         if ends:
             return fields, at + lowest_bit(ends), unusual == 0
         at += 64
@@ -124,6 +126,7 @@ def _parse(
     labels: Any,
     report: Any,
 ) -> Any:
+    """Fill `dense`, `keys` and `labels` with the good rows, and note the others in `report`. Returns the count."""
     edges = np.empty(_FIELDS + 2 + 64, np.int64)
     bucketed = keys.shape[1] > _CATEGORIES
     first = 0 if has_label else 1

@@ -21,39 +21,49 @@ from ..values.column_names import folded
 from ..values.quoting import row_starts, with_quotes_first
 from ..values.tokens import PADDING, QUOTE, Text, count_byte
 from .arrow import TableParser
-from .csv_fast import PlainCsvParser
+from .csv_fast import FastCsvParser
 
 
 @dataclass(frozen=True)
-class Divided:
+class Cells:
+    """CSV text as a table of strings, and where its rows came from."""
+
     table: pa.Table
     records: NDArray[np.int64]  # which of the text's records each row is, counting empty and misshapen ones
     misshapen: list[tuple[int, int]]  # a record, and how many cells it has
 
 
 class CsvParser:
+    """Parses CSV text by the fast kernel or, where that declines, through Arrow."""
+
     def __init__(self, spec: InputProto, labelled: bool) -> None:
-        self._plain = PlainCsvParser(spec, labelled)
-        self._cells = TableParser(spec, labelled)
+        self._fast = FastCsvParser(spec, labelled)
+        self._arrow = TableParser(spec, labelled)
         self._lists = [column.name for column in spec.column if column.separator == ","]
 
-    def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
-        if (plain := self._plain.parse(text, layout)) is not None:
-            return plain, None
-        divided = divide(text, layout, self._lists)
-        batch, bad = self._cells.parse(divided.table, layout)
-        faults = [] if bad is None else [(int(divided.records[bad.place]), bad.reason)]
-        for record, found in divided.misshapen[:1]:
-            faults.append((record, f"the row has {found} fields, but the header has {len(layout.names)}"))
+    def parse(self, text: Text, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
+        fast = self._fast.parse(text, file_format)
+        if fast is not None:
+            return fast, None
+        cells = split_cells(text, file_format, self._lists)
+        batch, bad = self._arrow.parse(cells.table, file_format)
+        faults = [] if bad is None else [(int(cells.records[bad.offset]), bad.reason)]
+        if cells.misshapen:
+            record, found = cells.misshapen[0]
+            faults.append((record, f"the row has {found} fields, but the header has {len(file_format.names)}"))
         if not faults:
             return batch, None
         record, reason = min(faults)
-        place = int(row_starts(text, layout.separator, record + 1)[record])
-        return batch, BadRows(len(divided.misshapen) + (0 if bad is None else bad.count), place, reason)
+        offset = int(row_starts(text, file_format.separator, record + 1)[record])
+        return batch, BadRows(len(cells.misshapen) + (0 if bad is None else bad.count), offset, reason)
 
 
-def divide(text: Text, layout: FileFormat, lists: Iterable[str]) -> Divided:
-    """The cells of the rows that have the header's shape and are not empty. In `lists`, `1,2` is two items."""
+def split_cells(text: Text, file_format: FileFormat, lists: Iterable[str]) -> Cells:
+    """Split CSV text into cells, leaving out the rows that are empty or lack the header's shape.
+
+    In the columns named in `lists`, `1,2` is two items and no decimal. Raises BadText if the text is not UTF-8, or if a
+    quote is not closed.
+    """
     data = text[:-PADDING]
     try:
         if data.max() > 127:
@@ -62,22 +72,25 @@ def divide(text: Text, layout: FileFormat, lists: Iterable[str]) -> Divided:
         offset = len(data) - len(error.object) + error.start
         raise BadText(offset, "this is not UTF-8; save the file as UTF-8") from None
     if count_byte(text, QUOTE):
-        data = with_quotes_first(text, layout.separator)[:-PADDING]
+        data = with_quotes_first(text, file_format.separator)[:-PADDING]
     left_out = []
     misshapen = []
 
     def leave_out(row: csv.InvalidRow) -> str:
         left_out.append(row.number - 1)
-        if row.text.strip(layout.separator + ' \t"'):
+        if row.text.strip(file_format.separator + ' \t"'):
             misshapen.append((row.number - 1, row.actual_columns))
         return "skip"
 
-    positions = [str(index) for index in range(len(layout.names))]
+    positions = [str(index) for index in range(len(file_format.names))]
     table = csv.read_csv(
         pa.BufferReader(data),
         csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=positions),
         csv.ParseOptions(
-            delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=leave_out
+            delimiter=file_format.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=leave_out,
         ),
         csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(positions, pa.string())),
     )
@@ -92,10 +105,10 @@ def divide(text: Text, layout: FileFormat, lists: Iterable[str]) -> Divided:
     table = table.slice(0, len(records)) if filled[: len(records)].all() else table.filter(filled)
     columns = table.columns
     kept = set(map(folded, lists))
-    for index in layout.decimal_commas:
-        if index < len(columns) and folded(layout.names[index]) not in kept:
+    for index in file_format.decimal_commas:
+        if index < len(columns) and folded(file_format.names[index]) not in kept:
             columns[index] = _with_decimal_points(columns[index])
-    return Divided(pa.table(columns, list(layout.names)), records, misshapen)
+    return Cells(pa.table(columns, list(file_format.names)), records, misshapen)
 
 
 def _with_decimal_points(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -16,49 +16,52 @@ from ...tables.kernels.simd import lowest_bit
 from ..batch import Batch
 from ..detection.file_format import FileFormat
 from ..values import tokens
-from ..values.column_names import Names
+from ..values.column_names import ColumnNames
 from ..values.numeric import NumericTransform
 from ..values.tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, text_inline, text_kernel
 
 _DECLINED = -1
 
 
-class PlainCsvParser:
+class FastCsvParser:
+    """Parses plain CSV text in one kernel, to the same batch as `TableParser` would give."""
+
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         self._spec = spec
         self._labelled = labelled
-        self._dense = NumericTransform(spec)
+        self._numeric = NumericTransform(spec)
         self._categories = [column.name for column in spec.column if column.role == Column.category]
         self._salts = np.array([salt(name) for name in self._categories], np.uint64)
         lists = any(column.separator or column.width != 1 for column in spec.column)
         self._suits = not lists and (not spec.group or spec.group in self._categories)
 
-    def parse(self, text: Text, layout: FileFormat) -> Batch | None:
-        if not self._suits or layout.decimal_commas or text.max() > 127:
+    def parse(self, text: Text, file_format: FileFormat) -> Batch | None:
+        """Return the rows, or None if the text or the spec needs the general parser."""
+        if not self._suits or file_format.decimal_commas or text.max() > 127:
             return None
-        names = Names(layout.names, layout.path)
+        names = ColumnNames(file_format.names, file_format.path)
 
         def fields(role: Column.Role) -> NDArray[np.int64]:
-            """Where the columns of a role lie in this file."""
+            """Return where the columns of a role lie in this file."""
             wanted = [column.name for column in self._spec.column if column.role == role]
             unread = role in (Column.label, Column.weight) and not self._labelled
             absent = role == Column.weight and not all(name in names for name in wanted)
             return np.array([] if unread or absent else [names.index(name) for name in wanted], np.int64)
 
         label, weight, numbers, categories = map(fields, (Column.label, Column.weight, Column.number, Column.category))
-        # A row takes a byte for each field, which bounds the room even where most lines are empty.
-        room = min(tokens.count_byte(text, LINE_FEED), len(text) // max(len(layout.names), 1))
-        labels = np.empty(room, np.float32)
-        weights = np.empty(room, np.float32)
-        written = np.empty((room, len(numbers)))
-        keys = np.empty((room, len(categories)), np.uint64)
-        form = ord(layout.separator), len(layout.names), self._spec.regression
-        rows = _parse(text, *form, label, weight, numbers, categories, self._salts, labels, weights, written, keys)
+        # A row takes a byte for each field, which bounds the rows even where most lines are empty.
+        max_rows = min(tokens.count_byte(text, LINE_FEED), len(text) // max(len(file_format.names), 1))
+        labels = np.empty(max_rows, np.float32)
+        weights = np.empty(max_rows, np.float32)
+        raw = np.empty((max_rows, len(numbers)))
+        keys = np.empty((max_rows, len(categories)), np.uint64)
+        form = ord(file_format.separator), len(file_format.names), self._spec.regression
+        rows = _parse(text, *form, label, weight, numbers, categories, self._salts, labels, weights, raw, keys)
         if rows == _DECLINED:
             return None
         known = labels[:rows] if len(label) else None, weights[:rows] if len(weight) else None
         batch = Batch(np.empty((rows, 0), np.float32), keys[:rows].ravel(), len(categories), None, None, *known)
-        return self._dense.added_to(batch, written[:rows])
+        return self._numeric.apply(batch, raw[:rows])
 
 
 @text_inline
@@ -71,13 +74,13 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, most: Any) -> A
         marks = find_all(text, at, separator) & in_line
         quotes += count_bits(find_all(text, at, QUOTE) & in_line)
         returns += count_bits(find_all(text, at, RETURN) & in_line)
-        place = np.uint64(min(separators, most) + 1)
+        edge = np.uint64(min(separators, most) + 1)
         separators += count_bits(marks)
         while marks:
             for _ in range(8):  # writing a few too many is cheaper than a branch that cannot be predicted
-                edges[place] = at + lowest_bit(marks | (-1 << 63))
+                edges[edge] = at + lowest_bit(marks | (-1 << 63))
                 marks &= marks - 1
-                place += np.uint64(1)
+                edge += np.uint64(1)
         if ends:
             return at + lowest_bit(ends), separators, quotes, returns
         at += 64
@@ -85,6 +88,7 @@ def _find_fields(text: Any, at: Any, separator: Any, edges: Any, most: Any) -> A
 
 @text_inline
 def _cell(text: Any, edges: Any, field: Any, quotes: Any) -> Any:
+    """Return a field's start and stop, without the quotes around it."""
     start = edges[np.uint64(field)] + 1
     stop = edges[np.uint64(field + 1)]
     quoted = quotes > 0 and stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE
@@ -104,9 +108,10 @@ def _parse(
     salts: Any,
     labels: Any,
     weights: Any,
-    written: Any,
+    raw: Any,
     keys: Any,
 ) -> Any:
+    """Fill `labels`, `weights`, `raw` and `keys`. Returns the number of rows, or _DECLINED."""
     edges = np.empty(width + 2 + 64, np.int64)
     row = following = 0
     while following < len(text) - tokens.PADDING:
@@ -136,7 +141,7 @@ def _parse(
             good &= 0 <= weights[row] < np.inf
         for i in range(len(numbers)):
             start, stop = _cell(text, edges, numbers[i], quotes)
-            written[row, i] = value = tokens.cell_number(text, start, stop)
+            raw[row, i] = value = tokens.cell_number(text, start, stop)
             good &= value != np.inf
         for i in range(len(categories)):
             start, stop = _cell(text, edges, categories[i], quotes)

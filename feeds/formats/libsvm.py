@@ -15,7 +15,7 @@ from ..limits import IDS_PER_SLOT, LARGEST_VALUE
 from ..values import tokens
 from ..values.numeric import NumericTransform
 from ..values.tokens import COLON, HASH, Text, next_token, note_fault, text_inline, text_kernel
-from .multislot import FLOATS, IDS, LABEL, NUMBERS, SKIPPED, slot_plan
+from .multislot import FLOATS, IDS, LABEL, NUMBERS, SKIPPED, slot_actions
 
 _LIBSVM, _LIBFFM, _SLOT = range(3)
 _QUERY = np.uint64(int.from_bytes(b"qid:", "little"))
@@ -32,11 +32,13 @@ _REASONS = (
 
 
 class PairParser:
+    """Parses LIBSVM, libffm and slot text, whose words name their own slots."""
+
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         self._format = ("libsvm", "libffm", "slot").index(spec.format)
         self._labelled = labelled
-        self._dense = NumericTransform(spec)
-        self._plan = slot_plan(spec, labelled)
+        self._numeric = NumericTransform(spec)
+        self._actions = slot_actions(spec, labelled)
         self._names = [f"slot {column.name!r}" for column in spec.column]
         self._reasons = (*_REASONS, bad_label(spec.regression))
         self._salts = np.array([salt(column.name) for column in spec.column])
@@ -46,23 +48,23 @@ class PairParser:
         self._by_hash = np.argsort(hashes)
         self._hashes = np.sort(hashes)
 
-    def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
-        room = tokens.count_byte(text, tokens.LINE_FEED)
+    def parse(self, text: Text, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
+        max_rows = tokens.count_byte(text, tokens.LINE_FEED)
         words = tokens.count_byte(text, COLON) + 1
-        written = np.empty((room, self._dense.width), np.float32)
-        labels = np.empty(room, np.float32)
+        raw = np.empty((max_rows, self._numeric.width), np.float32)
+        labels = np.empty(max_rows, np.float32)
         keys = np.empty(words, np.uint64)
         values = np.empty(words, np.float32)
         cells = np.empty(words, np.int64)
         report = new_report()
-        job = self._format, self._labelled, self._plan, self._salts, self._hashes, self._by_hash, self._slots
-        rows, filled = _parse(text, *job, written, keys, values, cells, labels, report)
+        constants = self._format, self._labelled, self._actions, self._salts, self._hashes, self._by_hash, self._slots
+        rows, filled = _parse(text, *constants, raw, keys, values, cells, labels, report)
         cells = cells[:filled]
         order = slice(filled) if (cells[1:] >= cells[:-1]).all() else np.argsort(cells, kind="stable")
         offsets = offsets_of(np.bincount(cells, minlength=rows * self._slots))
         known = labels[:rows] if self._labelled else None
-        batch = Batch(written[:rows], keys[order], self._slots, offsets, values[order], known).compacted()
-        return self._dense.added_to(batch, written[:rows]), BadRows.reported(report, text, self._reasons, self._names)
+        batch = Batch(raw[:rows], keys[order], self._slots, offsets, values[order], known).compacted()
+        return self._numeric.apply(batch, raw[:rows]), BadRows.from_report(report, text, self._reasons, self._names)
 
 
 @text_kernel
@@ -79,6 +81,7 @@ def _colon(text: Any, start: Any, stop: Any) -> Any:
 
 @text_inline
 def _position(ascending: Any, wanted: Any) -> Any:
+    """Return the index of `wanted` in a sorted array, or -1."""
     low = 0
     high = len(ascending) - 1
     while low < high:
@@ -92,7 +95,7 @@ def _parse(
     text: Any,
     format: Any,
     labelled: Any,
-    plan: Any,
+    actions: Any,
     salts: Any,
     hashes: Any,
     by_hash: Any,
@@ -104,8 +107,11 @@ def _parse(
     labels: Any,
     report: Any,
 ) -> Any:
-    """Each key goes with its cell, row * slots + slot, because a line may give its slots in any order."""
-    counts = np.empty(len(plan), np.int64)
+    """Fill the arrays with the good rows, and note the others in `report`. Returns the numbers of rows and keys.
+
+    Each key goes with its cell, row * slots + slot, because a line may give its slots in any order.
+    """
+    counts = np.empty(len(actions), np.int64)
     row = at = kept = 0
     while at < len(text) - tokens.PADDING:
         start, at = next_token(text, at)
@@ -143,9 +149,9 @@ def _parse(
                     fault = _FORM if format == _LIBFFM and colon == at else _FINE
             if fault != _FINE:
                 break
-            kind = plan[column, 0]
-            width = plan[column, 1]
-            place = plan[column, 2]
+            kind = actions[column, 0]
+            width = actions[column, 1]
+            position = actions[column, 2]
             count = counts[column]
             counts[column] += 1
             key = np.uint64(0)
@@ -158,7 +164,7 @@ def _parse(
                     stop = at
                 fault = _FINE if good else _ID
             if kind == LABEL:
-                label = tokens.target(text, start, at, place)
+                label = tokens.target(text, start, at, position)
                 fault = _LABEL if np.isnan(label) else _FINE
             elif fault == _FINE and kind != SKIPPED and (kind != IDS or format != _SLOT):
                 value = tokens.number(text, start, at)
@@ -170,22 +176,22 @@ def _parse(
             if fault != _FINE:
                 break
             if kind == NUMBERS:
-                dense[row, place + count] = value
+                dense[row, position + count] = value
             elif kind in (IDS, FLOATS):
                 if kind == FLOATS or format == _LIBFFM:
                     key = tokens.word_key(salts[column], np.uint64(count) if kind == FLOATS else key, 8)
                 keys[filled] = key
                 values[filled] = value
-                cells[filled] = row * slots + place
+                cells[filled] = row * slots + position
                 filled += 1
             start, at = next_token(text, at)
-        for each in range(len(plan) if fault == _FINE and dense.shape[1] else 0):
-            if plan[each, 0] == NUMBERS and counts[each] != plan[each, 1]:
+        for each in range(len(actions) if fault == _FINE and dense.shape[1] else 0):
+            if actions[each, 0] == NUMBERS and counts[each] != actions[each, 1]:
                 if counts[each]:
                     fault = _WIDTH
                     column = each
-                for i in range(plan[each, 1]):
-                    dense[row, plan[each, 2] + i] = np.nan
+                for i in range(actions[each, 1]):
+                    dense[row, actions[each, 2] + i] = np.nan
         if fault == _FINE and labelled and np.isnan(label):
             fault = _NO_LABEL
         if fault == _FINE:

@@ -29,62 +29,65 @@ _REASONS = (
 )
 
 
-def slot_plan(spec: InputProto, labelled: bool) -> np.ndarray:
-    """For each column: what to do with its values, their fixed number, and its first place among its own kind.
+def slot_actions(spec: InputProto, labelled: bool) -> np.ndarray:
+    """Tell the kernels how to read each column, as [columns, 3].
 
-    For the label, the last is 1 if it may be any number.
+    A row holds what to do with the column's values, their fixed number, and the column's first position among the slots
+    or the numbers. For the label, the last is 1 if it may be any number.
     """
-    plan = []
+    actions = []
     slots = 0
     numbers = 0
     for column in spec.column:
         if column.role == Column.category:
-            plan.append((FLOATS if column.floats else IDS, 0, slots))
+            actions.append((FLOATS if column.floats else IDS, 0, slots))
             slots += 1
         elif column.role == Column.number:
-            plan.append((NUMBERS, column.width, numbers))
+            actions.append((NUMBERS, column.width, numbers))
             numbers += column.width
         else:
-            plan.append((LABEL if labelled and column.role == Column.label else SKIPPED, 1, spec.regression))
-    return np.array(plan, np.int64)
+            actions.append((LABEL if labelled and column.role == Column.label else SKIPPED, 1, spec.regression))
+    return np.array(actions, np.int64)
 
 
 class MultiSlotParser:
+    """Parses MultiSlot text. For prediction, a file may leave the label's slot out."""
+
     def __init__(self, spec: InputProto, labelled: bool) -> None:
         self._labelled = labelled
-        self._dense = NumericTransform(spec)
-        self._plan = slot_plan(spec, labelled)
+        self._numeric = NumericTransform(spec)
+        self._actions = slot_actions(spec, labelled)
         self._names = np.array([f"slot {column.name!r}" for column in spec.column])
         self._reasons = (*_REASONS, bad_label(spec.regression))
         self._salts = np.array([salt(column.name) for column in spec.column])
         self._features = np.array([column.role != Column.label for column in spec.column])
         self._slots = sum(column.role == Column.category for column in spec.column)
 
-    def parse(self, text: Text, layout: FileFormat) -> tuple[Batch, BadRows | None]:
-        lacks_label = not self._labelled and len(layout.names) == self._features.sum()
+    def parse(self, text: Text, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
+        lacks_label = not self._labelled and len(file_format.names) == self._features.sum()
         present = self._features | (not lacks_label)
-        plan = self._plan[present]
+        actions = self._actions[present]
         words = tokens.most_tokens(text)
-        room = min(tokens.count_byte(text, tokens.LINE_FEED), words // len(plan) + 1)
-        written = np.empty((room, self._dense.width), np.float32)
-        labels = np.empty(room, np.float32)
+        max_rows = min(tokens.count_byte(text, tokens.LINE_FEED), words // len(actions) + 1)
+        raw = np.empty((max_rows, self._numeric.width), np.float32)
+        labels = np.empty(max_rows, np.float32)
         keys = np.empty(words, np.uint64)
-        offsets = np.zeros(room * self._slots + 1, np.int64)
+        offsets = np.zeros(max_rows * self._slots + 1, np.int64)
         report = new_report()
-        values = np.empty(words if FLOATS in plan[:, 0] else 0, np.float32)
-        rows = _parse(text, plan, self._salts[present], self._slots, written, keys, offsets, values, labels, report)
+        values = np.empty(words if FLOATS in actions[:, 0] else 0, np.float32)
+        rows = _parse(text, actions, self._salts[present], self._slots, raw, keys, offsets, values, labels, report)
         offsets = offsets[: rows * self._slots + 1]
         weights = values[: offsets[-1]] if len(values) else None
         known = labels[:rows] if self._labelled else None
-        batch = Batch(written[:rows], keys[: offsets[-1]], self._slots, offsets, weights, known).compacted()
-        bad = BadRows.reported(report, text, self._reasons, self._names[present].tolist())
-        return self._dense.added_to(batch, written[:rows]), bad
+        batch = Batch(raw[:rows], keys[: offsets[-1]], self._slots, offsets, weights, known).compacted()
+        bad = BadRows.from_report(report, text, self._reasons, self._names[present].tolist())
+        return self._numeric.apply(batch, raw[:rows]), bad
 
 
 @text_kernel
 def _parse(
     text: Any,
-    plan: Any,
+    actions: Any,
     salts: Any,
     slots: Any,
     dense: Any,
@@ -94,6 +97,7 @@ def _parse(
     labels: Any,
     report: Any,
 ) -> Any:
+    """Fill the arrays with the good rows, and note the others in `report`. Returns the number of rows."""
     row = at = 0
     while at < len(text) - tokens.PADDING:
         start, at = next_token(text, at)
@@ -103,10 +107,10 @@ def _parse(
         fault = _FINE
         filled = offsets[row * slots]
         column = 0
-        for column in range(len(plan)):
-            kind = plan[column, 0]
-            width = plan[column, 1]
-            place = plan[column, 2]
+        for column in range(len(actions)):
+            kind = actions[column, 0]
+            width = actions[column, 1]
+            position = actions[column, 2]
             given, good = tokens.whole_number(text, start, at)
             count = np.int64(min(given, np.uint64(IDS_PER_SLOT + 1)))
             if not good:
@@ -117,7 +121,7 @@ def _parse(
                 fault = _WIDTH
             elif kind == NUMBERS and not count:
                 for i in range(width):
-                    dense[row, place + i] = np.nan
+                    dense[row, position + i] = np.nan
             for i in range(count if fault == _FINE else 0):
                 start, at = next_token(text, at)
                 value = 1.0
@@ -127,13 +131,13 @@ def _parse(
                     keys[filled], good = tokens.whole_number(text, start, at)
                     fault = _FINE if good else _ID
                 elif kind == LABEL:
-                    labels[row] = tokens.target(text, start, at, place)
+                    labels[row] = tokens.target(text, start, at, position)
                     fault = _LABEL if np.isnan(labels[row]) else _FINE
                 elif kind != SKIPPED:
                     value = tokens.number(text, start, at)
                     fault = _FINE if abs(value) <= LARGEST_VALUE else _NUMBER
                     if kind == NUMBERS:
-                        dense[row, place + i] = value
+                        dense[row, position + i] = value
                     else:
                         keys[filled] = tokens.bucket_key(salts[column], i)
                 if fault != _FINE:
@@ -145,7 +149,7 @@ def _parse(
             if fault != _FINE:
                 break
             if kind in (IDS, FLOATS):
-                offsets[row * slots + place + 1] = filled
+                offsets[row * slots + position + 1] = filled
             start, at = next_token(text, at)
         if fault == _FINE and start == at:
             row += 1

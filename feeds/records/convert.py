@@ -15,7 +15,7 @@ from ...protos.errors import InputError
 from ...protos.records_pb2 import Record, RecordProto
 from ..sources import open_bytes
 from .stores import write_kvfile
-from .writers import whole_file
+from .writers import open_atomic
 
 _IDX_IMAGES = b"\0\0\x08\x03"
 _IDX_LABELS = b"\0\0\x08\x01"
@@ -40,7 +40,7 @@ def convert(paths: Sequence[str], out: str, *, mean: str | None = None, wrapped:
         mean_file = files.enter_context(_new_file(mean)) if mean else None
         for key, image in _images(paths):
             write_kvfile(store, [(key, (Record(image=image) if wrapped else image).SerializeToString())])
-            count = count + 1
+            count += 1
             total = total + np.frombuffer(image.pixel, np.uint8)
             shape = list(image.shape)
         if not count:
@@ -57,20 +57,20 @@ def convert(paths: Sequence[str], out: str, *, mean: str | None = None, wrapped:
 def _new_file(path: str) -> AbstractContextManager[IO[bytes]]:
     if os.path.lexists(path):
         raise InputError(f"{path} already exists; remove it, or choose another name")
-    return whole_file(path)
+    return open_atomic(path)
 
 
 def _images(paths: Sequence[str]) -> Iterator[tuple[bytes, RecordProto]]:
-    """Each with the key that SINGA's own converters give it."""
+    """Yield each image with the key that SINGA's own converters give it."""
     by_magic = {}
     for path in paths:
         with open_bytes(path) as file:
             by_magic[file.read(4)] = path
     if not by_magic.keys() & {_IDX_IMAGES, _IDX_LABELS}:
-        images = (image for path in paths for image in _cifar(path))
+        images: Iterator[RecordProto] = (image for path in paths for image in _cifar(path))
         key = b"%05d"
     elif len(paths) == 2 and by_magic.keys() == {_IDX_IMAGES, _IDX_LABELS}:
-        images = (image for image in _idx(by_magic[_IDX_IMAGES], by_magic[_IDX_LABELS]))
+        images = _idx(by_magic[_IDX_IMAGES], by_magic[_IDX_LABELS])
         key = b"%08d"
     else:
         raise InputError(f"{', '.join(paths)}: give exactly two idx files, one of images and one of their labels")
@@ -102,6 +102,7 @@ def _cifar(path: str) -> Iterator[RecordProto]:
 
 
 def _exactly(file: IO[bytes], size: int, path: str) -> bytes:
+    """Read `size` bytes. Raises InputError if the file ends first."""
     content = file.read(size)
     if len(content) < size:
         raise InputError(f"{path} is cut short at offset {file.tell()}")

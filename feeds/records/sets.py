@@ -25,13 +25,15 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Example:
+    """One decoded record: its features, flat, with their shape if the record gives one, and its class."""
+
     features: NDArray[np.uint8] | Floats
     label: int
     shape: tuple[int, ...]
 
 
 class RecordSet:
-    """Examples that all have `shape`: the one given or, by default, the first example's."""
+    """A store's examples, which must all have `shape`: the one given or, by default, the first example's."""
 
     def __init__(self, store: Store, decode: Callable[[bytes], Example], shape: tuple[int, ...] = ()) -> None:
         if not len(store):
@@ -46,9 +48,9 @@ class RecordSet:
         return len(self._store)
 
     def read(self, start: int, count: int) -> Batch:
-        """`count` examples from number `start` on, going round to the first after the last.
+        """Read `count` examples from number `start` on, going round to the first after the last.
 
-        `dense` is [count, features], as stored, and `labels` holds the classes.
+        `dense` is [count, features], as stored, and `labels` holds the classes. A bad record raises InputError.
         """
         dense = np.empty((count, math.prod(self.shape)), np.float32)
         labels = np.empty(count, np.float32)
@@ -66,43 +68,47 @@ class RecordSet:
         try:
             return self._decode(value)
         except DecodeError:
-            raise InputError(f"{self._store.place(index)}: the record is corrupt, or of another kind") from None
+            raise InputError(f"{self._store.locate(index)}: the record is corrupt, or of another kind") from None
         except ValueError as error:
-            raise InputError(f"{self._store.place(index)}: {error}") from None
+            raise InputError(f"{self._store.locate(index)}: {error}") from None
 
     def _checked(self, index: int, example: Example) -> Example:
-        if (found := len(example.features)) != math.prod(self.shape) or min(self.shape) < 1:
-            raise InputError(f"{self._store.place(index)}: {found} features do not make the shape {list(self.shape)}")
+        found = len(example.features)
+        if found != math.prod(self.shape) or min(self.shape) < 1:
+            raise InputError(f"{self._store.locate(index)}: {found} features do not make the shape {list(self.shape)}")
         return example
 
 
 def open_store(conf: StoreProto, *, csv: bool = False) -> RecordSet:
-    """What a kRecordInput layer reads or, with `csv`, a kCSVInput layer."""
+    """Open what a kRecordInput layer reads or, with `csv`, a kCSVInput layer."""
     if conf.encoded:
         raise InputError(f"{conf.path}: rayps does not decode JPEG or PNG records; store the pixels and unset encoded")
     return _open(conf, conf.path, csv, conf.has_label, tuple(conf.shape))
 
 
 def open_shard(path: str) -> RecordSet:
-    """What a kShardData layer reads: a kvfile, or a folder with `shard.dat`, of wrapped records."""
+    """Open what a kShardData layer reads: a kvfile, or a folder with `shard.dat`, of wrapped records."""
     return RecordSet(KvFile(path), lambda value: _from_record(Record.FromString(value).image))
 
 
 def open_lmdb(path: str) -> RecordSet:
-    """What a kLMDBData layer reads: a database written for Caffe."""
+    """Open what a kLMDBData layer reads: a database written for Caffe."""
     return RecordSet(Lmdb(path), _from_datum)
 
 
 def mean_and_std(conf: StoreProto, shape: tuple[int, ...], *, csv: bool = False) -> tuple[Floats, Floats]:
-    """For each feature, what to subtract and then to divide by: from a file, else the one value, else 0 and 1."""
+    """Return what to subtract from each feature, and what to divide it by then. Both are flat.
 
-    def each(path: str, value: float) -> Floats:
+    They come from a file, else from the one value in `conf`, else they are 0 and 1.
+    """
+
+    def per_feature(path: str, value: float) -> Floats:
         if path:
             return np.array(_open(conf, path, csv, False, shape).read(0, 1).dense[0])
         return np.full(math.prod(shape), value, np.float32)
 
-    mean = each(conf.mean_file, conf.mean_value)
-    std = each(conf.std_file, conf.std_value if conf.HasField("std_value") else 1)
+    mean = per_feature(conf.mean_file, conf.mean_value)
+    std = per_feature(conf.std_file, conf.std_value if conf.HasField("std_value") else 1)
     if not (std.all() and np.isfinite(std).all() and np.isfinite(mean).all()):
         raise InputError(
             f"{conf.std_file or conf.path}: means must be finite, and standard deviations finite and not 0"
@@ -111,7 +117,7 @@ def mean_and_std(conf: StoreProto, shape: tuple[int, ...], *, csv: bool = False)
 
 
 def image_mean(path: str, shape: tuple[int, ...]) -> Floats:
-    """A kRGBImage layer's `meanfile`, flat: one bare record or, if the path has "binaryproto" in it, a Caffe blob."""
+    """Read a kRGBImage layer's `meanfile`, flat: a bare record or, if the path has "binaryproto", a Caffe blob."""
     with opened(path) as file:
         content = file.read(8 * math.prod(shape) + 1024)
     try:

@@ -23,18 +23,21 @@ _opening = ProcessLock()
 
 
 class Store(Protocol):
+    """A file of values that are numbered from 0, and read in runs."""
+
     path: str
 
     def __len__(self) -> int: ...
 
     def values(self, start: int, stop: int) -> list[bytes]: ...
 
-    def place(self, index: int) -> str:
-        """Where a value lies, in words for an error."""
+    def locate(self, index: int) -> str:
+        """Say where a value lies, in words for an error."""
 
 
 @contextmanager
 def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
+    """Open a local file. An error in opening or using it is raised as InputError."""
     try:
         with open(path, mode) as file:
             yield file
@@ -43,6 +46,8 @@ def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
 
 
 class _Indexed:
+    """A store that keeps the byte range of each value, and reads a run of them at once."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._starts = array("q")
@@ -65,7 +70,7 @@ class _Indexed:
 
 
 class KvFile(_Indexed):
-    """A key and then a value, each after its length in eight bytes, over and over. A folder means its `shard.dat`."""
+    """SINGA's kvfile: keys and values in turn, each after its length in 8 bytes. A folder means its `shard.dat`."""
 
     def __init__(self, path: str) -> None:
         super().__init__(os.path.join(path, "shard.dat") if os.path.isdir(path) else path)
@@ -74,22 +79,23 @@ class KvFile(_Indexed):
             entry = 0
             while entry < size:
                 at = entry
-                for part in ("key", "value"):
+                for field in ("key", "value"):
                     length = int.from_bytes(os.pread(file.fileno(), _LENGTH.size, at), "little")
                     at += _LENGTH.size + length
                     if length > _ENTRY_BYTES:
-                        fault = f"corrupt: a {part} of {length:,} bytes is past the limit of {_ENTRY_BYTES:,}"
+                        fault = f"corrupt: a {field} of {length:,} bytes is past the limit of {_ENTRY_BYTES:,}"
                     elif at > size:
-                        fault = f"cut short: it ends within a {part}"
-                    elif part == "value" and not length:
+                        fault = f"cut short: it ends within a {field}"
+                    elif field == "value" and not length:
                         fault = "corrupt: a value is empty"
                     else:
                         continue
                     raise InputError(f"{self.path}, entry {len(self)} at offset {entry}: the kvfile is {fault}")
                 self._starts.append(at - length)
-                self._stops.append(entry := at)
+                self._stops.append(at)
+                entry = at
 
-    def place(self, index: int) -> str:
+    def locate(self, index: int) -> str:
         return f"{self.path}, entry {index} at offset {self._stops[index - 1] if index else 0}"
 
 
@@ -99,7 +105,7 @@ def write_kvfile(file: IO[bytes], entries: Iterable[tuple[bytes, bytes]]) -> Non
 
 
 class TextFile(_Indexed):
-    """A value on each line that is not blank."""
+    """A text file with a value on each line that is not blank."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -113,12 +119,12 @@ class TextFile(_Indexed):
                     self._lines.append(number)
                 at += len(line)
 
-    def place(self, index: int) -> str:
+    def locate(self, index: int) -> str:
         return f"{self.path}, line {self._lines[index]}"
 
 
 class Lmdb:
-    """Values in the order of their keys."""
+    """An LMDB database, whose values are numbered in the order of their keys."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -137,7 +143,7 @@ class Lmdb:
             cursor.set_key(self._keys[stretch])
             return list(islice(cursor.iternext(keys=False), skipped, skipped + stop - start))
 
-    def place(self, index: int) -> str:
+    def locate(self, index: int) -> str:
         return f"{self.path}, entry {index}"
 
     @contextmanager

@@ -17,6 +17,8 @@ from .stores import opened, write_kvfile
 
 
 class RowWriter:
+    """Writes rows as records or as CSV lines: to a kvfile if `keyed`, and else to a text file."""
+
     def __init__(self, file: IO[bytes], csv: bool, separator: str, keyed: bool) -> None:
         self._file = file
         self._csv = csv
@@ -38,25 +40,31 @@ class RowWriter:
     def _encoded(self, row: list[float], label: int | None) -> bytes:
         if not self._csv:
             return RecordProto(data=row, label=label).SerializeToString()
-        return self._separator.join([str(label)] * (label is not None) + [f"{x:.6f}" for x in row]).encode()
+        fields = [f"{x:.6f}" for x in row]
+        if label is not None:
+            fields.insert(0, str(label))
+        return self._separator.join(fields).encode()
 
 
 @contextmanager
 def open_output(conf: StoreProto, *, csv: bool = False) -> Iterator[RowWriter]:
-    """The file of a kRecordOutput layer or, with `csv`, of a kCSVOutput layer. It replaces any earlier one."""
+    """Open the file of a kRecordOutput layer or, with `csv`, of a kCSVOutput layer. It replaces any earlier one."""
     backends = ("textfile", "kvfile") if csv else ("kvfile",)
     backend = conf.backend or backends[0]
     if not conf.path:
         raise InputError("an output layer needs store_conf.path, the file to write")
     if backend not in backends:
         raise InputError(f"{conf.path}: this output layer writes the backend {' or '.join(backends)}, not {backend!r}")
-    with whole_file(conf.path) as file:
+    with open_atomic(conf.path) as file:
         yield RowWriter(file, csv, conf.separator[:1] or ",", backend == "kvfile")
 
 
 @contextmanager
-def whole_file(path: str) -> Iterator[IO[bytes]]:
-    """It gets its name only once it is whole, for a kvfile that stops between two entries looks sound."""
+def open_atomic(path: str) -> Iterator[IO[bytes]]:
+    """Open a file for writing, which gets its name only if the block ends without an error.
+
+    A kvfile that stops between two entries would look sound.
+    """
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder; name the file to write")
     with suppress(OSError):  # opening the file says what is wrong

@@ -8,7 +8,7 @@ _MOST_NAMES = 40
 
 
 def role_lines(spec: InputProto) -> list[str]:
-    """A line for each role that some column of a described job has, such as `Numbers (2): age, price`."""
+    """Return a line for each role that some column of a described job has, such as `Numbers (2): age, price`."""
     named: dict[str, list[str]] = {
         title: [] for title in ("Label", "Weight", "Group", "Categories", "Lists", "Numbers", "Ignored")
     }
@@ -28,7 +28,7 @@ def role_lines(spec: InputProto) -> list[str]:
 
 
 def warning_lines(spec: InputProto) -> list[str]:
-    """A sentence for each column that is unique per row or gives the label away, and for a label that never varies."""
+    """Return a sentence for each column that is unique per row or gives the label away, and for a constant label."""
     return [f"Column {column.name!r} {warning}" for column in spec.column for warning in column.warning]
 
 

@@ -1,10 +1,10 @@
-"""Cutting frames, Parquet files and streams of tables into pieces, each of which carries its rows."""
+"""Cutting frames, Parquet files and streams of tables into blocks, each of which carries its rows."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 
 import pyarrow as pa
 
@@ -13,95 +13,111 @@ from ..detection.file_format import FileFormat
 from ..sources import TableStream, as_table, open_parquet
 from ..values.arrow_convert import is_list
 from ..values.column_names import folded
-from .text_blocks import PIECE_BYTES, Block
+from .text_blocks import BLOCK_BYTES, Block
 
-_PIECES_DECODED = 8  # at once
+_BLOCKS_DECODED = 8  # at once
 
 
-class TableCuts:
-    def __init__(self, table: pa.Table, layout: FileFormat, rows: int, spec: InputProto) -> None:
+class TableBlocks:
+    """A table in memory, cut into `count` blocks of about `rows` rows, which can be taken in any order."""
+
+    def __init__(self, table: pa.Table, file_format: FileFormat, rows: int, spec: InputProto) -> None:
         self._table = _narrowed(table, spec)
-        self._layout = layout
-        self.count = max(round(layout.rows / _fitting(self._table, rows)), 1)
+        self._file_format = file_format
+        self.count = max(round(file_format.rows / _rows_that_fit(self._table, rows)), 1)
 
-    def piece(self, index: int) -> Block:
-        start, stop = (self._layout.rows * edge // self.count for edge in (index, index + 1))
-        return Block(self._layout, start, stop, _serialised(_plain(self._table.slice(start, stop - start))))
+    def block(self, index: int) -> Block:
+        start, stop = (self._file_format.rows * edge // self.count for edge in (index, index + 1))
+        table = _without_dictionaries(self._table.slice(start, stop - start))
+        return Block(self._file_format, start, stop, _serialised(table))
 
 
 def stream_parquet(
-    layout: FileFormat, rows: int, spec: InputProto, chance: random.Random | None, lane: int, lanes: int
+    file_format: FileFormat, rows: int, spec: InputProto, rng: random.Random | None, lane: int, lanes: int
 ) -> Iterator[Block]:
-    """One of `lanes` runs of row groups. A group can be far larger than a split, so it is decoded once, here."""
-    names = [layout.names[index] for index in _needed(layout.names, spec)]
-    with open_parquet(layout.path) as file:
+    """Yield the blocks of one of `lanes` runs of row groups. With `rng`, the groups come shuffled.
+
+    A group can be far larger than a split, so it is decoded once, here.
+    """
+    names = [file_format.names[index] for index in _needed_columns(file_format.names, spec)]
+    with open_parquet(file_format.path) as file:
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         starts = list(accumulate(sizes, initial=0))
-        groups = [
-            group for group in range(len(sizes) * lane // lanes, len(sizes) * (lane + 1) // lanes) if sizes[group]
-        ]
-        if chance is not None:
-            chance.shuffle(groups)
+        in_lane = range(len(sizes) * lane // lanes, len(sizes) * (lane + 1) // lanes)
+        groups = [group for group in in_lane if sizes[group]]
+        if rng is not None:
+            rng.shuffle(groups)
         for group in groups:
             start = starts[group]
             stored = file.metadata.row_group(group).total_byte_size
-            most = min(rows, max(PIECE_BYTES * sizes[group] // max(stored, 1), 1))
-            for batch in file.iter_batches(most * _PIECES_DECODED, [group], names, use_threads=False):
-                yield from _pieces(pa.Table.from_batches([batch]), layout, start, most)
+            most = min(rows, max(BLOCK_BYTES * sizes[group] // max(stored, 1), 1))
+            for batch in file.iter_batches(most * _BLOCKS_DECODED, [group], names, use_threads=False):
+                yield from _blocks_of(pa.Table.from_batches([batch]), file_format, start, most)
                 start += len(batch)
 
 
-def stream_tables(stream: TableStream, layout: FileFormat, rows: int, spec: InputProto) -> Iterator[Block]:
-    """Pieces run across the ends of tables, so that where those fall changes nothing."""
+def stream_tables(stream: TableStream, file_format: FileFormat, rows: int, spec: InputProto) -> Iterator[Block]:
+    """Yield a stream's blocks. They run across the ends of its tables, so where those fall changes nothing."""
     start = 0
     left = None
     for frame in stream.tables():
-        if not len(table := as_table(frame)):
+        table = as_table(frame)
+        if not len(table):
             continue
         table = _narrowed(table, spec)
         if left is None:
-            rows = _fitting(table, rows)
+            rows = _rows_that_fit(table, rows)
         elif left.schema == table.schema:
             table = pa.concat_tables([left, table])
         else:
-            yield from _pieces(left, layout, start, rows)
+            yield from _blocks_of(left, file_format, start, rows)
             start += len(left)
         whole = len(table) - len(table) % rows
-        yield from _pieces(table.slice(0, whole), layout, start, rows)
-        start = start + whole
+        yield from _blocks_of(table.slice(0, whole), file_format, start, rows)
+        start += whole
         left = table.slice(whole)
     if left is not None:
-        yield from _pieces(left, layout, start, rows)
+        yield from _blocks_of(left, file_format, start, rows)
 
 
-def _pieces(table: pa.Table, layout: FileFormat, start: int, rows: int) -> Iterator[Block]:
-    table = _plain(table)
+def joined_tables(blocks: Sequence[Block]) -> Iterator[tuple[list[Block], pa.Table]]:
+    """Yield each run of blocks whose columns have the same types, with its rows as one table."""
+    tables = [(block, pa.ipc.open_stream(block.data).read_all()) for block in blocks]
+    for _, alike in groupby(tables, lambda pair: pair[1].schema):
+        run, parts = zip(*alike, strict=True)
+        yield list(run), pa.concat_tables(parts)
+
+
+def _blocks_of(table: pa.Table, file_format: FileFormat, start: int, rows: int) -> Iterator[Block]:
+    table = _without_dictionaries(table)
     for first in range(0, len(table), rows):
         part = table.slice(first, rows)
-        yield Block(layout, start + first, start + first + len(part), _serialised(part))
+        yield Block(file_format, start + first, start + first + len(part), _serialised(part))
 
 
-def _fitting(table: pa.Table, rows: int) -> int:
-    return min(rows, max(int(PIECE_BYTES * len(table) // max(table.nbytes, 1)), 1))
+def _rows_that_fit(table: pa.Table, rows: int) -> int:
+    return min(rows, max(int(BLOCK_BYTES * len(table) // max(table.nbytes, 1)), 1))
 
 
-def _needed(names: tuple[str, ...], spec: InputProto) -> list[int]:
-    """The columns that the job may read. If there are none, all of them, so that the reader can say what is amiss."""
+def _needed_columns(names: tuple[str, ...], spec: InputProto) -> list[int]:
+    """Return the columns that the job may read or, if there are none, all, so the reader can say what is amiss."""
     used = {folded(each.name) for each in spec.column if each.role != Column.ignored or each.name == spec.group}
     return [i for i, name in enumerate(names) if folded(name) in used] or list(range(len(names)))
 
 
 def _narrowed(table: pa.Table, spec: InputProto) -> pa.Table:
-    """The needed columns, without the views that Polars makes: a slice of one holds on to all of its text."""
-    return _recast(table.select(_needed(tuple(table.column_names), spec)), dictionaries=True)
+    """Keep the needed columns, without the views that Polars makes: a slice of one holds on to all of its text."""
+    return _recast(table.select(_needed_columns(tuple(table.column_names), spec)), dictionaries=True)
 
 
-def _plain(table: pa.Table) -> pa.Table:
-    """A slice of a dictionary column, too, would bring every value of the whole column along."""
+def _without_dictionaries(table: pa.Table) -> pa.Table:
+    """Decode dictionary columns, since a slice of one would bring every value of the whole column along."""
     return _recast(table, dictionaries=False)
 
 
 def _recast(table: pa.Table, dictionaries: bool) -> pa.Table:
+    """Cast views to plain strings and bytes, and decode dictionary columns unless `dictionaries`."""
+
     def plain(kind: pa.DataType) -> pa.DataType:
         if pa.types.is_dictionary(kind) and not isinstance(kind.value_type, pa.ExtensionType):
             return pa.dictionary(kind.index_type, plain(kind.value_type)) if dictionaries else plain(kind.value_type)
@@ -120,5 +136,5 @@ def _recast(table: pa.Table, dictionaries: bool) -> pa.Table:
 
 
 def _serialised(table: pa.Table) -> bytes:
-    """An Arrow stream, put together from its messages so that no buffer has to grow."""
+    """Return a table as an Arrow stream, put together from its messages so that no buffer has to grow."""
     return b"".join([table.schema.serialize(), *(batch.serialize() for batch in table.to_batches())])

@@ -17,7 +17,7 @@ from ...protos.input_pb2 import InputProto
 from ..detection.file_format import TABLE, FileFormat
 from ..detection.inspect import inspect_file
 from ..sources import Source, TableStream
-from .text_blocks import PIECES, Block, TextCuts, stream_text
+from .text_blocks import BLOCKS_PER_SPLIT, Block, TextBlocks, stream_text
 
 _USUAL_ROWS = 16_384
 _FEWEST_ROWS = 512
@@ -25,7 +25,7 @@ _FEWEST_SPLITS = 16
 _OPEN_STREAMS = 4
 _SHUFFLED_BYTES = 1 << 25
 
-Pieces = tuple[Block, ...]
+Blocks = tuple[Block, ...]
 Stream = tuple[Iterator[Block], float]  # with about how many rows it has
 
 
@@ -39,20 +39,22 @@ class Subset(enum.Enum):
 
 @dataclass(frozen=True)
 class Split:
-    """What a reader turns into one batch."""
+    """The blocks that a reader turns into one batch, and which of their rows it keeps."""
 
-    pieces: Pieces
-    part: Subset = Subset.ALL
+    blocks: Blocks
+    subset: Subset = Subset.ALL
 
 
-class _Cuts(Protocol):
+class _Seekable(Protocol):
+    """A source whose `count` blocks can be taken in any order."""
+
     count: int
 
-    def piece(self, index: int) -> Block: ...
+    def block(self, index: int) -> Block: ...
 
 
 def estimate_rows(paths: Sequence[Source], spec: InputProto, *, pipe_command: str = "") -> int:
-    """About how many rows these files or tables hold, from a small part of each. Held-out rows count."""
+    """Estimate how many rows these files or tables hold, from a small part of each. Held-out rows count."""
     return sum(inspect_file(path, spec.format, pipe_command).rows for path in paths)
 
 
@@ -65,9 +67,9 @@ def splits(
     pipe_command: str = "",
     part: Subset = Subset.ALL,
 ) -> Iterator[Split]:
-    """Every row of these files or tables in exactly one split: in order, or shuffled repeatably by a seed.
+    """Yield splits that hold each row of these files or tables once: in order, or shuffled repeatably by a seed.
 
-    A shuffled split is made of pieces from all over the input, so sorted input gives mixed splits.
+    A shuffled split is made of blocks from all over the input, so sorted input gives mixed splits.
     With `inline` every split carries its bytes, for a node that cannot see the files.
     Each row is in the same `part` whatever the seed, given the same paths and spec.
     """
@@ -77,91 +79,103 @@ def splits(
         return
     part = part if spec.holdout else Subset.ALL
     order = None if shuffle_seed is None else random.Random(shuffle_seed)
-    # A row is held out by its place in its split, so then the seed may change only the order of the splits.
-    mixing = order if part is Subset.ALL else random.Random(0) if spec.shuffle else None
-    sources = [(path, layout) for path in paths if (layout := inspect_file(path, spec.format, pipe_command)).rows]
-    for _, layout in sources:
-        _require_format(layout, spec)
-    total = sum(layout.rows for _, layout in sources)
-    cutter = _Cutter(spec, min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS) // PIECES, inline, pipe_command)
-    dealt = _in_order(sources, cutter) if mixing is None else _mixed(sources, cutter, mixing, order)
-    yield from (Split(pieces, part) for pieces in dealt if pieces)
+    # A row is held out by its position in its split, so then the seed may change only the order of the splits.
+    mixing = order
+    if part is not Subset.ALL:
+        mixing = random.Random(0) if spec.shuffle else None
+    inspected = ((path, inspect_file(path, spec.format, pipe_command)) for path in paths)
+    sources = [(path, file_format) for path, file_format in inspected if file_format.rows]
+    for _, file_format in sources:
+        _require_format(file_format, spec)
+    total = sum(file_format.rows for _, file_format in sources)
+    split_rows = min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS)
+    splitter = _Splitter(spec, split_rows // BLOCKS_PER_SPLIT, inline, pipe_command)
+    dealt = _in_order(sources, splitter) if mixing is None else _mixed(sources, splitter, mixing, order)
+    yield from (Split(blocks, part) for blocks in dealt if blocks)
 
 
-def _require_format(layout: FileFormat, spec: InputProto) -> None:
-    """Formats with named columns can stand in for each other. Those with ready-made keys cannot."""
+def _require_format(file_format: FileFormat, spec: InputProto) -> None:
+    """Raise InputError unless the job can read this file.
+
+    Formats with named columns can stand in for each other. Those with ready-made keys cannot.
+    """
     named = {"criteo", "csv", "parquet", TABLE}
-    if spec.format not in ("", layout.format) and not {spec.format, layout.format} <= named:
-        raise InputError(f"{layout.path} is in the {layout.format} format, but this job reads {spec.format}")
+    if spec.format not in ("", file_format.format) and not {spec.format, file_format.format} <= named:
+        raise InputError(f"{file_format.path} is in the {file_format.format} format, but this job reads {spec.format}")
 
 
 @dataclass(frozen=True)
-class _Cutter:
-    """Arrow is imported on demand: a job that reads only text never waits for it."""
+class _Splitter:
+    """Cuts sources into blocks. It imports Arrow on demand, so a job that reads only text never waits for it."""
 
     spec: InputProto
-    rows: int  # of a piece
+    rows: int  # of a block
     inline: bool
     pipe_command: str
 
-    def cuts(self, source: Source, layout: FileFormat) -> _Cuts:
-        if layout.format != TABLE:
-            return TextCuts(layout, self.rows, self.inline)
-        from .arrow_blocks import TableCuts
+    def seekable(self, source: Source, file_format: FileFormat) -> _Seekable:
+        if file_format.format != TABLE:
+            return TextBlocks(file_format, self.rows, self.inline)
+        from .arrow_blocks import TableBlocks
 
-        return TableCuts(source, layout, self.rows, self.spec)
+        return TableBlocks(source, file_format, self.rows, self.spec)
 
-    def streams(self, source: Source, layout: FileFormat, chance: random.Random | None, lanes: int) -> list[Stream]:
-        if layout.format not in (TABLE, "parquet"):
-            return [(stream_text(layout, self.rows, self.pipe_command), layout.rows)]
+    def streams(self, source: Source, file_format: FileFormat, rng: random.Random | None, lanes: int) -> list[Stream]:
+        if file_format.format not in (TABLE, "parquet"):
+            return [(stream_text(file_format, self.rows, self.pipe_command), file_format.rows)]
         from .arrow_blocks import stream_parquet, stream_tables
 
         if isinstance(source, TableStream):
-            return [(stream_tables(source, layout, self.rows, self.spec), layout.rows)]
-        job = layout, self.rows, self.spec, chance
-        return [(stream_parquet(*job, lane, lanes), layout.rows / lanes) for lane in range(lanes)]
+            return [(stream_tables(source, file_format, self.rows, self.spec), file_format.rows)]
+        streams = (stream_parquet(file_format, self.rows, self.spec, rng, lane, lanes) for lane in range(lanes))
+        return [(stream, file_format.rows / lanes) for stream in streams]
 
 
-def _in_order(sources: Sequence[tuple[Source, FileFormat]], cutter: _Cutter) -> Iterator[Pieces]:
-    def pieces_of(source: Source, layout: FileFormat) -> Iterator[Block]:
-        if layout.streamed:
-            return cutter.streams(source, layout, None, 1)[0][0]
-        cuts = cutter.cuts(source, layout)
-        return filter(None, map(cuts.piece, range(cuts.count)))
+def _in_order(sources: Sequence[tuple[Source, FileFormat]], splitter: _Splitter) -> Iterator[Blocks]:
+    def blocks_of(source: Source, file_format: FileFormat) -> Iterator[Block]:
+        if file_format.streamed:
+            return splitter.streams(source, file_format, None, 1)[0][0]
+        seekable = splitter.seekable(source, file_format)
+        return filter(None, map(seekable.block, range(seekable.count)))
 
-    pieces = chain.from_iterable(pieces_of(*source) for source in sources)
-    return iter(lambda: tuple(islice(pieces, PIECES)), ())
+    blocks = chain.from_iterable(blocks_of(*source) for source in sources)
+    return iter(lambda: tuple(islice(blocks, BLOCKS_PER_SPLIT)), ())
 
 
 def _mixed(
-    sources: Sequence[tuple[Source, FileFormat]], cutter: _Cutter, mixing: random.Random, order: random.Random | None
-) -> Iterator[Pieces]:
+    sources: Sequence[tuple[Source, FileFormat]],
+    splitter: _Splitter,
+    mixing: random.Random,
+    order: random.Random | None,
+) -> Iterator[Blocks]:
+    """Make splits of blocks from all over the sources. `mixing` decides their contents, and `order` their order."""
     streamed = [source for source in sources if source[1].streamed]
     # Each stream has a generator of its own, so that what it draws does not depend on when it is read.
     lanes = max(_OPEN_STREAMS // max(len(streamed), 1), 1)
-    streams = [lane for each in streamed for lane in cutter.streams(*each, random.Random(mixing.random()), lanes)]
+    streams = [lane for each in streamed for lane in splitter.streams(*each, random.Random(mixing.random()), lanes)]
     mixing.shuffle(streams)
-    every = [cutter.cuts(source, layout) for source, layout in sources if not layout.streamed]
-    starts = list(accumulate((cuts.count for cuts in every), initial=0))
+    seekables = [splitter.seekable(source, file_format) for source, file_format in sources if not file_format.streamed]
+    starts = list(accumulate((seekable.count for seekable in seekables), initial=0))
 
-    def piece(number: int) -> Block:
+    def block(number: int) -> Block:
         source = bisect_right(starts, number) - 1
-        return every[source].piece(number - starts[source])
+        return seekables[source].block(number - starts[source])
 
-    sought = (tuple(filter(None, map(piece, numbers))) for numbers in _strides(starts[-1], order))
-    streamed_per_sought = sum(rows for _, rows in streams) / cutter.rows / max(starts[-1], 1)
-    return _merged(sought, _windows(_interleaved(streams), order), streamed_per_sought)
+    from_seekables = (tuple(filter(None, map(block, numbers))) for numbers in _strides(starts[-1], order))
+    streamed_ratio = sum(rows for _, rows in streams) / splitter.rows / max(starts[-1], 1)
+    return _merged(from_seekables, _buffered_shuffle(_interleaved(streams), order), streamed_ratio)
 
 
-def _strides(pieces: int, order: random.Random | None) -> Iterator[range]:
-    """Deal pieces out like cards, so that each split has some from every part of the run."""
-    firsts = list(range(-(-pieces // PIECES)))
+def _strides(blocks: int, order: random.Random | None) -> Iterator[range]:
+    """Deal blocks out like cards, so that each split has some from every part of the run."""
+    firsts = list(range(-(-blocks // BLOCKS_PER_SPLIT)))
     if order is not None:
         order.shuffle(firsts)
-    return (range(first, pieces, len(firsts)) for first in firsts)
+    return (range(first, blocks, len(firsts)) for first in firsts)
 
 
-def _merged(first: Iterator[Pieces], second: Iterator[Pieces], second_per_first: float) -> Iterator[Pieces]:
+def _merged(first: Iterator[Blocks], second: Iterator[Blocks], second_per_first: float) -> Iterator[Blocks]:
+    """Yield the splits of both, with `second_per_first` of the second's after each of the first's."""
     owed = 0.0
     for split in first:
         yield split
@@ -173,39 +187,39 @@ def _merged(first: Iterator[Pieces], second: Iterator[Pieces], second_per_first:
 
 
 def _interleaved(streams: Sequence[Stream]) -> Iterator[Block]:
-    """A few streams at a time, each at a pace that suits its length."""
+    """Yield the blocks of a few streams at a time, each at a pace that suits its length."""
     reading = [(0.0, number) for number in range(min(len(streams), _OPEN_STREAMS))]
     waiting = deque(range(len(reading), len(streams)))
     while reading:
         time, number = heapq.heappop(reading)
-        pieces, rows = streams[number]
-        if piece := next(pieces, None):
+        blocks, rows = streams[number]
+        if block := next(blocks, None):
             heapq.heappush(reading, (time + 1 / rows, number))
-            yield piece
+            yield block
         elif waiting:
             heapq.heappush(reading, (time, waiting.popleft()))
 
 
-def _windows(arriving: Iterable[Block], order: random.Random | None) -> Iterator[Pieces]:
-    """Mix as much as a buffer holds. The next window fills as this one leaves, so splits come at a steady pace."""
-    leaving: deque[Pieces] = deque()
-    window: list[Block] = []
+def _buffered_shuffle(arriving: Iterable[Block], order: random.Random | None) -> Iterator[Blocks]:
+    """Mix as much as a buffer holds. The next buffer fills as this one leaves, so splits come at a steady pace."""
+    leaving: deque[Blocks] = deque()
+    filling: list[Block] = []
     size = 0
 
-    def dealt() -> list[Pieces]:
-        window.sort(key=lambda piece: (piece.layout.path, piece.start))
-        return [tuple(window[number] for number in numbers) for numbers in _strides(len(window), order)]
+    def dealt() -> list[Blocks]:
+        filling.sort(key=lambda block: (block.file_format.path, block.start))
+        return [tuple(filling[number] for number in numbers) for numbers in _strides(len(filling), order)]
 
-    for piece in arriving:
-        window.append(piece)
-        size += len(piece.data or b"")
+    for block in arriving:
+        filling.append(block)
+        size += len(block.data or b"")
         if size >= _SHUFFLED_BYTES:
             while leaving:
                 yield leaving.popleft()
             leaving.extend(dealt())
-            window = []
+            filling = []
             size = 0
-        if leaving and len(window) % PIECES == 0:
+        if leaving and len(filling) % BLOCKS_PER_SPLIT == 0:
             yield leaving.popleft()
     yield from leaving
     yield from dealt()

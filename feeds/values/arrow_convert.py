@@ -31,21 +31,22 @@ def _is_binary(kind: pa.DataType) -> bool:
 
 
 def flattened(lists: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
-    """The items of all lists, and how many each has."""
+    """Return the items of all lists, and how many each has."""
     return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
 
 
 def printed_lists(text: pa.Array) -> pa.Array:
-    """Which cells are lists as Python, NumPy or JSON print them, such as `['a', 'b']` or `[1 2]`."""
+    """Mark the cells that are lists as Python, NumPy or JSON print them, such as `['a', 'b']` or `[1 2]`."""
     return pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]"))
 
 
-def divided(cells: pa.Array, separator: str) -> pa.Array:
-    """Each cell as a list of its items. An empty cell has none."""
+def split_items(cells: pa.Array, separator: str) -> pa.Array:
+    """Split each cell into a list of its items. An empty cell has none."""
     text = pc.utf8_trim_whitespace(as_text(cells))
     if separator == " ":
         text = pc.replace_substring_regex(text, r"\s\s+", " ")
-    if pc.any(printed := printed_lists(text)).as_py():
+    printed = printed_lists(text)
+    if pc.any(printed).as_py():
         inside = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(text, 1, -1))
         inside = pc.utf8_rtrim(pc.replace_substring_regex(inside, _PRINTED_ITEM, r"\1\2\3\4" + _MARK), _MARK)
         text = pc.if_else(printed, inside, pc.replace_substring(text, separator, _MARK))
@@ -54,7 +55,7 @@ def divided(cells: pa.Array, separator: str) -> pa.Array:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Without nulls. A float that holds a whole number is written as that integer."""
+    """Cast cells to strings, with a null as "". A float that holds a whole number is written as that integer."""
     if pa.types.is_floating(cells.type):
         values = cells.to_numpy(zero_copy_only=False).astype(np.float64)
         whole = (values == np.floor(values)) & (abs(values) < 2.0**63)
@@ -67,6 +68,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 
 def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
+    """Hash each cell to its key, with the salt of its column."""
     found = np.empty(len(cells), np.uint64)
     text, offsets = _spans(cells)
     if text.max() > 127 and not _is_binary(cells.type):  # an accent can be part of its letter, or follow it
@@ -76,7 +78,7 @@ def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
 
 
 def numbers(cells: pa.Array) -> Numbers:
-    """NaN where the value is missing, and infinity where it is no number or an absurd one."""
+    """Read cells as numbers: NaN where the value is missing, and infinity where it is no number or an absurd one."""
     if is_numeric(cells.type) or pa.types.is_boolean(cells.type):
         values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         absurd = abs(values) > LARGEST_VALUE
@@ -87,7 +89,7 @@ def numbers(cells: pa.Array) -> Numbers:
 
 
 def labels(cells: pa.Array, regression: bool) -> Numbers:
-    """NaN where the value is no label."""
+    """Read cells as labels, with NaN where the value is no label."""
     if regression:
         return np.nan_to_num(numbers(cells), nan=np.nan, posinf=np.nan)
     values = np.empty(len(cells))
@@ -96,7 +98,7 @@ def labels(cells: pa.Array, regression: bool) -> Numbers:
 
 
 def _spans(cells: pa.Array) -> tuple[Text, NDArray[np.int32]]:
-    """The cells' text end to end, and where each starts."""
+    """Return the cells' text end to end, and where each starts."""
     cells = as_text(cells)
     if not len(cells):
         return tokens.padded(b""), np.zeros(1, np.int32)

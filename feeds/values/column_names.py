@@ -14,15 +14,16 @@ LABEL_NAMES = ("click", "label", "clicked", "is_click", "target", "y")
 
 
 def folded(name: str) -> str:
+    """Return a name in the form in which letter case, outer spaces and Unicode's variants do not count."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
-class Names:
-    """Finds a column by its exact name or, failing that, whatever its letter case."""
+class ColumnNames:
+    """Finds a column by its exact name or, failing that, whatever its letter case. Errors name `source`."""
 
-    def __init__(self, names: Sequence[str], place: str) -> None:
+    def __init__(self, names: Sequence[str], source: str) -> None:
         self._names = names
-        self._place = place
+        self._source = source
         self._alike: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(names):
             self._alike[folded(name)].append(index)
@@ -31,25 +32,27 @@ class Names:
         return folded(name) in self._alike
 
     def index(self, name: str) -> int:
+        """Return a column's position. Raises InputError if there is no such column, or several."""
         alike = self._alike.get(folded(name), [])
         found = [index for index in alike if self._names[index] == name] or alike
         if len(found) > 1:
-            raise InputError(f"{self._place} has {len(found)} columns named {name!r}; rename one")
+            raise InputError(f"{self._source} has {len(found)} columns named {name!r}; rename one")
         if not found:
             close = difflib.get_close_matches(name, self._names, 1)
             hint = f"did you mean {close[0]!r}?" if close else f"it has {self}"
-            raise InputError(f"{self._place} has no column {name!r}; {hint}")
+            raise InputError(f"{self._source} has no column {name!r}; {hint}")
         return found[0]
 
     def usual_label(self) -> int | None:
+        """Return the position of the first of LABEL_NAMES that is here, or None."""
         return next((self.index(name) for name in LABEL_NAMES if name in self), None)
 
     def __str__(self) -> str:
         return ", ".join(repr(name[:40]) for name in self._names[:12]) + (", ..." if len(self._names) > 12 else "")
 
 
-def chosen_roles(spec: InputProto, names: Names) -> dict[int, Column.Role]:
-    """The role of each column that the user named, by its position."""
+def chosen_roles(spec: InputProto, names: ColumnNames) -> dict[int, Column.Role]:
+    """Return the role of each column that the user named, by its position. Two roles for one is an InputError."""
     roles: dict[int, Column.Role] = {}
     label = [spec.label] if spec.label else []
     weight = [spec.weight] if spec.weight else []

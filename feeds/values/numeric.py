@@ -22,6 +22,8 @@ _LOGS = np.log1p(np.arange(4096))  # most numbers in a click log are small count
 
 
 class NumericTransform:
+    """Scales a job's numbers and, with `bucket_numbers`, gives each a slot for its bucket."""
+
     def __init__(self, spec: InputProto) -> None:
         columns = [column for column in spec.column if column.role == Column.number]
         each = [(column, i) for column in columns for i in range(column.width)]
@@ -33,24 +35,28 @@ class NumericTransform:
         self._edges = np.array([edge for column, _ in each for edge in column.edge], np.float64)
         self._first_edges = offsets_of(np.array([len(column.edge) for column, _ in each], np.int64))
 
-    def added_to(self, batch: Batch, written: NDArray[Any]) -> Batch:
-        """`written` is [rows, width], with NaN for a missing number, which becomes 0: the centre."""
-        written, dense = np.ascontiguousarray(written, np.float64), np.empty(written.shape, np.float32)
-        _scale(written, self._scalings, self._terms, dense)
+    def apply(self, batch: Batch, raw: NDArray[Any]) -> Batch:
+        """Return `batch` with `raw` scaled as its dense part, and with any bucket slots added.
+
+        `raw` is [rows, width], with NaN for a missing number, which becomes 0: the centre.
+        """
+        raw = np.ascontiguousarray(raw, np.float64)
+        dense = np.empty(raw.shape, np.float32)
+        _scale(raw, self._scalings, self._terms, dense)
         batch = replace(batch, dense=dense)
         if not len(self._salts):
             return batch
-        keys = np.empty(written.shape, np.uint64)
-        _bucket(written, self._scalings, self._edges, self._first_edges, self._salts, keys)
+        keys = np.empty(raw.shape, np.uint64)
+        _bucket(raw, self._scalings, self._edges, self._first_edges, self._salts, keys)
         return batch.with_slots(keys)
 
 
 @text_kernel
-def _scale(written: Any, scalings: Any, terms: Any, dense: Any) -> None:
-    for row in range(len(written)):
+def _scale(raw: Any, scalings: Any, terms: Any, dense: Any) -> None:
+    for row in range(len(raw)):
         for i in range(len(scalings)):
-            missing = np.isnan(written[row, i])
-            value = 0.0 if missing else written[row, i]
+            missing = np.isnan(raw[row, i])
+            value = 0.0 if missing else raw[row, i]
             if scalings[i] in (_LOG_COUNT, _LOG_STANDARD):
                 size = max(value, 0.0) if scalings[i] == _LOG_COUNT else abs(value) / terms[i, 0]
                 whole = np.uint64(min(size, len(_LOGS) - 1.0))
@@ -61,10 +67,10 @@ def _scale(written: Any, scalings: Any, terms: Any, dense: Any) -> None:
 
 
 @text_kernel
-def _bucket(written: Any, scalings: Any, edges: Any, first_edges: Any, salts: Any, keys: Any) -> None:
-    for row in range(len(written)):
+def _bucket(raw: Any, scalings: Any, edges: Any, first_edges: Any, salts: Any, keys: Any) -> None:
+    for row in range(len(raw)):
         for i in range(len(salts)):
-            value = written[row, i]
+            value = raw[row, i]
             bucket = 0
             if scalings[i] != _LOG_COUNT:
                 for edge in range(np.uint64(first_edges[i]), np.uint64(first_edges[i + 1])):

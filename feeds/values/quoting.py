@@ -15,18 +15,24 @@ _NO_COPY = np.empty(0, np.uint8)
 
 
 def ends_in_quotes(data: bytes, separator: str, starts_in_quotes: bool) -> bool:
+    """Return whether CSV text ends inside a quoted field."""
     return bool(_scan(padded(data), ord(separator), starts_in_quotes, _NOWHERE, _NO_COPY)[0])
 
 
 def with_quotes_first(text: Text, separator: str) -> Text:
-    """A copy in which `a, "b"` is `a," b"`: Arrow sees a quote only as a field's first byte, and cells are trimmed."""
+    """Return a copy in which `a, "b"` is `a," b"`. Raises BadText for a quote that is not closed.
+
+    Arrow sees a quote only as a field's first byte, and cells are trimmed later.
+    """
     copy = text.copy()
-    if (runaway := _scan(text, ord(separator), False, _NOWHERE, copy)[1]) >= 0:
+    _, runaway = _scan(text, ord(separator), False, _NOWHERE, copy)
+    if runaway >= 0:
         raise BadText(int(runaway), 'a quote opens here and is not closed; write a quote inside a field as ""')
     return copy
 
 
 def row_starts(text: Text, separator: str, rows: int) -> NDArray[np.int64]:
+    """Return the offsets at which the first `rows` rows start."""
     starts = np.zeros(rows, np.int64)
     _scan(text, ord(separator), False, starts, _NO_COPY)
     return starts
@@ -34,9 +40,10 @@ def row_starts(text: Text, separator: str, rows: int) -> NDArray[np.int64]:
 
 @text_kernel
 def _scan(text: Any, separator: Any, inside: Any, starts: Any, copy: Any) -> Any:
-    """A quote opens a field only after nothing but spaces, and within one is written twice.
+    """Follow the quotes through CSV text, filling in `starts` and mending `copy` unless they are empty.
 
-    Returns whether the text ends in quotes, and the first quote that takes in further lines without being well closed.
+    A quote opens a field only after nothing but spaces, and within one is written twice. Returns whether the text ends
+    in quotes, and the first quote that takes in further lines without being well closed, or -1.
     """
     opened = 0
     runaway = -1

@@ -12,8 +12,8 @@ MISSING_BUCKET = -(1 << 62)
 _MOST_BUCKETS = 32
 
 
-def fit(column: Column, sample: Numbers) -> None:
-    """Choose a column's scaling and buckets from a sample of its values."""
+def fit_scaling(column: Column, sample: Numbers) -> None:
+    """Set a column's scaling and buckets, in place, from a sample of its values."""
     values = np.sort(sample[np.isfinite(sample)])
     column.scaling = Column.standard
     column.edge.extend(bucket_edges(values))
@@ -36,28 +36,31 @@ def _compressed(values: Numbers, unit: float) -> Numbers:
 
 
 def bucket_edges(values: Numbers) -> list[float]:
-    """Quantiles. The commonest value, often most of a column, is left out of them and has a bucket to itself."""
+    """Return quantiles as edges. The commonest value, often most of a column, is left out and has its own bucket."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= 2:
         return _just_below(distinct[1:], distinct)
     commonest = counts.argmax()
     rest = values[values != distinct[commonest]]
     shares = np.linspace(0, 1, min(round(len(rest) ** (1 / 3)) + 1, _MOST_BUCKETS), endpoint=False)[1:]
-    own = distinct[commonest : commonest + 2] if counts[commonest] * _MOST_BUCKETS > len(values) else distinct[:0]
-    return _just_below(np.union1d(np.quantile(rest, shares, method="lower"), own), distinct)
+    edges = np.quantile(rest, shares, method="lower")
+    if counts[commonest] * _MOST_BUCKETS > len(values):
+        edges = np.append(edges, distinct[commonest : commonest + 2])
+    return _just_below(np.unique(edges), distinct)
 
 
 def _just_below(edges: Numbers, distinct: Numbers) -> list[float]:
-    """Edges are values of the data, whose last digits may change on their way through text or float32."""
+    """Lower the edges a little: they are values of the data, whose last digits may change in text or float32."""
     lower = np.append(-np.inf, distinct)[distinct.searchsorted(edges)]
     exact = (edges == np.floor(edges)) & (abs(edges) < 2**24)
     return list(np.where(exact, edges, np.maximum(edges - abs(edges) * 2.0**-22, edges / 2 + lower / 2)).tolist())
 
 
 def count_buckets(counts: Numbers) -> Numbers:
-    """Up to 2 a count is its own bucket; above, buckets widen with the square of its logarithm."""
+    """Return each count's bucket. Up to 2 it is the count; above, buckets widen with the square of its logarithm."""
     return np.floor(np.where(counts > 2, 2 + np.log(np.maximum(counts, 2)) ** 2, counts))
 
 
 def bucket_slot(name: str, index: int = 0, width: int = 1) -> str:
+    """Return the name of the slot for the buckets of a number, or of element `index` of a vector."""
     return f"{name}:bucket" if width == 1 else f"{name}:bucket{index}"

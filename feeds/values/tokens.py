@@ -36,24 +36,25 @@ _MISSING_WORDS = np.array(
 
 
 def text_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel whose cached build is dropped when this file, which it inlines, changes."""
+    """Compile a kernel whose cached build is dropped when this file, which it inlines, changes."""
     return kernel(function, inlines=[__file__])
 
 
 def text_inline(function: Callable[..., Any]) -> Any:
-    """A helper that is compiled into its callers. It counts no references: that would cost more than the parsing."""
+    """Compile a helper into its callers. It counts no references: that would cost more than the parsing."""
     return inline(function, _nrt=False)
 
 
 def padded(data: Any) -> Text:
+    """Copy bytes into a new array with the ending that kernels rely on."""
     text = ended(np.empty(len(data) + 1 + PADDING, np.uint8), len(data))
     text[: len(data)] = np.frombuffer(data, np.uint8)
     return text
 
 
-def ended(room: Text, size: int) -> Text:
-    """The first `size` bytes of `room`, followed by the ending that kernels rely on."""
-    text = room[: size + 1 + PADDING]
+def ended(buffer: Text, size: int) -> Text:
+    """Write the ending that kernels rely on after the first `size` bytes of `buffer`, and return that view of it."""
+    text = buffer[: size + 1 + PADDING]
     text[size] = LINE_FEED
     text[size + 1 :] = 0
     return text
@@ -74,7 +75,7 @@ def _eight_bytes(_: Any, text: Any, at: Any) -> Any:
 
 @intrinsic
 def find_all(_: Any, text: Any, at: Any, byte: Any) -> Any:
-    """Bit i is set where text[at + i] is `byte`, for 64 bytes."""
+    """Return a mask of 64 bits, in which bit i is set where text[at + i] is `byte`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wanted = splat(builder, arguments[2], 64)
@@ -98,19 +99,20 @@ def count_byte(text: Any, byte: Any) -> Any:
 
 
 def most_tokens(text: Text) -> int:
+    """Return an upper bound on the number of words in the text."""
     return int(sum(count_byte(text, byte) for byte in (SPACE, TAB, RETURN, LINE_FEED)))
 
 
 @text_inline
 def word_at(text: Any, at: Any, size: Any) -> Any:
-    """0 to 8 bytes as a little-endian number."""
+    """Read 0 to 8 bytes as a little-endian number."""
     half = np.uint64(4 * size)  # a single shift by 64 would be undefined
     return _eight_bytes(text, at) & ~(~np.uint64(0) << half << half)
 
 
 @text_inline
 def word_key(salt: Any, word: Any, size: Any) -> Any:
-    """The key of a text of `size` bytes, if `word` holds them all."""
+    """Return the key of a text of `size` bytes, if `word` holds them all."""
     return mix((salt + np.uint64(size) * GOLDEN) ^ word)
 
 
@@ -121,7 +123,7 @@ def bucket_key(salt: Any, bucket: Any) -> Any:
 
 @text_inline
 def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
-    """The key of a category. Saved models depend on it, so it never changes; docs/data.md spells it out."""
+    """Return the key of a category. Saved models depend on it, so it never changes; docs/data.md spells it out."""
     size = min(stop - start, 8)
     word = word_at(text, start, size)
     filled = word | (_ZEROS << np.uint64(4 * size) << np.uint64(4 * size))
@@ -185,7 +187,7 @@ def _without_zero_fraction(text: Any, start: Any, stop: Any) -> Any:
 
 @text_inline
 def whole_number(text: Any, start: Any, stop: Any) -> Any:
-    """The uint64 that these digits spell, and whether they do spell one."""
+    """Return the uint64 that these digits spell, and whether they do spell one."""
     value = np.uint64(0)
     good = start < stop
     for at in range(start, stop):
@@ -198,7 +200,7 @@ def whole_number(text: Any, start: Any, stop: Any) -> Any:
 
 @text_inline
 def number(text: Any, start: Any, stop: Any) -> Any:
-    """The decimal number written here, or NaN."""
+    """Return the decimal number written here, or NaN."""
     at = start + ((text[start] == MINUS) | (text[start] == PLUS))
     digits = np.int64(0)
     exponent = np.int64(0)
@@ -231,7 +233,7 @@ def number(text: Any, start: Any, stop: Any) -> Any:
 
 @text_inline
 def small_count(text: Any, start: Any, size: Any) -> Any:
-    """Up to eight digits at once, or -1 if the field is anything else. An empty one is 0."""
+    """Read up to eight digits at once, or return -1 if the field is anything else. An empty one is 0."""
     half = np.uint64(32 - 4 * min(size, 8))
     digits = (word_at(text, start, 8) ^ _ZEROS) << half << half
     strays = (digits | (digits + np.uint64(0x0606060606060606))) & np.uint64(0xF0F0F0F0F0F0F0F0)
@@ -243,7 +245,7 @@ def small_count(text: Any, start: Any, size: Any) -> Any:
 
 @text_inline
 def cell_number(text: Any, start: Any, stop: Any) -> Any:
-    """NaN where a table's cell says that the value is missing, and infinity where it is no number or an absurd one."""
+    """Read a table's cell: NaN if it says that the value is missing, and infinity if it is no number or absurd."""
     count = small_count(text, start, stop - start)
     if count >= 0:
         return np.float64(count) if start < stop else np.nan
@@ -260,7 +262,7 @@ def cell_number(text: Any, start: Any, stop: Any) -> Any:
 
 @text_inline
 def label(text: Any, start: Any, stop: Any) -> Any:
-    """1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
+    """Return 1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
     word = word_at(text, start, min(stop - start, 8))
     value = (
         np.float64(word & ~_LOWER_CASE == _TRUE) if _is_truth_value(word, stop - start) else number(text, start, stop)
@@ -270,7 +272,7 @@ def label(text: Any, start: Any, stop: Any) -> Any:
 
 @text_inline
 def target(text: Any, start: Any, stop: Any, regression: Any) -> Any:
-    """A label or, for regression, any number that is not absurd; otherwise NaN."""
+    """Return a label or, for regression, any number that is not absurd; otherwise NaN."""
     if not regression:
         return label(text, start, stop)
     value = number(text, start, stop)
@@ -279,7 +281,7 @@ def target(text: Any, start: Any, stop: Any, regression: Any) -> Any:
 
 @text_inline
 def next_token(text: Any, at: Any) -> Any:
-    """The start and stop of the next run of bytes between blanks. It is empty at the line's end."""
+    """Return the start and stop of the next run of bytes between blanks. It is empty at the line's end."""
     while is_blank(text[at]):
         at += 1
     start = at
@@ -297,7 +299,7 @@ def next_line(text: Any, at: Any) -> Any:
 
 @text_inline
 def note_fault(report: Any, fault: Any, column: Any, start: Any, stop: Any) -> None:
-    """Count a bad row, and keep the particulars of the first: see `faults.BadRows.reported`."""
+    """Count a bad row, and keep the particulars of the first: see `BadRows.from_report`."""
     if report[0] == 0:
         report[1] = fault
         report[2] = column

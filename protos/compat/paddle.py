@@ -15,8 +15,6 @@ from ..parsing.text import Entry, Quoted
 from ..trainer_pb2 import DataFeedDesc, TrainerDesc
 from .trainer_checks import check_data_desc, check_trainer
 
-__all__ = ["PaddleTrainer", "check_data_desc", "check_trainer", "read_data_desc", "read_trainer_desc", "recognise"]
-
 Kind = Literal["job", "trainer", "data"]
 
 _MESSAGES: dict[Kind, tuple[type[Message], ...]] = {
@@ -27,7 +25,7 @@ _MESSAGES: dict[Kind, tuple[type[Message], ...]] = {
 
 # What a later field asks for when it is switched on. The fields that are neither here nor in
 # `read_trainer_desc` only inform, or only tune one of these.
-_LACKING = {
+_UNSUPPORTED = {
     "check_nan_var_names": "a check of named variables (rayps checks every gradient)",
     "dump_fields": "dumps of variables (see rayps predict --layer)",
     "dump_param": "dumps of parameters (see rayps export)",
@@ -64,7 +62,7 @@ class PaddleTrainer:
     notices: tuple[str, ...] = ()  # to show the user
 
     def whole(self) -> TrainerDesc:
-        """As a job holds it, with the later settings in fields of our own."""
+        """Return the description as a job holds it, with the later settings in fields of rayps's own."""
         desc = TrainerDesc()
         desc.CopyFrom(self.desc)
         for name in ("use_cvm", "no_cvm", "scale_sparse_gradient_with_batch_size"):
@@ -77,7 +75,7 @@ class PaddleTrainer:
 
 
 def recognise(path: AnyPath) -> Kind:
-    """Whether a file is a job, a trainer description or a data description. It may still be a faulty one."""
+    """Tell whether a file is a job, a trainer description or a data description. It may still be a faulty one."""
     content = _load(path)
     if isinstance(content, bytes):
         return _recognise_binary(content)
@@ -124,6 +122,7 @@ def read_trainer_desc(path: AnyPath) -> PaddleTrainer:
 
 
 def name_worker_as_in_2019(desc: TrainerDesc) -> None:
+    """Rename the later DownpourLiteWorker to DownpourWorker, in place."""
     if desc.device_worker_name == "DownpourLiteWorker":
         desc.device_worker_name = "DownpourWorker"
 
@@ -156,20 +155,20 @@ def _recognise_binary(data: bytes) -> Kind:
 
 
 def _read(path: AnyPath, kind: Kind) -> tuple[Any, Any]:
-    """A file's 2019 fields, and its later ones."""
+    """Return a file's 2019 fields and its later ones, as two messages."""
     early, later = (message() for message in _MESSAGES[kind])
     content = _load(path)
     if isinstance(content, bytes):
         merge_binary(content, str(path), early, later)
     else:
-        early_entries, later_entries = _deal(content, early.DESCRIPTOR, later.DESCRIPTOR)
+        early_entries, later_entries = _split_entries(content, early.DESCRIPTOR, later.DESCRIPTOR)
         fill(early, early_entries)
         fill(later, later_entries)
-    _refuse_lacking(later, f"{path}: ")
+    _refuse_unsupported(later, f"{path}: ")
     return early, later
 
 
-def _deal(entries: list[Entry], early: Schema, later: Schema) -> tuple[list[Entry], list[Entry]]:
+def _split_entries(entries: list[Entry], early: Schema, later: Schema) -> tuple[list[Entry], list[Entry]]:
     """Split `entries` between two schemas of one message. An unknown name stays with the early one."""
     early_entries = []
     later_entries = []
@@ -179,9 +178,9 @@ def _deal(entries: list[Entry], early: Schema, later: Schema) -> tuple[list[Entr
         if field is None or (shared is not None and shared.message_type and not isinstance(entry.value, list)):
             early_entries.append(entry)
         elif shared is not None and shared.message_type is not None and field.message_type is not None:
-            early_part, later_part = _deal(entry.children, shared.message_type, field.message_type)
-            early_entries.append(Entry(entry.name, early_part, entry.place))
-            later_entries.append(Entry(entry.name, later_part, entry.place))
+            early_part, later_part = _split_entries(entry.children, shared.message_type, field.message_type)
+            early_entries.append(Entry(entry.name, early_part, entry.location))
+            later_entries.append(Entry(entry.name, later_part, entry.location))
         else:
             later_entries.append(_blank_out(entry, field))
     return early_entries, later_entries
@@ -190,19 +189,20 @@ def _deal(entries: list[Entry], early: Schema, later: Schema) -> tuple[list[Entr
 def _blank_out(entry: Entry, field: Any) -> Entry:
     """Of a field that is declared as bytes, keep only whether it is empty."""
     if field is not None and field.type == field.TYPE_BYTES:
-        return Entry(entry.name, Quoted("..." if entry.value else ""), entry.place)
+        return Entry(entry.name, Quoted("..." if entry.value else ""), entry.location)
     if field is None or field.message_type is None or not entry.children:
         return entry
     fields = field.message_type.fields_by_name
-    return Entry(entry.name, [_blank_out(child, fields.get(child.name)) for child in entry.children], entry.place)
+    return Entry(entry.name, [_blank_out(child, fields.get(child.name)) for child in entry.children], entry.location)
 
 
-def _refuse_lacking(later: Message, prefix: str) -> None:
+def _refuse_unsupported(later: Message, prefix: str) -> None:
+    """Raise InputError if a later field switches on something that rayps lacks."""
     for field, value in later.ListFields():
         if field.message_type is not None and is_repeated(field):
             for index, element in enumerate(value):
-                _refuse_lacking(element, f"{prefix}{field.name}[{index}].")
+                _refuse_unsupported(element, f"{prefix}{field.name}[{index}].")
         elif field.message_type is not None:
-            _refuse_lacking(value, f"{prefix}{field.name}.")
-        elif field.name in _LACKING and (value > 0 if isinstance(value, float) else value):
-            raise InputError(f"{prefix}{field.name} asks for {_LACKING[field.name]}, which rayps lacks; remove it")
+            _refuse_unsupported(value, f"{prefix}{field.name}.")
+        elif field.name in _UNSUPPORTED and (value > 0 if isinstance(value, float) else value):
+            raise InputError(f"{prefix}{field.name} asks for {_UNSUPPORTED[field.name]}, which rayps lacks; remove it")

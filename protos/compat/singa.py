@@ -34,14 +34,15 @@ _RENAMED_VALUES = {"kGaussainSqrtFanIn": "kGaussianSqrtFanIn", "kValidation": "k
 
 
 def modernise(job: list[Entry]) -> list[Entry]:
-    """A job's entries in today's spelling. An old file is known by its top-level `alg`, which was required."""
+    """Return a job's entries in today's spelling. An old file is known by its top-level `alg`, which was required."""
     for entry in job:
         if entry.name == "alg":
-            return _rewrite("", job, entry.place)
+            return _rewrite("", job, entry.location)
     return job
 
 
-def _rewrite(parent: str, entries: list[Entry], place: str) -> list[Entry]:
+def _rewrite(parent: str, entries: list[Entry], location: str) -> list[Entry]:
+    """Nest, rename and fill in the old defaults of the entries of the field `parent`."""
     parent = "layer" if parent == "sublayers" else parent
     if parent in _NESTED:
         name, members = _NESTED[parent]
@@ -49,18 +50,19 @@ def _rewrite(parent: str, entries: list[Entry], place: str) -> list[Entry]:
         entries = [entry for entry in entries if entry.name not in members]
         # Files from late August have the new `init` and `learning_rate` beside the old `alg`.
         if moved or all(entry.name != name for entry in entries):
-            entries.append(Entry(name, moved, moved[0].place if moved else place))
+            entries.append(Entry(name, moved, moved[0].location if moved else location))
     rewritten = [_rewrite_entry(parent, entry) for entry in entries if _matters(parent, entry)]
     given = {entry.name for entry in rewritten}
     defaults = _OLD_DEFAULTS.get(parent, {})
-    return rewritten + [Entry(name, value, place) for name, value in defaults.items() if name not in given]
+    return rewritten + [Entry(name, value, location) for name, value in defaults.items() if name not in given]
 
 
 def _matters(parent: str, entry: Entry) -> bool:
+    """Return whether to keep an entry. Raises InputError for a switch that is off but can only be on."""
     if (parent, entry.name) not in _ALWAYS_ON:
         return (parent, entry.name) not in _INERT
     if entry.value not in ("true", "True", "t", "1"):
-        raise InputError(f"{entry.place}: {parent}.{entry.name} can only be true; remove it")
+        raise InputError(f"{entry.location}: {parent}.{entry.name} can only be true; remove it")
     return False
 
 
@@ -68,9 +70,9 @@ def _rewrite_entry(parent: str, entry: Entry) -> Entry:
     name = _RENAMED.get(parent, {}).get(entry.name, entry.name)
     value = entry.value
     if isinstance(value, list):
-        return Entry(name, _rewrite(name, value, entry.place), entry.place)
+        return Entry(name, _rewrite(name, value, entry.location), entry.location)
     if (parent, name) in _RENUMBERED and value.isdigit():
-        raise InputError(f"{entry.place}: {parent}.{name} was numbered differently in August 2015; give it by name")
+        raise InputError(f"{entry.location}: {parent}.{name} was numbered differently in August 2015; give it by name")
     if name in ("type", "exclude", "pool"):
         value = _RENAMED_VALUES.get(value, value)
-    return Entry(name, value, entry.place)
+    return Entry(name, value, entry.location)

@@ -22,7 +22,10 @@ _NAME_LISTS = {
 
 
 def check_trainer(desc: TrainerDesc, prefix: str = "trainer.", *, whole_rows: bool | None = None) -> None:
-    """`whole_rows` says whether the net sees all of a row (use_cvm or no_cvm). With None, either width will do."""
+    """Raise InputError if a trainer description is inconsistent, or asks for what rayps lacks.
+
+    `whole_rows` says whether the net sees all of a row (use_cvm or no_cvm). With None, either width will do.
+    """
     _check_pair(desc, prefix)
     if desc.pass_type not in _TRAINING_PASSES:
         raise InputError(
@@ -33,8 +36,8 @@ def check_trainer(desc: TrainerDesc, prefix: str = "trainer.", *, whole_rows: bo
         raise InputError(f"{prefix}use_cvm shows the net the counters that no_cvm takes away; keep one")
     if desc.use_cvm or desc.no_cvm:
         whole_rows = True
-    _check_least(desc, prefix, thread_num=0, batch_per_print=1)
-    _check_least(desc.pull_dense_param, f"{prefix}pull_dense_param.", threshold=0, device_num=0, sleep_time_ms=0)
+    _check_at_least(desc, prefix, thread_num=0, batch_per_print=1)
+    _check_at_least(desc.pull_dense_param, f"{prefix}pull_dense_param.", threshold=0, device_num=0, sleep_time_ms=0)
     for kind, path, tables in [
         ("sparse", "downpour_param.sparse_table", desc.downpour_param.sparse_table),
         ("dense", "downpour_param.dense_table", desc.downpour_param.dense_table),
@@ -48,17 +51,19 @@ def check_trainer(desc: TrainerDesc, prefix: str = "trainer.", *, whole_rows: bo
 
 
 def check_data_desc(desc: DataFeedDesc, prefix: str = "data_desc.") -> None:
+    """Raise InputError if a data description has an unknown feed or slot type, a repeated slot, or a bad size."""
     _check_choice(desc.name or _FEEDS[0], _FEEDS, f"{prefix}name")
-    _check_least(desc, prefix, batch_size=1, thread_num=0)
+    _check_at_least(desc, prefix, batch_size=1, thread_num=0)
     slots = desc.multi_slot_desc.slots
     _check_distinct((slot.name for slot in slots), f"{prefix}multi_slot_desc has the slot")
     for slot in slots:
         here = f"{prefix}multi_slot_desc.slots[{slot.name}]."
         _check_choice(slot.type, _SLOT_TYPES, f"{here}type")
-        _check_least(slot, here, shape=-1)
+        _check_at_least(slot, here, shape=-1)
 
 
 def _check_pair(desc: TrainerDesc, prefix: str) -> None:
+    """Check that the trainer's class and its device worker are known, and go together."""
     trainer = desc.class_name
     worker = desc.device_worker_name
     if trainer:
@@ -72,7 +77,9 @@ def _check_pair(desc: TrainerDesc, prefix: str) -> None:
 
 
 def _check_table(table: TableParameter, kind: str, prefix: str, whole_rows: bool | None) -> None:
-    _check_least(table, prefix, table_id=0, emb_dim=-1, fea_dim=-1, push_dense_wait_times=-1, push_sparse_wait_times=-1)
+    _check_at_least(
+        table, prefix, table_id=0, emb_dim=-1, fea_dim=-1, push_dense_wait_times=-1, push_sparse_wait_times=-1
+    )
     other = "dense" if kind == "sparse" else "sparse"
     for name in _NAME_LISTS[other]:
         if getattr(table, name):
@@ -92,6 +99,7 @@ def _check_table(table: TableParameter, kind: str, prefix: str, whole_rows: bool
 
 
 def _check_program(desc: TrainerDesc, subject: str) -> None:
+    """Check that the one program pulls and pushes only declared tables, and pulls each that it pushes."""
     downpour = desc.downpour_param
     if len(downpour.program_config) > 1:
         raise InputError(f"{subject} is given {len(downpour.program_config)} times, but a job has one net; keep one")
@@ -113,9 +121,12 @@ def _check_program(desc: TrainerDesc, subject: str) -> None:
                 )
 
 
-def _check_least(message: Message, prefix: str, **least: int) -> None:
+def _check_at_least(message: Message, prefix: str, **least: int) -> None:
     for field, value in message.ListFields():
-        if field.name in least and (lowest := min(value) if is_repeated(field) else value) < least[field.name]:
+        if field.name not in least:
+            continue
+        lowest = min(value) if is_repeated(field) else value
+        if lowest < least[field.name]:
             raise InputError(f"{prefix}{field.name} is {lowest}; it must be at least {least[field.name]}")
 
 

@@ -31,44 +31,45 @@ def is_repeated(field: Field) -> bool:
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown `name`: the choices that are near it, or else all of them."""
+    """Return the end of a message about an unknown `name`: the choices that are near it, or else all of them."""
     by_lower = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(name[:100].lower(), by_lower):
         return f"did you mean {' or '.join(by_lower[match] for match in near)}?"
     return f"the choices are {', '.join(by_lower.values())}" if by_lower else "there are none"
 
 
-def find_field(schema: Schema, name: str, place: str, path: str) -> Field:
-    """The field `name` of the message at `path`. A path is empty, or ends with a dot."""
+def find_field(schema: Schema, name: str, location: str, path: str) -> Field:
+    """Return the field `name` of the message at `path`, or raise InputError. A path is empty, or ends with a dot."""
     if name.startswith("["):
         raise InputError(
-            f"{place}: {path}{name} is an extension, which belongs to a C++ class of your own. Remove it, write "
+            f"{location}: {path}{name} is an extension, which belongs to a C++ class of your own. Remove it, write "
             "the class in Python with these settings in it, and register that under the same user_type"
         )
     if name not in schema.fields_by_name:
         owner = path[:-1] or schema.name
-        raise InputError(f'{place}: {owner} has no field "{name[:100]}"; {suggest(name, schema.fields_by_name)}')
+        raise InputError(f'{location}: {owner} has no field "{name[:100]}"; {suggest(name, schema.fields_by_name)}')
     return schema.fields_by_name[name]
 
 
-def given_twice(field: Field, place: str, path: str) -> InputError:
+def given_twice(field: Field, location: str, path: str) -> InputError:
+    """Return the error for a field that takes one value and was given several."""
     if field.full_name == "rayps.StoreProto.batchsize":
         return InputError(
-            f"{place}: {path} has several values, one for each worker, which rayps does not support. "
+            f"{location}: {path} has several values, one for each worker, which rayps does not support. "
             "Give their sum, and it is split evenly"
         )
-    return InputError(f"{place}: {path} is given twice; keep one")
+    return InputError(f"{location}: {path} is given twice; keep one")
 
 
 def fill(message: Message, entries: list[Entry], path: str = "") -> None:
-    """Merge `entries` into `message`, which lies at `path`."""
+    """Merge `entries` into `message`, which lies at `path`. After an InputError it may be partly filled."""
     for entry in entries:
-        field = find_field(message.DESCRIPTOR, entry.name, entry.place, path)
+        field = find_field(message.DESCRIPTOR, entry.name, entry.location, path)
         target = getattr(message, field.name)
         here = path + field.name
         repeated = is_repeated(field)
         if not repeated and message.HasField(field.name):
-            raise given_twice(field, entry.place, here)
+            raise given_twice(field, entry.location, here)
         if field.message_type is None:
             value = scalar(field, entry, here)
             if repeated:
@@ -77,32 +78,33 @@ def fill(message: Message, entries: list[Entry], path: str = "") -> None:
                 setattr(message, field.name, value)
             continue
         if not isinstance(entry.value, list):
-            raise InputError(f"{entry.place}: {here} is a message; write it as {{ field: value ... }}")
+            raise InputError(f"{entry.location}: {here} is a message; write it as {{ field: value ... }}")
         if repeated:
-            target, here = target.add(), f"{here}[{len(target) - 1}]"
+            here = f"{here}[{len(target)}]"
+            target = target.add()
         target.SetInParent()
         fill(target, entry.value, f"{here}.")
         # An inner message has reported its own by now.
         if missing := missing_fields(target):
-            raise InputError(f"{entry.place}: {here} needs {' and '.join(missing)}")
+            raise InputError(f"{entry.location}: {here} needs {' and '.join(missing)}")
 
 
 def missing_fields(message: Message) -> list[str]:
-    """The paths of required fields that are not set. SINGA later made `workspace` optional, so it is not among them."""
+    """List the paths of required fields that are not set, except `workspace`, which SINGA later made optional."""
     paths: list[str] = message.FindInitializationErrors()  # type: ignore[attr-defined]
     return [path for path in paths if path.rpartition(".")[2] != "workspace"]
 
 
 def scalar(field: Field, entry: Entry, path: str) -> bool | int | float | str | bytes:
-    """The value of `entry`, as the type of `field`."""
+    """Return the value of `entry` as the type of `field`. Raises InputError if it does not fit."""
     text = entry.value
     if isinstance(text, list):
-        raise InputError(f"{entry.place}: {path} takes a plain value, not {{ ... }}")
+        raise InputError(f"{entry.location}: {path} takes a plain value, not {{ ... }}")
     if field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
-        return _string(text, f"{entry.place}: {path}", decode=field.type == FieldDescriptor.TYPE_STRING)
+        return _string(text, f"{entry.location}: {path}", decode=field.type == FieldDescriptor.TYPE_STRING)
     if isinstance(text, Quoted):
-        raise InputError(f"{entry.place}: {path} is not a string; write its value without quotes")
-    refusal = f'{entry.place}: {path} cannot be "{text[:100]}"'
+        raise InputError(f"{entry.location}: {path} is not a string; write its value without quotes")
+    refusal = f'{entry.location}: {path} cannot be "{text[:100]}"'
     if field.enum_type is not None:
         numbers = {value.name: value.number for value in field.enum_type.values}
         number = (numbers | {str(number): number for number in numbers.values()}).get(text)
@@ -113,9 +115,11 @@ def scalar(field: Field, entry: Entry, path: str) -> bool | int | float | str | 
         if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL:
             wanted = "true or false"
             return text_format.ParseBool(text)
-        if (allowed := _INTEGER_RANGES.get(field.cpp_type)) is not None:
+        if field.cpp_type in _INTEGER_RANGES:
+            allowed = _INTEGER_RANGES[field.cpp_type]
             wanted = f"a whole number from {allowed[0]} to {allowed[-1]}"
-            if (whole := text_format.ParseInteger(text, is_signed=allowed[0] < 0, is_long=True)) in allowed:
+            whole = text_format.ParseInteger(text, is_signed=allowed[0] < 0, is_long=True)
+            if whole in allowed:
                 return whole
         else:
             single = field.cpp_type == FieldDescriptor.CPPTYPE_FLOAT
@@ -133,6 +137,6 @@ def _string(text: str, subject: str, *, decode: bool) -> str | bytes:
         raise InputError(f"{subject} is a string; put its value in quotes")
     try:
         data = text_encoding.CUnescape(text)
-        return data.decode() if decode else data
+        return data.decode() if decode else data  # a value, unlike a file, keeps a byte order mark
     except ValueError:
         raise InputError(f"{subject} has a bad escape, or is not UTF-8; write a backslash as \\\\") from None

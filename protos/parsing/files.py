@@ -35,7 +35,7 @@ _WIRE_TYPES = {
 
 
 def load(path: AnyPath) -> list[Entry] | bytes:
-    """A text file's entries, or the bytes of a binary file: one that is named *.pb or holds control characters."""
+    """Return a text file's entries, or the bytes of a binary file: one named *.pb, or with control characters."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -52,39 +52,39 @@ def load(path: AnyPath) -> list[Entry] | bytes:
         raise InputError(f"{path}, line {line}: this is not UTF-8; save the file as UTF-8") from None
 
 
-def merge_binary(data: bytes, place: str, *messages: Message) -> None:
-    """Deal the fields in `data` to those of `messages` that know them. A field that none knows is refused."""
+def merge_binary(data: bytes, location: str, *messages: Message) -> None:
+    """Merge each field in `data` into those of `messages` that know it. A field that none knows is an InputError."""
     try:
-        _check_wire(data, [message.DESCRIPTOR for message in messages], place, "")
+        _check_wire(data, [message.DESCRIPTOR for message in messages], location, "")
         for message in messages:
             message.MergeFromString(data)
             message.DiscardUnknownFields()
             if missing := missing_fields(message):
-                raise InputError(f"{place}: {missing[0]} is missing")
+                raise InputError(f"{location}: {missing[0]} is missing")
     except DecodeError:
         raise InputError(
-            f"{place} is not a binary {messages[0].DESCRIPTOR.name}, or is cut short. "
+            f"{location} is not a binary {messages[0].DESCRIPTOR.name}, or is cut short. "
             "If it is text, save it as UTF-8 under a name that does not end in .pb"
         ) from None
 
 
 def wire_fields(data: bytes) -> Iterable[Any]:
-    """The top-level fields of a binary message, each with `field_number`, `wire_type` and `data`."""
+    """Return the top-level fields of a binary message, each with `field_number`, `wire_type` and `data`."""
     return cast(Iterable[Any], UnknownFieldSet(Empty.FromString(data)))
 
 
-def _check_wire(data: bytes, schemas: Sequence[Schema], place: str, path: str) -> None:
+def _check_wire(data: bytes, schemas: Sequence[Schema], location: str, path: str) -> None:
     """Refuse what protobuf passes over in silence: unknown fields and enum values, and all but a field's last value."""
     if path.count(".") > MAX_DEPTH:
-        raise InputError(f"{place}: messages are nested more than {MAX_DEPTH} deep, which is the limit")
+        raise InputError(f"{location}: messages are nested more than {MAX_DEPTH} deep, which is the limit")
     counts: dict[str, int] = {}
     for wire in wire_fields(data):
         fields = [schema.fields_by_number.get(wire.field_number) for schema in schemas]
         fields = [field for field in fields if field is not None and _travels_as(field, wire.wire_type)]
         if not fields:
             raise InputError(
-                f"{place}: {path[:-1] or schemas[0].name} has a field numbered {wire.field_number} that rayps does not "
-                "know. The file is of another kind or release; its text form may be readable"
+                f"{location}: {path[:-1] or schemas[0].name} has a field numbered {wire.field_number} that rayps "
+                "does not know. The file is of another kind or release; its text form may be readable"
             )
         field = fields[0]
         here = path + field.name
@@ -93,18 +93,21 @@ def _check_wire(data: bytes, schemas: Sequence[Schema], place: str, path: str) -
         if is_repeated(field):
             here += f"[{index}]"
         elif index:
-            raise given_twice(field, place, here)
+            raise given_twice(field, location, here)
         if field.message_type is not None:
-            _check_wire(wire.data, [field.message_type for field in fields], place, f"{here}.")
+            _check_wire(wire.data, [field.message_type for field in fields], location, f"{here}.")
         elif field.enum_type is not None and wire.data not in [value.number for value in field.enum_type.values]:
-            raise InputError(f"{place}: {here} is {wire.data!r}, which is no {field.enum_type.name} that rayps knows")
+            raise InputError(
+                f"{location}: {here} is {wire.data!r}, which is no {field.enum_type.name} that rayps knows"
+            )
         elif field.type == FieldDescriptor.TYPE_STRING:
             try:
                 decode_text(wire.data)
             except UnicodeDecodeError:
-                raise InputError(f"{place}: {here} is not UTF-8") from None
+                raise InputError(f"{location}: {here} is not UTF-8") from None
 
 
 def _travels_as(field: Field, wire_type: int) -> bool:
+    """Return whether a field can be encoded with this wire type."""
     packed = wire_type == _BYTES and is_repeated(field)
     return packed or wire_type == _WIRE_TYPES.get(field.type, _VARINT)

@@ -33,7 +33,7 @@ class Entry:
 
     name: str
     value: "str | list[Entry]"
-    place: str  # for messages, such as "job.conf, line 3"
+    location: str  # for messages, such as "job.conf, line 3"
 
     @property
     def children(self) -> "list[Entry]":
@@ -47,7 +47,7 @@ class _Token(NamedTuple):
 
 
 def parse_entries(text: str, source: str, *, numbered: bool = True) -> list[Entry]:
-    """Parse `text`. Places are given as `source`, followed by the line if `numbered`."""
+    """Parse `text`. Locations are given as `source`, followed by the line if `numbered`."""
     return _Parser(text, source, numbered).block(None, "", 0)
 
 
@@ -62,6 +62,8 @@ def _tokens(text: str) -> Iterator[_Token]:
 
 
 class _Parser:
+    """Parses by recursive descent, with one token of look-ahead. Its errors quote no value."""
+
     def __init__(self, text: str, source: str, numbered: bool) -> None:
         self._source = source
         self._numbered = numbered
@@ -70,18 +72,20 @@ class _Parser:
         self._line_of_string = 0
 
     def block(self, owner: Entry | None, closing: str, depth: int) -> list[Entry]:
+        """Parse the fields of `owner`, or of the whole file, up to but not including `closing`."""
         if owner and depth > MAX_DEPTH:
-            raise InputError(f"{owner.place}: {owner.name} is nested more than {MAX_DEPTH} deep, which is the limit")
+            raise InputError(f"{owner.location}: {owner.name} is nested more than {MAX_DEPTH} deep, which is the limit")
         entries: list[Entry] = []
         while self._next.text != closing:
             if owner and self._next.kind == "end":
-                raise InputError(f'{owner.place}: {owner.name} is never closed; a "{closing}" is missing')
+                raise InputError(f'{owner.location}: {owner.name} is never closed; a "{closing}" is missing')
             entries += self._field(depth)
-            _ = self._accept(",") or self._accept(";")
+            if self._next.text in (",", ";"):
+                self._take()
         return entries
 
     def _field(self, depth: int) -> list[Entry]:
-        place = self._place()
+        location = self._location()
         # After a stray quote, what looks like a name may be a piece of the string.
         may_show = self._next.line != self._line_of_string
         name = f"[{self._name()}{self._expect(']')}" if self._accept("[") else self._name()
@@ -89,16 +93,16 @@ class _Parser:
         if not self._accept(":") and self._next.text not in ("{", "<", "["):
             raise self._error(f'":" or "{{" after {shown}')
         if not self._accept("["):
-            return [self._entry(name, shown, place, depth)]
+            return [self._entry(name, shown, location, depth)]
         entries: list[Entry] = []
         while not self._accept("]"):
             if entries:
                 self._expect(",")
-            entries.append(self._entry(name, shown, self._place(), depth))
+            entries.append(self._entry(name, shown, self._location(), depth))
         return entries
 
-    def _entry(self, name: str, shown: str, place: str, depth: int) -> Entry:
-        entry = Entry(name, "", place)
+    def _entry(self, name: str, shown: str, location: str, depth: int) -> Entry:
+        entry = Entry(name, "", location)
         if self._next.text in _CLOSING:
             entry.value = self.block(entry, _CLOSING[self._take()], depth + 1)
             self._take()
@@ -132,7 +136,7 @@ class _Parser:
             raise self._error(f'"{mark}"')
         return self._take()
 
-    def _place(self) -> str:
+    def _location(self) -> str:
         return f"{self._source}, line {self._next.line}" if self._numbered else self._source
 
     def _error(self, expected: str) -> InputError:
@@ -140,4 +144,4 @@ class _Parser:
         found = {"word": "a word", "string": "a string", "end": "the end"}.get(kind, repr(text))
         if text in ('"', "'"):
             found = "a quote that is not closed on its line"
-        return InputError(f"{self._place()}: expected {expected}, found {found}")
+        return InputError(f"{self._location()}: expected {expected}, found {found}")

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from rayps.feeds.detection.file_format import CRITEO_COLUMNS, FileFormat
 from rayps.feeds.formats.arrow import TableParser
-from rayps.feeds.formats.csv import divide
-from rayps.feeds.formats.csv_fast import PlainCsvParser
+from rayps.feeds.formats.csv import split_cells
+from rayps.feeds.formats.csv_fast import FastCsvParser
 from rayps.feeds.reader import Reader
 from rayps.feeds.splitting.splits import Split
 from rayps.feeds.splitting.text_blocks import Block
@@ -154,8 +154,8 @@ COLUMNS = {
 def parsed(format, columns, text, names=()):
     spec = InputProto(format=format, column=[Column(name="click", role="label"), *columns], skip_bad_rows=True)
     reader, data = Reader(spec), text.encode()
-    layout = FileFormat("text", format, separator="," if format == "csv" else "\t", names=names)
-    return reader.read(Split((Block(layout, 0, len(data), data, 0),))), reader.skipped_rows
+    file_format = FileFormat("text", format, separator="," if format == "csv" else "\t", names=names)
+    return reader.read(Split((Block(file_format, 0, len(data), data, 0),))), reader.skipped_rows
 
 
 def check(rows, expected):
@@ -218,14 +218,14 @@ PLAIN_CSV = '1,0.5,"p q",2,unused\r\n0,NA,260.0,"1",\n\n-1,12345678,0123456789ab
 def test_the_short_cut_for_csv_agrees_with_arrow(plain, text, labelled, regression):
     roles = {"click": "label", "x": "number", "a": "category", "w": "weight", "z": "ignored"}
     spec = InputProto(column=[Column(name=name, role=role) for name, role in roles.items()], regression=regression)
-    layout, padded_text = FileFormat("text", "csv", separator=",", names=tuple(roles)), padded(text.encode())
-    quick = PlainCsvParser(spec, labelled).parse(padded_text, layout)
+    file_format, padded_text = FileFormat("text", "csv", separator=",", names=tuple(roles)), padded(text.encode())
+    quick = FastCsvParser(spec, labelled).parse(padded_text, file_format)
     if quick is None:
         assert text != PLAIN_CSV
         return
-    divided = divide(padded_text, layout, [])
-    general, bad = TableParser(spec, labelled).parse(divided.table, layout)
-    assert bad is None and not divided.misshapen and plain(quick) == plain(general)
+    cells = split_cells(padded_text, file_format, [])
+    general, bad = TableParser(spec, labelled).parse(cells.table, file_format)
+    assert bad is None and not cells.misshapen and plain(quick) == plain(general)
     np.testing.assert_array_equal(quick.weights, general.weights)
 
 

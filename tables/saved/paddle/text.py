@@ -30,11 +30,12 @@ class Lines(NamedTuple):
     numbers: NDArray[np.float32]  # end to end
 
     def refuse(self, wrong: NDArray[np.bool_], why: str) -> None:
+        """Raise InputError at the first line for which `wrong` is set, if there is one."""
         if wrong.any():
             _refuse(self.path, self.line_numbers[wrong.argmax()], why)
 
     def matrix(self, width: int) -> NDArray[np.float32]:
-        """Shorter lines end in zeros."""
+        """Return the numbers as [lines, width]. Shorter lines end in zeros."""
         out = np.zeros((len(self.keys), width), np.float32)
         out[np.arange(width) < self.lengths[:, None]] = self.numbers
         return out
@@ -53,7 +54,7 @@ def _refuse(path: Path, line: Any, why: str) -> NoReturn:
 
 
 def find_tables(sources: Sequence[str]) -> dict[str, list[Path]]:
-    """The files of each sparse table at or below `sources`, by its param's name (2.0) or its folder's (from 2.3)."""
+    """Find each sparse table's files at or below `sources`, by its param's name (2.0) or its folder's (from 2.3)."""
     paths: list[Path] = []
     for source in (Path(source).expanduser() for source in sources):
         with storage_errors(f"read {source}"):
@@ -77,6 +78,7 @@ def find_tables(sources: Sequence[str]) -> dict[str, list[Path]]:
 
 
 def read_meta(rows_path: Path) -> Meta:
+    """Read the .meta file beside a file of rows. Raises InputError if it is missing or incomplete."""
     path = rows_path.with_suffix(".meta")
     try:
         text = decode_text(path.read_bytes())
@@ -94,6 +96,7 @@ def read_meta(rows_path: Path) -> Meta:
 
 
 def read_lines(path: Path) -> Iterator[Lines]:
+    """Yield a file's lines, a few megabytes at a time. A bad key or number raises InputError with its line."""
     first = 1
     for block in _blocks(path):
         text = pa.array(decode_text(block, strict=False).replace(",", " ").split("\n"))
@@ -105,12 +108,14 @@ def read_lines(path: Path) -> Iterator[Lines]:
             keys = _cast(path, line_numbers, pc.list_slice(words, 0, 1), pa.uint64(), "a key from 0 to 2^64-1")
             numbers = _cast(path, line_numbers, pc.list_slice(words, 1), pa.float32(), "a number")
             lines = Lines(path, line_numbers, keys, pc.list_value_length(words).to_numpy() - 1, numbers)
-            if not (finite := np.isfinite(numbers)).all():
+            finite = np.isfinite(numbers)
+            if not finite.all():
                 _refuse(path, np.repeat(line_numbers, lines.lengths)[finite.argmin()], "a number is not finite")
             yield lines
 
 
 def _cast(path: Path, line_numbers: NDArray[np.int64], words: pa.Array, kind: pa.DataType, what: str) -> NDArray[Any]:
+    """Convert the words of all lines to one flat array. Raises InputError at the first line that has a bad one."""
     try:
         return words.flatten().cast(kind).to_numpy()  # type: ignore[no-any-return]
     except pa.ArrowInvalid as error:
@@ -122,7 +127,7 @@ def _cast(path: Path, line_numbers: NDArray[np.int64], words: pa.Array, kind: pa
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """Whole lines, without the last line break."""
+    """Yield runs of whole lines, each without its last line break."""
     try:
         with pa.input_stream(str(path)) as stream:
             rest = b""

@@ -113,7 +113,7 @@ def test_a_stream_is_read_only_a_little_ahead(sorted_by_label, monkeypatch):
     (table,), taken = sorted_by_label("table"), []
     stream, rows = TableStream(lambda: (taken.append(len(t)) or t for t in table.to_batches(100)), ROWS), 0
     for split in splits([stream], job(), shuffle_seed=1):
-        rows += sum(piece.stop - piece.start for piece in split.pieces)
+        rows += sum(block.size for block in split.blocks)
         assert sum(taken) - rows < ROWS / 5
     assert rows == ROWS
 

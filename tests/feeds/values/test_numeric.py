@@ -18,7 +18,7 @@ def finished(scaling):
     column = Column(name="x", role="number", scaling=scaling, unit=2, center=1, spread=3, edge=[0, 2.5, 100], width=2)
     empty = Batch(np.empty((len(VALUES), 0), np.float32), np.empty(0, np.uint64), 0)
     part = NumericTransform(InputProto(column=[column], bucket_numbers=True))
-    return part.added_to(empty, np.column_stack([VALUES[::-1], VALUES]))
+    return part.apply(empty, np.column_stack([VALUES[::-1], VALUES]))
 
 
 @pytest.mark.parametrize("scaling", TWINS)

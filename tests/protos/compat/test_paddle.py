@@ -4,7 +4,8 @@ import pytest
 from google.protobuf import text_format
 
 from rayps.protos import paddle_later_pb2
-from rayps.protos.compat.paddle import PaddleTrainer, check_trainer, read_data_desc, read_trainer_desc, recognise
+from rayps.protos.compat.paddle import PaddleTrainer, read_data_desc, read_trainer_desc, recognise
+from rayps.protos.compat.trainer_checks import check_trainer
 from rayps.protos.errors import InputError
 from rayps.protos.job_pb2 import JobProto
 from rayps.protos.trainer_pb2 import DataFeedDesc, TrainerDesc
