@@ -42,10 +42,9 @@ def inspect_file(source: Source, format: str = "", pipe_command: str = "") -> Fi
         file_format = FileFormat("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
     else:
         file_format = FileFormat("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
-    if len(file_format.names) > limits.COLUMNS:
-        raise InputError(
-            f"{file_format.path} has {len(file_format.names):,} columns, and the limit is {limits.COLUMNS:,}"
-        )
+    columns = len(file_format.names)
+    if columns > limits.COLUMNS:
+        raise InputError(f"{file_format.path} has {columns:,} columns, and the limit is {limits.COLUMNS:,}")
     return file_format
 
 

@@ -73,7 +73,7 @@ class TableParser:
                     counts = slots[-1][1]
                     wrong = np.zeros(0, bool) if counts is None else counts > IDS_PER_SLOT
             except pa.ArrowException:
-                raise unreadable(file_format, column.name, cells.type) from None
+                raise unreadable(file_format.path, column.name, cells.type) from None
             if wrong.any():
                 bad |= wrong
                 row = int(wrong.argmax())
@@ -99,14 +99,12 @@ class TableParser:
         try:
             return arrow_convert.keys(cells, salt(self._group))
         except pa.ArrowException:
-            raise unreadable(file_format, self._group, cells.type) from None
+            raise unreadable(file_format.path, self._group, cells.type) from None
 
 
-def unreadable(file_format: FileFormat, name: str, kind: pa.DataType) -> InputError:
+def unreadable(path: str, name: str, kind: pa.DataType) -> InputError:
     """Return the error for a column whose type cannot be converted."""
-    return InputError(
-        f"{file_format.path}: column {name!r} holds {kind}, which cannot be read; convert it or ignore it"
-    )
+    return InputError(f"{path}: column {name!r} holds {kind}, which cannot be read; convert it or ignore it")
 
 
 def empty_table(names: Sequence[str]) -> pa.Table:

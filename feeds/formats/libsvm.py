@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...protos.input_pb2 import Column, InputProto
-from ...tables.kernels.hashing import salt
-from ..bad_rows import BAD_ID, BAD_NUMBER, TOO_MANY, BadRows, bad_label, new_report
+from ...protos.input_pb2 import InputProto
+from ..bad_rows import BAD_ID, BAD_NUMBER, TOO_MANY, BadRows, new_report
 from ..batch import Batch, offsets_of
 from ..detection.file_format import FileFormat
 from ..limits import IDS_PER_SLOT, LARGEST_VALUE
 from ..values import tokens
-from ..values.numeric import NumericTransform
 from ..values.tokens import COLON, HASH, Text, next_token, note_fault, text_inline, text_kernel
-from .multislot import FLOATS, IDS, LABEL, NUMBERS, SKIPPED, slot_actions
+from .multislot import FLOATS, IDS, LABEL, NUMBERS, SKIPPED, SlotParser
 
 _LIBSVM, _LIBFFM, _SLOT = range(3)
 _QUERY = np.uint64(int.from_bytes(b"qid:", "little"))
@@ -31,18 +29,12 @@ _REASONS = (
 )
 
 
-class PairParser:
+class PairParser(SlotParser):
     """Parses LIBSVM, libffm and slot text, whose words name their own slots."""
 
     def __init__(self, spec: InputProto, labelled: bool) -> None:
+        super().__init__(spec, labelled, _REASONS)
         self._format = ("libsvm", "libffm", "slot").index(spec.format)
-        self._labelled = labelled
-        self._numeric = NumericTransform(spec)
-        self._actions = slot_actions(spec, labelled)
-        self._names = [f"slot {column.name!r}" for column in spec.column]
-        self._reasons = (*_REASONS, bad_label(spec.regression))
-        self._salts = np.array([salt(column.name) for column in spec.column])
-        self._slots = sum(column.role == Column.category for column in spec.column)
         spelled = [tokens.padded(column.name.encode()) for column in spec.column]
         hashes = np.array([_name_hash(name) for name in spelled], np.uint64)
         self._by_hash = np.argsort(hashes)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ _REASONS = (
 )
 
 
-def slot_actions(spec: InputProto, labelled: bool) -> np.ndarray:
+def _slot_actions(spec: InputProto, labelled: bool) -> np.ndarray:
     """Tell the kernels how to read each column, as [columns, 3].
 
     A row holds what to do with the column's values, their fixed number, and the column's first position among the slots
@@ -50,18 +52,25 @@ def slot_actions(spec: InputProto, labelled: bool) -> np.ndarray:
     return np.array(actions, np.int64)
 
 
-class MultiSlotParser:
+class SlotParser:
+    """What the parsers of the formats with ready-made ids derive from the spec."""
+
+    def __init__(self, spec: InputProto, labelled: bool, reasons: Sequence[str]) -> None:
+        self._labelled = labelled
+        self._numeric = NumericTransform(spec)
+        self._actions = _slot_actions(spec, labelled)
+        self._names = [f"slot {column.name!r}" for column in spec.column]
+        self._reasons = (*reasons, bad_label(spec.regression))
+        self._salts = np.array([salt(column.name) for column in spec.column])
+        self._slots = sum(column.role == Column.category for column in spec.column)
+
+
+class MultiSlotParser(SlotParser):
     """Parses MultiSlot text. For prediction, a file may leave the label's slot out."""
 
     def __init__(self, spec: InputProto, labelled: bool) -> None:
-        self._labelled = labelled
-        self._numeric = NumericTransform(spec)
-        self._actions = slot_actions(spec, labelled)
-        self._names = np.array([f"slot {column.name!r}" for column in spec.column])
-        self._reasons = (*_REASONS, bad_label(spec.regression))
-        self._salts = np.array([salt(column.name) for column in spec.column])
+        super().__init__(spec, labelled, _REASONS)
         self._features = np.array([column.role != Column.label for column in spec.column])
-        self._slots = sum(column.role == Column.category for column in spec.column)
 
     def parse(self, text: Text, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
         lacks_label = not self._labelled and len(file_format.names) == self._features.sum()
@@ -80,7 +89,7 @@ class MultiSlotParser:
         weights = values[: offsets[-1]] if len(values) else None
         known = labels[:rows] if self._labelled else None
         batch = Batch(raw[:rows], keys[: offsets[-1]], self._slots, offsets, weights, known).compacted()
-        bad = BadRows.from_report(report, text, self._reasons, self._names[present].tolist())
+        bad = BadRows.from_report(report, text, self._reasons, list(compress(self._names, present)))
         return self._numeric.apply(batch, raw[:rows]), bad
 
 

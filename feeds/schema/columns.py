@@ -134,11 +134,11 @@ def _columns(
         case "libsvm":
             return _fixed(spec, file_format, [label, Column(name="features", role=Column.category)])
         case "libffm":
-            return _fixed(spec, file_format, [label, *slots.libffm_columns(file_format, _lines(sample))])
+            return _fixed(spec, file_format, [label, *slots.libffm_columns(path, _lines(sample))])
         case "multislot":
             return slots.multislot_columns(spec, data_desc, file_format, _lines(sample))
         case "slot":
-            return slots.named_columns(spec, file_format, _lines(sample))
+            return slots.named_columns(spec, path, _lines(sample))
     from .infer import table_columns
 
     return table_columns(spec, file_format, sample)

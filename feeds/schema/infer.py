@@ -59,7 +59,7 @@ def table_columns(spec: InputProto, file_format: FileFormat, sample: Iterable[Sp
     labels = np.full(max(map(len, values.values()), default=0), np.nan)
     if label is not None:
         if arrow_convert.is_list(values[label].type):
-            raise unreadable(file_format, file_format.names[label], values[label].type)
+            raise unreadable(file_format.path, file_format.names[label], values[label].type)
         labels = arrow_convert.labels(values[label], spec.regression)
         if len(labels) >= 100 and len(np.unique(labels[~np.isnan(labels)])) == 1:
             columns[label].warning.append(_ONE_LABEL)
@@ -68,7 +68,7 @@ def table_columns(spec: InputProto, file_format: FileFormat, sample: Iterable[Sp
         if index in multi_valued:
             column.separator = _asked_separator(values[index])
         elif column.role not in (Column.label, Column.weight):
-            _infer_column(column, index in roles, values[index], labels, file_format)
+            _infer_column(column, index in roles, values[index], labels, file_format.path)
             column.warning.extend(_warnings(column, values[index], labels, spec.regression))
     return [column for column in columns if column.name]
 
@@ -84,7 +84,7 @@ def _sampled_columns(tables: Iterable[tuple[FileFormat, pa.Table]], wanted: dict
                 is_list = arrow_convert.is_list(cells.type)
                 chunks[index].append(cells.cast(pa.list_(pa.string())) if is_list else arrow_convert.as_text(cells))
             except pa.ArrowException:
-                raise unreadable(file_format, name, cells.type) from None
+                raise unreadable(file_format.path, name, cells.type) from None
     for index, name in wanted.items():
         if len({chunk.type for chunk in chunks[index]}) > 1:
             raise InputError(f"column {name!r} holds lists in some training files and single values in others")
@@ -104,7 +104,7 @@ def _sampled_tables(sample: Iterable[Split], lists: Iterable[str]) -> Iterator[t
                 yield file_format, split_cells(text, file_format, lists).table
 
 
-def _infer_column(column: Column, chosen: bool, cells: pa.Array, labels: Numbers, file_format: FileFormat) -> None:
+def _infer_column(column: Column, chosen: bool, cells: pa.Array, labels: Numbers, path: str) -> None:
     """Set a column's separator, width and scaling in place, and its role unless the user has `chosen` that."""
     if not (arrow_convert.is_list(cells.type) or (chosen and column.role == Column.category)):
         filled = cells.filter(pc.not_equal(cells, ""))
@@ -127,15 +127,14 @@ def _infer_column(column: Column, chosen: bool, cells: pa.Array, labels: Numbers
     else:
         values = arrow_convert.numbers(cells)
         if not chosen:
-            is_number = _is_number(column.name, cells, values, labels, file_format)
-            column.role = Column.number if is_number else Column.category
+            column.role = Column.number if _is_number(column.name, cells, values, labels, path) else Column.category
         if column.role == Column.category and not chosen and (separator := _item_separator(cells)):
             column.separator = separator
     if column.role == Column.number:
         fit_scaling(column, values)
 
 
-def _is_number(name: str, cells: pa.Array, values: Numbers, labels: Numbers, file_format: FileFormat) -> bool:
+def _is_number(name: str, cells: pa.Array, values: Numbers, labels: Numbers, path: str) -> bool:
     """Return whether a column holds quantities rather than ids. Raises InputError for numbers such as $4.50."""
     finite = np.isfinite(values)
     numbers = values[finite]
@@ -151,7 +150,7 @@ def _is_number(name: str, cells: pa.Array, values: Numbers, labels: Numbers, fil
         example = max((word for word in words[:100].to_pylist() if not word.isdecimal()), key=len, default=None)
         if example:
             raise InputError(
-                f"{file_format.path}: column {name!r} has numbers written like {quoted(example)}; "
+                f"{path}: column {name!r} has numbers written like {quoted(example)}; "
                 "save them without units and thousands separators, or list the column in input.category"
             )
         return False

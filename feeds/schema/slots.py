@@ -24,18 +24,17 @@ def multislot_columns(
     spec: InputProto, data_desc: DataFeedDesc | None, file_format: FileFormat, lines: list[str]
 ) -> list[Column]:
     """Return the columns of MultiSlot text: as `data_desc` declares them, or else as the sampled lines show."""
+    path = file_format.path
     declared = [] if data_desc is None else list(data_desc.multi_slot_desc.slots)
     names = [slot.name for slot in declared] or list(file_format.names)
     if not names:
-        raise InputError(
-            f"{file_format.path}, line 1: a MultiSlot line is a count and then that many values, for each slot"
-        )
+        raise InputError(f"{path}, line 1: a MultiSlot line is a count and then that many values, for each slot")
     rows = [row for line in lines if (row := slots_of(line)) and len(row) == len(names)]
     cells = [[row[index] for row in rows] for index in range(len(names))]
-    return _columns(spec, file_format, declared or list(map(_inferred, names, cells)), cells, needs_label=not declared)
+    return _columns(spec, path, declared or list(map(_inferred, names, cells)), cells, needs_label=not declared)
 
 
-def named_columns(spec: InputProto, file_format: FileFormat, lines: list[str]) -> list[Column]:
+def named_columns(spec: InputProto, path: str, lines: list[str]) -> list[Column]:
     """Return a column for each name in the sampled `name:value` lines."""
     cells: dict[str, Cells] = defaultdict(list)
     for line in lines:
@@ -47,20 +46,20 @@ def named_columns(spec: InputProto, file_format: FileFormat, lines: list[str]) -
             cells[name].append(values)
     names = sorted(cells, key=lambda name: (name.isdecimal(), len(name) if name.isdecimal() else 0, name))
     slots = [_inferred(name, cells[name]) for name in names]
-    return _columns(spec, file_format, slots, [cells[name] for name in names], needs_label=True)
+    return _columns(spec, path, slots, [cells[name] for name in names], needs_label=True)
 
 
-def libffm_columns(file_format: FileFormat, lines: list[str]) -> list[Column]:
+def libffm_columns(path: str, lines: list[str]) -> list[Column]:
     """Return a column for every field from the sample's lowest to its highest, since it may miss a rare one."""
     starts = {word.partition(":")[0] for line in lines for word in line.split() if word.count(":") == 2}
     fields = [int(start[:18]) for start in starts if start.isdecimal()] or [0]
-    _check_count(max(fields) - min(fields) + 1, file_format)
+    _check_count(max(fields) - min(fields) + 1, path)
     return [Column(name=str(field), role=Column.category) for field in range(min(fields), max(fields) + 1)]
 
 
-def _check_count(columns: int, file_format: FileFormat) -> None:
+def _check_count(columns: int, path: str) -> None:
     if columns > limits.COLUMNS:
-        raise InputError(f"{file_format.path} has {columns:,} slots or numbers, and the limit is {limits.COLUMNS:,}")
+        raise InputError(f"{path} has {columns:,} slots or numbers, and the limit is {limits.COLUMNS:,}")
 
 
 def _tolerated(cells: Cells) -> int:
@@ -78,16 +77,14 @@ def _inferred(name: str, cells: Cells) -> Slot:
     return Slot(name=name, type="float" if floats else "uint64", is_dense=dense, is_used=True)
 
 
-def _columns(
-    spec: InputProto, file_format: FileFormat, slots: list[Slot], cells: list[Cells], needs_label: bool
-) -> list[Column]:
-    _check_count(len(slots), file_format)
-    names = ColumnNames([slot.name for slot in slots], file_format.path if needs_label else "the data_desc")
+def _columns(spec: InputProto, path: str, slots: list[Slot], cells: list[Cells], needs_label: bool) -> list[Column]:
+    _check_count(len(slots), path)
+    names = ColumnNames([slot.name for slot in slots], path if needs_label else "the data_desc")
     roles = chosen_roles(spec, names)
     if not (spec.label or spec.unlabelled):
         label = names.usual_label()
         if label is None and needs_label:
-            label = _binary_slot(file_format, slots, {i: each for i, each in enumerate(cells) if i not in roles})
+            label = _binary_slot(path, slots, {i: each for i, each in enumerate(cells) if i not in roles})
         if label is not None:
             roles.setdefault(label, Column.label)
     columns = []
@@ -104,11 +101,11 @@ def _columns(
         elif column.role == Column.category and floats:
             column.floats = True
         columns.append(column)
-    _check_count(sum(column.width for column in columns if column.role == Column.number), file_format)
+    _check_count(sum(column.width for column in columns if column.role == Column.number), path)
     return columns
 
 
-def _binary_slot(file_format: FileFormat, slots: list[Slot], cells: dict[int, Cells]) -> int:
+def _binary_slot(path: str, slots: list[Slot], cells: dict[int, Cells]) -> int:
     """Find the slot whose one value is 0 or 1. One that is always the same, as a show count is, comes second."""
     found: dict[int, int] = {}
     for index, each in cells.items():
@@ -118,7 +115,7 @@ def _binary_slot(file_format: FileFormat, slots: list[Slot], cells: dict[int, Ce
     best = [index for index, kinds in found.items() if kinds == max(found.values())]
     if len(best) != 1:
         which = f"each of {', '.join(slots[index].name for index in best[:8])}" if best else "no slot"
-        raise InputError(f"{file_format.path}: {which} holds a single 0 or 1; name the label's slot with --label")
+        raise InputError(f"{path}: {which} holds a single 0 or 1; name the label's slot with --label")
     return best[0]
 
 

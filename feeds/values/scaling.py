@@ -24,15 +24,11 @@ def fit_scaling(column: Column, sample: Numbers) -> None:
     if most - least > 10 * (high - low):  # a long tail would squeeze most rows together
         column.scaling = Column.log_standard
         column.unit = float(np.quantile(abs(values[values != 0]), 0.1))
-        values = _compressed(values, column.unit)
+        values = np.copysign(np.log1p(abs(values) / max(column.unit, 1e-100)), values)
     inner = np.clip(values, *np.quantile(values, [0.001, 0.999]))
     inner = inner if inner[0] < inner[-1] else values
     column.center = float(inner.mean())
     column.spread = float(inner.std()) or 1.0
-
-
-def _compressed(values: Numbers, unit: float) -> Numbers:
-    return np.copysign(np.log1p(abs(values) / max(unit, 1e-100)), values)
 
 
 def bucket_edges(values: Numbers) -> list[float]:

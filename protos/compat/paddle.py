@@ -51,27 +51,10 @@ _UNSUPPORTED = {
 
 @dataclass(frozen=True)
 class PaddleTrainer:
-    """A trainer description in the 2019 form, and the later settings for which that form has no field."""
+    """A trainer description as a job holds it, and notices for the user about what was not read."""
 
     desc: TrainerDesc
-    use_cvm: bool = False  # the net sees a row's show and click counters
-    no_cvm: bool = False  # rows have no counters
-    scale_sparse_gradient_with_batch_size: bool = True
-    fetch_labels: tuple[str, ...] = ()  # what to print for `fetch_var_names`, by position; may be shorter
-    hogwild_skip_ops: tuple[str, ...] = ()
-    notices: tuple[str, ...] = ()  # to show the user
-
-    def whole(self) -> TrainerDesc:
-        """Return the description as a job holds it, with the later settings in fields of rayps's own."""
-        desc = TrainerDesc()
-        desc.CopyFrom(self.desc)
-        for name in ("use_cvm", "no_cvm", "scale_sparse_gradient_with_batch_size"):
-            if getattr(self, name) != desc.DESCRIPTOR.fields_by_name[name].default_value:
-                setattr(desc, name, getattr(self, name))
-        desc.fetch_labels.extend(self.fetch_labels)
-        if self.hogwild_skip_ops:
-            desc.hogwild_param.skip_ops.extend(self.hogwild_skip_ops)
-        return desc
+    notices: tuple[str, ...] = ()
 
 
 def recognise(path: AnyPath) -> Kind:
@@ -110,15 +93,21 @@ def read_trainer_desc(path: AnyPath) -> PaddleTrainer:
         notices.append(f"{path}: fleet_desc is not read; update rules and first values come from the job")
     if later.debug:
         notices.append(f"{path}: debug prints no operator timings in rayps")
-    return PaddleTrainer(
-        desc,
-        use_cvm=later.use_cvm and not later.no_cvm,
-        no_cvm=later.no_cvm,
-        scale_sparse_gradient_with_batch_size=later.scale_sparse_gradient_with_batch_size,
-        fetch_labels=tuple(later.fetch_config.fetch_var_str_format),
-        hogwild_skip_ops=tuple(later.hogwild_param.skip_ops),
-        notices=tuple(notices),
-    )
+    _copy_later_settings(later, desc)
+    return PaddleTrainer(desc, tuple(notices))
+
+
+def _copy_later_settings(later: later_pb2.TrainerDesc, desc: TrainerDesc) -> None:
+    """Put the later settings for which the 2019 form has no field into the fields that rayps adds to it."""
+    if later.no_cvm:
+        desc.no_cvm = True
+    elif later.use_cvm:
+        desc.use_cvm = True
+    if not later.scale_sparse_gradient_with_batch_size:
+        desc.scale_sparse_gradient_with_batch_size = False
+    desc.fetch_labels.extend(later.fetch_config.fetch_var_str_format)
+    if later.hogwild_param.skip_ops:
+        desc.hogwild_param.skip_ops.extend(later.hogwild_param.skip_ops)
 
 
 def name_worker_as_in_2019(desc: TrainerDesc) -> None:

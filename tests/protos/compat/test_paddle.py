@@ -63,14 +63,9 @@ def test_later_fields_map_to_the_2019_ones(later_file):
         fetch_config { fetch_var_names: "mean" fetch_var_str_format: "loss" print_period: 7 }""",
     )
     desc = TrainerDesc(device_worker_name="DownpourWorker", fetch_var_names=["mean"], batch_per_print=7)
-    desc.hogwild_param.SetInParent()
-    assert read_trainer_desc(path) == PaddleTrainer(
-        desc,
-        use_cvm=True,
-        scale_sparse_gradient_with_batch_size=False,
-        fetch_labels=("loss",),
-        hogwild_skip_ops=("feed",),
-    )
+    desc.MergeFrom(TrainerDesc(use_cvm=True, scale_sparse_gradient_with_batch_size=False, fetch_labels=["loss"]))
+    desc.hogwild_param.skip_ops.append("feed")
+    assert read_trainer_desc(path) == PaddleTrainer(desc)
 
 
 @pytest.mark.parametrize(("switch", "sparse", "dense"), [("push_sparse", [], [1]), ("push_dense", [0], [])])
