@@ -193,7 +193,7 @@ def test_paddles_own_files(shared):
 
     hogwild = read_trainer_desc(folder / "hogwild_train_desc.prototxt")
     assert (hogwild.desc.fetch_var_names, hogwild.desc.batch_per_print) == (["mean_0.tmp_0", "auc_0.tmp_0"], 50)
-    assert hogwild.fetch_labels == ("loss", "auc")
+    assert hogwild.desc.fetch_labels == ["loss", "auc"]
     downpour = read_trainer_desc(folder / "downpour_train_desc.prototxt")
     assert downpour.desc.downpour_param.sparse_table[0].sparse_key_name == ["1", "2"]
     assert read_trainer_desc(folder / "async_run_train_desc.prototxt").desc.device_worker_name == "DownpourWorker"
