@@ -4,7 +4,8 @@ import pytest
 from google.protobuf import text_format
 
 from rayps.protos import paddle_later_pb2
-from rayps.protos.compat.paddle import PaddleTrainer, check_trainer, read_data_desc, read_trainer_desc, recognise
+from rayps.protos.compat.paddle import PaddleTrainer, read_data_desc, read_trainer_desc, recognise
+from rayps.protos.compat.trainer_checks import check_trainer
 from rayps.protos.errors import InputError
 from rayps.protos.job_pb2 import JobProto
 from rayps.protos.trainer_pb2 import DataFeedDesc, TrainerDesc
@@ -62,14 +63,9 @@ def test_later_fields_map_to_the_2019_ones(later_file):
         fetch_config { fetch_var_names: "mean" fetch_var_str_format: "loss" print_period: 7 }""",
     )
     desc = TrainerDesc(device_worker_name="DownpourWorker", fetch_var_names=["mean"], batch_per_print=7)
-    desc.hogwild_param.SetInParent()
-    assert read_trainer_desc(path) == PaddleTrainer(
-        desc,
-        use_cvm=True,
-        scale_sparse_gradient_with_batch_size=False,
-        fetch_labels=("loss",),
-        hogwild_skip_ops=("feed",),
-    )
+    desc.MergeFrom(TrainerDesc(use_cvm=True, scale_sparse_gradient_with_batch_size=False, fetch_labels=["loss"]))
+    desc.hogwild_param.skip_ops.append("feed")
+    assert read_trainer_desc(path) == PaddleTrainer(desc)
 
 
 @pytest.mark.parametrize(("switch", "sparse", "dense"), [("push_sparse", [], [1]), ("push_dense", [0], [])])
@@ -197,7 +193,7 @@ def test_paddles_own_files(shared):
 
     hogwild = read_trainer_desc(folder / "hogwild_train_desc.prototxt")
     assert (hogwild.desc.fetch_var_names, hogwild.desc.batch_per_print) == (["mean_0.tmp_0", "auc_0.tmp_0"], 50)
-    assert hogwild.fetch_labels == ("loss", "auc")
+    assert hogwild.desc.fetch_labels == ["loss", "auc"]
     downpour = read_trainer_desc(folder / "downpour_train_desc.prototxt")
     assert downpour.desc.downpour_param.sparse_table[0].sparse_key_name == ["1", "2"]
     assert read_trainer_desc(folder / "async_run_train_desc.prototxt").desc.device_worker_name == "DownpourWorker"
