@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator, MutableSequence
 
-from ..feeds.addresses import is_address
 from ..protos.credentials import redacted, with_credentials_of
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
-from ..tables.filesystem.retries import call_storage, file_system_of
+from ..tables.filesystem.files import is_address
+from ..tables.filesystem.path import StoragePath
 
 
 def restore_credentials(job: JobProto, folder: str) -> None:
@@ -55,8 +55,7 @@ def _addresses_by_flag(job: JobProto) -> dict[str, MutableSequence[str]]:
 
 def _is_accepted(address: str) -> bool:
     try:
-        system, path = file_system_of(address)
-        call_storage(f"read {address}", lambda: system.get_file_info(path))
+        StoragePath(address).info()
     except InputError:
         return False
     return True

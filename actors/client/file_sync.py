@@ -12,12 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...feeds.addresses import is_address
-from ...feeds.sources import file_size
 from ...protos.errors import InputError, JobError
 from ...tables.files.manifest import MANIFEST
+from ...tables.filesystem.files import file_size, is_address, local_files
 from ...tables.filesystem.path import StoragePath
-from ...tables.filesystem.retries import best_effort, call_storage, local_files, storage_errors
+from ...tables.filesystem.retries import best_effort, call_storage, storage_errors
 from ...workers.coordinator.checkpoints import CHECKPOINTS, MODEL, newest_in
 from ...workers.coordinator.events import Event
 from ...workers.runtime.local import ThreadChannel

@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...feeds.addresses import is_address, size_at
 from ...protos.errors import InputError, JobError
 from ...tables.files.manifest import MANIFEST
-from ...tables.filesystem.retries import call_storage, local_files
+from ...tables.filesystem.files import file_size, is_address, local_files
+from ...tables.filesystem.retries import call_storage
 from ...tables.memory.cleaner import start_cleaner
 from ...tables.memory.shm_dir import ShmDir, make_disk_root, remove_shm_dirs
 from ...tables.service.remote import Stub, blocking, remote
@@ -31,7 +31,7 @@ def file_fingerprint(path: str) -> Fingerprint | None:
     A local file that cannot be read gives None, so that it is copied. An address that cannot raises InputError.
     """
     if is_address(path):
-        return size_at(path), 0
+        return file_size(path), 0
     try:
         return call_storage(f"read {path}", lambda: _local_fingerprint(path))
     except InputError:

@@ -65,23 +65,23 @@ def splits(
     shuffle_seed: int | None = None,
     inline: bool = False,
     pipe_command: str = "",
-    part: Subset = Subset.ALL,
+    subset: Subset = Subset.ALL,
 ) -> Iterator[Split]:
     """Yield splits that hold each row of these files or tables once: in order, or shuffled repeatably by a seed.
 
     A shuffled split is made of blocks from all over the input, so sorted input gives mixed splits.
     With `inline` every split carries its bytes, for a node that cannot see the files.
-    Each row is in the same `part` whatever the seed, given the same paths and spec.
+    Each row is in the same `subset` whatever the seed, given the same paths and spec.
     """
     if not 0 <= spec.holdout < 1:
         raise InputError(f"input.holdout is a share of the rows, at least 0 and below 1, not {spec.holdout:g}")
-    if part is Subset.HELD_OUT and not spec.holdout:
+    if subset is Subset.HELD_OUT and not spec.holdout:
         return
-    part = part if spec.holdout else Subset.ALL
+    subset = subset if spec.holdout else Subset.ALL
     order = None if shuffle_seed is None else random.Random(shuffle_seed)
     # A row is held out by its position in its split, so then the seed may change only the order of the splits.
     mixing = order
-    if part is not Subset.ALL:
+    if subset is not Subset.ALL:
         mixing = random.Random(0) if spec.shuffle else None
     inspected = ((path, inspect_file(path, spec.format, pipe_command)) for path in paths)
     sources = [(path, file_format) for path, file_format in inspected if file_format.rows]
@@ -91,7 +91,7 @@ def splits(
     split_rows = min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS)
     splitter = _Splitter(spec, split_rows // BLOCKS_PER_SPLIT, inline, pipe_command)
     dealt = _in_order(sources, splitter) if mixing is None else _mixed(sources, splitter, mixing, order)
-    yield from (Split(blocks, part) for blocks in dealt if blocks)
+    yield from (Split(blocks, subset) for blocks in dealt if blocks)
 
 
 def _require_format(file_format: FileFormat, spec: InputProto) -> None:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 from pyarrow import fs
 
-from rayps.feeds import addresses
 from rayps.tables.filesystem import path, retries
 
 from ..tables.conftest import tables  # noqa: F401
@@ -119,7 +118,7 @@ def disk(monkeypatch, no_pauses):
     handler = FailingDisk()
     arrow = SimpleNamespace(**{**vars(fs), "LocalFileSystem": lambda: fs.PyFileSystem(handler)})
     monkeypatch.setattr(path, "fs", arrow)
-    monkeypatch.setattr(addresses, "file_system_of", lambda uri: (arrow.LocalFileSystem(), uri.removeprefix("file://")))
+    monkeypatch.setattr(path, "file_system_of", lambda uri: (arrow.LocalFileSystem(), uri.removeprefix("file://")))
     monkeypatch.setattr(path.StoragePath, "_sync", lambda *_: None)  # for speed
     return handler
 

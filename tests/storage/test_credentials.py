@@ -11,7 +11,7 @@ from rayps.jobs.cli import main
 from rayps.protos.credentials import redacted, with_credentials_of
 from rayps.protos.job_pb2 import JobProto
 from rayps.protos.reading import set_field
-from rayps.tables.filesystem.retries import file_system_of
+from rayps.tables.filesystem.path import file_system_of
 from rayps.workers.coordinator.controller import JobController
 from rayps.workers.runtime.launcher import ActorLostError
 

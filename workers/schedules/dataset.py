@@ -10,10 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...feeds.addresses import is_address
-from ...feeds.sources import file_size
 from ...feeds.splitting.splits import Subset, splits
 from ...nets.metrics import Metrics
+from ...tables.filesystem.files import file_size, is_address
 from ...tables.filesystem.retries import call_storage
 from ..coordinator.worker_group import WorkerGroup
 from ..messages import Lease
@@ -42,7 +41,7 @@ class Dataset:
         files = {part: file_size(part) for part in self.parts if isinstance(part, str) and not is_address(part)}
         self._inline = bool(files) and not all(workers.call_trainers(lambda trainer: trainer.sees(files)))
 
-    def leases(self, pass_number: int = 0, *, shuffled: bool = False, part: Subset = Subset.ALL) -> Iterator[Lease]:
+    def leases(self, pass_number: int = 0, *, shuffled: bool = False, subset: Subset = Subset.ALL) -> Iterator[Lease]:
         """Cut one pass, or one subset of its rows, into leases."""
         cuts = splits(
             self.parts,
@@ -50,15 +49,15 @@ class Dataset:
             shuffle_seed=self._spec.model.seed * 1_000_003 + pass_number if shuffled else None,
             inline=self._inline,
             pipe_command=self._spec.pipe_command,
-            part=part,
+            subset=subset,
         )
         return (Lease(pass_number, number, split) for number, split in enumerate(cuts))
 
-    def evaluate(self, workers: WorkerGroup, part: Subset = Subset.ALL) -> tuple[Metrics, int]:
-        """Test on every row of the part. Also returns how many were bad."""
+    def evaluate(self, workers: WorkerGroup, subset: Subset = Subset.ALL) -> tuple[Metrics, int]:
+        """Test on every row of the subset. Also returns how many were bad."""
         total = Metrics()
         skipped = 0
-        for metrics, bad in workers.map(lambda lease, trainer: trainer.evaluate(lease), self.leases(part=part)):
+        for metrics, bad in workers.map(lambda lease, trainer: trainer.evaluate(lease), self.leases(subset=subset)):
             total.merge(metrics)
             skipped += bad
         return total, skipped

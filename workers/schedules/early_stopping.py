@@ -113,7 +113,7 @@ class EarlyStopping(EpochSchedule):
         best = {"validation": self._best.report, "best_pass": self._best.passes} if self._best else {}
         return super().result() | best
 
-    def _part(self) -> Subset:
+    def _subset(self) -> Subset:
         return Subset.TRAINING if self._search.last_pass is None else Subset.ALL
 
     def _validate(self) -> Metrics:

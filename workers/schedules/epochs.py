@@ -95,12 +95,12 @@ class EpochSchedule:
     def result(self) -> dict[str, Any]:
         return {"skipped_rows": self._skipped + self._skipped_in_test, "passes": self._pass}
 
-    def _part(self) -> Subset:
+    def _subset(self) -> Subset:
         """The rows that this pass trains on."""
         return Subset.ALL
 
     def _remaining(self) -> Iterator[Lease]:
-        for lease in self._train.leases(self._pass, shuffled=self._spec.input.shuffle, part=self._part()):
+        for lease in self._train.leases(self._pass, shuffled=self._spec.input.shuffle, subset=self._subset()):
             if lease.number >= self._dealt or lease.number in self._returned:
                 yield lease._replace(skip=self._returned.get(lease.number, 0))
 

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from ...feeds.sources import file_size
 from ...nets.metrics import Metrics
 from ...protos import net_pb2
+from ...tables.filesystem.files import file_size
 from ...tables.filesystem.retries import best_effort
 from ...tables.kernels.lookup import Lookup
 from ...tables.service.clients import SparseClient

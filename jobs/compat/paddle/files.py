@@ -21,7 +21,7 @@ def read_files(job_file: str | None, settings: Options, notices: list[str]) -> J
     job = read_job(path) if (path := files.get("job")) else JobProto()
     if path := files["trainer"]:
         trainer = read_trainer_desc(path)
-        _replace(job.trainer, trainer.whole())
+        _replace(job.trainer, trainer.desc)
         notices += trainer.notices
     if path := files["data"]:
         job.trainer.data_desc.CopyFrom(read_data_desc(path))

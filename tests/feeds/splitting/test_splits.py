@@ -86,18 +86,18 @@ def test_row_groups_and_files_are_mixed_though_larger_than_the_buffer(sorted_by_
 def test_held_out_rows_are_never_trained(sorted_by_label, kind, shuffle, monkeypatch):
     monkeypatch.setattr(dealing, "_SHUFFLED_BYTES", 40_000)
     sources, spec = sorted_by_label(kind), job(holdout=0.1, shuffle=shuffle)
-    held = numbers(sources, spec, part=Subset.HELD_OUT)
+    held = numbers(sources, spec, subset=Subset.HELD_OUT)
     np.testing.assert_allclose(np.bincount(np.array(held) // 2000), 200, rtol=0.2)
     assert len(held) == pytest.approx(2000, rel=0.02)
     for seed in (None, 1, 2):
-        assert sorted(held + numbers(sources, spec, shuffle_seed=seed, part=Subset.TRAINING)) == list(range(ROWS))
+        assert sorted(held + numbers(sources, spec, shuffle_seed=seed, subset=Subset.TRAINING)) == list(range(ROWS))
     assert numbers(sources, spec) == list(range(ROWS))
 
 
 def test_holding_out_nothing_or_too_much(sorted_by_label):
     sources = sorted_by_label("table")
-    assert not list(splits(sources, job(), part=Subset.HELD_OUT))
-    assert numbers(sources, job(), part=Subset.TRAINING) == list(range(ROWS))
+    assert not list(splits(sources, job(), subset=Subset.HELD_OUT))
+    assert numbers(sources, job(), subset=Subset.TRAINING) == list(range(ROWS))
     with pytest.raises(InputError, match="holdout is a share"):
         next(splits(sources, job(holdout=10)))
 
@@ -105,7 +105,7 @@ def test_holding_out_nothing_or_too_much(sorted_by_label):
 def test_where_a_streams_tables_end_changes_nothing(sorted_by_label):
     (table,), spec = sorted_by_label("table"), job(holdout=0.1)
     streams = [TableStream(lambda size=size: table.to_batches(size), ROWS) for size in (50, 9000)]
-    assert numbers(streams[:1], spec, part=Subset.HELD_OUT) == numbers(streams[1:], spec, part=Subset.HELD_OUT)
+    assert numbers(streams[:1], spec, subset=Subset.HELD_OUT) == numbers(streams[1:], spec, part=Subset.HELD_OUT)
 
 
 def test_a_stream_is_read_only_a_little_ahead(sorted_by_label, monkeypatch):
@@ -127,7 +127,9 @@ def test_a_bad_row_deep_in_a_file(write, name, seed):
         batches([path], job(), shuffle_seed=seed)
     spec = job(skip_bad_rows=True, holdout=0.5)
     reader, parts = Reader(spec), (Subset.TRAINING, Subset.HELD_OUT)
-    rows = sum(len(reader.read(each)) for part in parts for each in splits([path], spec, shuffle_seed=seed, part=part))
+    rows = sum(
+        len(reader.read(each)) for part in parts for each in splits([path], spec, shuffle_seed=seed, subset=part)
+    )
     assert (rows, reader.skipped_rows) == (ROWS - 1, 1)
 
 

@@ -111,9 +111,10 @@ def test_a_call_that_is_repeated_or_overtaken_counts_once(shards_of):
     ours = shards_of(2).create(dim=1, rule="sum")
     keys = ours.sparse.unique_keys(np.arange(9, dtype=np.uint64))
     pushes = {"t": (keys, np.ones((9, 1), np.float32))}
-    calls = [ours.sparse.messages(pushes, {}, (), False, None, 1) for _ in range(100)]
+    calls = [ours.sparse.requests(pushes, {}, (), False, None, 1) for _ in range(100)]
     for number in [2, 0, 1, 1, *range(3, 100), 99, 80, 0]:
-        ours.sparse.send("exchange", calls[number]).results()
+        for shard, request in zip(ours.sparse.shards, calls[number], strict=True):
+            shard.push_pull(request).result()
     assert (ours.pull(np.arange(9)) == 100).all()
 
 
