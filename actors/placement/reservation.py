@@ -51,7 +51,7 @@ class Reservation:
         return Placement(self._places(needs, reserved), offered)
 
     def cpus_by_node(self) -> dict[str, float]:
-        """Count the reserved CPUs by node. There are none while Ray places the group again, after the loss of a node."""
+        """Count the reserved CPUs by node. There are none while Ray places the group again, after losing a node."""
         if self.group is None:
             return {self.node: self.cpus}
         cpus: Counter[str] = Counter()
