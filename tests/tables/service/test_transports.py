@@ -176,7 +176,7 @@ def test_16_bits_on_the_wire(by_calls, precision, error):
     grads[:, 0], grads[:, 1], grads[0, 2], grads[1, 2] = 1, 100_001, 1e-9, np.nan
     ours.push(np.arange(1000), grads)
     pulled = ours.pull(np.arange(1000))
-    assert ours.sparse.wire_bytes == 2 * 1000 * (8 + 2 * 4 + 16 * 2)
+    assert ours.sparse.traffic.bytes == 2 * 1000 * (8 + 2 * 4 + 16 * 2)
     exact = ours.pull(np.arange(1000), served=True)
     assert not exact[1].any() and (np.delete(pulled[:, 1], 1) == 100_001).all()
     np.testing.assert_allclose(np.delete(exact, 1, 0)[:, 2:], -np.delete(grads, 1, 0)[:, 2:], rtol=2**-8)
