@@ -9,7 +9,7 @@ from ..protos.job_pb2 import JobProto
 from ..tables.filesystem.path import StoragePath
 from ..tables.saved import Manifest
 from ..workers.coordinator.checkpoints import newest_in
-from . import flags
+from . import option_parsers
 
 
 def job_in(manifest: Manifest, folder: str) -> JobProto:
@@ -20,7 +20,7 @@ def job_in(manifest: Manifest, folder: str) -> JobProto:
 
 def folder_named(given: Any) -> str:
     try:
-        return flags.path(given)
+        return option_parsers.path(given)
     except ValueError:
         raise InputError(
             f"a folder is named by a path or an address, not by a {type(given).__name__}: {given!r:.60}"

@@ -20,10 +20,10 @@ def compiled():
     from rayps.jobs.compiler.spec import compile_job
     from rayps.jobs.config import defaults
     from rayps.jobs.config.builder import JobBuilder
-    from rayps.jobs.flags import checked
+    from rayps.jobs.options import parse_options
 
     def compile_options(*, out="", **options):
-        job, inputs, _ = JobBuilder(None, checked(options)).resolve()
+        job, inputs, _ = JobBuilder(None, parse_options(options)).resolve()
         defaults.fill_trainers(job, inputs.rows, [2])
         return compile_job(job, inputs, local=options.get("local", False), out=str(out)), inputs
 

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 NOT_SHIPPED = {"benchmarks", "docs", "tests"}
-SHIPPED_KINDS = {".conf", ".proto", ".py", ".pyi"}
+SHIPPED_KINDS = {".conf", ".proto", ".py", ".pyi", ".typed"}
 # Added to the copy, to show what becomes of folders that do not exist yet.
 PLANTED = ["nets/new/deeper/__init__.py", "jobs/examples/new.conf", "docs/new.py"]
 

@@ -20,7 +20,8 @@ from ...tables.storage.dense import dense_optimizer
 from ...tables.storage.sparse import sparse_optimizer
 from ...workers.runtime.local import LocalLauncher
 from ...workers.runtime.servers import start_cluster_shards
-from .. import flags
+from ..option_parsers import one_of, size_in_bytes
+from ..options import Options, parse_options
 from ..report import markup
 from ..run.progress import say
 from ..saves import folder_named, saved_in
@@ -55,17 +56,17 @@ class Cluster:
         transport: str = "auto",
         address: str | None = None,
     ) -> None:
-        settings = flags.checked({"shards": shards, "local": local, "transport": transport, "address": address})
+        options = parse_options({"shards": shards, "local": local, "transport": transport, "address": address})
         if name is not None and not (isinstance(name, str) and name):
             raise InputError(f"a Cluster's name must be some text, not {name!r:.80}")
         if local and (name or address):
             raise InputError(f"local=True runs without Ray, so it takes no {'name' if name else 'address'}; keep one")
         with ExitStack() as stack:
-            started, self._end = _shards(stack, settings, name)
+            started, self._end = _shards(stack, options, name)
             self.name = name
             self.shards = len(started)
             self._pid = os.getpid()
-            self._wire = ClusterClient(started, rpc=settings["transport"] == "rpc")
+            self._wire = ClusterClient(started, rpc=options["transport"] == "rpc")
             self._close = weakref.finalize(self._wire, _unwind, stack.pop_all(), self._pid)
 
     def sparse_table(
@@ -93,11 +94,9 @@ class Cluster:
         table = describe_sparse(name, dim, describe_updater(name, optimizer, lr, rule), init, seed)
         with table_settings(name):
             table.MergeFrom(SparseTableProto(admit_count=admit_count, admit_probability=admit_probability))
-            table.MergeFrom(
-                SparseTableProto(precision=flags.one_of("float32", "float16", "bfloat16")(precision).upper())
-            )
+            table.MergeFrom(SparseTableProto(precision=one_of("float32", "float16", "bfloat16")(precision).upper()))
             if memory is not None:
-                table.eviction.memory_bytes = flags.size_in_bytes(memory)
+                table.eviction.memory_bytes = size_in_bytes(memory)
             if max_idle_updates is not None:
                 table.eviction.max_idle_updates = max_idle_updates
         if table.HasField("eviction"):
@@ -107,7 +106,7 @@ class Cluster:
     def geo_table(self, name: str, dim: int, *, trainers: int, init: float | None = None, seed: int = 0) -> GeoTable:
         """A new table that adds deltas, and tells each of `trainers` which rows have changed."""
         table = describe_sparse(name, dim, updater_for("sum"), init, seed)
-        table.geo_trainers = flags.checked({"trainers": trainers or 0})["trainers"]
+        table.geo_trainers = parse_options({"trainers": trainers or 0})["trainers"]
         return GeoTable(self._wire, self._create_sparse(table))
 
     def dense_table(
@@ -125,7 +124,7 @@ class Cluster:
             catalog.create(table, value.ravel())
         return DenseTable(self._wire, table)
 
-    def table(self, name: str) -> Any:
+    def table(self, name: str) -> SparseTable | GeoTable | DenseTable:
         """The table of that name, of whichever kind it is."""
         with self._wire.catalog() as catalog:
             table = catalog.find(name)
@@ -219,11 +218,11 @@ def _unwind(stack: ExitStack, owner_pid: int) -> None:
 
 
 def _shards(
-    stack: ExitStack, settings: flags.Options, name: str | None
+    stack: ExitStack, options: Options, name: str | None
 ) -> tuple[LocalShards | RayShards, Callable[[], None] | None]:
     """Start or find the shards. The stack ends them unless they have a name: then the returned function does."""
-    count = settings.get("shards")
-    if settings["local"]:
+    count = options.get("shards")
+    if options["local"]:
         local_launcher = LocalLauncher()
         stack.callback(local_launcher.close)
         return LocalShards(start_cluster_shards(local_launcher, count)), None
@@ -234,12 +233,12 @@ def _shards(
     from ...actors.launcher import RayLauncher
     from ...actors.runtime import connection, environment
 
-    if name and connection.is_embedded(settings.get("address")):
+    if name and connection.is_embedded(options.get("address")):
         raise InputError(
             "a named Cluster outlives this process, so it needs a Ray cluster that does; "
             "start one with `ray start --head`, or name one with address="
         )
-    stack.enter_context(connection.connected(settings.get("address"), say))
+    stack.enter_context(connection.connected(options.get("address"), say))
     end = None
     if (runtime_env := environment.runtime_env()) or name or connection.through_client():
         kept = cluster_owner.ClusterOwnerClient(name, runtime_env)

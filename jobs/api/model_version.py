@@ -27,7 +27,7 @@ from ...tables.saved.inference import Snapshot
 from ...workers.model.evaluator import Evaluator, pull_each
 from ...workers.singa import records
 from ...workers.spec import DENSE
-from .. import flags
+from .. import option_parsers
 from ..compat import singa
 from ..compiler.spec import model_of
 from ..inputs import parts_of
@@ -98,7 +98,7 @@ class ModelVersion:
         """A new net for one call, which reads this file or, with None, the job's own."""
         job = JobProto.FromString(self.job.SerializeToString())
         if records_file is not None:
-            singa.read_from(job, net_pb2.kTest, flags.data(records_file))
+            singa.read_from(job, net_pb2.kTest, option_parsers.data(records_file))
         return Evaluator(model_of(job, self._model.shapes), self.tables.dense(DENSE), self._pull).net
 
     def _stream_records(self, data: Any, layer: str | None) -> Iterator[Floats]:
@@ -128,7 +128,7 @@ class ModelVersion:
         spec.CopyFrom(self.job.input)
         spec.skip_bad_rows &= labelled  # a skipped row would shift every later score
         reader = Reader(spec, labelled=labelled)
-        return map(reader.read, splits(parts_of(flags.data(data), counted=False), spec, pipe_command=command))
+        return map(reader.read, splits(parts_of(option_parsers.data(data), counted=False), spec, pipe_command=command))
 
 
 def _slices(chunk: Batch) -> Iterator[Batch]:

@@ -13,14 +13,48 @@ from .model import Model, load
 
 
 class Result:
-    """A finished run. Each figure of `--json` is an attribute: `rows`, `seconds`, `samples_per_s`, `keys` and so on.
+    """A finished run: its figures, and the trained `model`.
 
-    `test` holds the metrics on the test data, and is empty without any. `model` is the trained model.
-    `out` is the run's folder, which also holds `report.html` and `metrics.jsonl`.
+    Each figure of `--json` is an attribute: `rows`, `seconds`, `samples_per_s`, `keys` and so on. `test` holds the
+    metrics on the test data, and is empty without any. `out` is the run's folder, which also holds `report.html` and
+    `metrics.jsonl`.
+
+    Only some runs have `passes`, `validation`, `best_pass`, `discarded_steps`, `objective`, `nonzeros` and
+    `converged`. Reading a figure that the run lacks raises AttributeError, and `as_dict()` leaves it out.
     """
 
-    test: dict[str, Any]
     out: str
+    test: dict[str, Any]
+
+    rows: int  # trained, over all passes
+    steps: int
+    seconds: float  # from the first read to the last update
+    samples_per_s: float
+    startup_seconds: float  # from the call to the first read
+    skipped_rows: int  # bad rows left out, with `skip_bad_rows`
+    rollbacks: int  # returns to a checkpoint, after a shard or a node was lost
+
+    keys: int  # rows in the sparse tables
+    keys_by_shard: list[int]
+    table_bytes: int  # the memory that the sparse tables have mapped
+    row_bytes: float  # of a mean row's values and optimizer state
+    skipped_gradients: int  # of rows, for not being finite
+    evicted: int  # rows that the tables forgot
+    turned_away: int  # times that a new key found its table full
+
+    calls: int  # to the shards
+    wire_bytes: int  # of the arrays in those calls
+    dense_wire_bytes: int  # the dense weights' share of `wire_bytes`
+    dense_pulls: int  # exchanges between a node's dense weights and the shards'
+
+    # Only some runs have these.
+    passes: int  # over a click log; a job that reads records has none
+    validation: dict[str, Any]  # with held-out rows: their metrics at the best pass
+    best_pass: int  # with held-out rows
+    discarded_steps: int  # with `async_lagged_grad_discard_ratio`
+    objective: float  # in mode owlqn: the loss plus the penalties
+    nonzeros: int  # in mode owlqn: weights that are not zero
+    converged: bool  # in mode owlqn
 
     def __init__(self, figures: dict[str, Any], open_model: Callable[[], Model] | None = None) -> None:
         self._figures = figures
@@ -29,27 +63,24 @@ class Result:
 
     @cached_property
     def model(self) -> Model:
-        """This run's model, read from its folder on first use. Raises InputError if it is no longer there."""
+        """Read this run's model from its folder, on first use. Raises InputError if it is no longer there."""
         return self._open_model() if self._open_model else load(self.out)
 
     def as_dict(self) -> dict[str, Any]:
-        """The figures, as `--json` prints them."""
+        """Return the figures in a new dictionary, as `--json` prints them."""
         return dict(self._figures)
 
     def __repr__(self) -> str:
         figures = self._figures
-        lines = [
-            f"Trained {figures['rows']:,} rows in {figures['seconds']:.2f} s ({figures['samples_per_s']:,.0f} a second)"
-        ]
-        lines[0] += f", over {figures['keys']:,} keys" if figures["keys"] else ""
-        if figures["skipped_rows"]:
-            lines.append(f"Skipped {figures['skipped_rows']:,} bad rows")
+        lines = [f"Trained {self.rows:,} rows in {self.seconds:.2f} s ({self.samples_per_s:,.0f} a second)"]
+        if self.keys:
+            lines[0] += f", over {self.keys:,} keys"
+        if self.skipped_rows:
+            lines.append(f"Skipped {self.skipped_rows:,} bad rows")
         if "objective" in figures:
-            lines.append(
-                f"Objective {figures['objective']:.6g}, with {figures['nonzeros']:,} weights that are not zero"
-            )
+            lines.append(f"Objective {self.objective:.6g}, with {self.nonzeros:,} weights that are not zero")
         if validation := figures.get("validation"):
-            best = f" after pass {figures['best_pass']}" if "best_pass" in figures else ""
+            best = f" after pass {self.best_pass}" if "best_pass" in figures else ""
             lines.append(f"Validation{best}: {metrics_line(validation)}")
         if self.test:
             lines.append(f"Test: {metrics_line(self.test)}")

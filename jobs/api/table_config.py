@@ -8,7 +8,7 @@ from ...protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ...protos.table_pb2 import SparseTableProto
 from ...protos.updater_pb2 import UpdaterProto
 from ...tables.optim.config import updater_for
-from .. import flags
+from ..options import parse_options
 
 _USUAL_INIT = ParamGenProto(type=kUniform, low=-0.01, high=0.01)
 
@@ -26,7 +26,7 @@ def describe_updater(name: str, optimizer: str, lr: float | None, rule: dict[str
     if unknown := rule.keys() - fields:
         raise InputError(f"there is no setting {min(unknown)!r}; a rule takes {', '.join(fields)}")
     with table_settings(name):
-        return updater_for(optimizer, flags.checked({"lr": lr}).get("lr"), **rule)
+        return updater_for(optimizer, parse_options({"lr": lr}).get("lr"), **rule)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ...tables.kernels.unique import UniqueKeys
-from ..flags import whole
+from ..option_parsers import integer
 from .cluster_client import ClusterClient
 from .validation import as_floats, as_keys
 
@@ -97,7 +97,7 @@ class GeoTable(SparseTable):
     def pull_geo_param(self, trainer_id: int) -> tuple[NDArray[np.uint64], Floats]:
         """The keys that have changed since this trainer last asked, and their rows now."""
         try:
-            trainer = whole(0, self._table.geo_trainers - 1)(trainer_id)
+            trainer = integer(0, self._table.geo_trainers - 1)(trainer_id)
         except ValueError as error:
             raise InputError(f"trainer_id must be {error}, not {trainer_id!r}") from None
         with self._wire.clients() as (client, _):

@@ -1,8 +1,9 @@
-"""The driver's side of a run: start the coordinator, listen to it, and keep the run's folder."""
+"""`rayps.train`: resolve a job, start its coordinator, follow its events, and keep the run's folder."""
 
 from __future__ import annotations
 
 import gc
+import inspect
 import math
 import os
 import time
@@ -10,7 +11,7 @@ from collections import deque
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, Unpack, get_type_hints
 
 from ...protos.credentials import redacted
 from ...protos.errors import InputError
@@ -20,7 +21,7 @@ from ...workers.coordinator.checkpoints import MODEL
 from ...workers.coordinator.events import Event
 from ...workers.spec import reads_records
 from ..config.builder import JobBuilder, Resolved
-from ..flags import Options, checked
+from ..options import OPTIONS, Options, TrainOptions, parse_options
 from ..run.driver import RunningJob, start_job
 from ..run.progress import ProgressBar, say
 from ..run.run_folder import RunFolder
@@ -29,44 +30,55 @@ from .model import load_unchanged
 from .result import Result
 
 
-def train(job: str | os.PathLike[str] | None = None, **settings: Any) -> Result:
-    """Train a model, and return its figures and the model itself.
-
-    The keywords are the flags of `rayps train`, with underscores. The usual ones:
-
-        train, test: paths, or pandas, Polars or Arrow tables, or Ray Data datasets
-        label: the column to predict
-        model: "lr", "fm", "dnn", "wide_deep", "deepfm" (the default) or "dcn"
-        out: the run's folder, by default a new one under runs/
-        local: True to run in this process, without Ray
-        address: a Ray cluster, such as "ray://head:10001"; by default the connected or running one, else a new one
-        set: any field of the job, as in {"updater.learning_rate.base_lr": 0.01}
-
-    `job` is a job file. Raises InputError for bad input, and JobError if the job fails.
-    An interrupt saves a checkpoint and frees everything; `resume=True` goes on from there. A second does not wait.
+def train(job: str | os.PathLike[str] | None = None, **options: Unpack[TrainOptions]) -> Result:
+    """Train a model, and return its figures and the model itself. The call blocks until the job has ended.
 
         result = rayps.train(train=frame, test=later_frame, label="click")
         result.test["auc"], result.model.predict(new_frame)
+
+    `job` is a job file. The keywords are the flags of `rayps train`, with underscores; None leaves one unset.
+    `train` and `test` take paths, pandas, Polars or Arrow tables, or Ray Data datasets, and do not change them.
+    `set` takes any fields of the job, as in {"updater.learning_rate.base_lr": 0.01}.
+    `address` is a Ray cluster, such as "ray://head:10001"; by default the connected or running one, else a new one.
+
+    Raises InputError for bad options or data, and JobError if the job fails. An interrupt saves a checkpoint, frees
+    everything and raises KeyboardInterrupt; `resume=True` goes on from there. A second interrupt does not wait.
     """
     if not isinstance(job, str | os.PathLike | None):
         raise InputError(f"the first argument is a job file; pass a {type(job).__name__} of data as train=...")
-    return run(None if job is None else os.fspath(job), checked(settings), began=time.monotonic())
+    return run(None if job is None else os.fspath(job), parse_options(options), began=time.monotonic())
 
 
-def run(job_file: str | None, settings: Options, *, began: float) -> Result:
-    if settings.get("local") and "address" in settings:
+def _list_keywords(function: Any) -> None:
+    """Spell out `**options` in the function's signature and docstring, for `help` and a notebook's completion."""
+    signature = inspect.signature(function)
+    keywords = [
+        inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+        for keyword, hint in get_type_hints(TrainOptions).items()
+    ]
+    function.__signature__ = signature.replace(parameters=[signature.parameters["job"], *keywords])
+    lines = [f"    {keyword}: {option.help}" for keyword, option in OPTIONS.items()]
+    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keywords:", *lines])
+
+
+_list_keywords(train)
+
+
+def run(job_file: str | None, options: Options, *, began: float) -> Result:
+    """Run a job from parsed options. `began` is when the user started it, by `time.monotonic`."""
+    if options.get("local") and "address" in options:
         raise InputError("--local runs without Ray, so it takes no --address; keep one")
-    draft = JobBuilder(job_file, settings)
+    builder = JobBuilder(job_file, options)
     with closing(
-        RunFolder(settings.get("out"), workspace=draft.job.cluster.workspace, resume=draft.job.resume)
+        RunFolder(options.get("out"), workspace=builder.job.cluster.workspace, resume=builder.job.resume)
     ) as folder:
         saved = folder.saved_job()
         if saved:
             restore_credentials(saved, folder.place.address)
-            draft = JobBuilder(job_file, settings, saved)
+            builder = JobBuilder(job_file, options, saved)
         with asking_for_credentials(saved):
-            resolved = draft.resolve()
-        return _run_in(folder, resolved, settings, began)
+            resolved = builder.resolve()
+        return _run_in(folder, resolved, options, began)
 
 
 def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: float) -> Result:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from ...protos.credentials import redacted
 from ...protos.errors import InputError, JobError
 from ...protos.system import require_linux
-from .. import flags
+from .. import option_parsers, options
 from . import convert_arguments
 from .output import flush_output, print_result
 
@@ -31,18 +31,18 @@ class _Parser(argparse.ArgumentParser):
 
 
 def add_settings(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
-    for title, members in flags.GROUPS.items():
+    for title, members in options.GROUPS.items():
         group = parser.add_argument_group(title) if only is None else parser
-        for flag in members:
-            how: dict[str, Any] = {"metavar": flag.metavar}
-            if flag.parse is flags.switch:
+        for keyword, option in members.items():
+            how: dict[str, Any] = {"metavar": option.metavar}
+            if option.parse is option_parsers.switch:
                 how = {"action": "store_const", "const": True}
-            elif flag.parse is flags.data:
+            elif option.parse is option_parsers.data:
                 how |= {"nargs": "+", "action": "extend"}
-            elif flag.parse is flags.assignments:
+            elif option.parse is option_parsers.assignments:
                 how |= {"action": "append"}
-            if only is None or flag.keyword in only:
-                group.add_argument(flag.option, help=flag.help, **how)
+            if only is None or keyword in only:
+                group.add_argument(options.flag_of(keyword), help=option.help, **how)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,9 +11,9 @@ from ...protos.errors import InputError
 from ...workers.singa.records import RECORD_INPUTS, batch_rows, conf_of, open_records, sources_of
 from ...workers.spec import JobInputs
 from ..compiler.spec import model_of
-from ..flags import FLAGS, GROUPS, Options
+from ..options import GROUPS, Options, flag_of
 
-_FOR_CLICK_LOGS = {flag.keyword for flag in (*GROUPS["data"], *GROUPS["model"])} - {"train", "test"}
+_FOR_CLICK_LOGS = {*GROUPS["data"], *GROUPS["model"]} - {"train", "test"}
 _PATHS = {
     "store_conf": ("path", "mean_file", "std_file"),
     "sharddata_conf": ("path",),
@@ -22,16 +22,16 @@ _PATHS = {
 }
 
 
-def apply_flags(job: job_pb2.JobProto, settings: Options) -> None:
+def apply_flags(job: job_pb2.JobProto, options: Options) -> None:
     """`--train`, `--test` and `--batch` go to the input layers."""
-    if unused := sorted(_FOR_CLICK_LOGS & settings.keys()):
-        raise InputError(f"{FLAGS[unused[0]].option} is for click logs; this job's net reads records")
+    if unused := sorted(_FOR_CLICK_LOGS & options.keys()):
+        raise InputError(f"{flag_of(unused[0])} is for click logs; this job's net reads records")
     job.neuralnet.CopyFrom(unpack_prefetch(job.neuralnet))
     for keyword, phase in (("train", net_pb2.kTrain), ("test", net_pb2.kTest)):
-        if keyword in settings:
-            read_from(job, phase, settings[keyword])
-    for layer in _inputs(job, net_pb2.kTrain) if "batch" in settings else ():
-        conf_of(layer).batchsize = settings["batch"]
+        if keyword in options:
+            read_from(job, phase, options[keyword])
+    for layer in _inputs(job, net_pb2.kTrain) if "batch" in options else ():
+        conf_of(layer).batchsize = options["batch"]
     job.ClearField("input")
     for layer in job.neuralnet.layer:
         for conf_name, fields in _PATHS.items():
@@ -57,7 +57,7 @@ def read_from(job: job_pb2.JobProto, phase: int, paths: list[str]) -> None:
     conf_of(own).path = os.path.abspath(paths[0])
 
 
-def check(job: job_pb2.JobProto, settings: Options) -> None:
+def check(job: job_pb2.JobProto, options: Options) -> None:
     if job.mode == job_pb2.owlqn:
         raise InputError("OWL-QN needs a net that begins with a kSlotInput layer")
     algorithm = job.train_one_batch
@@ -67,14 +67,14 @@ def check(job: job_pb2.JobProto, settings: Options) -> None:
         )
     if algorithm.alg == job_pb2.kCD and algorithm.cd_conf.cd_k < 1:
         raise InputError(f"train_one_batch.cd_conf.cd_k is {algorithm.cd_conf.cd_k}; it must be at least 1")
-    if not (job.HasField("train_steps") or "passes" in settings):
+    if not (job.HasField("train_steps") or "passes" in options):
         raise InputError("the job does not say how long to train; add train_steps")
     for layer in job.neuralnet.layer:
         if layer.type in RECORD_INPUTS and (batch_rows(layer) < 1 or conf_of(layer).random_skip < 0):
             raise InputError(f"layer {layer.name!r}: batchsize must be at least 1, and random_skip at least 0")
 
 
-def open_data(job: job_pb2.JobProto, settings: Options) -> JobInputs:
+def open_data(job: job_pb2.JobProto, options: Options) -> JobInputs:
     """Look at the files. Returns what only they can tell, and how many rows the job will train."""
     tested = job.test_steps > 0 or all(os.path.exists(conf_of(own).path) for own in _inputs(job, net_pb2.kTest))
     phases = [net_pb2.kTrain, *[net_pb2.kTest] * tested, *[net_pb2.kVal] * (job.validate_steps > 0)]
@@ -84,8 +84,8 @@ def open_data(job: job_pb2.JobProto, settings: Options) -> JobInputs:
     stores = [sources_of(model.net(phase)) for phase in phases if phase != net_pb2.kTest or has_test]
     groups = job.cluster.nworker_groups
     rows, step_rows = next(((len(s.records), s.batch_rows * groups) for s in stores[0].values()), (0, 0))
-    if "passes" in settings:
-        job.train_steps = job.step + -(-settings["passes"] * rows // max(step_rows, 1))
+    if "passes" in options:
+        job.train_steps = job.step + -(-options["passes"] * rows // max(step_rows, 1))
     return JobInputs(rows=max(job.train_steps - job.step, 0) * step_rows, shapes=shapes, has_test_records=has_test)
 
 

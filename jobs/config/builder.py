@@ -1,4 +1,4 @@
-"""From a job file and settings to one complete, checked job. This needs no cluster."""
+"""From a job file and options to one complete, checked job. This needs no cluster."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from ..compat import paddle, singa
 from ..compat.modes import settle_mode
 from ..compat.topology import apply_topology
 from ..compiler.spec import model_of
-from ..flags import FLAGS, Options
 from ..inputs import parts_of
+from ..options import OPTIONS, Options, flag_of
 from ..presets import preset_net
 from . import defaults, warm_start
 from .checks import check_fields, check_job
@@ -45,19 +45,19 @@ class Resolved(NamedTuple):
 class JobBuilder:
     """A job as it was given. `saved` is the job of the run that is being resumed."""
 
-    def __init__(self, job_file: str | None, settings: Options, saved: JobProto | None = None) -> None:
+    def __init__(self, job_file: str | None, options: Options, saved: JobProto | None = None) -> None:
         self.notices: list[str] = []
         self.without_columns: JobProto | None = None  # if they had to be made up: the job as it was before that
-        self._settings = settings
-        self.job = paddle.read_files(job_file, settings, self.notices)
-        self._written = explicit_fields(self.job, settings)
+        self._options = options
+        self.job = paddle.read_files(job_file, options, self.notices)
+        self._written = explicit_fields(self.job, options)
         if saved is not None:
             self._inherit(saved)
         self._saved = saved
         given = JobProto.FromString(self.job.SerializePartialToString())
         self._apply_flags()
         # A preset's net, tables and rules must exist before they can be changed.
-        self._assignments = settings.get("set", [])
+        self._assignments = options.get("set", [])
         self._assign(but=() if self.job.neuralnet.layer and not self.job.model else ("neuralnet", *_FILLED_LAST))
         self._forget_outdated(given)
 
@@ -68,9 +68,9 @@ class JobBuilder:
         """
         job = self.job
         apply_topology(job)
-        settle_mode(job, chosen="mode" in self._settings)
+        settle_mode(job, chosen="mode" in self._options)
         check_fields(job)
-        if job.mode == owlqn and (unused := {"lr", "batch"} & self._settings.keys()):
+        if job.mode == owlqn and (unused := {"lr", "batch"} & self._options.keys()):
             raise InputError(f"--{min(unused)} has no use in mode owlqn, whose line search takes all the rows")
         data = self._for_records(open_records) if reads_records(job.neuralnet) else self._for_click_log(needs_data)
         self._bind_params(data)
@@ -78,7 +78,7 @@ class JobBuilder:
         check_job(job, data)
         if not reads_records(job.neuralnet) and self.without_columns is None:
             warm_start.align_net(job, self._saved_models, self.notices)
-        self.notices += unused_options(job, self._settings, self._written, data.shapes)
+        self.notices += unused_options(job, self._options, self._written, data.shapes)
         if self._saved and (changes := changed_learning(self._saved, job)):
             self.notices.append(f"The run goes on with {', '.join(changes)}.")
         return Resolved(job, data, self.notices)
@@ -86,30 +86,30 @@ class JobBuilder:
     @functools.cached_property
     def _saved_models(self) -> list[warm_start.SavedModel]:
         """Where the first weights come from: the resumed run's last save if it has one, or else `checkpoint_path`."""
-        out = self._settings.get("out") or self.job.cluster.workspace
+        out = self._options.get("out") or self.job.cluster.workspace
         resumed = warm_start.saved_models([out]) if self._saved and out else []
         return resumed or warm_start.saved_models(self.job.checkpoint_path)
 
     def _for_records(self, open_records: bool) -> JobInputs:
         job = self.job
-        settings = self._settings
-        singa.apply_flags(job, settings)
-        singa.check(job, settings)
+        options = self._options
+        singa.apply_flags(job, options)
+        singa.check(job, options)
         paddle.settle_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
-        fill_tables_and_rules(job, settings, 0)
-        return singa.open_data(job, settings) if open_records else JobInputs()
+        fill_tables_and_rules(job, options, 0)
+        return singa.open_data(job, options) if open_records else JobInputs()
 
     def _for_click_log(self, needs_data: bool) -> JobInputs:
         job = self.job
         data = self._find_data(needs_data)
-        paddle.check_label(job, self.notices, chosen="label" in self._settings)
+        paddle.check_label(job, self.notices, chosen="label" in self._options)
         self._build_net(data)
         self._assign(but=_FILLED_LAST)
         paddle.settle_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
-        fill_tables_and_rules(job, self._settings, data.rows)
-        rules_changed = self._assignments or _OF_RULES & self._settings.keys()
+        fill_tables_and_rules(job, self._options, data.rows)
+        rules_changed = self._assignments or _OF_RULES & self._options.keys()
         self._assign()
         if self.without_columns is not None and rules_changed:
             self.without_columns.updater.CopyFrom(job.updater)
@@ -137,7 +137,7 @@ class JobBuilder:
             if saved.default_trainers and saved.mode in (downpour, hogwild) and not reads_records(saved.neuralnet):
                 job.ClearField("trainers")
                 job.ClearField("default_trainers")
-            if saved.refit and "passes" in self._settings:  # with --passes, nothing is held out
+            if saved.refit and "passes" in self._options:  # with --passes, nothing is held out
                 job.ClearField("refit")
                 job.ClearField("patience")
                 job.input.ClearField("holdout")
@@ -149,7 +149,7 @@ class JobBuilder:
             job.input.bucket_numbers = saved.input.bucket_numbers
 
     def _forget_outdated(self, given: JobProto) -> None:
-        """A resolved job holds what its settings led to, which must not outlive a change of those."""
+        """A resolved job holds what its options led to, which must not outlive a change of those."""
         job = self.job
         roles = changed_roles(self._saved or given, job) if job.input.column else []
         if roles and self._saved:
@@ -162,14 +162,14 @@ class JobBuilder:
             job.ClearField("neuralnet")
 
     def _apply_flags(self) -> None:
-        for keyword, value in self._settings.items():
-            if field := FLAGS[keyword].field:
+        for keyword, value in self._options.items():
+            if field := OPTIONS[keyword].field:
                 *parents, name = field.split(".")
                 message = functools.reduce(getattr, parents, self.job)
                 message.ClearField(name)
                 message.MergeFrom(type(message)(**{name: value}))
-        if "no_bias" in self._settings:
-            self.job.bias = not self._settings["no_bias"]
+        if "no_bias" in self._options:
+            self.job.bias = not self._options["no_bias"]
 
     def _assign(self, but: tuple[str, ...] = ()) -> None:
         later: list[str] = []
@@ -187,12 +187,12 @@ class JobBuilder:
 
     def _find_data(self, needs_data: bool) -> JobInputs:
         job = self.job
-        settings = self._settings
+        options = self._options
         spec = job.input
         desc = job.trainer.data_desc
         train = self._training_parts(needs_data)
-        test = parts_of(settings.get("test", [*spec.test]))
-        if sources.is_piped(desc.pipe_command) and not settings.get("allow_pipe_command"):
+        test = parts_of(options.get("test", [*spec.test]))
+        if sources.is_piped(desc.pipe_command) and not options.get("allow_pipe_command"):
             warning = (
                 f"data_desc.pipe_command would run {desc.pipe_command!r} in a shell; "
                 "if you trust it, add --allow-pipe-command"
@@ -236,7 +236,7 @@ class JobBuilder:
             warm_start.adopt_columns(job, saved, self.notices, listed=listed)
 
     def _training_parts(self, needs_data: bool) -> list[Any]:
-        if given := self._settings.get("train", [*self.job.input.train]):
+        if given := self._options.get("train", [*self.job.input.train]):
             return parts_of(given)
         try:
             return parts_of([*self.job.trainer.filelist])
@@ -248,10 +248,10 @@ class JobBuilder:
 
     def _build_net(self, data: JobInputs) -> None:
         job = self.job
-        shaping = sorted(_SHAPING & self._settings.keys())
+        shaping = sorted(_SHAPING & self._options.keys())
         if job.neuralnet.layer and not job.model:
             if shaping:
-                raise InputError(f"{FLAGS[shaping[0]].option} shapes a preset, but the job file has its own neuralnet")
+                raise InputError(f"{flag_of(shaping[0])} shapes a preset, but the job file has its own neuralnet")
             return
         anew = shaping or not job.neuralnet.layer
         if anew or job.trainer.downpour_param.sparse_table:
@@ -259,7 +259,7 @@ class JobBuilder:
             schema = columns.schema(job.input)
             shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
             preset = preset_net(job.model, schema, **shape)  # type: ignore[arg-type]
-            net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._settings)
+            net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._options)
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
                 defaults.fit_output(job, data.train)

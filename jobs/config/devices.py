@@ -8,7 +8,7 @@ from ...nets.graph import needs_exchange
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto, owlqn
 from ...protos.net_pb2 import LayerProto, NetProto
-from ..flags import Options
+from ..options import Options
 from ..run.progress import say
 
 
@@ -46,12 +46,12 @@ class Machine:
         return {"cuda" if has_cuda() else "cpu"}
 
 
-def choose_devices(job: JobProto, settings: Options, hardware: Hardware) -> None:
+def choose_devices(job: JobProto, options: Options, hardware: Hardware) -> None:
     """Set the job's `torch_device` and `gpu`, in place. Raises InputError for a demand that cannot be met."""
     if job.torch_device not in ("", "cpu", "cuda"):
         raise InputError(f"torch_device must be cuda or cpu, not {job.torch_device!r}")
-    asked = settings.get("gpu")
-    by_name = any(text.split("=")[0].strip() == "torch_device" for text in settings.get("set", ()))
+    asked = options.get("gpu")
+    by_name = any(text.split("=")[0].strip() == "torch_device" for text in options.get("set", ()))
     if asked is not None and by_name and (job.torch_device == "cuda") != (asked > 0):
         raise InputError(f"--gpu {asked} and torch_device={job.torch_device} disagree; keep one")
     if asked is not None:

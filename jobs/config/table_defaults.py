@@ -9,18 +9,18 @@ from ...protos.errors import InputError
 from ...protos.updater_pb2 import UpdaterProto
 from ...tables.optim.config import updater_for
 from ..compiler.spec import model_of
-from ..flags import Options
+from ..options import Options
 from . import defaults
 
 
-def fill_tables_and_rules(job: job_pb2.JobProto, settings: Options, rows: int) -> None:
+def fill_tables_and_rules(job: job_pb2.JobProto, options: Options, rows: int) -> None:
     _fill_tables(job)
-    _fill_rules(job, settings, rows)
-    if "memory" in settings:
+    _fill_rules(job, options, rows)
+    if "memory" in options:
         if not job.sparse_table:
             raise InputError("--memory is a budget for sparse tables, and this net has none")
         for table in job.sparse_table:
-            table.eviction.memory_bytes = settings["memory"] // len(job.sparse_table)
+            table.eviction.memory_bytes = options["memory"] // len(job.sparse_table)
 
 
 def fill_widths(job: job_pb2.JobProto) -> None:
@@ -57,7 +57,7 @@ def _fill_tables(job: job_pb2.JobProto) -> None:
             table.init.CopyFrom(defaults.first_rows(job))
 
 
-def _fill_rules(job: job_pb2.JobProto, settings: Options, rows: int) -> None:
+def _fill_rules(job: job_pb2.JobProto, options: Options, rows: int) -> None:
     own_rule = job.HasField("updater")
     if not own_rule:
         job.updater.CopyFrom(defaults.dense_rule(job, rows))
@@ -66,14 +66,14 @@ def _fill_rules(job: job_pb2.JobProto, settings: Options, rows: int) -> None:
             usual = job.updater if own_rule else defaults.sparse_rule(job, rows)
             table.updater.CopyFrom(updater_for("ctr") if table.counters and not own_rule else usual)
     rules: list[UpdaterProto] = [*(table.updater for table in job.sparse_table), job.updater]
-    if "optimizer" in settings:
+    if "optimizer" in options:
         for rule in rules:
-            rule.CopyFrom(updater_for(settings["optimizer"], settings.get("lr")))
-    elif "lr" in settings:
+            rule.CopyFrom(updater_for(options["optimizer"], options.get("lr")))
+    elif "lr" in options:
         before = rules[0].learning_rate.base_lr
         for rule in rules:
             rate = rule.learning_rate
-            rate.base_lr = settings["lr"] * (rate.base_lr / before if before else 1)
-    for penalty in {"l1", "l2"} & settings.keys():
+            rate.base_lr = options["lr"] * (rate.base_lr / before if before else 1)
+    for penalty in {"l1", "l2"} & options.keys():
         for rule in rules:
-            setattr(rule, penalty, settings[penalty])
+            setattr(rule, penalty, options[penalty])

@@ -1,4 +1,4 @@
-"""Notices for settings that are allowed, so that one command suits many jobs, but have no effect in this one."""
+"""Notices for options that are allowed, so that one command suits many jobs, but have no effect in this one."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,30 +12,30 @@ from ...tables.optim.config import WITH_MOMENTUM, rule_of
 from ...workers import modes
 from ...workers.spec import reads_records
 from ..compiler.spec import mode_of, model_of
-from ..flags import Options
+from ..options import Options
 
 _USUAL_DOWNPOUR = "mode downpour, unless every step is a call"
 _OF_PULL_DENSE = [f"trainer.pull_dense_param.{name}" for name in ("threshold", "sleep_time_ms", "device_num")]
 _OF_BATCHES = ["input.batch", "input.shuffle", "input.full_divisor", "disp_freq"]
 
 
-def explicit_fields(job: pb.JobProto, settings: Options) -> pb.JobProto:
+def explicit_fields(job: pb.JobProto, options: Options) -> pb.JobProto:
     """What the user wrote: `--set`, and the job file unless it is a resolved one, which holds the defaults too."""
     written = pb.JobProto()
     if not (job.input.column or (reads_records(job.neuralnet) and job.HasField("trainers"))):
         written.CopyFrom(job)
-    for assignment in settings.get("set", ()):
+    for assignment in options.get("set", ()):
         with suppress(InputError):  # it may need a preset's layers; a wrong one is refused when it is applied
             set_field(written, assignment)
     return written
 
 
 def unused_options(
-    job: pb.JobProto, settings: Options, written: pb.JobProto, shapes: Mapping[str, Sequence[int]]
+    job: pb.JobProto, options: Options, written: pb.JobProto, shapes: Mapping[str, Sequence[int]]
 ) -> list[str]:
     idle = []
     for flag, models in (("dim", ("lr",)), ("hidden", ("lr", "fm"))):
-        idle += [f"--{flag} has no effect on the model {job.model}."] * (flag in settings and job.model in models)
+        idle += [f"--{flag} has no effect on the model {job.model}."] * (flag in options and job.model in models)
     for rule in (job.updater, *(table.updater for table in job.sparse_table)):
         if rule.momentum and not rule.user_type and (name := rule_of(rule).name) not in WITH_MOMENTUM:
             idle.append(f"momentum has no effect on the rule {name}.")
@@ -46,7 +46,7 @@ def unused_options(
     )
     if not (judged or job.train_one_batch.alg == pb.kCD):
         idle.append("The training net has no loss layer, so it will learn nothing.")
-    for path, use in _unused_fields(job, settings):
+    for path, use in _unused_fields(job, options):
         *parents, name = path.split(".")
         if functools.reduce(getattr, parents, written).HasField(name):  # type: ignore[arg-type]
             idle.append(f"{path} has no effect in this job; it is for {use}.")
@@ -59,10 +59,10 @@ def _is_usual_downpour(job: pb.JobProto) -> bool:
     return mode_of(job) in (modes.DOWNPOUR, modes.DOWNPOUR_ON_SHARD)
 
 
-def _unused_fields(job: pb.JobProto, settings: Options) -> Iterator[tuple[str, str]]:
+def _unused_fields(job: pb.JobProto, options: Options) -> Iterator[tuple[str, str]]:
     """The fields that this job's mode never reads, wherever it is placed, each with what it is for."""
     downpour = _is_usual_downpour(job)
-    on_device = settings.get("gpu", job.gpu) or job.torch_device
+    on_device = options.get("gpu", job.gpu) or job.torch_device
     by_calls = on_device or any(table.eviction.automatic for table in job.sparse_table)
     if not (downpour or (job.mode == pb.hogwild and by_calls)):
         yield "window", f"hogwild on a GPU, and for {_USUAL_DOWNPOUR}"

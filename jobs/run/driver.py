@@ -25,7 +25,7 @@ from ...workers.spec import JobInputs
 from ..compiler.spec import cluster_of, compile_job
 from ..config import defaults
 from ..config.devices import Machine, check_pytorch, choose_devices
-from ..flags import Options
+from ..options import Options
 from .progress import say
 from .run_folder import RunFolder
 

@@ -8,7 +8,7 @@ from ....nets.graph import LayerSummary
 from ....protos.reading import job_text
 from ...compiler.spec import model_of
 from ...config.builder import JobBuilder
-from ...flags import options_in
+from ...options import options_in
 from ...run.progress import say
 from ...run.run_folder import as_json
 from ..output import print_result

@@ -7,7 +7,7 @@ from pathlib import Path
 from ....protos.errors import InputError
 from ...api import training
 from ...api.result import Result
-from ...flags import options_in
+from ...options import options_in
 from ...run.progress import say
 from ...synthetic import write_clicks
 from ..output import print_result

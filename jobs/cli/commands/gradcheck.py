@@ -22,7 +22,7 @@ from ....workers.spec import JobInputs, ModelSpec
 from ...compiler.spec import model_of
 from ...config.builder import JobBuilder
 from ...config.dummy_data import invent_rows
-from ...flags import options_in
+from ...options import options_in
 from ...run.progress import say
 from ...run.run_folder import as_json
 from ..output import print_result

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...api import training
 from ...api.result import Result
-from ...flags import options_in
+from ...options import options_in
 from ...run.progress import say
 from ...run.run_folder import as_json
 from ..output import print_result

@@ -5,14 +5,14 @@ from ....protos.errors import InputError
 from ....protos.job_pb2 import JobProto
 from ....protos.reading import read_job
 from ....protos.trainer_pb2 import TrainerDesc
-from ...flags import Options
+from ...options import Options
 
 _NOT_IN_DUMPS = ("filelist", "data_desc", "binding_cpu", "pass_type")
 
 
-def read_files(job_file: str | None, settings: Options, notices: list[str]) -> JobProto:
+def read_files(job_file: str | None, options: Options, notices: list[str]) -> JobProto:
     """The job file, with the descriptions that flags name. A description may also stand in the job file's place."""
-    files = {"trainer": settings.get("trainer_desc"), "data": settings.get("data_desc")}
+    files = {"trainer": options.get("trainer_desc"), "data": options.get("data_desc")}
     if job_file:
         kind = recognise(job_file)
         if files.get(kind):

@@ -10,14 +10,14 @@ from sklearn import datasets, linear_model, metrics
 import rayps
 from rayps.jobs.config import defaults
 from rayps.jobs.config.builder import JobBuilder
-from rayps.jobs.flags import checked
+from rayps.jobs.options import parse_options
 from rayps.jobs.saves import job_in
 from rayps.protos.job_pb2 import JobProto
 from rayps.tables.saved import read_manifest
 
 
 def resolved(clicks, **settings):
-    return JobBuilder(None, checked({"train": clicks["train"], **settings})).resolve().job
+    return JobBuilder(None, parse_options({"train": clicks["train"], **settings})).resolve().job
 
 
 def for_rows(rows, **fields):

@@ -5,7 +5,7 @@ import pytest
 
 from rayps.jobs.config import defaults
 from rayps.jobs.config.builder import JobBuilder
-from rayps.jobs.flags import checked
+from rayps.jobs.options import parse_options
 from rayps.protos.reading import job_text
 
 FRAME = pd.DataFrame({"click": [0, 1] * 20, "a": [*"wxyz"] * 10})
@@ -20,7 +20,9 @@ USED_IN = {
 
 
 def resolve(job_file=None, saved=None, **settings):
-    return JobBuilder(job_file and str(job_file), checked({"train": FRAME, "model": "lr", **settings}), saved).resolve()
+    return JobBuilder(
+        job_file and str(job_file), parse_options({"train": FRAME, "model": "lr", **settings}), saved
+    ).resolve()
 
 
 def idle_fields(*job, **settings):

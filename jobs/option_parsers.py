@@ -1,0 +1,113 @@
+"""Parsers for the values of options. Each takes a flag's text or a Python value.
+
+A parser refuses a value with a ValueError whose text completes the sentence "it must be ...".
+"""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+_INT32 = 2**31 - 1
+_UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
+
+
+def integer(least: int, most: int = _INT32) -> Callable[[Any], int]:
+    """Make a parser of whole numbers from `least` to `most`, both included."""
+
+    def parse(value: Any) -> int:
+        if isinstance(value, bool) or not re.fullmatch(r"-?\d{1,20}", str(value)) or not least <= int(value) <= most:
+            raise ValueError(f"a whole number from {least} to {most:,}")
+        return int(value)
+
+    return parse
+
+
+def non_negative(value: Any) -> float:
+    """Parse a number, 0 or more, that a float32 can hold."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 <= number < 1e38:
+        raise ValueError("a number, 0 or more")
+    return number
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    """Make a parser that accepts these words, in any letter case."""
+
+    def parse(value: Any) -> str:
+        choice = str(value).lower()
+        if choice not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return choice
+
+    return parse
+
+
+def switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("True or False")
+    return bool(value)
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("a path")
+    return str(os.fspath(value))
+
+
+def column(value: Any) -> str:
+    if not isinstance(value, str | numbers.Integral):
+        raise ValueError("a column's name")
+    return str(value)
+
+
+def names(value: Any) -> list[str]:
+    """Parse a list, text with commas, or a single value. Empty names are dropped."""
+    if isinstance(value, str):
+        value = value.split(",")
+    elif not isinstance(value, Iterable):
+        value = [value]
+    return [name for name in map(str, value) if name]
+
+
+def widths(value: Any) -> list[int]:
+    try:
+        return [integer(1, 1 << 20)(width.strip()) for width in names(value) or [""]]
+    except ValueError:
+        raise ValueError("layer widths, such as 64,32") from None
+
+
+def size_in_bytes(value: Any) -> int:
+    size = 0.0
+    if match := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([KMGT]?)(I?)B?", str(value).upper()):
+        base = 1024 if match[3] else 1000
+        size = float(match[1]) * base ** _UNITS[match[2]]
+    if not 1 <= size < 2**62:
+        raise ValueError("a size, such as 2GB or 500MiB")
+    return int(size)
+
+
+def assignments(value: Any) -> list[str]:
+    """Parse a mapping of job fields, or one or more texts, into texts of the form FIELD=VALUE."""
+    if isinstance(value, Mapping):
+        return [f"{field}={_as_text(assigned)}" for field, assigned in value.items()]
+    if not isinstance(value, Iterable):
+        raise ValueError('a mapping or a list, such as {"window": 8}')
+    return [value] if isinstance(value, str) else list(map(str, value))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def data(value: Any) -> list[Any]:
+    """Make a list of one or more paths, as text, or of tables of any kind."""
+    parts = list(value) if isinstance(value, list | tuple) else [value]
+    return [os.fspath(part) if isinstance(part, os.PathLike) else part for part in parts]
