@@ -24,6 +24,8 @@ from .option_parsers import (
     widths,
 )
 
+MOST_TRAINERS = 4096
+
 Options = dict[str, Any]  # the parsed values, by keyword, of only those options that were given
 
 Data = Any  # a path, a pandas, Polars or Arrow table, a Ray Data dataset, or a list of them
@@ -107,13 +109,14 @@ class _DistributionOptions(TypedDict, total=False):
         int | None, Option(integer(0), "N", "in sync mode, steps that the fastest trainer may run ahead", "staleness")
     ]
     trainers: Annotated[
-        int | None, Option(integer(1, 4096), "N", "by default, as many as the CPUs and the data keep busy", "trainers")
+        int | None,
+        Option(integer(1, MOST_TRAINERS), "N", "by default, as many as the CPUs and the data keep busy", "trainers"),
     ]
     shards: Annotated[int | None, Option(integer(1, 256), "N", "by default, one on each node", "shards")]
     transport: Annotated[
         Transport | None, _choice(Transport, "auto, or rpc to make calls even on one node", "transport")
     ]
-    gpu: Annotated[int | None, Option(integer(0, 4096), "N", "train on this many GPUs")]
+    gpu: Annotated[int | None, Option(integer(0, MOST_TRAINERS), "N", "train on this many GPUs")]
     local: Annotated[bool | None, Option(switch, "", "run in this process, without Ray")]
     address: Annotated[
         str | None, Option(str, "ADDR", "the Ray cluster; by default the running one, else one is started")

@@ -8,6 +8,7 @@ from ..protos.credentials import redacted, with_credentials_of
 from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
 from ..tables.filesystem.retries import call_storage, file_system_of
+from .compat import paddle
 
 
 def restore_credentials(job: JobProto, folder: str) -> None:
@@ -47,7 +48,7 @@ def asking_for_credentials(saved: JobProto | None) -> Iterator[None]:
 
 def _addresses_by_flag(job: JobProto) -> dict[str, MutableSequence[str]]:
     return {
-        "--train": job.input.train or job.trainer.filelist,
+        "--train": job.input.train or paddle.fields.file_list(job),
         "--test": job.input.test,
         "--set checkpoint_path=ADDRESS": job.checkpoint_path,
     }

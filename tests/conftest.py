@@ -18,13 +18,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def compiled():
     """Makes the spec and the inputs of a job from its options, without running it."""
     from rayps.jobs.compiler.spec import compile_job
-    from rayps.jobs.config import defaults
-    from rayps.jobs.config.builder import JobBuilder
+    from rayps.jobs.config.builder import JobBuilder, finish_job
     from rayps.jobs.options import parse_options
 
     def compile_options(*, out="", **options):
         job, inputs, _ = JobBuilder(None, parse_options(options)).resolve()
-        defaults.fill_trainers(job, inputs.rows, [2])
+        finish_job(job, inputs, free_cpus=[2], nodes=1)
         return compile_job(job, inputs, local=options.get("local", False), out=str(out)), inputs
 
     return compile_options

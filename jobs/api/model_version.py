@@ -29,6 +29,7 @@ from ...workers.singa import records
 from ...workers.spec import DENSE
 from .. import option_parsers
 from ..compat import singa
+from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
 from ..inputs import parts_of
 from ..saved_addresses import asking_for_credentials, restore_credentials
@@ -119,7 +120,7 @@ class ModelVersion:
             return self._chunks(list(job.input.test), labelled=True)
 
     def _chunks(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
-        command = self.job.trainer.data_desc.pipe_command
+        command = pipe_command_of(self.job)
         if is_piped(command) and not self._allow_pipe_command:
             raise InputError(
                 f"this model reads its files through {command!r}; if you trust it, add --allow-pipe-command"

@@ -15,12 +15,14 @@ from typing import Any, Unpack, get_type_hints
 
 from ...protos.credentials import redacted
 from ...protos.errors import InputError
-from ...protos.job_pb2 import JobProto, owlqn
+from ...protos.job_pb2 import JobProto
 from ...tables.saved import read_manifest
 from ...workers.coordinator.checkpoints import MODEL
 from ...workers.coordinator.events import Event
 from ...workers.spec import reads_records
+from ..compat import singa
 from ..config.builder import JobBuilder, Resolved
+from ..config.mode_traits import traits_of
 from ..options import OPTIONS, Options, TrainOptions, parse_options
 from ..run.driver import RunningJob, start_job
 from ..run.progress import ProgressBar, say
@@ -70,7 +72,7 @@ def run(job_file: str | None, options: Options, *, began: float) -> Result:
         raise InputError("--local runs without Ray, so it takes no --address; keep one")
     builder = JobBuilder(job_file, options)
     with closing(
-        RunFolder(options.get("out"), workspace=builder.job.cluster.workspace, resume=builder.job.resume)
+        RunFolder(options.get("out"), workspace=singa.workspace(builder.job), resume=builder.job.resume)
     ) as folder:
         saved = folder.saved_job()
         if saved:
@@ -118,8 +120,8 @@ def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: flo
 
 
 def _expected_rows(job: JobProto, rows: int) -> int:
-    """Nothing, where a job stops when it no longer gains."""
-    return 0 if job.mode == owlqn or job.input.holdout else rows * max(job.input.passes, 1)
+    """Estimate how many rows the job will train, or return 0 if it stops when it no longer gains."""
+    return 0 if job.input.holdout or not traits_of(job).by_batches else rows * max(job.input.passes, 1)
 
 
 def _follow(running: RunningJob, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:

@@ -13,16 +13,20 @@ _MODES_OF_PAIR = {
 }
 
 
-def settle_mode(job: pb.JobProto, *, chosen: bool) -> None:
-    """A mode that was `chosen` by a flag overrules the file. Within a file, the fields must agree."""
+def resolve_mode(job: pb.JobProto, *, chosen: bool) -> None:
+    """Set `job.mode` in place, from `mode`, `algorithm`, Paddle's class names and the tables' `geo_trainers`.
+
+    A mode that was `chosen` by a flag overrules the file. Raises InputError if the fields of a file disagree.
+    """
     trainer = job.trainer
     if job.algorithm and job.algorithm not in _ALGORITHMS:
         raise InputError(f'algorithm "{job.algorithm}" is not one that rayps has; choose {", ".join(_ALGORITHMS)}')
     pair = next((p for p in _MODES_OF_PAIR if trainer.class_name == p[0] or trainer.device_worker_name == p[1]), None)
     if chosen:
         job.ClearField("algorithm")
-        for table in job.sparse_table if job.mode != pb.geo else ():
-            table.ClearField("geo_trainers")
+        if job.mode != pb.geo:
+            for table in job.sparse_table:
+                table.ClearField("geo_trainers")
         if pair and job.mode not in _MODES_OF_PAIR[pair]:
             trainer.class_name, trainer.device_worker_name = _HOGWILD if job.mode == pb.hogwild else _DOWNPOUR
         return

@@ -22,16 +22,27 @@ _PATHS = {
 }
 
 
+def workspace(job: job_pb2.JobProto) -> str:
+    """Return the folder that the job's cluster names, which stands in for `--out`, or the empty string."""
+    return job.cluster.workspace
+
+
+def uses_sync_freq(job: job_pb2.JobProto) -> bool:
+    """Tell whether a Geo job exchanges as often as its cluster's `sync_freq` says."""
+    return job.geo_steps == job.cluster.sync_freq
+
+
 def apply_flags(job: job_pb2.JobProto, options: Options) -> None:
-    """`--train`, `--test` and `--batch` go to the input layers."""
+    """Give `--train`, `--test` and `--batch` to the input layers, and make their paths absolute, in place."""
     if unused := sorted(_FOR_CLICK_LOGS & options.keys()):
         raise InputError(f"{flag_of(unused[0])} is for click logs; this job's net reads records")
     job.neuralnet.CopyFrom(unpack_prefetch(job.neuralnet))
     for keyword, phase in (("train", net_pb2.kTrain), ("test", net_pb2.kTest)):
         if keyword in options:
             read_from(job, phase, options[keyword])
-    for layer in _inputs(job, net_pb2.kTrain) if "batch" in options else ():
-        conf_of(layer).batchsize = options["batch"]
+    if "batch" in options:
+        for layer in _inputs(job, net_pb2.kTrain):
+            conf_of(layer).batchsize = options["batch"]
     job.ClearField("input")
     for layer in job.neuralnet.layer:
         for conf_name, fields in _PATHS.items():
@@ -45,19 +56,21 @@ def read_from(job: job_pb2.JobProto, phase: int, paths: list[str]) -> None:
     layers = list(_inputs(job, phase))
     if len(layers) != 1 or len(paths) != 1 or not isinstance(paths[0], str):
         raise InputError("a path can stand in only for the file of a net's one input layer; use --set for others")
-    own = layers[0]
-    if others := [
-        other for other in (net_pb2.kTrain, net_pb2.kVal, net_pb2.kTest) if other != phase and in_phase(own, other)
-    ]:
+    source = layers[0]
+    others = [
+        other for other in (net_pb2.kTrain, net_pb2.kVal, net_pb2.kTest) if other != phase and in_phase(source, other)
+    ]
+    if others:
         twin = job.neuralnet.layer.add()
-        twin.CopyFrom(own)
-        for layer, phases in ((twin, others), (own, [phase])):
+        twin.CopyFrom(source)
+        for layer, phases in ((twin, others), (source, [phase])):
             layer.ClearField("exclude")
             layer.include[:] = phases  # type: ignore[assignment]
-    conf_of(own).path = os.path.abspath(paths[0])
+    conf_of(source).path = os.path.abspath(paths[0])
 
 
 def check(job: job_pb2.JobProto, options: Options) -> None:
+    """Raise InputError for a mode, an algorithm or an input layer that a job over records cannot have."""
     if job.mode == job_pb2.owlqn:
         raise InputError("OWL-QN needs a net that begins with a kSlotInput layer")
     algorithm = job.train_one_batch
@@ -75,22 +88,29 @@ def check(job: job_pb2.JobProto, options: Options) -> None:
 
 
 def open_data(job: job_pb2.JobProto, options: Options) -> JobInputs:
-    """Look at the files. Returns what only they can tell, and how many rows the job will train."""
-    tested = job.test_steps > 0 or all(os.path.exists(conf_of(own).path) for own in _inputs(job, net_pb2.kTest))
-    phases = [net_pb2.kTrain, *[net_pb2.kTest] * tested, *[net_pb2.kVal] * (job.validate_steps > 0)]
+    """Open the record files, and return their shapes and how many rows the job will train.
+
+    With `--passes`, it sets `train_steps` in place.
+    """
+    tested = job.test_steps > 0 or all(os.path.exists(conf_of(layer).path) for layer in _inputs(job, net_pb2.kTest))
+    phases = [net_pb2.kTrain]
+    if tested:
+        phases.append(net_pb2.kTest)
+    if job.validate_steps > 0:
+        phases.append(net_pb2.kVal)
     shapes = {layer.name: open_records(layer).shape for phase in phases[::-1] for layer in _inputs(job, phase)}
-    has_test = tested and (job.test_steps > 0 or _builds(job))
+    has_test = tested and (job.test_steps > 0 or _has_test_net(job))
     model = model_of(job, shapes)
-    stores = [sources_of(model.net(phase)) for phase in phases if phase != net_pb2.kTest or has_test]
+    sources = [sources_of(model.net(phase)) for phase in phases if phase != net_pb2.kTest or has_test]
     groups = job.cluster.nworker_groups
-    rows, step_rows = next(((len(s.records), s.batch_rows * groups) for s in stores[0].values()), (0, 0))
+    rows, step_rows = next(((len(s.records), s.batch_rows * groups) for s in sources[0].values()), (0, 0))
     if "passes" in options:
         job.train_steps = job.step + -(-options["passes"] * rows // max(step_rows, 1))
     return JobInputs(rows=max(job.train_steps - job.step, 0) * step_rows, shapes=shapes, has_test_records=has_test)
 
 
-def _builds(job: job_pb2.JobProto) -> bool:
-    """A job that asks for no test need not describe a whole test net."""
+def _has_test_net(job: job_pb2.JobProto) -> bool:
+    """Tell whether the test net can be built. A job that asks for no test need not describe a whole one."""
     try:
         return bool(model_of(job).net(net_pb2.kTest).layers)
     except InputError:

@@ -9,6 +9,8 @@ from ...protos.trainer_pb2 import TableParameter, TrainerDesc
 
 @dataclass(frozen=True)
 class Program:
+    """What Paddle's trainer description changes in a step: layers to skip, and tables not to pull or push."""
+
     skip: tuple[str, ...] = ()
     frozen_params: frozenset[str] = frozenset()
     frozen_tables: frozenset[str] = frozenset()  # pulled but never pushed, so no row is created either
@@ -20,6 +22,7 @@ class Program:
 
 
 def program_of(job: JobProto) -> Program:
+    """Translate the trainer description of a job whose tables have been bound to its net."""
     trainer = job.trainer
     sparse = job.trainer.downpour_param.sparse_table
     dense = dense_tables(job.trainer)
@@ -41,15 +44,26 @@ def program_of(job: JobProto) -> Program:
     )
 
 
+def threads_of(job: JobProto) -> int:
+    """Return how many trainers the descriptions ask for on each node, or 0 if they do not say."""
+    return job.trainer.thread_num or job.trainer.data_desc.thread_num
+
+
+def pipe_command_of(job: JobProto) -> str:
+    """Return the shell command that the data description reads its files through, or the empty string."""
+    return job.trainer.data_desc.pipe_command
+
+
 def dense_tables(trainer: TrainerDesc) -> list[TableParameter]:
+    """List the dense tables of the Downpour worker, and then those of the pull-dense worker."""
     return [*trainer.downpour_param.dense_table, *trainer.pull_dense_param.dense_table]
 
 
 def is_listed(trainer: TrainerDesc, ids: str, table_id: int) -> bool:
-    """Whether that list of `program_config` has the table. Without one, every table is pulled and pushed."""
+    """Tell whether the list `ids` of `program_config` has the table. Without one, all are pulled and pushed."""
     return all(table_id in getattr(program, ids) for program in trainer.downpour_param.program_config)
 
 
 def _tightest(waits: Iterable[int]) -> int | None:
-    """All tables travel in one call. Paddle writes -1 for no bound."""
+    """Return the smallest bound, since all tables travel in one call. Paddle writes -1 for no bound."""
     return min((max(wait, 1) for wait in waits if wait >= 0), default=None)

@@ -26,13 +26,13 @@ from ...workers.spec import (
     ScheduleSpec,
     SyncSpec,
 )
-from .paddle import program_of
+from .paddle import pipe_command_of, program_of, threads_of
 
 _USUAL_DENSE_PUSHES = 4  # that may be unanswered
 
 
 def compile_job(job: pb.JobProto, inputs: JobInputs, *, local: bool = False, out: str = "") -> JobSpec:
-    """Freeze a resolved and checked job. Later changes to `job` do not reach the spec."""
+    """Freeze a job that `finish_job` has completed and checked. Later changes to `job` do not reach the spec."""
     job = copy.deepcopy(job)
     model = model_of(job, inputs.shapes)
     return JobSpec(
@@ -41,7 +41,7 @@ def compile_job(job: pb.JobProto, inputs: JobInputs, *, local: bool = False, out
         mode=mode_of(job),
         model=model,
         input=job.input,
-        pipe_command=job.trainer.data_desc.pipe_command,
+        pipe_command=pipe_command_of(job),
         sparse_tables=tuple(shard_tables_of(job)),
         trained_tables=tuple(job.sparse_table),
         dense_table=dense_table_of(job, model),
@@ -101,7 +101,9 @@ def dense_table_of(job: pb.JobProto, model: ModelSpec) -> DenseTableProto:
 def shard_tables_of(job: pb.JobProto) -> list[SparseTableProto]:
     """Describe the sparse tables as the shards hold them. In Geo mode those only add deltas."""
     tables = [copy.deepcopy(table) for table in job.sparse_table]
-    for table in tables if job.mode == pb.geo else ():
+    if job.mode != pb.geo:
+        return tables
+    for table in tables:
         averaging = {field.name: value for field, value in table.updater.ListFields() if "average" in field.name}
         table.updater.CopyFrom(updater_for("sum", **averaging))
         table.geo_trainers = job.trainers
@@ -109,7 +111,8 @@ def shard_tables_of(job: pb.JobProto) -> list[SparseTableProto]:
 
 
 def cluster_of(job: pb.JobProto) -> ClusterSpec:
-    per_node = job.trainer.thread_num or job.trainer.data_desc.thread_num or job.cluster.nworkers_per_procs
+    """Describe the job's trainers and shards, and how they are grouped and placed."""
+    per_node = threads_of(job) or job.cluster.nworkers_per_procs
     return ClusterSpec(
         trainers=job.trainers,
         group_size=job.trainers if job.mode == pb.sync else job.cluster.nworkers_per_group,
@@ -130,7 +133,10 @@ def _discards_lagged_steps(job: pb.JobProto) -> bool:
 
 
 def _sync_of(job: pb.JobProto, local: bool) -> SyncSpec:
-    """One process has no latency to hide, and without overlap a pause changes nothing that a local run computes."""
+    """Describe how trainers exchange weights with the shards.
+
+    One process has no latency to hide, and without overlap a pause changes nothing that a local run computes.
+    """
     program = program_of(job)
     pulls = job.trainer.pull_dense_param
     groups = cluster_of(job).groups

@@ -1,4 +1,9 @@
-"""From a job file and options to one complete, checked job. This needs no cluster."""
+"""From a job file and options to one complete, checked job.
+
+A job is resolved, filled in and checked in that order, twice over. `JobBuilder.resolve` does all that needs no cluster,
+so that most mistakes are refused before Ray starts. `finish_job` fills in what depends on the machines, and makes the
+last checks. Nothing changes the job after that: it is saved, and compiled into its `JobSpec`.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +18,22 @@ from ...feeds.schema import columns
 from ...feeds.schema.summary import role_lines, warning_lines
 from ...feeds.splitting import splits
 from ...protos.errors import InputError
-from ...protos.job_pb2 import JobProto, downpour, hogwild, owlqn
+from ...protos.job_pb2 import JobProto
 from ...protos.reading import check_required, set_field
 from ...workers.spec import JobInputs, reads_records
 from ..compat import paddle, singa
-from ..compat.modes import settle_mode
+from ..compat.modes import resolve_mode
 from ..compat.topology import apply_topology
+from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
 from ..inputs import parts_of
 from ..options import OPTIONS, Options, flag_of
 from ..presets import preset_net
 from . import defaults, warm_start
-from .checks import check_fields, check_job
+from .checks import check_fields, check_job, check_warm_start
 from .diff import changed_learning, changed_roles, changed_shape
 from .dummy_data import invent_columns
+from .mode_traits import traits_of
 from .table_defaults import fill_tables_and_rules, fill_widths
 from .unused_options import explicit_fields, unused_options
 
@@ -37,13 +44,19 @@ _FILLED_LAST = ("sparse_table", "updater")
 
 
 class Resolved(NamedTuple):
+    """A job that lacks only what depends on the machines, its data, and the notices to show its user."""
+
     job: JobProto
-    data: JobInputs
+    inputs: JobInputs
     notices: list[str]
 
 
 class JobBuilder:
-    """A job as it was given. `saved` is the job of the run that is being resumed."""
+    """Builds one job from a job file, parsed options and, when resuming, the `saved` job of that run.
+
+    Making one reads the files and applies the options to `job`, and raises InputError for a bad one.
+    Then call `resolve`, once.
+    """
 
     def __init__(self, job_file: str | None, options: Options, saved: JobProto | None = None) -> None:
         self.notices: list[str] = []
@@ -55,86 +68,100 @@ class JobBuilder:
             self._inherit(saved)
         self._saved = saved
         given = JobProto.FromString(self.job.SerializePartialToString())
-        self._apply_flags()
+        self._apply_options()
         # A preset's net, tables and rules must exist before they can be changed.
         self._assignments = options.get("set", [])
-        self._assign(but=() if self.job.neuralnet.layer and not self.job.model else ("neuralnet", *_FILLED_LAST))
+        self._apply_assignments(
+            deferring=() if self.job.neuralnet.layer and not self.job.model else ("neuralnet", *_FILLED_LAST)
+        )
         self._forget_outdated(given)
 
     def resolve(self, *, open_records: bool = True, needs_data: bool = True) -> Resolved:
-        """Complete and check all that does not depend on the cluster.
+        """Complete `job` in place, as far as that needs no cluster, and then check it. This samples the data.
 
-        Unless it `needs_data`, columns may be made up. Raises InputError for a job that could not run.
+        Unless it `needs_data`, columns may be made up. Without `open_records`, a SINGA job's files need not exist.
+        Raises InputError for a job that could not run.
         """
         job = self.job
         apply_topology(job)
-        settle_mode(job, chosen="mode" in self._options)
+        resolve_mode(job, chosen="mode" in self._options)
         check_fields(job)
-        if job.mode == owlqn and (unused := {"lr", "batch"} & self._options.keys()):
+        if not traits_of(job).by_batches and (unused := {"lr", "batch"} & self._options.keys()):
             raise InputError(f"--{min(unused)} has no use in mode owlqn, whose line search takes all the rows")
-        data = self._for_records(open_records) if reads_records(job.neuralnet) else self._for_click_log(needs_data)
-        self._bind_params(data)
+        inputs = (
+            self._resolve_for_records(open_records)
+            if reads_records(job.neuralnet)
+            else self._resolve_for_click_log(needs_data)
+        )
+        self._bind_params(inputs)
         check_required(job)
-        check_job(job, data)
         if not reads_records(job.neuralnet) and self.without_columns is None:
             warm_start.align_net(job, self._saved_models, self.notices)
-        self.notices += unused_options(job, self._options, self._written, data.shapes)
+        check_job(job, inputs)
+        check_warm_start(job)
+        self.notices += unused_options(job, self._options, self._written, inputs.shapes)
         if self._saved and (changes := changed_learning(self._saved, job)):
             self.notices.append(f"The run goes on with {', '.join(changes)}.")
-        return Resolved(job, data, self.notices)
+        return Resolved(job, inputs, self.notices)
 
     @functools.cached_property
     def _saved_models(self) -> list[warm_start.SavedModel]:
-        """Where the first weights come from: the resumed run's last save if it has one, or else `checkpoint_path`."""
-        out = self._options.get("out") or self.job.cluster.workspace
+        """Find the saves with the first weights: the resumed run's last if it has one, or else `checkpoint_path`."""
+        out = self._options.get("out") or singa.workspace(self.job)
         resumed = warm_start.saved_models([out]) if self._saved and out else []
         return resumed or warm_start.saved_models(self.job.checkpoint_path)
 
-    def _for_records(self, open_records: bool) -> JobInputs:
+    def _resolve_for_records(self, open_records: bool) -> JobInputs:
+        """Complete a job whose input layers name their own files, as SINGA's do."""
         job = self.job
         options = self._options
         singa.apply_flags(job, options)
         singa.check(job, options)
-        paddle.settle_skip_ops(job, self.notices)
+        paddle.resolve_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
         fill_tables_and_rules(job, options, 0)
         return singa.open_data(job, options) if open_records else JobInputs()
 
-    def _for_click_log(self, needs_data: bool) -> JobInputs:
+    def _resolve_for_click_log(self, needs_data: bool) -> JobInputs:
+        """Complete a job over columns: the columns first, then the net, the tables and rules, and the schedule."""
         job = self.job
-        data = self._find_data(needs_data)
+        inputs = self._find_inputs(needs_data)
         paddle.check_label(job, self.notices, chosen="label" in self._options)
-        self._build_net(data)
-        self._assign(but=_FILLED_LAST)
-        paddle.settle_skip_ops(job, self.notices)
+        self._build_net(inputs)
+        self._apply_assignments(deferring=_FILLED_LAST)
+        paddle.resolve_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
-        fill_tables_and_rules(job, self._options, data.rows)
+        fill_tables_and_rules(job, self._options, inputs.rows)
         rules_changed = self._assignments or _OF_RULES & self._options.keys()
-        self._assign()
+        self._apply_assignments()
         if self.without_columns is not None and rules_changed:
             self.without_columns.updater.CopyFrom(job.updater)
             del self.without_columns.sparse_table[:]
             self.without_columns.sparse_table.extend(job.sparse_table)
         fill_widths(job)
-        defaults.fill_schedule(job, data.rows)
-        return data
+        defaults.fill_schedule(job, inputs.rows)
+        return inputs
 
-    def _bind_params(self, data: JobInputs) -> None:
+    def _bind_params(self, inputs: JobInputs) -> None:
+        """Match the names in Paddle's descriptions with the net's params and layers."""
         job = self.job
-        net = model_of(job, data.shapes).net()
+        net = model_of(job, inputs.shapes).net()
         if all(layer.shape is not None for layer in net.layers.values()):  # else only the records can tell the params
             paddle.bind_dense_tables(job, net, self.notices)
-            paddle.settle_fetches(job, net, self.notices)
-        if job.debug and not (job.disp_freq or job.trainer.fetch_var_names):
+            paddle.resolve_fetches(job, net, self.notices)
+        if job.debug and not (job.disp_freq or paddle.fields.has_fetches(job)):
             self.notices.append("debug adds to the display lines, and there are none; set disp_freq.")
 
     def _inherit(self, saved: JobProto) -> None:
-        """The columns keep their roles and scales, or the saved weights would mean something else."""
+        """Take over the saved job if none was given, and otherwise its columns.
+
+        The columns keep their roles and scales, or the saved weights would mean something else.
+        """
         job = self.job
         if not job.ByteSize():
             job.CopyFrom(saved)
-            # In the other modes, and over records, the number of trainers changes what a step is.
-            if saved.default_trainers and saved.mode in (downpour, hogwild) and not reads_records(saved.neuralnet):
+            # Over records, the number of trainers changes what a step is in every mode.
+            if saved.default_trainers and traits_of(saved).resizable and not reads_records(saved.neuralnet):
                 job.ClearField("trainers")
                 job.ClearField("default_trainers")
             if saved.refit and "passes" in self._options:  # with --passes, nothing is held out
@@ -149,7 +176,7 @@ class JobBuilder:
             job.input.bucket_numbers = saved.input.bucket_numbers
 
     def _forget_outdated(self, given: JobProto) -> None:
-        """A resolved job holds what its options led to, which must not outlive a change of those."""
+        """Clear the columns and the net of an already resolved job, if the options that led to them have changed."""
         job = self.job
         roles = changed_roles(self._saved or given, job) if job.input.column else []
         if roles and self._saved:
@@ -161,7 +188,8 @@ class JobBuilder:
         if job.model and given.model and (roles or changed_shape(given, job)):
             job.ClearField("neuralnet")
 
-    def _apply_flags(self) -> None:
+    def _apply_options(self) -> None:
+        """Copy each option that stands for a field into the job."""
         for keyword, value in self._options.items():
             if field := OPTIONS[keyword].field:
                 *parents, name = field.split(".")
@@ -171,10 +199,11 @@ class JobBuilder:
         if "no_bias" in self._options:
             self.job.bias = not self._options["no_bias"]
 
-    def _assign(self, but: tuple[str, ...] = ()) -> None:
+    def _apply_assignments(self, deferring: tuple[str, ...] = ()) -> None:
+        """Apply the pending `--set`s. Those of fields that begin with one of `deferring` stay pending."""
         later: list[str] = []
         for assignment in self._assignments:
-            if assignment.lstrip().startswith(but):
+            if assignment.lstrip().startswith(deferring):
                 later.append(assignment)
                 continue
             set_field(self.job, assignment)
@@ -185,17 +214,17 @@ class JobBuilder:
                 raise InputError(f"--set {path}: a preset's rows get their width from --dim")
         self._assignments = later
 
-    def _find_data(self, needs_data: bool) -> JobInputs:
+    def _find_inputs(self, needs_data: bool) -> JobInputs:
+        """Expand the paths, estimate the rows, and describe the columns, or make some up if there is no data."""
         job = self.job
         options = self._options
         spec = job.input
-        desc = job.trainer.data_desc
-        train = self._training_parts(needs_data)
+        command = pipe_command_of(job)
+        train = self._training_sources(needs_data)
         test = parts_of(options.get("test", [*spec.test]))
-        if sources.is_piped(desc.pipe_command) and not options.get("allow_pipe_command"):
+        if sources.is_piped(command) and not options.get("allow_pipe_command"):
             warning = (
-                f"data_desc.pipe_command would run {desc.pipe_command!r} in a shell; "
-                "if you trust it, add --allow-pipe-command"
+                f"data_desc.pipe_command would run {command!r} in a shell; if you trust it, add --allow-pipe-command"
             )
             if train or needs_data:
                 raise InputError(warning)
@@ -203,7 +232,7 @@ class JobBuilder:
         spec.train[:] = _paths(train)
         spec.test[:] = _paths(test)
         paddle.choose_columns(job, self.notices)
-        if not (train or spec.column or spec.format in _SELF_DESCRIBING or desc.multi_slot_desc.slots):
+        if not (train or spec.column or spec.format in _SELF_DESCRIBING or paddle.fields.declared_slots(job)):
             if needs_data:
                 raise InputError("there is no data to train on; name it with --train PATH")
             self.without_columns = JobProto()
@@ -212,7 +241,7 @@ class JobBuilder:
             invent_columns(job)
             self.notices.append("There is no data, so the job is checked on made-up columns; name some with --train.")
             return JobInputs()
-        rows = splits.estimate_rows(train, spec, pipe_command=desc.pipe_command)
+        rows = splits.estimate_rows(train, spec, pipe_command=command)
         self._describe_columns(train, rows)
         self.notices += [*role_lines(spec), *warning_lines(spec)]
         if train:
@@ -223,7 +252,6 @@ class JobBuilder:
         """Fill in how the data is read: as the saved models read it, if the job starts from any."""
         job = self.job
         spec = job.input
-        desc = job.trainer.data_desc
         saves = [saved for saved in self._saved_models if saved.job.input.column]
         is_preset = job.model or not job.neuralnet.layer
         if is_preset and saves and saves[-1].job.model and not spec.HasField("bucket_numbers"):
@@ -231,22 +259,24 @@ class JobBuilder:
         defaults.fill_reading(job, rows)
         table = next((part for part in train if not isinstance(part, str)), None)
         listed = bool(spec.column)
-        columns.describe(spec, desc, table=table, pipe_command=desc.pipe_command)
+        columns.describe(spec, paddle.fields.data_desc(job), table=table, pipe_command=pipe_command_of(job))
         for saved in saves:
             warm_start.adopt_columns(job, saved, self.notices, listed=listed)
 
-    def _training_parts(self, needs_data: bool) -> list[Any]:
+    def _training_sources(self, needs_data: bool) -> list[Any]:
+        """List the files and tables to train on: those of the options or the job, or else Paddle's `filelist`."""
         if given := self._options.get("train", [*self.job.input.train]):
             return parts_of(given)
         try:
-            return parts_of([*self.job.trainer.filelist])
+            return parts_of([*paddle.fields.file_list(self.job)])
         except InputError as error:
             if needs_data:
                 raise InputError(f"trainer.filelist: {error}") from None
             self.notices.append(f"trainer.filelist cannot be read here: {error}")
             return []
 
-    def _build_net(self, data: JobInputs) -> None:
+    def _build_net(self, inputs: JobInputs) -> None:
+        """Write a preset's layers into the job, unless it has a net of its own or a saved one that still fits."""
         job = self.job
         shaping = sorted(_SHAPING & self._options.keys())
         if job.neuralnet.layer and not job.model:
@@ -254,7 +284,7 @@ class JobBuilder:
                 raise InputError(f"{flag_of(shaping[0])} shapes a preset, but the job file has its own neuralnet")
             return
         anew = shaping or not job.neuralnet.layer
-        if anew or job.trainer.downpour_param.sparse_table:
+        if anew or paddle.fields.slots_by_table(job):
             defaults.fill_preset(job)
             schema = columns.schema(job.input)
             shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
@@ -262,9 +292,21 @@ class JobBuilder:
             net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._options)
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
-                defaults.fit_output(job, data.train)
+                defaults.fit_output(job, inputs.train)
                 for saved in self._saved_models:
                     warm_start.adopt_label_scale(job, saved)
+
+
+def finish_job(job: JobProto, inputs: JobInputs, *, free_cpus: Sequence[int] | None, nodes: int) -> list[str]:
+    """Fill in what depends on the machines, in place, and check the finished job. Returns any notices.
+
+    Call it after `choose_devices`. `free_cpus` has an entry for each node with a free CPU, and is None for a local
+    run. `nodes` is how many hold trainers. Raises InputError for a job that could not run.
+    """
+    notices = defaults.fill_trainers(job, inputs.rows, free_cpus)
+    paddle.fields.fill_pull_dense(job, nodes)
+    check_job(job, inputs)
+    return notices
 
 
 def _paths(parts: Sequence[object]) -> list[str]:

@@ -9,9 +9,12 @@ from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ...tables.saved import read_manifest
 from ...tables.storage.dense import dense_optimizer
 from ...tables.storage.sparse import sparse_optimizer
+from ...workers import modes
 from ...workers.coordinator.checkpoints import newest_in
 from ...workers.spec import DENSE, JobInputs
-from ..compiler.spec import dense_table_of, model_of, shard_tables_of
+from ..compiler.spec import dense_table_of, mode_of, model_of, shard_tables_of
+from ..options import MOST_TRAINERS
+from .mode_traits import TRAITS
 from .owlqn_checks import check_owlqn
 
 _LEAST = {
@@ -23,15 +26,11 @@ _LEAST = {
     **dict.fromkeys(("async_lagged_grad_discard_ratio", "patience", "wait_seconds"), 0),
     **{f"{action}_{what}": 0 for action in ("disp", "test", "validate", "checkpoint") for what in ("freq", "after")},
 }
-_MOST = {"trainers": 4096, "shards": 256, "window": 4096, "geo_steps": 1 << 16, "batch": 1 << 20}
-_ONLY_IN = {
-    "staleness": pb.sync,
-    "dense_on_shard": pb.downpour,
-    "async_lagged_grad_discard_ratio": pb.downpour,
-}
+_MOST = {"trainers": MOST_TRAINERS, "shards": 256, "window": 4096, "geo_steps": 1 << 16, "batch": 1 << 20}
 
 
 def check_fields(job: pb.JobProto) -> None:
+    """Raise InputError for a field that is out of range, or of another mode. This needs no net and no data."""
     for prefix, message in (("", job), ("input.", job.input)):
         for field, value in message.ListFields():
             least = _LEAST.get(field.name)
@@ -40,19 +39,25 @@ def check_fields(job: pb.JobProto) -> None:
                 raise InputError(f"{prefix}{field.name} is {value}; it must be at least {least}")
             if most is not None and value > most:
                 raise InputError(f"{prefix}{field.name} is {value}; the limit is {most:,}")
-    for name, mode in _ONLY_IN.items():
-        if getattr(job, name) and job.mode != mode:
-            raise InputError(f"{name} has no meaning in mode {pb.Mode.Name(job.mode)}; use --mode {pb.Mode.Name(mode)}")
+    for mode, traits in TRAITS.items():
+        for name in traits.exclusive_fields:
+            if getattr(job, name) and job.mode != mode:
+                raise InputError(
+                    f"{name} has no meaning in mode {pb.Mode.Name(job.mode)}; use --mode {pb.Mode.Name(mode)}"
+                )
     if job.mode == pb.hogwild and job.transport == pb.rpc:
         raise InputError("hogwild updates shared memory, so it has no transport rpc; use --mode downpour")
     check_trainer(job.trainer)
 
 
 def check_job(job: pb.JobProto, inputs: JobInputs) -> None:
-    """Build what the workers will build."""
+    """Raise InputError if a resolved job could not run, by building the nets and rules that the workers will.
+
+    It changes nothing, and reads no file.
+    """
     model = model_of(job, inputs.shapes)
     check_fields(job)
-    if job.mode == pb.owlqn:
+    if mode_of(job) == modes.OWLQN:
         check_owlqn(job)
     if not model.reads_records:
         for name in ("test_steps", "validate_steps"):
@@ -62,7 +67,7 @@ def check_job(job: pb.JobProto, inputs: JobInputs) -> None:
                 )
         if job.validate_freq and not job.input.holdout:
             raise InputError("validate_freq needs rows to validate on; keep some back with input.holdout")
-        if job.mode == pb.geo and job.cluster.nworkers_per_group > 1:
+        if mode_of(job) == modes.GEO_IN_GROUPS:
             raise InputError("with several server groups, a click job needs cluster.nworkers_per_group 1")
     for phase, wanted in ((net_pb2.kTest, inputs.test or job.test_steps), (net_pb2.kVal, job.validate_steps)):
         if wanted:
@@ -71,22 +76,26 @@ def check_job(job: pb.JobProto, inputs: JobInputs) -> None:
     dense_optimizer(dense_table_of(job, model) if shaped else DenseTableProto(name=DENSE, updater=job.updater))
     for table in (*job.sparse_table, *shard_tables_of(job)):
         sparse_optimizer(table)
+
+
+def check_warm_start(job: pb.JobProto) -> None:
+    """Raise InputError if a save in `checkpoint_path` does not fit the job's sparse tables. This reads manifests."""
     for folder in filter(None, map(newest_in, job.checkpoint_path)):
-        _check_first_rows(job, folder)
+        _check_saved_tables(job, folder)
 
 
-def _check_first_rows(job: pb.JobProto, folder: str) -> None:
-    """Saved tables are matched by name, and a folder that would give the job nothing is a mistake."""
+def _check_saved_tables(job: pb.JobProto, folder: str) -> None:
+    """Match a save's tables with the job's by name. A folder that would give the job nothing is a mistake."""
     manifest = read_manifest(folder)
-    own = {table.name: table for table in job.sparse_table}
-    if not (manifest.dense_tables or manifest.sparse_tables.keys() & own.keys()):
-        theirs, ours = (", ".join(map(repr, names)) or "none" for names in (manifest.sparse_tables, own))
+    tables = {table.name: table for table in job.sparse_table}
+    if not (manifest.dense_tables or manifest.sparse_tables.keys() & tables.keys()):
+        theirs, ours = (", ".join(map(repr, names)) or "none" for names in (manifest.sparse_tables, tables))
         raise InputError(
             f"checkpoint_path: the tables in {folder} are {theirs}, and the job's are {ours}; "
             "give one the job's name with rayps import --table"
         )
-    for name in manifest.sparse_tables.keys() & own.keys():
-        saved, wanted = (_row_text(table) for table in (manifest.sparse_tables[name].description, own[name]))
+    for name in manifest.sparse_tables.keys() & tables.keys():
+        saved, wanted = (_row_text(table) for table in (manifest.sparse_tables[name].description, tables[name]))
         if saved != wanted:
             raise InputError(
                 f"checkpoint_path: a row of table {name!r} has {saved} in {folder}, but {wanted} in the job; "

@@ -18,6 +18,10 @@ from ...protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ...protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
 from ...tables.optim.config import updater_for
 from ...workers.runtime.launcher import MOST_TRAINERS_A_CPU
+from ..compat import paddle
+from ..compiler.paddle import pipe_command_of, threads_of
+from ..options import MOST_TRAINERS
+from .mode_traits import traits_of
 
 _TINY_ROWS = 2_000
 _LARGE_BATCH_ROWS = 200_000
@@ -31,9 +35,6 @@ _LEAST_PATIENCE = 3
 _MOST_PATIENCE = 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
-_OWLQN_PASSES = 2000  # it stops sooner, on convergence
-_STEPS_BETWEEN_DISTANT_PULLS = 8
-_LONE_PULLS = 64, 20  # threshold and sleep_time_ms
 _FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
 _SAMPLED_SPLITS = 4
 
@@ -44,19 +45,23 @@ _DENSE_RULE = "adam"
 
 
 def fill_reading(job: pb.JobProto, rows: int) -> None:
-    """Before the columns are described."""
+    """Fill in the model, buckets and held-out share where unset, in place. Call it before describing columns."""
     spec = job.input
+    traits = traits_of(job)
     if not job.neuralnet.layer and not job.model:
-        job.model = "lr" if job.mode == pb.owlqn else "deepfm"
-    if job.model and not spec.column and not spec.HasField("bucket_numbers"):
-        spec.bucket_numbers = job.model != "dnn" and job.mode != pb.owlqn
-    of_paddle = job.trainer.class_name or job.trainer.HasField("data_desc")  # where a job is one pass
-    own_length = spec.HasField("passes") or job.HasField("train_steps") or job.mode == pb.owlqn or of_paddle
-    if job.model and not own_length and not spec.HasField("holdout") and 0 < rows < _SMALL_ROWS:
+        job.model = traits.model
+    if not job.model:
+        return
+    if not spec.column and not spec.HasField("bucket_numbers"):
+        spec.bucket_numbers = job.model != "dnn" and traits.by_batches
+    # In Paddle, a job is one pass.
+    has_length = spec.HasField("passes") or job.HasField("train_steps") or paddle.fields.is_described(job)
+    if traits.by_batches and not has_length and not spec.HasField("holdout") and 0 < rows < _SMALL_ROWS:
         spec.holdout = round(min(_HELD_OUT_ROWS / rows, _MOST_HELD_OUT), 2)
 
 
 def fill_preset(job: pb.JobProto) -> None:
+    """Fill in the widths of a preset's embeddings and hidden layers where unset, in place."""
     job.dim = job.dim or 8
     job.hidden[:] = list(job.hidden) or [64, 32]
 
@@ -65,7 +70,10 @@ def fit_output(job: pb.JobProto, train: Sequence[Any]) -> None:
     """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
     spec = job.input
     layers = {layer.name: layer for layer in job.neuralnet.layer}
-    if job.mode == pb.owlqn or not (spec.regression or spec.holdout) or not len(labels := _some_labels(job, train)):
+    if not traits_of(job).by_batches or not (spec.regression or spec.holdout):
+        return
+    labels = _some_labels(job, train)
+    if not len(labels):
         return
     if spec.regression:
         conf = layers["loss"].squaredloss_conf
@@ -75,22 +83,29 @@ def fit_output(job: pb.JobProto, train: Sequence[Any]) -> None:
         layers["logit"].param[0].init.value = math.log((labels.sum() + 1) / ((1 - labels).sum() + 1))
 
 
-def first_rows(job: pb.JobProto) -> ParamGenProto:
+def row_initialiser(job: pb.JobProto) -> ParamGenProto:
+    """Choose how the new rows of a sparse table start."""
     if job.model == "lr":
         return ParamGenProto(type=kConstant, value=0)
     return ParamGenProto(type=kUniform, low=-0.01, high=0.01)
 
 
 def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
-    if job.mode == pb.owlqn:
+    """Choose the dense weights' update rule, for data of so many rows."""
+    if not traits_of(job).by_batches:
         return updater_for("sgd")
-    # Over many passes, fast hidden layers learn to read rows' own labels from their rare keys.
-    rate = 0.01 if job.model in _SHALLOW else 0.0003 if job.input.holdout and rows >= _TINY_ROWS else 0.001
+    if job.model in _SHALLOW:
+        rate = 0.01
+    elif job.input.holdout and rows >= _TINY_ROWS:
+        rate = 0.0003  # over many passes, fast hidden layers learn to read rows' own labels from their rare keys
+    else:
+        rate = 0.001
     return updater_for(_DENSE_RULE, rate, **_averaging(job))
 
 
 def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
-    if job.mode == pb.owlqn:
+    """Choose a sparse table's update rule, for data of so many rows."""
+    if not traits_of(job).by_batches:
         return updater_for("sgd")
     if job.model == "lr":
         return updater_for(_SPARSE_RULE, _searching_rate(job) if job.input.holdout else 0.03, **_averaging(job))
@@ -101,16 +116,23 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
         # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
         return updater_for(_SPARSE_RULE, 0.02 if job.model in _WITHOUT_FIRST_ORDER else 0.01)
     # Penalties are on the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
-    penalty = 3 if job.model == "fm" else 20 if rows < _TINY_ROWS else min(max(rows / 1250, 5), 100)
+    if job.model == "fm":
+        penalty = 3.0
+    elif rows < _TINY_ROWS:
+        penalty = 20
+    else:
+        penalty = min(max(rows / 1250, 5), 100)
     return updater_for(_SPARSE_RULE, _searching_rate(job), l2=penalty / max(rows, 1), **_averaging(job))
 
 
 def fill_schedule(job: pb.JobProto, rows: int) -> None:
-    """Once the rules are settled."""
+    """Fill in batch size, passes, patience and window length where unset, in place.
+
+    Call it after the update rules are chosen: `refit` depends on their schedules.
+    """
     spec = job.input
-    desc = job.trainer.data_desc
     if not spec.HasField("batch"):
-        spec.batch = desc.batch_size if job.trainer.HasField("data_desc") else _batch(rows)
+        spec.batch = paddle.fields.batch_size(job) or _batch(rows)
     steps = rows // spec.batch
     rules = [job.updater, *(table.updater for table in job.sparse_table)]
     if spec.holdout and not spec.HasField("passes"):
@@ -120,7 +142,7 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
     if spec.holdout and not job.HasField("patience"):
         job.patience = min(max(_PATIENCE_STEPS // (job.validate_freq or steps or 1), _LEAST_PATIENCE), _MOST_PATIENCE)
     if not spec.HasField("passes"):
-        spec.passes = _OWLQN_PASSES if job.mode == pb.owlqn else 1
+        spec.passes = traits_of(job).passes
     if job.model and not spec.HasField("full_divisor") and _has_usual_rules(job):
         spec.full_divisor = True
         if spec.holdout and rows < _TINY_ROWS:
@@ -139,58 +161,46 @@ def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) 
         return []
     job.default_trainers = True
     usable = [1] if free_cpus is None else free_cpus
-    if job.mode == pb.hogwild:  # its trainers are all on one node
+    if traits_of(job).one_node:
         usable = sorted(usable)[-1:]
-    threads = job.trainer.thread_num or job.trainer.data_desc.thread_num
+    threads = threads_of(job)
     if not threads:
-        job.trainers = max(min(sum(usable), rows // _ROWS_WORTH_A_TRAINER), 1)
+        job.trainers = max(min(sum(usable), rows // _ROWS_WORTH_A_TRAINER, MOST_TRAINERS), 1)
         return []
     notices = []
     if free_cpus and threads > MOST_TRAINERS_A_CPU * sum(usable) // len(usable):
-        job.trainer.thread_num = sum(usable) // len(usable)
-        notices.append(
-            f"thread_num {threads} is more than these CPUs can hold, so each node gets {job.trainer.thread_num}."
-        )
-        threads = job.trainer.thread_num
+        threads = sum(usable) // len(usable)
+        notices.append(paddle.fields.lower_threads(job, threads))
     roomy = [cpus for cpus in usable if cpus >= threads]
     job.trainers = threads * max(len(roomy or usable), 1)
     return notices
 
 
-def fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
-    """Choose how often dense weights are exchanged where the job is silent, in place, for trainers on so many nodes."""
-    pulls = job.trainer.pull_dense_param
-    if not pulls.HasField("threshold"):
-        if job.mode == pb.geo:
-            pulls.threshold = job.geo_steps
-        elif job.dense_on_shard:
-            return
-        elif nodes > 1:
-            pulls.threshold = min(_STEPS_BETWEEN_DISTANT_PULLS, job.window)
-        elif not job.trainer.HasField("pull_dense_param"):  # a lone replica has nothing to learn from the shards
-            pulls.threshold, pulls.sleep_time_ms = _LONE_PULLS
-
-
 def _batch(rows: int) -> int:
-    return 32 if rows < _TINY_ROWS else 128 if rows < _LARGE_BATCH_ROWS else 512
+    if rows < _TINY_ROWS:
+        return 32
+    return 128 if rows < _LARGE_BATCH_ROWS else 512
 
 
 def _searching_rate(job: pb.JobProto) -> float:
-    """The steps of a row's keys add up in its score, so where it has few, each may be longer."""
+    """Choose the sparse rate of a job that stops early.
+
+    The steps of a row's keys add up in its score, so where it has few, each may be longer.
+    """
     lists = job.input.format not in GENERAL_FORMATS or any(column.separator for column in job.input.column)
     rate = 0.03 if lists else min(max(0.14 / math.sqrt(len(schema(job.input).slots) or 1), 0.03), 0.1)
     return rate * 2 / 3 if job.model == "fm" else rate
 
 
 def _hasten_numbers(job: pb.JobProto) -> None:
-    """In a few dozen steps a number's slope must be learned before its buckets have fitted the noise."""
+    """Raise the rate of the numbers' slopes, which must be learned before their buckets have fitted the noise."""
     for param in (param for layer in job.neuralnet.layer if layer.name == "linear_numbers" for param in layer.param):
         if not param.HasField("lr_scale"):
             param.lr_scale = 3 if job.model in _SHALLOW else 30
 
 
 def _averaging(job: pb.JobProto) -> dict[str, float]:
-    """Validation should judge what has been learned, not the noise of the last steps."""
+    """Average the weights where rows are held out, so that validation does not judge the last steps' noise."""
     return {"average_window": _AVERAGED_SHARE, "min_average_window": 1} if job.input.holdout else {}
 
 
@@ -204,10 +214,9 @@ def _is_constant(rule: UpdaterProto) -> bool:
 
 
 def _some_labels(job: pb.JobProto, train: Sequence[Any]) -> NDArray[np.float64]:
-    """From all over the data. Bad rows are left for training to report."""
+    """Sample labels from all over the data. Bad rows are left for training to report."""
     spec = InputProto.FromString(job.input.SerializeToString())
     spec.skip_bad_rows = True
     reader = Reader(spec)
-    command = job.trainer.data_desc.pipe_command
-    sample = islice(splits(train, spec, shuffle_seed=0, pipe_command=command), _SAMPLED_SPLITS)
+    sample = islice(splits(train, spec, shuffle_seed=0, pipe_command=pipe_command_of(job)), _SAMPLED_SPLITS)
     return np.concatenate([np.empty(0), *(reader.read(split).labels for split in sample)])  # type: ignore[list-item]

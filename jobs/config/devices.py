@@ -6,10 +6,11 @@ from typing import Protocol
 
 from ...nets.graph import needs_exchange
 from ...protos.errors import InputError
-from ...protos.job_pb2 import JobProto, owlqn
+from ...protos.job_pb2 import JobProto
 from ...protos.net_pb2 import LayerProto, NetProto
+from ..compiler.paddle import threads_of
 from ..options import Options
-from ..run.progress import say
+from .mode_traits import traits_of
 
 
 class Hardware(Protocol):
@@ -20,10 +21,10 @@ class Hardware(Protocol):
     shares_gpus: bool  # whether several trainers may use one
 
     def gpus(self) -> int:
-        """How many there are now."""
+        """Count the GPUs that are there now."""
 
     def torch_builds(self, *, with_gpus: bool) -> set[str | None]:
-        """The builds of PyTorch on the nodes that train, or on those with GPUs: "cuda", "cpu", or None for none."""
+        """Name the builds of PyTorch on the nodes that train, or have GPUs: "cuda", "cpu", or None for none."""
 
 
 class Machine:
@@ -46,8 +47,11 @@ class Machine:
         return {"cuda" if has_cuda() else "cpu"}
 
 
-def choose_devices(job: JobProto, options: Options, hardware: Hardware) -> None:
-    """Set the job's `torch_device` and `gpu`, in place. Raises InputError for a demand that cannot be met."""
+def choose_devices(job: JobProto, options: Options, hardware: Hardware) -> list[str]:
+    """Set the job's `torch_device` and `gpu`, in place, and return any notices.
+
+    A job on GPUs that names no number of trainers gets one for each. Raises InputError for a demand that cannot be met.
+    """
     if job.torch_device not in ("", "cpu", "cuda"):
         raise InputError(f"torch_device must be cuda or cpu, not {job.torch_device!r}")
     asked = options.get("gpu")
@@ -58,18 +62,22 @@ def choose_devices(job: JobProto, options: Options, hardware: Hardware) -> None:
         job.gpu[:] = job.gpu if len(set(job.gpu)) == asked else range(asked)
         if asked or job.torch_device == "cuda":
             job.torch_device = "cuda" if asked else ""
+    notices = []
     if job.torch_device == "cpu":
         check_pytorch(job, hardware)
     elif job.torch_device or (job.gpu and not by_name):
-        demand = f"--gpu {asked}" if asked else "torch_device=cuda" if by_name else ""
+        demand = "torch_device=cuda" if by_name else ""
+        if asked:
+            demand = f"--gpu {asked}"
         if not hardware.shares_gpus:
             job.gpu[:] = dict.fromkeys(job.gpu)
-        _take_gpus(job, demand, *_usable(job, hardware, demanded=bool(demand)))
+        notices += _take_gpus(job, demand, *_usable(job, hardware, demanded=bool(demand)))
     if job.torch_device and needs_exchange(job.neuralnet):
-        say("Through PyTorch a group divides its work by rows, so partition_dim 1 is read as 0.")
-        for part in _parts(job.neuralnet):
-            if part.partition_dim == 1:
-                part.partition_dim = 0
+        notices.append("Through PyTorch a group divides its work by rows, so partition_dim 1 is read as 0.")
+        for message in _net_and_layers(job.neuralnet):
+            if message.partition_dim == 1:
+                message.partition_dim = 0
+    return notices
 
 
 def check_pytorch(job: JobProto, hardware: Hardware) -> None:
@@ -79,8 +87,8 @@ def check_pytorch(job: JobProto, hardware: Hardware) -> None:
 
 
 def _usable(job: JobProto, hardware: Hardware, *, demanded: bool) -> tuple[int, str]:
-    """How many GPUs a job can have, and why no more. Those that it demands, it waits for on a cluster that can grow."""
-    if job.mode == owlqn:
+    """Return how many GPUs a job can have, and why no more. A cluster that can grow may meet any demand."""
+    if not traits_of(job).by_batches:
         return 0, "mode owlqn can use none"
     if problem := _pytorch_problem(hardware, "cuda"):
         return 0, problem
@@ -99,30 +107,30 @@ def _pytorch_problem(hardware: Hardware, device: str) -> str | None:
     return None
 
 
-def _take_gpus(job: JobProto, demand: str, usable: int, reason: str) -> None:
-    """`job.gpu` has a card for each of the first trainers, who may share one."""
+def _take_gpus(job: JobProto, demand: str, usable: int, reason: str) -> list[str]:
+    """Put a usable card in `job.gpu` for each of the first trainers, who may share one. Returns any notices."""
     named = list(job.gpu) or [0]
     cards = list(dict.fromkeys(named))
     if demand and len(cards) > usable:
         raise InputError(f"{demand} needs {'a GPU' if len(cards) == 1 else f'{len(cards)} GPUs'}, and {reason}")
     if not usable:
         job.ClearField("torch_device")
-        say(f"The job names GPUs and {reason}; it runs on the CPU.")
-        return
-    trainers = job.trainers or job.trainer.thread_num or job.trainer.data_desc.thread_num
+        return [f"The job names GPUs and {reason}; it runs on the CPU."]
+    trainers = job.trainers or threads_of(job)
     if demand and 0 < trainers < len(cards):
         raise InputError(f"{demand} needs a trainer for each GPU, and the job has {trainers}; raise --trainers")
-    if len(cards) > usable:
-        say(f"The job names {len(cards)} GPUs and {reason}; any other trainers run on the CPU.")
     if not all(0 <= card < usable for card in cards):
         named = [cards.index(card) for card in named if card in cards[:usable]]
     job.torch_device = "cuda"
     job.gpu[:] = named[: trainers or None]
     if not trainers:
         job.trainers = len(named)
+    if len(cards) > usable:
+        return [f"The job names {len(cards)} GPUs and {reason}; any other trainers run on the CPU."]
+    return []
 
 
-def _parts(net: NetProto) -> Iterator[NetProto | LayerProto]:
+def _net_and_layers(net: NetProto) -> Iterator[NetProto | LayerProto]:
     yield net
     for layer in net.layer:
         yield layer

@@ -5,6 +5,7 @@ import numpy as np
 from ...feeds.batch import Batch, Schema
 from ...protos.input_pb2 import Column
 from ...protos.job_pb2 import JobProto
+from ..compat import paddle
 
 _SLOTS = ("slot_1", "slot_2", "slot_3")
 _NUMBERS = ("number_1", "number_2")
@@ -12,23 +13,23 @@ _KEYS_A_SLOT = 3
 
 
 def invent_columns(job: JobProto) -> None:
-    """Those that the job names anywhere, or else a few."""
+    """Give the job, in place, the columns that it names anywhere, or else a few made-up ones."""
     spec = job.input
     layers = job.neuralnet.layer
-    tables = job.trainer.downpour_param.sparse_table
-    slots = [*spec.category, *spec.multi_valued, *(key for table in tables for key in table.sparse_key_name)]
+    tables = paddle.fields.slots_by_table(job)
+    slots = [*spec.category, *spec.multi_valued, *(slot for table in tables for slot in table)]
     slots += [slot for layer in layers for slot in layer.sparse_embedding_conf.slots]
-    if not slots or not all(table.sparse_key_name for table in tables):
+    if not slots or not all(tables):
         slots += _SLOTS
     numbers = [*spec.dense, *(name for layer in layers for name in layer.slot_input_conf.numbers)] or _NUMBERS
-    spec.label = spec.label or next((table.label_var_name for table in tables if table.label_var_name), "label")
+    spec.label = spec.label or paddle.fields.label_name(job) or "label"
     spec.bucket_numbers = False
     for role, names in ((Column.label, [spec.label]), (Column.category, slots), (Column.number, numbers)):
         spec.column.extend(Column(name=name, role=role) for name in dict.fromkeys(names))
 
 
 def invent_rows(schema: Schema, rows: int, rng: np.random.Generator) -> Batch:
-    """Keys recur from row to row, and both labels occur."""
+    """Make a batch in which keys recur from row to row, and both labels occur."""
     slots = len(schema.slots)
     keys = rng.integers(0, _KEYS_A_SLOT, (rows, slots)) + _KEYS_A_SLOT * np.arange(slots)
     numbers = rng.standard_normal((rows, sum(width for _, width in schema.numbers)), np.float32)

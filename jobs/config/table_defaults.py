@@ -14,6 +14,7 @@ from . import defaults
 
 
 def fill_tables_and_rules(job: job_pb2.JobProto, options: Options, rows: int) -> None:
+    """Give the job, in place, a table for each that its layers read, their update rules, and `--memory`'s budget."""
     _fill_tables(job)
     _fill_rules(job, options, rows)
     if "memory" in options:
@@ -24,13 +25,15 @@ def fill_tables_and_rules(job: job_pb2.JobProto, options: Options, rows: int) ->
 
 
 def fill_widths(job: job_pb2.JobProto) -> None:
-    """Last of all, since `--set` may give a table counters."""
+    """Set each table's `dim` from its layers, in place. Call it last, since `--set` may give a table counters."""
     net = model_of(job).net()
     _check_names(job, net)
     for table in job.sparse_table:
         if table.name in net.counted_tables and not table.counters:
             raise InputError(f"a layer with cvm reads sparse_table {table.name!r}, so it needs its counters")
-        width = net.tables[table.name] + COUNTERS * (table.counters and table.name not in net.counted_tables)
+        width = net.tables[table.name]
+        if table.counters and table.name not in net.counted_tables:
+            width += COUNTERS
         if table.dim not in (0, width) and not job.model:
             raise InputError(f"sparse_table {table.name!r} has dim {table.dim}, but its layers make it {width}")
         table.dim = width
@@ -54,17 +57,18 @@ def _fill_tables(job: job_pb2.JobProto) -> None:
         if not table.HasField("seed"):
             table.seed = job.seed
         if not table.HasField("init"):
-            table.init.CopyFrom(defaults.first_rows(job))
+            table.init.CopyFrom(defaults.row_initialiser(job))
 
 
 def _fill_rules(job: job_pb2.JobProto, options: Options, rows: int) -> None:
-    own_rule = job.HasField("updater")
-    if not own_rule:
+    """Fill in the rules that the job lacks, and then apply `--optimizer`, `--lr`, `--l1` and `--l2` to all."""
+    names_rule = job.HasField("updater")
+    if not names_rule:
         job.updater.CopyFrom(defaults.dense_rule(job, rows))
     for table in job.sparse_table:
         if not table.HasField("updater"):
-            usual = job.updater if own_rule else defaults.sparse_rule(job, rows)
-            table.updater.CopyFrom(updater_for("ctr") if table.counters and not own_rule else usual)
+            usual = job.updater if names_rule else defaults.sparse_rule(job, rows)
+            table.updater.CopyFrom(updater_for("ctr") if table.counters and not names_rule else usual)
     rules: list[UpdaterProto] = [*(table.updater for table in job.sparse_table), job.updater]
     if "optimizer" in options:
         for rule in rules:

@@ -11,8 +11,10 @@ from ...protos.reading import set_field
 from ...tables.optim.config import WITH_MOMENTUM, rule_of
 from ...workers import modes
 from ...workers.spec import reads_records
+from ..compat import singa
 from ..compiler.spec import mode_of, model_of
 from ..options import Options
+from .mode_traits import traits_of
 
 _USUAL_DOWNPOUR = "mode downpour, unless every step is a call"
 _OF_PULL_DENSE = [f"trainer.pull_dense_param.{name}" for name in ("threshold", "sleep_time_ms", "device_num")]
@@ -20,7 +22,7 @@ _OF_BATCHES = ["input.batch", "input.shuffle", "input.full_divisor", "disp_freq"
 
 
 def explicit_fields(job: pb.JobProto, options: Options) -> pb.JobProto:
-    """What the user wrote: `--set`, and the job file unless it is a resolved one, which holds the defaults too."""
+    """Collect what the user wrote: `--set`, and the job file unless it is a resolved one, with defaults in it."""
     written = pb.JobProto()
     if not (job.input.column or (reads_records(job.neuralnet) and job.HasField("trainers"))):
         written.CopyFrom(job)
@@ -33,26 +35,28 @@ def explicit_fields(job: pb.JobProto, options: Options) -> pb.JobProto:
 def unused_options(
     job: pb.JobProto, options: Options, written: pb.JobProto, shapes: Mapping[str, Sequence[int]]
 ) -> list[str]:
-    idle = []
+    """Return a notice for each option, and each `written` field, that has no effect in this job."""
+    notices = []
     for flag, models in (("dim", ("lr",)), ("hidden", ("lr", "fm"))):
-        idle += [f"--{flag} has no effect on the model {job.model}."] * (flag in options and job.model in models)
+        if flag in options and job.model in models:
+            notices.append(f"--{flag} has no effect on the model {job.model}.")
     for rule in (job.updater, *(table.updater for table in job.sparse_table)):
         if rule.momentum and not rule.user_type and (name := rule_of(rule).name) not in WITH_MOMENTUM:
-            idle.append(f"momentum has no effect on the rule {name}.")
+            notices.append(f"momentum has no effect on the rule {name}.")
     if (job.patience or job.refit) and not job.input.holdout:
-        idle.append("patience and refit have no effect without input.holdout.")
-    judged = any(
+        notices.append("patience and refit have no effect without input.holdout.")
+    has_loss = any(
         isinstance(layer, Loss) or layer.proto.user_type for layer in model_of(job, shapes).net().layers.values()
     )
-    if not (judged or job.train_one_batch.alg == pb.kCD):
-        idle.append("The training net has no loss layer, so it will learn nothing.")
+    if not (has_loss or job.train_one_batch.alg == pb.kCD):
+        notices.append("The training net has no loss layer, so it will learn nothing.")
     for path, use in _unused_fields(job, options):
         *parents, name = path.split(".")
         if functools.reduce(getattr, parents, written).HasField(name):  # type: ignore[arg-type]
-            idle.append(f"{path} has no effect in this job; it is for {use}.")
+            notices.append(f"{path} has no effect in this job; it is for {use}.")
     if any(table.wire_precision for table in job.sparse_table) and not _is_usual_downpour(job):
-        idle.append(f"wire_precision has no effect in this job; it is for {_USUAL_DOWNPOUR}.")
-    return list(dict.fromkeys(idle))
+        notices.append(f"wire_precision has no effect in this job; it is for {_USUAL_DOWNPOUR}.")
+    return list(dict.fromkeys(notices))
 
 
 def _is_usual_downpour(job: pb.JobProto) -> bool:
@@ -60,17 +64,18 @@ def _is_usual_downpour(job: pb.JobProto) -> bool:
 
 
 def _unused_fields(job: pb.JobProto, options: Options) -> Iterator[tuple[str, str]]:
-    """The fields that this job's mode never reads, wherever it is placed, each with what it is for."""
+    """Yield the fields that this job's mode never reads, wherever it is placed, each with what it is for."""
     downpour = _is_usual_downpour(job)
+    geo = job.mode == pb.geo
     on_device = options.get("gpu", job.gpu) or job.torch_device
     by_calls = on_device or any(table.eviction.automatic for table in job.sparse_table)
     if not (downpour or (job.mode == pb.hogwild and by_calls)):
         yield "window", f"hogwild on a GPU, and for {_USUAL_DOWNPOUR}"
-    if job.mode != pb.geo:
+    if not geo:
         yield "geo_steps", "mode geo"
-    if job.mode != pb.geo or job.geo_steps != job.cluster.sync_freq:
+    if not (geo and singa.uses_sync_freq(job)):
         yield "cluster.sync_freq", "several server groups, where geo_steps is not set"
-    if not (downpour or job.mode == pb.geo):
+    if not (downpour or geo):
         yield from ((path, f"mode geo, and for {_USUAL_DOWNPOUR}") for path in _OF_PULL_DENSE)
-    if job.mode == pb.owlqn:
+    if not traits_of(job).by_batches:
         yield from ((path, "the modes that train by batches") for path in _OF_BATCHES)

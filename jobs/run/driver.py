@@ -24,6 +24,7 @@ from ...workers.service import Coordinator, CoordinatorStub
 from ...workers.spec import JobInputs
 from ..compiler.spec import cluster_of, compile_job
 from ..config import defaults
+from ..config.builder import finish_job
 from ..config.devices import Machine, check_pytorch, choose_devices
 from ..options import Options
 from .progress import say
@@ -58,7 +59,8 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
         placer = Placer(job.wait_seconds)
         stack.callback(placer.release)
         hardware = ClusterHardware(can_grow=placer.can_grow)
-        choose_devices(job, settings, hardware)
+        for notice in choose_devices(job, settings, hardware):
+            say(notice)
         needs_for = partial(_needs_of, job, inputs.rows)
         if any(isinstance(part, TableStream) for part in (*inputs.train, *inputs.test)):
             from ...actors.ray_data import materialised_if_needed
@@ -67,9 +69,9 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
             inputs = materialised_if_needed(inputs, trainers=trainers, holds_out=bool(job.input.holdout))
         placement = placer.place(needs_for, say)
         check_pytorch(job, hardware)
-        for notice in defaults.fill_trainers(job, inputs.rows, placement.free_cpus):
+        nodes = len({trainer.node for trainer in placement.trainers})
+        for notice in finish_job(job, inputs, free_cpus=placement.free_cpus, nodes=nodes):
             say(notice)
-        defaults.fill_pull_dense(job, nodes=len({trainer.node for trainer in placement.trainers}))
         runtime_env = environment.runtime_env()
         if "py_modules" in runtime_env:
             say("The cluster lacks this version of rayps, so it is sent there. Its first start takes a while longer.")
@@ -103,9 +105,9 @@ def _way_back(out: str) -> str:
 @contextmanager
 def _in_this_process(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder) -> Iterator[RunningJob]:
     """A thread cannot be killed. One that is left behind is told to give up, and frees what the job holds."""
-    choose_devices(job, settings, Machine())
-    defaults.fill_trainers(job, inputs.rows, None)
-    defaults.fill_pull_dense(job, nodes=1)
+    for notice in choose_devices(job, settings, Machine()):
+        say(notice)
+    finish_job(job, inputs, free_cpus=None, nodes=1)
     folder.begin(job)
     spec = compile_job(job, inputs, local=True, out=folder.place.address)
     left = threading.Event()

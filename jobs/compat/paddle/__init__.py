@@ -1,9 +1,10 @@
 """Bringing PaddlePaddle's trainer and data descriptions into a job. See docs/paddle.md."""
 
+from . import fields
 from .columns import check_label, choose_columns
 from .dense import bind_dense_tables
 from .files import read_files
-from .names import settle_fetches, settle_skip_ops
+from .names import resolve_fetches, resolve_skip_ops
 from .preset import divide_preset, reads_alike
 from .sparse import bind_sparse_tables
 
@@ -13,8 +14,9 @@ __all__ = [
     "check_label",
     "choose_columns",
     "divide_preset",
+    "fields",
     "read_files",
     "reads_alike",
-    "settle_fetches",
-    "settle_skip_ops",
+    "resolve_fetches",
+    "resolve_skip_ops",
 ]

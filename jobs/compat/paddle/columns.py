@@ -4,18 +4,19 @@ from ....feeds.values.column_names import LABEL_NAMES
 from ....protos.errors import InputError
 from ....protos.job_pb2 import JobProto
 from ....protos.net_pb2 import kSparseEmbedding
+from .fields import label_name
 
 _USUAL_LABEL = "click"  # Paddle's Python writes it, whatever the label is called
 _SHOW = "show"
 
 
 def choose_columns(job: JobProto, notices: list[str]) -> None:
-    """Before the columns are described."""
+    """Take the label and the slots in use from the descriptions, in place. Call it before describing columns."""
     spec = job.input
     tables = job.trainer.downpour_param.sparse_table
     if spec.column:
         return
-    label = next((table.label_var_name for table in tables if table.label_var_name), _USUAL_LABEL)
+    label = label_name(job) or _USUAL_LABEL
     if not spec.label and label != _USUAL_LABEL:
         spec.label = label
     slots = job.trainer.data_desc.multi_slot_desc.slots
@@ -34,7 +35,10 @@ def choose_columns(job: JobProto, notices: list[str]) -> None:
 
 
 def check_label(job: JobProto, notices: list[str], *, chosen: bool) -> None:
-    """Clicks are counted from the job's one label. A label that was `chosen` by a flag overrules the file."""
+    """Make the sparse tables count clicks from the job's one label, in place.
+
+    Raises InputError if a table names another, unless the label was `chosen` by a flag, which overrules the file.
+    """
     label = job.input.label
     for table in job.trainer.downpour_param.sparse_table:
         if label and table.label_var_name not in ("", label):

@@ -46,7 +46,7 @@ def value_names(table: TableParameter, kind: str, subject: str, ours: Collection
     return list(values) or [grad.removesuffix(GRAD) for grad in grads]
 
 
-def settle_skip_ops(job: JobProto, notices: list[str]) -> None:
+def resolve_skip_ops(job: JobProto, notices: list[str]) -> None:
     """Leave only the words that match a layer."""
     for name in ("hogwild_param", "downpour_param"):
         if not (words := getattr(job.trainer, name).skip_ops):
@@ -73,7 +73,7 @@ def settle_skip_ops(job: JobProto, notices: list[str]) -> None:
             notices.append(f"{subject}: the net has no layer to skip for {listed(idle)}.")
 
 
-def settle_fetches(job: JobProto, net: Net, notices: list[str]) -> None:
+def resolve_fetches(job: JobProto, net: Net, notices: list[str]) -> None:
     """Leave only names that the display knows."""
     trainer = job.trainer
     if not trainer.fetch_var_names:

@@ -10,6 +10,7 @@ from ....feeds.values.column_names import folded
 from ....feeds.values.scaling import bucket_slot
 from ....protos.input_pb2 import Column, InputProto
 from ....protos.job_pb2 import JobProto
+from ...compat import paddle
 from .param_inputs import layers_of
 from .saved_models import SavedModel
 
@@ -24,7 +25,9 @@ def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, liste
     """
     spec = job.input
     old_format = saved.job.input.format
-    pairs = [pair for pair in matching_columns(spec, saved.job.input) if all(own.role in _FEATURES for own in pair)]
+    pairs = [
+        pair for pair in matching_columns(spec, saved.job.input) if all(column.role in _FEATURES for column in pair)
+    ]
     is_general = spec.format in GENERAL_FORMATS
     guesses_roles = not listed and (
         old_format in GENERAL_FORMATS if is_general else old_format == spec.format == "slot"
@@ -38,7 +41,7 @@ def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, liste
         if is_same_number and spec.format != "criteo" and _adopt_scale(column, old):  # Criteo's scale is fixed
             rescaled.append(column.name)
     if listed and rescaled:
-        notices.append(f"{saved.place} was trained with other scales or buckets of {quoted(rescaled)}; they are kept.")
+        notices.append(f"{saved.path} was trained with other scales or buckets of {quoted(rescaled)}; they are kept.")
     if is_general:
         _adopt_names(job, pairs)
     if spec.format in _FOUND_BY_NAME:
@@ -46,7 +49,7 @@ def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, liste
 
 
 def matching_columns(spec: InputProto, saved: InputProto) -> list[tuple[Column, Column]]:
-    """Each saved column that the job has too, as (the job's, the saved one), in the saved order.
+    """Pair each saved column that the job has too, as (the job's, the saved one), in the saved order.
 
     As in reading a file, an exact name comes first, and then one in another letter case.
     """
@@ -68,15 +71,15 @@ def matching_columns(spec: InputProto, saved: InputProto) -> list[tuple[Column, 
 
 
 def has_other_slots(job: JobProto, saved: JobProto) -> bool:
-    """Whether the job's data_desc says that a line has other slots, or another order, than the saved job's lines."""
-    declared = [folded(slot.name) for slot in job.trainer.data_desc.multi_slot_desc.slots]
+    """Tell whether the job's data_desc gives a line other slots, or another order, than the saved job's lines."""
+    declared = [folded(slot) for slot in paddle.fields.declared_slots(job)]
     if not declared or saved.input.format != "multislot":
         return False
     return declared != _names(saved.input) and not _match_by_position(declared, _names(saved.input))
 
 
 def quoted(names: Collection[str]) -> str:
-    """A few of the names, for a message."""
+    """Quote a few of the names, for a message."""
     return ", ".join(map(repr, list(names)[:8])) + (", ..." if len(names) > 8 else "")
 
 
@@ -85,13 +88,16 @@ def _names(spec: InputProto) -> list[str]:
 
 
 def _match_by_position(names: list[str], saved_names: list[str]) -> bool:
-    """MultiSlot data without a data_desc gets made-up names. Against real ones, only the positions can be compared."""
+    """Tell whether only positions can be compared: MultiSlot data without a data_desc has made-up names."""
     made_up = [f"slot{number}" for number in range(len(names))]
     return len(names) == len(saved_names) and made_up in (names, saved_names) and set(names) != set(saved_names)
 
 
 def _adopt_role(column: Column, old: Column) -> None:
-    """A sample of other data may suggest another role. Only lists may really be written with another separator."""
+    """Give the column its saved role, since a sample of other data may suggest another.
+
+    Only lists may really be written with another separator.
+    """
     if column.role != old.role or column.floats != old.floats:
         name = column.name
         column.CopyFrom(old)
@@ -102,7 +108,7 @@ def _adopt_role(column: Column, old: Column) -> None:
 
 
 def _adopt_scale(column: Column, old: Column) -> bool:
-    """Return whether that changed anything."""
+    """Give the column its saved scale and buckets. Returns whether that changed anything."""
     fields = ("scaling", "unit", "center", "spread", "edge")
     differs = any(getattr(column, name) != getattr(old, name) for name in fields)
     _copy_fields(old, column, fields)
@@ -116,7 +122,7 @@ def _copy_fields(source: Column, target: Column, names: Collection[str]) -> None
 
 
 def _adopt_names(job: JobProto, pairs: Sequence[tuple[Column, Column]]) -> None:
-    """Keys depend on how a column's name is spelled, while the reader finds the column in any letter case."""
+    """Give columns their saved spelling, on which keys depend. The reader finds them in any letter case."""
     renamed = {}
     for column, old in pairs:
         if column.name == old.name:
@@ -136,8 +142,7 @@ def _lists_of_columns(job: JobProto) -> Iterable[MutableSequence[str]]:
     for layer in layers_of(job.neuralnet):
         yield layer.slot_input_conf.numbers
         yield layer.sparse_embedding_conf.slots
-    for table in job.trainer.downpour_param.sparse_table:
-        yield table.sparse_key_name
+    yield from paddle.fields.slots_by_table(job)
 
 
 def _adopt_order(spec: InputProto, names: Sequence[str]) -> None:

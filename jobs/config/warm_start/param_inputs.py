@@ -25,12 +25,14 @@ class ColumnRun(NamedTuple):
 
 
 class ParamUse(NamedTuple):
+    """The columns that a param has weights for, where one layer uses it."""
+
     param: str  # the name under which the values are saved
     runs: list[ColumnRun]  # in the order in which their weights lie
 
 
 def param_uses(net: pb.NetProto, schema: Schema) -> dict[tuple[int, str], ParamUse]:
-    """Each use of a param that has weights of its own for some columns, by phase and the name that its layer gives it.
+    """Find each use of a param that has separate weights for some columns, by phase and the param's name there.
 
     It builds no layer, so a user's own need not be registered.
     """
@@ -50,7 +52,7 @@ def param_uses(net: pb.NetProto, schema: Schema) -> dict[tuple[int, str], ParamU
 
 
 def layers_of(net: pb.NetProto, phase: int | None = None) -> Iterator[pb.LayerProto]:
-    """The layers of one phase or of all, with a kPrefetch layer's sublayers in its place. They are not copies."""
+    """Yield the layers of one phase or of all, with a kPrefetch layer's sublayers in its place. They are not copies."""
     for outer in net.layer:
         for layer in outer.prefetch_conf.sublayers or [outer]:
             if phase is None or (in_phase(outer, phase) and in_phase(layer, phase)):
@@ -58,12 +60,12 @@ def layers_of(net: pb.NetProto, phase: int | None = None) -> Iterator[pb.LayerPr
 
 
 def _sources(layer: pb.LayerProto) -> Sequence[str]:
-    """An RBM's visible layer also names its hidden one, which runs after it."""
+    """Name the layers that run before this one. An RBM's visible layer also names its hidden one, which does not."""
     return layer.srclayers[:1] if layer.type == pb.kRBMVis else layer.srclayers
 
 
 def _sources_first(layers: Sequence[pb.LayerProto]) -> list[pb.LayerProto]:
-    """The layers in running order, or none if they are not a whole net, as in a phase that the job never runs."""
+    """Sort the layers into running order. Returns none if they are not a whole net, as in a phase never run."""
     by_name = {layer.name: layer for layer in layers}
     sorter = graphlib.TopologicalSorter({layer.name: _sources(layer) for layer in layers})
     try:

@@ -11,14 +11,16 @@ from ...saves import parsed_job
 
 
 class SavedModel(NamedTuple):
-    place: StoragePath
+    """One save, as far as its manifest describes it."""
+
+    path: StoragePath
     job: JobProto  # empty for an imported table or a Cluster's tables
     params: frozenset[str]
     tables: frozenset[str]  # the sparse ones
 
 
 def saved_models(folders: Iterable[str]) -> list[SavedModel]:
-    """The newest save of each run, checkpoint or export, in order. A path that holds none is passed over."""
+    """Find the newest save of each run, checkpoint or export, in order. A path that holds none is passed over."""
     found = []
     for folder in filter(None, map(newest_in, folders)):
         manifest = read_manifest(folder)

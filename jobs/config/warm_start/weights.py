@@ -60,7 +60,7 @@ def align_net(job: JobProto, saves: Sequence[SavedModel], notices: list[str]) ->
         if tables & saved.tables:
             _check_keys(job.input, saved)
             if changes := _changes(list(old_features.values()), list(features.values())):
-                notices.append(f"The columns are not those of {saved.place}: {'; '.join(changes)}.")
+                notices.append(f"The columns are not those of {saved.path}: {'; '.join(changes)}.")
     uses = param_uses(job.neuralnet, schema(job.input))
     for saved, key, old in expected:
         now = [feature for run in uses[key].runs for feature in _in_run(run, features)]
@@ -69,7 +69,7 @@ def align_net(job: JobProto, saves: Sequence[SavedModel], notices: list[str]) ->
 
 
 def adopt_label_scale(job: JobProto, saved: SavedModel) -> None:
-    """A regression preset predicts in units of its training labels' spread, and the weights are in the saved units."""
+    """Give a regression preset the saved model's center and spread, which are the units of its weights."""
     if job.input.label.casefold() != saved.job.input.label.casefold() or job.bias != saved.job.bias:
         return
     old = {layer.name: layer for layer in saved.job.neuralnet.layer if layer.type == net_pb2.kSquaredLoss}
@@ -79,7 +79,7 @@ def adopt_label_scale(job: JobProto, saved: SavedModel) -> None:
 
 
 def _features(spec: InputProto, names: Mapping[str, str]) -> _Features:
-    """A job's numbers and slots. `names` gives what the new job calls a saved job's columns."""
+    """List a job's numbers and slots. `names` gives what the new job calls a saved job's columns."""
     features = {}
     for column in spec.column:
         name = names.get(column.name, column.name)
@@ -110,19 +110,20 @@ def _reorder(use: ParamUse, old_runs: Sequence[list[_Feature]], features: _Featu
 
 
 def _check_keys(spec: InputProto, saved: SavedModel) -> None:
+    """Raise InputError if the new format makes other keys of the same categories than the saved one did."""
     old_format = saved.job.input.format
     if (spec.format in _IDS_ARE_KEYS) == (old_format in _IDS_ARE_KEYS):
         return
     pairs = matching_columns(spec, saved.job.input)
     if names := [column.name for column, old in pairs if column.role == old.role == Column.category]:
         raise InputError(
-            f"{saved.place} was trained on the {old_format} format, which makes other keys of {quoted(names)} than "
+            f"{saved.path} was trained on the {old_format} format, which makes other keys of {quoted(names)} than "
             f"{spec.format} does, so none of their rows would be found; give the data in the saved format"
         )
 
 
 def _changes(old: Sequence[_Feature], now: Sequence[_Feature]) -> dict[str, str]:
-    """How the columns differ, apart from their order: each difference, with its remedy."""
+    """Describe how the columns differ, apart from their order: each difference, with its remedy."""
     before = _by_column(old)
     after = _by_column(now)
     changes = {}
@@ -147,7 +148,7 @@ def _by_column(features: Sequence[_Feature]) -> dict[str, set[_Feature]]:
 
 
 def _differences(old: set[_Feature], now: set[_Feature]) -> Iterator[tuple[str, str]]:
-    """Ways in which one column has changed, the most basic first, each with a place for its name and a remedy."""
+    """Yield the ways in which a column has changed, the most basic first, each with a gap for its name and a remedy."""
     old_kinds = {feature.kind for feature in old}
     kinds = {feature.kind for feature in now}
     if _CATEGORY in old_kinds - kinds:
@@ -170,6 +171,6 @@ def _mismatch(saved: SavedModel, param: str, old: Sequence[_Feature], now: Seque
         order = quoted([*dict.fromkeys(feature.column for feature in old)])
         changes = {f"it reads {order}, in that order": "have the layers read them so, in every saved model"}
     return InputError(
-        f"param {param!r} in {saved.place} was trained on other columns: {'; '.join(changes)}. "
+        f"param {param!r} in {saved.path} was trained on other columns: {'; '.join(changes)}. "
         f"To start from it, {' and '.join(changes.values())}. Otherwise train a new model"
     )

@@ -1,5 +1,6 @@
 """What a job gets where it is silent, and that it learns with that."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,12 @@ import pytest
 from sklearn import datasets, linear_model, metrics
 
 import rayps
-from rayps.jobs.config import defaults
+from rayps.jobs.config import builder, defaults
 from rayps.jobs.config.builder import JobBuilder
 from rayps.jobs.options import parse_options
 from rayps.jobs.saves import job_in
 from rayps.protos.job_pb2 import JobProto
+from rayps.protos.reading import job_text
 from rayps.tables.saved import read_manifest
 
 
@@ -93,6 +95,7 @@ def test_thread_num_is_lowered_only_where_it_could_not_be_placed(threads, free_c
     [
         ("downpour", 10**7, [3, 4], 7),
         ("downpour", 250_000, [3, 4], 2),
+        ("downpour", 10**9, [64] * 100, 4096),
         ("downpour", 10**7, [], 1),
         ("downpour", 10**7, None, 1),
         ("hogwild", 10**7, [3, 4, 2], 4),
@@ -109,6 +112,14 @@ def test_a_resumed_run_chooses_its_trainers_again_unless_they_were_named_or_matt
     rayps.train(train=clicks["train"], model="lr", passes=1, local=True, out=tmp_path, **options)
     saved = job_in(read_manifest(str(tmp_path / "model")), "")
     assert JobBuilder(None, {"resume": True}, saved).job.HasField("trainers") == kept
+
+
+def test_the_job_that_runs_is_the_one_that_was_checked_last(clicks, tmp_path, monkeypatch):
+    checked = []
+    monkeypatch.setattr(builder, "check_job", lambda job, inputs: checked.append(copy.deepcopy(job)))
+    rayps.train(train=clicks["train"], model="lr", passes=1, local=True, out=tmp_path)
+    assert checked[-1].trainers == 1
+    assert job_text(checked[-1]) == job_text(job_in(read_manifest(str(tmp_path / "model")), ""))
 
 
 def test_a_last_batch_of_one_row_hardly_moves_the_model(clicks, tmp_path):

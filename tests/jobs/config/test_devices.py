@@ -1,5 +1,6 @@
 """Whole jobs through PyTorch, against the same jobs on our own kernels, and the choice of a device."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +93,8 @@ def choose(monkeypatch, text, gpus, *, local=True, can_grow=False, **settings):
     hardware = devices.Machine()
     if not local:
         vars(hardware).update(name="the cluster", shares_gpus=False, can_grow=can_grow)
-    devices.choose_devices(job, settings, hardware)
+    for notice in devices.choose_devices(job, settings, hardware):
+        print(notice, file=sys.stderr)
     return job.torch_device, list(job.gpu), job.trainers
 
 

@@ -3,8 +3,7 @@
 import pandas as pd
 import pytest
 
-from rayps.jobs.config import defaults
-from rayps.jobs.config.builder import JobBuilder
+from rayps.jobs.config.builder import JobBuilder, finish_job
 from rayps.jobs.options import parse_options
 from rayps.protos.reading import job_text
 
@@ -54,9 +53,8 @@ def test_a_job_file_counts_as_written(tmp_path):
 
 
 def test_what_defaults_put_in_a_saved_job_does_not(tmp_path):
-    job = resolve(mode="sync").job
-    defaults.fill_trainers(job, len(FRAME), None)
-    defaults.fill_pull_dense(job, nodes=1)
+    job, inputs, _ = resolve(mode="sync")
+    finish_job(job, inputs, free_cpus=None, nodes=1)
     (path := tmp_path / "resolved.conf").write_text(job_text(job))
     assert idle_fields(path) == idle_fields(None, job) == []
     assert idle_fields(path, set="window=4") == idle_fields(None, job, set="window=4") == ["window"]
