@@ -7,7 +7,10 @@ from ..feeds import sources
 
 
 def parts_of(given: Sequence[Any], *, counted: bool = True) -> list[Any]:
-    """Files, Arrow tables and streams of them. Unless `counted`, a stream need not know how long it is."""
+    """Expand paths into files, and turn frames into Arrow tables or streams of them.
+
+    Unless `counted`, a stream need not know how long it is. Raises InputError for what is none of these.
+    """
     return [
         found
         for part in given

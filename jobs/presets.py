@@ -11,6 +11,7 @@ from ..protos.errors import InputError
 from ..protos.param_pb2 import ParamGenProto, ParamProto, kConstant, kGaussian
 
 TABLE = "embedding"
+_ZEROS = ParamGenProto(type=kConstant, value=0)
 
 # The terms whose sum is a model's logit.
 _TERMS = {
@@ -27,7 +28,7 @@ MODELS = tuple(_TERMS)
 def preset_net(
     model: str, schema: Schema, *, dim: int, hidden: Sequence[int], bias: bool = True, regression: bool = False
 ) -> pb.NetProto:
-    """A click model over one sparse table, whose last column holds the first-order weights if the model has them.
+    """Build a click model over one sparse table, whose last column holds any first-order weights.
 
     `bias` is the intercept of the logit; hidden layers always have theirs.
     With `regression` the logit is itself the prediction, under a squared loss.
@@ -46,7 +47,7 @@ def preset_net(
 def two_tower_net(
     schema: Schema, *, items: Sequence[str], dim: int, hidden: Sequence[int], temperature: float = 0.1, topk: int = 10
 ) -> pb.NetProto:
-    """A retrieval model for rows that are all true pairs. `items` names the item's columns; the rest are the query's.
+    """Build a retrieval model for rows that are all true pairs. Columns not in `items` are the query's.
 
     Each tower is an MLP whose last width, or else `dim`, is that of its vectors: the layers `query` and `item`.
     """
@@ -58,13 +59,14 @@ def two_tower_net(
         if name not in columns:
             raise InputError(f"the data has no column {name!r} for the item tower; it has {', '.join(columns)}")
     for tower, of_item in (("query", False), ("item", True)):
-        slots, own = ([name for name in names if (name in items) == of_item] for names in (schema.slots, numbers))
-        if not slots + own:
+        slots = [name for name in schema.slots if (name in items) == of_item]
+        dense = [name for name in numbers if (name in items) == of_item]
+        if not slots + dense:
             raise InputError(f"each tower needs a column, and the {tower} tower has none")
         data = f"{tower}_data"
-        width = len(slots) * dim + sum(numbers[name] for name in own)
-        _add(net, data, pb.kSlotInput, [], slot_input_conf={"numbers": own})
-        sources = [data] if own else []
+        width = len(slots) * dim + sum(numbers[name] for name in dense)
+        _add(net, data, pb.kSlotInput, [], slot_input_conf={"numbers": dense})
+        sources = [data] if dense else []
         if slots:
             conf = {"table": TABLE, "dim": dim, "slots": slots, "pooling": "MEAN"}
             sources += _add(net, f"{tower}_embedding", pb.kSparseEmbedding, [data], sparse_embedding_conf=conf)
@@ -80,6 +82,7 @@ def _check_sizes(dim: int, hidden: Sequence[int]) -> None:
 
 
 def _add(net: pb.NetProto, name: str, kind: pb.LayerType, sources: Sequence[str], **fields: Any) -> list[str]:
+    """Add a layer to the net. Returns its name in a list, to be another layer's sources."""
     net.layer.add(name=name, type=kind, srclayers=sources, **fields)
     return [name]
 
@@ -87,7 +90,9 @@ def _add(net: pb.NetProto, name: str, kind: pb.LayerType, sources: Sequence[str]
 def _dense(
     net: pb.NetProto, name: str, sources: Sequence[str], outputs: int, *, std: float, bias: bool = False
 ) -> list[str]:
-    params = [_param(f"{name}.weight", std), *([_param(f"{name}.bias")] if bias else [])]
+    params = [_param(f"{name}.weight", std)]
+    if bias:
+        params.append(_param(f"{name}.bias"))
     # Stored [inputs, outputs], each source's weights are one block, in the order in which the product reads them.
     conf = {"num_output": outputs, "bias_term": bias, "transpose": True}
     return _add(net, name, pb.kInnerProduct, sources, innerproduct_conf=conf, param=params)
@@ -102,6 +107,7 @@ def _mlp(
     outputs: int,
     prefix: str = "",
 ) -> list[str]:
+    """Add hidden layers with ReLUs over `width` inputs, and then the output layer `name`."""
     for number, units in enumerate(hidden, 1):
         sources = _dense(net, f"{prefix}fc{number}", sources, units, std=width**-0.5, bias=True)
         sources = _add(net, f"{prefix}relu{number}", pb.kReLU, sources)
@@ -113,11 +119,8 @@ def _param(name: str, std: float = 0) -> ParamProto:
     return ParamProto(name=name, init=ParamGenProto(type=kGaussian, std=std) if std else _ZEROS)
 
 
-_ZEROS = ParamGenProto(type=kConstant, value=0)
-
-
 class _Preset:
-    """Each term's method adds its layers, and returns the names of those that go into the logit."""
+    """Builds a preset's net. Each term's method adds its layers, and names those that go into the logit."""
 
     def __init__(self, schema: Schema, *, dim: int, hidden: Sequence[int], deep: bool) -> None:
         self.net = pb.NetProto()
@@ -128,7 +131,8 @@ class _Preset:
         self._numbers = sum(count for _, count in schema.numbers)
         _add(self.net, "data", pb.kSlotInput, [])
         self._features = self._embedding("embedding", dim=dim) if deep else []
-        self._features += ["data"] if self._numbers else []
+        if self._numbers:
+            self._features.append("data")
         self._width = self._slots * dim + self._numbers
 
     def linear(self) -> list[str]:

@@ -13,12 +13,14 @@ from . import option_parsers
 
 
 def job_in(manifest: Manifest, folder: str) -> JobProto:
+    """Return the job that made a save. Raises InputError, naming `folder`, for a Cluster's save, which has none."""
     if "job" not in manifest.extra:
         raise InputError(f"{StoragePath(folder)} holds a Cluster's tables, not a model; open them with Cluster.load")
     return parsed_job(manifest.extra["job"])
 
 
 def folder_named(given: Any) -> str:
+    """Return a user's path or address as text, or raise InputError for any other value."""
     try:
         return option_parsers.path(given)
     except ValueError:
@@ -28,7 +30,7 @@ def folder_named(given: Any) -> str:
 
 
 def saved_in(folder: str) -> str:
-    """Where the tables are, given a run, a checkpoint or an export."""
+    """Find the folder with the tables, given a run, a checkpoint or an export. Raises InputError if there is none."""
     found = newest_in(folder)
     if found is None:
         raise InputError(
@@ -39,4 +41,5 @@ def saved_in(folder: str) -> str:
 
 
 def parsed_job(text: str) -> JobProto:
+    """Parse a saved job's text, passing over extensions that this process has not loaded."""
     return text_format.Parse(text, JobProto(), allow_unknown_extension=True)

@@ -30,6 +30,8 @@ from .table_config import describe_sparse, describe_updater, table_settings
 from .tables import DenseTable, GeoTable, SparseTable
 from .validation import as_floats
 
+_parse_precision = one_of("float32", "float16", "bfloat16")
+
 
 class Cluster:
     """Shard actors that hold tables. Use it in a `with` block, or `close` it.
@@ -62,12 +64,12 @@ class Cluster:
         if local and (name or address):
             raise InputError(f"local=True runs without Ray, so it takes no {'name' if name else 'address'}; keep one")
         with ExitStack() as stack:
-            started, self._end = _shards(stack, options, name)
+            started, self._end = _open_shards(stack, options, name)
             self.name = name
             self.shards = len(started)
             self._pid = os.getpid()
-            self._wire = ClusterClient(started, rpc=options["transport"] == "rpc")
-            self._close = weakref.finalize(self._wire, _unwind, stack.pop_all(), self._pid)
+            self._client = ClusterClient(started, rpc=options["transport"] == "rpc")
+            self._close = weakref.finalize(self._client, _unwind, stack.pop_all(), self._pid)
 
     def sparse_table(
         self,
@@ -85,34 +87,41 @@ class Cluster:
         precision: str = "float32",
         **rule: float,
     ) -> SparseTable:
-        """A new table with rows of `dim` values. A row starts as the constant `init`, or else uniform in ±0.01.
+        """Create a table with rows of `dim` values. A row starts as the constant `init`, or else uniform in ±0.01.
 
         With `memory`, such as "2GB", or `max_idle_updates`, the table forgets the rows that have been idle longest.
         A key gets a row once it has been pulled `admit_count` times, and then with `admit_probability`.
         `precision` may be "float16" or "bfloat16". Further keywords go to the rule: `momentum`, `l1`, `l2` and so on.
+        Raises InputError for a bad argument, or if the name is taken.
         """
         table = describe_sparse(name, dim, describe_updater(name, optimizer, lr, rule), init, seed)
         with table_settings(name):
             table.MergeFrom(SparseTableProto(admit_count=admit_count, admit_probability=admit_probability))
-            table.MergeFrom(SparseTableProto(precision=one_of("float32", "float16", "bfloat16")(precision).upper()))
+            table.MergeFrom(SparseTableProto(precision=_parse_precision(precision).upper()))
             if memory is not None:
                 table.eviction.memory_bytes = size_in_bytes(memory)
             if max_idle_updates is not None:
                 table.eviction.max_idle_updates = max_idle_updates
         if table.HasField("eviction"):
             table.eviction.automatic = True
-        return SparseTable(self._wire, self._create_sparse(table))
+        return SparseTable(self._client, self._create_sparse(table))
 
     def geo_table(self, name: str, dim: int, *, trainers: int, init: float | None = None, seed: int = 0) -> GeoTable:
-        """A new table that adds deltas, and tells each of `trainers` which rows have changed."""
+        """Create a table that adds deltas, and tells each of `trainers` which rows have changed.
+
+        `init`, `seed` and the errors are as for `sparse_table`.
+        """
         table = describe_sparse(name, dim, updater_for("sum"), init, seed)
         table.geo_trainers = parse_options({"trainers": trainers or 0})["trainers"]
-        return GeoTable(self._wire, self._create_sparse(table))
+        return GeoTable(self._client, self._create_sparse(table))
 
     def dense_table(
         self, name: str, value: Any, *, optimizer: str = "adam", lr: float | None = None, **rule: float
     ) -> DenseTable:
-        """A new table that starts as a copy of the array `value`."""
+        """Create a table that starts as a float32 copy of the array `value`, and keeps its shape.
+
+        Further keywords go to the rule. Raises InputError for a value that is not finite, or if the name is taken.
+        """
         value = as_floats(f"the value of table {name!r}", value)
         if not np.isfinite(value).all():
             raise InputError(f"the value of table {name!r} must be finite")
@@ -120,20 +129,20 @@ class Cluster:
             table = DenseTableProto(name=name, updater=describe_updater(name, optimizer, lr, rule))
         table.param.add(name=name, shape=value.shape)
         dense_optimizer(table)
-        with self._wire.catalog() as catalog:
+        with self._client.catalog() as catalog:
             catalog.create(table, value.ravel())
-        return DenseTable(self._wire, table)
+        return DenseTable(self._client, table)
 
     def table(self, name: str) -> SparseTable | GeoTable | DenseTable:
-        """The table of that name, of whichever kind it is."""
-        with self._wire.catalog() as catalog:
+        """Return the table of that name, of whichever kind it is. Raises InputError if there is none."""
+        with self._client.catalog() as catalog:
             table = catalog.find(name)
             if table is None:
                 names = ", ".join(map(repr, catalog.names()))
                 raise InputError(f"there is no table {name!r}; there are {names or 'none'}")
         if isinstance(table, DenseTableProto):
-            return DenseTable(self._wire, table)
-        return (GeoTable if table.geo_trainers else SparseTable)(self._wire, table)
+            return DenseTable(self._client, table)
+        return (GeoTable if table.geo_trainers else SparseTable)(self._client, table)
 
     def save(self, folder: str | os.PathLike[str], *, base: str | os.PathLike[str] | None = None) -> None:
         """Save every table with its optimizer state. An earlier save in the folder stays whole until this one is.
@@ -141,18 +150,18 @@ class Cluster:
         With `base`, the folder of the last save or load, only the rows changed or deleted since are written.
         If the tables' mapped files have gone, it raises JobError and leaves the folder as it was.
         """
-        with self._wire.clients() as (sparse, dense):
+        with self._client.clients() as (sparse, dense):
             tables = list(self._descriptions().values())
             save_tables(folder_named(folder), sparse, dense, tables, base=None if base is None else folder_named(base))
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Bring in the tables of a save or a run, from any number of shards. One of the same name is replaced."""
-        with self._wire.catalog() as catalog:
+        with self._client.catalog() as catalog:
             catalog.load(saved_in(folder_named(folder)))
 
     def close(self) -> None:
         """End the shards and free their memory. From a named Cluster, or in a forked child, only detach."""
-        self._wire.close()
+        self._client.close()
         self._close()
 
     def destroy(self) -> None:
@@ -163,7 +172,7 @@ class Cluster:
         if os.getpid() != self._pid:
             self.close()
             return
-        if self._end and self._wire.closed:
+        if self._end and self._client.closed:
             raise InputError(f"this Cluster has been detached; end it with Cluster(name={self.name!r}).destroy()")
         if self._end:
             self._end()
@@ -177,34 +186,42 @@ class Cluster:
         self.close()
 
     def __repr__(self) -> str:
+        if self._client.closed:
+            return f"<{self._title()}: closed>"
         try:
-            state = "closed" if self._wire.closed else ", ".join(map(repr, self._descriptions())) or "no tables"
+            state = ", ".join(map(repr, self._descriptions())) or "no tables"
         except JobError:
             state = "lost"
         return f"<{self._title()}: {state}>"
 
     def _repr_html_(self) -> str:
-        if self._wire.closed or not (tables := self._descriptions()):
-            return markup.card(f"{self._title()}: {'closed' if self._wire.closed else 'no tables'}")
+        if self._client.closed:
+            return markup.card(f"{self._title()}: closed")
+        tables = self._descriptions()
+        if not tables:
+            return markup.card(f"{self._title()}: no tables")
         rows = [(name, *self._summary(table), table.updater.rule) for name, table in tables.items()]
         return markup.card(self._title(), markup.table(rows, ("Table", "Kind", "Size", "Rule")))
 
     def _title(self) -> str:
         named = f" {self.name!r}" if self.name else ""
-        return f"rayps.Cluster{named} of {self.shards} shard{'s' * (self.shards > 1)}"
+        return f"rayps.Cluster{named} of {self.shards} shard{'s' if self.shards > 1 else ''}"
 
     def _summary(self, table: SparseTableProto | DenseTableProto) -> tuple[str, str]:
         if isinstance(table, DenseTableProto):
-            return "dense", f"shape {DenseTable(self._wire, table).shape}"
-        return "Geo" if table.geo_trainers else "sparse", f"{len(SparseTable(self._wire, table)):,} keys of {table.dim}"
+            return "dense", f"shape {DenseTable(self._client, table).shape}"
+        return (
+            "Geo" if table.geo_trainers else "sparse",
+            f"{len(SparseTable(self._client, table)):,} keys of {table.dim}",
+        )
 
     def _descriptions(self) -> dict[str, Any]:
-        with self._wire.catalog() as catalog:
+        with self._client.catalog() as catalog:
             return catalog.tables()
 
     def _create_sparse(self, table: SparseTableProto) -> SparseTableProto:
         sparse_optimizer(table)
-        with self._wire.catalog() as catalog:
+        with self._client.catalog() as catalog:
             catalog.create(table)
         return table
 
@@ -217,7 +234,7 @@ def _unwind(stack: ExitStack, owner_pid: int) -> None:
         keep_forever(stack)  # collecting it would also run the `finally` that shuts Ray down
 
 
-def _shards(
+def _open_shards(
     stack: ExitStack, options: Options, name: str | None
 ) -> tuple[LocalShards | RayShards, Callable[[], None] | None]:
     """Start or find the shards. The stack ends them unless they have a name: then the returned function does."""
@@ -240,13 +257,14 @@ def _shards(
         )
     stack.enter_context(connection.connected(options.get("address"), say))
     end = None
-    if (runtime_env := environment.runtime_env()) or name or connection.through_client():
-        kept = cluster_owner.ClusterOwnerClient(name, runtime_env)
+    runtime_env = environment.runtime_env()
+    if runtime_env or name or connection.through_client():
+        owner = cluster_owner.ClusterOwnerClient(name, runtime_env)
         if name:
-            end = kept.close
+            end = owner.close
         else:
-            stack.callback(kept.close)
-        addresses = kept.open(count)
+            stack.callback(owner.close)
+        addresses = owner.open(count)
     else:
         launcher = RayLauncher(connection.own_node())
         stack.callback(launcher.close)

@@ -40,6 +40,8 @@ class LocalShards:
 
 
 def _mapped_again(job_id: str, count: int) -> LocalShards:
+    """Unpickle `LocalShards`, by mapping the shards' files in this process."""
+
     def address(kind: type[SparseShard | DenseShard], number: int) -> ShardLocation:
         return ShardLocation(InProcess(kind(job_id, number, count, must_exist=True)), LocalLauncher.node, job_id)
 
@@ -47,26 +49,27 @@ def _mapped_again(job_id: str, count: int) -> LocalShards:
 
 
 class ClusterClient:
-    """One process's way to the shards. Its threads take turns. With `rpc`, it calls even those on its own node."""
+    """One process's clients for the shards. Its threads take turns. With `rpc`, it calls even shards on its node."""
 
     def __init__(self, shards: LocalShards | RayShards, rpc: bool) -> None:
         self._shards = shards
         self._rpc = rpc
         self.job_id = shards.job_id
         self.closed = False
-        self._start_afresh()
-        _all_wires.add(self)
+        self._reset()
+        _all_clients.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.RLock()
         self._clients: tuple[SparseClient, DenseClient] | None = None
-        self._traffic: dict[str, Prefetcher] = {}
+        self._prefetchers: dict[str, Prefetcher] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ClusterClient, (self._shards, self._rpc)
 
     @contextmanager
     def clients(self) -> Iterator[tuple[SparseClient, DenseClient]]:
+        """Lend out the sparse and dense clients, under the lock. Raises InputError once the Cluster is closed."""
         with self._lock:
             if self.closed:
                 raise InputError("this table's Cluster has been closed")
@@ -78,30 +81,32 @@ class ClusterClient:
 
     @contextmanager
     def catalog(self) -> Iterator[Catalog]:
+        """Lend out the catalog of the Cluster's tables, under the lock."""
         with self.clients() as (sparse, dense):
             yield Catalog(sparse, dense)
 
     @contextmanager
-    def traffic(self, name: str) -> Iterator[Prefetcher]:
+    def prefetcher(self, name: str) -> Iterator[Prefetcher]:
+        """Lend out what pulls and pushes one sparse table's rows and holds its prefetches, under the lock."""
         with self.clients() as (client, _):
-            if name not in self._traffic:
-                self._traffic[name] = Prefetcher(client, name)
-            yield self._traffic[name]
+            if name not in self._prefetchers:
+                self._prefetchers[name] = Prefetcher(client, name)
+            yield self._prefetchers[name]
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
             self._clients = None
-            self._traffic = {}
+            self._prefetchers = {}
 
 
-_all_wires: weakref.WeakSet[ClusterClient] = weakref.WeakSet()
+_all_clients: weakref.WeakSet[ClusterClient] = weakref.WeakSet()
 
 
 def _after_fork_in_child() -> None:
-    """With the parent's clients, a child's pushes would pass for repeats, and its prefetches never be answered."""
-    for wire in _all_wires:
-        wire._start_afresh()
+    """Give a child new clients. With its parent's, pushes would pass for repeats, and prefetches go unanswered."""
+    for client in _all_clients:
+        client._reset()
 
 
 os.register_at_fork(after_in_child=_after_fork_in_child)

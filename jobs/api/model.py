@@ -43,22 +43,23 @@ class Model:
         self._version = ModelVersion(Snapshot(read_chain(saved_in(folder))), folder, allow_pipe_command)
 
     def predict(self, data: Any, *, layer: str | None = None) -> Floats:
-        """A score for each row of some paths or frames, in order. Columns are matched by name, and no label is needed.
+        """Score each row of some paths or frames, in order, into a float32 array of shape `(rows,)`.
 
-        With `layer`, that layer's vector for each row instead.
+        Columns are matched by name, and no label is needed. With `layer`, return that layer's vectors, `(rows, width)`.
+        A net that reads records always gives vectors: by default, those that its last loss or accuracy layer is given.
         """
         parts = list(self.stream(data, layer=layer))
         return np.concatenate(parts) if parts else np.empty(0, np.float32)
 
     def stream(self, data: Any, *, layer: str | None = None) -> Iterator[Floats]:
-        """What `predict` gives, some rows at a time, so that memory stays flat.
+        """Yield what `predict` gives, some rows at a time, so that memory stays flat.
 
         The whole stream comes from the version that the model has when this is called.
         """
         return self._version.stream(data, layer)
 
     def evaluate(self, data: Any = None) -> dict[str, Any]:
-        """The metrics over labelled paths or frames, as in `Result.test`. By default, over the job's own test files."""
+        """Measure labelled paths or frames, or by default the job's test files. Returns metrics like `Result.test`."""
         return self._version.evaluate(data)
 
     def update(self, folder: str | os.PathLike[str]) -> None:
@@ -77,26 +78,31 @@ class Model:
 
     def __repr__(self) -> str:
         version = self._version
-        keys = sum(version.tables.size(own.name) for own in version.job.sparse_table)
+        keys = sum(version.tables.size(sparse.name) for sparse in version.job.sparse_table)
         sizes = f"{keys:,} keys, {len(version.weights):,} dense weights"
-        return f"<rayps.Model {kind_of(version.job)}: {sizes}, from {version.place}>"
+        return f"<rayps.Model {kind_of(version.job)}: {sizes}, from {version.path}>"
 
     def _repr_html_(self) -> str:
         version = self._version
         job = version.job
         facts = [
-            (f"Table {own.name}", f"{version.tables.size(own.name):,} keys of {own.dim}") for own in job.sparse_table
+            (f"Table {sparse.name}", f"{version.tables.size(sparse.name):,} keys of {sparse.dim}")
+            for sparse in job.sparse_table
         ]
         facts += [
             ("Dense weights", f"{len(version.weights):,}"),
             ("Layers", ", ".join(version.layer_names)),
-            ("From", str(version.place)),
+            ("From", str(version.path)),
         ]
         return card(f"rayps.Model: {kind_of(job)}", table(facts), column_table(job))
 
 
 def load(folder: str | os.PathLike[str], *, allow_pipe_command: bool = False) -> Model:
-    """Open a run's folder, one of its checkpoints or an export, on disk or at a `pyarrow.fs` address. Needs no Ray."""
+    """Read a model into this process, from a run's folder, one of its checkpoints or an export. It needs no Ray.
+
+    `folder` is a path or a `pyarrow.fs` address. Raises InputError if it holds no model. A model whose job reads its
+    files through a shell command runs that only with `allow_pipe_command`.
+    """
     return Model(folder_named(folder), allow_pipe_command=allow_pipe_command)
 
 

@@ -48,7 +48,7 @@ class ModelVersion:
 
     def __init__(self, tables: Snapshot, folder: str, allow_pipe_command: bool) -> None:
         self.tables = tables
-        self.place = StoragePath(folder)
+        self.path = StoragePath(folder)
         self.job = job_in(tables.manifest, folder)
         self._allow_pipe_command = allow_pipe_command
         self._model = model_of(self.job, tables.manifest.extra.get("shapes", {}))
@@ -60,7 +60,7 @@ class ModelVersion:
         self._idle_evaluators = deque([evaluator])  # its append and pop need no lock
 
     def stream(self, data: Any, layer: str | None) -> Iterator[Floats]:
-        """The scores of the data's rows, or a layer's vectors for them, some rows at a time."""
+        """Yield the scores of the data's rows, or a layer's vectors for them, some rows at a time."""
         if layer is not None and layer not in self.layer_names:
             raise InputError(f"the net has no layer {layer!r}; it has {', '.join(self.layer_names)}")
         if self._model.reads_records:
@@ -72,7 +72,7 @@ class ModelVersion:
             yield np.concatenate(parts)
 
     def evaluate(self, data: Any) -> dict[str, Any]:
-        """The metrics over labelled data. With None, over the job's own test files."""
+        """Measure labelled data or, with None, the job's own test files."""
         if self._model.reads_records:
             net = self._net_over(data)
             with _writing_outputs.here() if net.outputs else nullcontext():
@@ -96,14 +96,14 @@ class ModelVersion:
         self._idle_evaluators.append(evaluator)  # not after an error, which may have left it half way through a pass
 
     def _net_over(self, records_file: Any) -> Net:
-        """A new net for one call, which reads this file or, with None, the job's own."""
+        """Build a new net for one call, which reads this file or, with None, the job's own."""
         job = JobProto.FromString(self.job.SerializeToString())
         if records_file is not None:
             singa.read_from(job, net_pb2.kTest, option_parsers.data(records_file))
         return Evaluator(model_of(job, self._model.shapes), self.tables.dense(DENSE), self._pull).net
 
     def _stream_records(self, data: Any, layer: str | None) -> Iterator[Floats]:
-        """Without a layer, what the last loss or accuracy layer is given."""
+        """Yield a layer's vectors: by default, those that the last loss or accuracy layer is given."""
         net = self._net_over(data)
         last = list(net.layers.values())[-1].proto
         layer = layer or (last.srclayers[0] if len(last.srclayers) > 1 else last.name)
@@ -115,11 +115,12 @@ class ModelVersion:
         if not self.job.input.test:
             raise InputError("there is no data to test on; name it with --test PATH")
         job = JobProto(input=InputProto(test=self.job.input.test))
-        restore_credentials(job, self.place.address)
+        restore_credentials(job, self.path.address)
         with asking_for_credentials(job):
             return self._chunks(list(job.input.test), labelled=True)
 
     def _chunks(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
+        """Parse the data as the job's was, a split at a time."""
         command = pipe_command_of(self.job)
         if is_piped(command) and not self._allow_pipe_command:
             raise InputError(
@@ -137,6 +138,7 @@ def _slices(chunk: Batch) -> Iterator[Batch]:
 
 
 def _outputs(evaluator: Evaluator, rows: Batch, layer: str | None) -> Iterator[Floats]:
+    """Run the net on the rows, and yield a copy of each batch's scores or of a layer's vectors."""
     net = evaluator.net
     for batch, outcome in evaluator.run(rows, net_pb2.PASS_TEST if layer is None else net_pb2.PASS_METRIC):
         if layer is not None:

@@ -14,12 +14,14 @@ _USUAL_INIT = ParamGenProto(type=kUniform, low=-0.01, high=0.01)
 
 
 def describe_sparse(name: str, dim: int, updater: UpdaterProto, init: float | None, seed: int) -> SparseTableProto:
+    """Describe a sparse table whose rows start as the constant `init`, or else at random."""
     with table_settings(name):
-        first = _USUAL_INIT if init is None else ParamGenProto(type=kConstant, value=init)
-        return SparseTableProto(name=name, dim=dim, updater=updater, init=first, seed=seed)
+        initialiser = _USUAL_INIT if init is None else ParamGenProto(type=kConstant, value=init)
+        return SparseTableProto(name=name, dim=dim, updater=updater, init=initialiser, seed=seed)
 
 
 def describe_updater(name: str, optimizer: str, lr: float | None, rule: dict[str, float]) -> UpdaterProto:
+    """Describe the update rule of the table `name`. `rule` may set any numeric field of an `UpdaterProto`."""
     fields = [
         field.name for field in UpdaterProto.DESCRIPTOR.fields if field.type in (field.TYPE_FLOAT, field.TYPE_INT32)
     ]
@@ -31,6 +33,7 @@ def describe_updater(name: str, optimizer: str, lr: float | None, rule: dict[str
 
 @contextmanager
 def table_settings(name: str) -> Iterator[None]:
+    """Turn a protobuf's or a parser's complaint about a value into an InputError that names the table."""
     try:
         yield
     except InputError:

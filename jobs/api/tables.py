@@ -18,16 +18,23 @@ Floats = NDArray[np.float32]
 
 
 class SparseTable:
-    """Rows of `dim` float32s, by 64-bit key. Threads may share it."""
+    """A table of rows of `dim` float32s, by 64-bit key. Get one from `Cluster.sparse_table` or `Cluster.table`.
 
-    def __init__(self, wire: ClusterClient, table: SparseTableProto) -> None:
-        self._wire = wire
+    Keys are any integers, in a list or an array of any shape. `len(table)` counts its rows. Threads may share it.
+    Its methods raise InputError for bad arguments or a closed Cluster, and JobError if a shard is lost for good.
+    """
+
+    def __init__(self, client: ClusterClient, table: SparseTableProto) -> None:
+        self._client = client
         self._table = table
-        self.name = table.name
-        self.dim = table.dim
+        self.name: str = table.name
+        self.dim: int = table.dim
 
     def pull(self, keys: Any, *, create: bool = True) -> Floats:
-        """A row for each key: the keys' shape, then `dim`. Without `create`, an unseen key reads as zeros."""
+        """Read a row for each key, into a new float32 array of shape `(*keys.shape, dim)`.
+
+        An unseen key gets a new row, if the table admits it. Without `create`, it reads as zeros and nothing changes.
+        """
         keys = as_keys(keys)
         distinct, rows = self._pull_distinct(keys.ravel(), create=create)
         return rows.take(distinct.inverse, axis=0).reshape(*keys.shape, self.dim)
@@ -39,19 +46,20 @@ class SparseTable:
         Where every shard is in this node's memory there is no wait to hide, and nothing is started.
         """
         keys = as_keys(keys)
-        with self._wire.clients() as (client, _), self._wire.traffic(self.name) as traffic:
-            if not all(client.mapped):
-                traffic.prefetch(keys.ravel(), bool(create))
+        with self._client.clients() as (sparse, _), self._client.prefetcher(self.name) as prefetcher:
+            if not all(sparse.mapped):
+                prefetcher.prefetch(keys.ravel(), bool(create))
 
     def push(self, keys: Any, grads: Any) -> None:
         """Apply the update rule once to each key's summed gradients. It has happened, exactly once, on return.
 
-        A row whose gradient is not finite is left as it was, and counted in `skipped_gradients`.
+        `grads` has the shape `(*keys.shape, dim)`, and is not changed. A row whose gradient is not finite is left as it
+        was, and counted in `skipped_gradients`.
         """
         keys = as_keys(keys)
         grads = as_floats("the gradients", grads, (*keys.shape, self.dim)).reshape(-1, self.dim)
-        with self._wire.clients() as (client, _):
-            distinct = client.unique_keys(keys.ravel())
+        with self._client.clients() as (sparse, _):
+            distinct = sparse.unique_keys(keys.ravel())
         self._push_distinct(distinct, distinct.summed(grads))
 
     # The PyTorch layers keep a pull's distinct keys for its push, and check their arguments as a pull does.
@@ -59,26 +67,27 @@ class SparseTable:
     _as_keys = staticmethod(as_keys)
 
     def _pull_distinct(self, keys: NDArray[np.uint64], *, create: bool) -> tuple[UniqueKeys, Floats]:
-        with self._wire.traffic(self.name) as traffic:
-            return traffic.pull(keys, bool(create))
+        with self._client.prefetcher(self.name) as prefetcher:
+            return prefetcher.pull(keys, bool(create))
 
     def _push_distinct(self, distinct: UniqueKeys, grads: Floats) -> None:
-        with self._wire.traffic(self.name) as traffic:
-            traffic.push(distinct, grads)
+        with self._client.prefetcher(self.name) as prefetcher:
+            prefetcher.push(distinct, grads)
 
     @property
     def _identity(self) -> tuple[str, str]:
-        """The same for every handle on one table."""
-        return self._wire.job_id, self.name
+        """Identify the table, alike for every handle on it."""
+        return self._client.job_id, self.name
 
     @property
     def skipped_gradients(self) -> int:
-        with self._wire.clients() as (client, _):
-            return client.stats(self.name).skipped_gradients
+        """Count the rows' gradients that were not applied because they were not finite."""
+        with self._client.clients() as (sparse, _):
+            return sparse.stats(self.name).skipped_gradients
 
     def __len__(self) -> int:
-        with self._wire.clients() as (client, _):
-            return client.stats(self.name).keys
+        with self._client.clients() as (sparse, _):
+            return sparse.stats(self.name).keys
 
     def __bool__(self) -> bool:
         return True
@@ -88,44 +97,53 @@ class SparseTable:
 
 
 class GeoTable(SparseTable):
-    """A sparse table that adds deltas, and remembers for each trainer the rows that have changed."""
+    """A sparse table that adds deltas, and remembers for each trainer the rows that have changed.
+
+    Get one from `Cluster.geo_table` or `Cluster.table`.
+    """
 
     def push_sparse(self, keys: Any, deltas: Any) -> None:
-        """Add the deltas, and mark the keys for every trainer."""
+        """Add the deltas, of shape `(*keys.shape, dim)`, and mark the keys as changed for every trainer."""
         self.push(keys, deltas)
 
     def pull_geo_param(self, trainer_id: int) -> tuple[NDArray[np.uint64], Floats]:
-        """The keys that have changed since this trainer last asked, and their rows now."""
+        """Return the keys that have changed since this trainer last asked, `(n,)`, and their rows now, `(n, dim)`.
+
+        It clears that trainer's marks. Raises InputError unless `trainer_id` is from 0 to the table's `trainers` - 1.
+        """
         try:
             trainer = integer(0, self._table.geo_trainers - 1)(trainer_id)
         except ValueError as error:
             raise InputError(f"trainer_id must be {error}, not {trainer_id!r}") from None
-        with self._wire.clients() as (client, _):
-            request_id = next(client.request_ids)
-            parts = client.broadcast(lambda shard: shard.pull_changed(self.name, trainer, request_id))
+        with self._client.clients() as (sparse, _):
+            request_id = next(sparse.request_ids)
+            parts = sparse.broadcast(lambda shard: shard.pull_changed(self.name, trainer, request_id))
         return np.concatenate([keys for keys, _ in parts]), np.concatenate([rows for _, rows in parts])
 
 
 class DenseTable:
-    """One array of float32s, spread over the shards. Threads may share it."""
+    """One float32 array of a fixed `shape`, spread over the shards. Get one from `Cluster.dense_table` or `table`.
 
-    def __init__(self, wire: ClusterClient, table: DenseTableProto) -> None:
-        self._wire = wire
+    Threads may share it. Its methods raise the same errors as a `SparseTable`'s.
+    """
+
+    def __init__(self, client: ClusterClient, table: DenseTableProto) -> None:
+        self._client = client
         self._table = table
-        self.name = table.name
+        self.name: str = table.name
         shapes = [tuple(param.shape) for param in table.param]  # a run's table has several params, laid end to end
-        self.shape = shapes[0] if len(shapes) == 1 else (int(sum(map(np.prod, shapes))),)
+        self.shape: tuple[int, ...] = shapes[0] if len(shapes) == 1 else (int(sum(map(np.prod, shapes))),)
 
     def pull(self) -> Floats:
-        """A copy of the values."""
-        with self._wire.clients() as (_, client):
-            return client.pull(self.name).reshape(self.shape)
+        """Read the values into a new float32 array of the table's shape."""
+        with self._client.clients() as (_, dense):
+            return dense.pull(self.name).reshape(self.shape)
 
     def push(self, grad: Any) -> None:
-        """Apply the update rule. It has happened, exactly once, on return."""
+        """Apply the update rule to a gradient of the table's shape. It has happened, exactly once, on return."""
         grad = np.ascontiguousarray(as_floats("the gradient", grad, self.shape)).ravel()
-        with self._wire.clients() as (_, client):
-            client.push_pull(grads={self.name: grad}).results()
+        with self._client.clients() as (_, dense):
+            dense.push_pull(grads={self.name: grad}).results()
 
     def __repr__(self) -> str:
         return f"<rayps dense table {self.name!r}: shape {self.shape}, by {self._table.updater.rule}>"

@@ -9,7 +9,10 @@ from ...protos.errors import InputError
 
 
 def as_keys(keys: Any) -> NDArray[np.uint64]:
-    """Any 64-bit integers, in any shape. A negative one stands for the same bits without a sign."""
+    """Convert integers of up to 64 bits to uint64 keys of the same shape, or raise InputError.
+
+    A negative one stands for the same bits without a sign. The result may share the argument's memory.
+    """
     try:
         array = np.asarray(keys)
         if array.dtype.kind in "fO" and not isinstance(keys, np.ndarray | np.generic):
@@ -26,6 +29,10 @@ def as_keys(keys: Any) -> NDArray[np.uint64]:
 
 
 def as_floats(what: str, values: Any, shape: tuple[int, ...] | None = None) -> NDArray[np.float32]:
+    """Convert to a float32 array, of `shape` if one is given, or raise an InputError that begins with `what`.
+
+    A last dimension of 1 may be left out. The result may share the argument's memory.
+    """
     try:
         with np.errstate(over="ignore"):  # an infinite gradient is skipped and counted
             array = np.asarray(values, np.float32)

@@ -8,7 +8,10 @@ _POSITIVE = (*_COUNTS, "nworkers_per_procs", "nservers_per_procs", "sync_freq")
 
 
 def apply_topology(job: pb.JobProto) -> None:
-    """Flags and rayps's own fields overrule the cluster, which is then rewritten to agree with them."""
+    """Fill in `mode`, `trainers` and `shards` from SINGA's cluster, in place, or raise InputError for a bad one.
+
+    Flags and rayps's own fields overrule the cluster, which is then rewritten to agree with them.
+    """
     cluster = job.cluster
     for name in _POSITIVE:
         if getattr(cluster, name) < 1:
@@ -20,7 +23,10 @@ def apply_topology(job: pb.JobProto) -> None:
             f"cluster.nworker_groups must be a multiple of nserver_groups, which is {cluster.nserver_groups}"
         )
     workers = cluster.nworker_groups * cluster.nworkers_per_group
-    mode = pb.geo if cluster.nserver_groups > 1 else pb.sync if cluster.nworker_groups == 1 < workers else pb.downpour
+    if cluster.nserver_groups > 1:
+        mode = pb.geo
+    else:
+        mode = pb.sync if cluster.nworker_groups == 1 and workers > 1 else pb.downpour
     if not (job.HasField("mode") or job.algorithm or job.trainer.class_name or job.trainer.device_worker_name):
         job.mode = mode
     job.trainers = job.trainers or workers

@@ -14,20 +14,22 @@ _OF_LEARNING = ("updater.", "sparse_table", "input.batch", "mode", "seed")
 
 
 def changed_roles(before: JobProto, after: JobProto) -> list[str]:
-    """Settings that would give other columns than those already described. Letter case never matters in a name."""
+    """Name the input fields that would give other columns than those already described. Letter case never matters."""
 
     def value(job: JobProto, name: str) -> str:
-        own = getattr(job.input, name)
-        return str(own if isinstance(own, str | bool) else sorted(map(str.casefold, own))).casefold()
+        given = getattr(job.input, name)
+        return str(given if isinstance(given, str | bool) else sorted(map(str.casefold, given))).casefold()
 
     return [name for name in _ROLES if getattr(after.input, name) and value(before, name) != value(after, name)]
 
 
 def changed_shape(before: JobProto, after: JobProto) -> bool:
+    """Tell whether a preset would get another net."""
     return any(getattr(before, name) != getattr(after, name) for name in _SHAPES)
 
 
 def changed_learning(before: JobProto, after: JobProto) -> list[str]:
+    """Describe each change to the rules, tables, batch, mode or seed, with the old value."""
     old = dict(_leaves(before))
     new = dict(_leaves(after))
     paths = [path for path in old if path.startswith(_OF_LEARNING) and old[path] != new.get(path)]
@@ -35,12 +37,14 @@ def changed_learning(before: JobProto, after: JobProto) -> list[str]:
 
 
 def _leaves(message: Message, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each set field that is not a message, at any depth, as its dotted path and its printable value."""
     for field, value in message.ListFields():
-        for place, own in ((f".{n}", each) for n, each in enumerate(value)) if is_repeated(field) else [("", value)]:
-            path = f"{prefix}{field.name}{place}"
+        items = {f".{n}": each for n, each in enumerate(value)} if is_repeated(field) else {"": value}
+        for index, item in items.items():
+            path = f"{prefix}{field.name}{index}"
             if field.message_type:
-                yield from _leaves(own, f"{path}.")
+                yield from _leaves(item, f"{path}.")
             elif field.enum_type:
-                yield path, field.enum_type.values_by_number[own].name
+                yield path, field.enum_type.values_by_number[item].name
             else:
-                yield path, f"{own:g}" if isinstance(own, float) else own
+                yield path, f"{item:g}" if isinstance(item, float) else item

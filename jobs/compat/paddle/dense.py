@@ -11,7 +11,10 @@ from .names import is_paddles, listed, unknown, value_names
 
 
 def bind_dense_tables(job: JobProto, net: Net, notices: list[str]) -> None:
-    """Fill in each table's `bound_to`. The pull-dense worker lists a table again, under the same id."""
+    """Fill in each dense table's `bound_to` with the net's params that it holds, in place, or raise InputError.
+
+    The pull-dense worker lists a table again, under the same id.
+    """
     params = [param.name for param in net.params]
     entries: dict[int, list[TableParameter]] = defaultdict(list)
     for table in dense_tables(job.trainer):
@@ -39,11 +42,11 @@ def bind_dense_tables(job: JobProto, net: Net, notices: list[str]) -> None:
                 f"only some of the dense tables {ids} are pushed, and their names do not say which of the net's "
                 f"params they hold; give each a dense_value_name from {', '.join(params)}"
             )
-        notices.append(f"dense_table {ids}: stands for all {'other ' * bool(owners)}dense weights of the net.")
+        notices.append(f"dense_table {ids}: stands for all {'other ' if owners else ''}dense weights of the net.")
         owners = dict.fromkeys(params, unnamed[0]) | owners
     for table_id, tables in entries.items():
-        own = [name for name in params if owners.get(name) == table_id]
+        held = [name for name in params if owners.get(name) == table_id]
         for table in tables:
-            table.bound_to[:] = own if table is tables[0] else []
-        if own and not is_listed(job.trainer, "push_dense_table_id", table_id):
-            notices.append(f"dense_table {table_id}: not pushed, so training leaves {listed(own)} unchanged.")
+            table.bound_to[:] = held if table is tables[0] else []
+        if held and not is_listed(job.trainer, "push_dense_table_id", table_id):
+            notices.append(f"dense_table {table_id}: not pushed, so training leaves {listed(held)} unchanged.")

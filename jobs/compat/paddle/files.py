@@ -11,7 +11,7 @@ _NOT_IN_DUMPS = ("filelist", "data_desc", "binding_cpu", "pass_type")
 
 
 def read_files(job_file: str | None, options: Options, notices: list[str]) -> JobProto:
-    """The job file, with the descriptions that flags name. A description may also stand in the job file's place."""
+    """Read the job file, and the descriptions that flags name. A description may also stand in for the job file."""
     files = {"trainer": options.get("trainer_desc"), "data": options.get("data_desc")}
     if job_file:
         kind = recognise(job_file)
@@ -21,7 +21,7 @@ def read_files(job_file: str | None, options: Options, notices: list[str]) -> Jo
     job = read_job(path) if (path := files.get("job")) else JobProto()
     if path := files["trainer"]:
         trainer = read_trainer_desc(path)
-        _replace(job.trainer, trainer.whole())
+        _replace_trainer(job.trainer, trainer.whole())
         notices += trainer.notices
     if path := files["data"]:
         job.trainer.data_desc.CopyFrom(read_data_desc(path))
@@ -29,10 +29,10 @@ def read_files(job_file: str | None, options: Options, notices: list[str]) -> Jo
     return job
 
 
-def _replace(own: TrainerDesc, given: TrainerDesc) -> None:
-    """The job keeps what Paddle's later dumps cannot say."""
+def _replace_trainer(trainer: TrainerDesc, given: TrainerDesc) -> None:
+    """Replace the job's trainer description, in place, but keep what Paddle's later dumps cannot say."""
     said = {field.name for field, _ in given.ListFields()}
-    for field, _ in own.ListFields():
+    for field, _ in trainer.ListFields():
         if field.name in said or field.name not in _NOT_IN_DUMPS:
-            own.ClearField(field.name)
-    own.MergeFrom(given)
+            trainer.ClearField(field.name)
+    trainer.MergeFrom(given)

@@ -14,7 +14,7 @@ from ...compiler.paddle import program_of
 from ...compiler.spec import model_of
 from ...presets import TABLE
 from .names import listed, unknown, value_names
-from .rows import rows_of, sparse_tables
+from .rows import row_layout, sparse_tables
 
 
 def embeddings(layers: Sequence[LayerProto]) -> list[LayerProto]:
@@ -22,11 +22,12 @@ def embeddings(layers: Sequence[LayerProto]) -> list[LayerProto]:
 
 
 def table_name(table: TableParameter, tables: Sequence[TableParameter]) -> str:
-    """Of a table for which the job gives none."""
+    """Make up a name for one of Paddle's tables, for which the job gives none."""
     return TABLE if len(tables) == 1 else f"{TABLE}_{table.table_id}"
 
 
 def check_keys(table: TableParameter, slots: Sequence[str]) -> None:
+    """Raise InputError if the table names a slot that the job does not read."""
     for key in table.sparse_key_name:
         if key not in slots:
             raise unknown(f"sparse_table {table.table_id}: sparse_key_name", key, "a slot that the job reads", slots)
@@ -48,7 +49,8 @@ def bind_sparse_tables(job: JobProto, notices: list[str]) -> None:
         if job.model:
             names = [table_name(table, tables)]
         elif _names_nothing(table):
-            names = [own for layer in layers if (own := layer.sparse_embedding_conf.table) not in owners]
+            read = (layer.sparse_embedding_conf.table for layer in layers)
+            names = [name for name in read if name not in owners]
         else:
             names = [conf.table for conf in fed[table.table_id]]
         if not names:
@@ -62,7 +64,7 @@ def bind_sparse_tables(job: JobProto, notices: list[str]) -> None:
                 )
     net = model_of(job).net()
     for table in tables:
-        notices += [_describe(job, table, name, net) for name in table.bound_to]
+        notices += [_apply_description(job, table, name, net) for name in table.bound_to]
 
 
 def _names_nothing(table: TableParameter) -> bool:
@@ -70,17 +72,21 @@ def _names_nothing(table: TableParameter) -> bool:
 
 
 def _feed_layers(tables: Sequence[TableParameter], layers: list[LayerProto]) -> dict[int, list[SparseEmbeddingProto]]:
-    """By table id, the layers of the job's own net that it feeds. Those that would share the default table part."""
+    """Find, by table id, the layers of the job's own net that each table feeds.
+
+    Layers of different tables that would share the default table are given one each, in place.
+    """
     fed = {table.table_id: _layers_fed(table, layers) for table in tables if not _names_nothing(table)}
-    unplaced = {key: own for key, confs in fed.items() if (own := [c for c in confs if not c.HasField("table")])}
-    for table in tables if len(unplaced) > 1 else ():
-        for conf in unplaced.get(table.table_id, ()):
-            conf.table = table_name(table, tables)
+    unplaced = {table_id: [conf for conf in confs if not conf.HasField("table")] for table_id, confs in fed.items()}
+    if sum(map(bool, unplaced.values())) > 1:
+        for table in tables:
+            for conf in unplaced.get(table.table_id, ()):
+                conf.table = table_name(table, tables)
     return fed
 
 
 def _layers_fed(table: TableParameter, layers: list[LayerProto]) -> list[SparseEmbeddingProto]:
-    """A layer that names no slots gets the keys that pair with it."""
+    """Find the layers that one table feeds. A layer that names no slots gets the keys that pair with it, in place."""
     subject = f"sparse_table {table.table_id}"
     keys = table.sparse_key_name
     confs = [layer.sparse_embedding_conf for layer in layers]
@@ -89,9 +95,9 @@ def _layers_fed(table: TableParameter, layers: list[LayerProto]) -> list[SparseE
     for name in values:
         if name not in ours:
             raise unknown(f"{subject}: sparse_value_name", name, "an embedding layer or a table of the net", ours)
-    fed: dict[int, list[str]] = {}  # by the layer's place, the keys that pair with it
-    for place in range(max(len(keys), len(values))):
-        key, value = (names[place] if names else None for names in (keys, values))
+    fed: dict[int, list[str]] = {}  # by the layer's index, the keys that pair with it
+    for index in range(max(len(keys), len(values))):
+        key, value = (names[index] if names else None for names in (keys, values))
         named = [at for at, layer in enumerate(layers) if layer.name == value]
         meant = named or [at for at, conf in enumerate(confs) if value in (None, conf.table)]
         readers = [at for at in meant if key is None or not confs[at].slots or key in confs[at].slots]
@@ -100,20 +106,20 @@ def _layers_fed(table: TableParameter, layers: list[LayerProto]) -> list[SparseE
             raise InputError(f"{subject}: sparse_key_name is {key!r}, but {value or 'the net'} reads only {reads}")
         for at in readers:
             fed.setdefault(at, []).extend([key] if key and named else [])
-    for at, own_keys in fed.items():
+    for at, layer_keys in fed.items():
         if not confs[at].slots:
-            confs[at].slots.extend(dict.fromkeys(own_keys))
+            confs[at].slots.extend(dict.fromkeys(layer_keys))
     return [confs[at] for at in fed]
 
 
-def _describe(job: JobProto, table: TableParameter, name: str, net: Net) -> str:
+def _apply_description(job: JobProto, table: TableParameter, name: str, net: Net) -> str:
     """Check the net's table against the description, carry its counters over, and say what came of it."""
     trainer = job.trainer
     subject = f"sparse_table {table.table_id}"
     shown = name in net.counted_tables
     if name not in net.tables:
         raise InputError(f"{subject} leads to table {name!r}, which no layer reads in training")
-    rows = rows_of(table, trainer, cvm_if_unsaid=shown)
+    rows = row_layout(table, trainer, cvm_if_unsaid=shown)
     if rows.cvm != shown:
         said = "shows the net its counters" if rows.cvm else "keeps counters from the net"
         raise InputError(
@@ -125,16 +131,18 @@ def _describe(job: JobProto, table: TableParameter, name: str, net: Net) -> str:
             f"{subject}: emb_dim and fea_dim give a row {rows.weights} weights, but the layers of table {name!r} "
             f"read {weights}; make them agree"
         )
-    own = next((own for own in job.sparse_table if own.name == name), None) or job.sparse_table.add(name=name)
-    if own.counters and trainer.no_cvm:
+    job_table = next(
+        (job_table for job_table in job.sparse_table if job_table.name == name), None
+    ) or job.sparse_table.add(name=name)
+    if job_table.counters and trainer.no_cvm:
         raise InputError(f"no_cvm takes the counters from table {name!r}, which asks for them; keep one")
     if rows.counters:
-        own.counters = True
-        if not own.HasField("updater"):
-            own.updater.CopyFrom(updater_for("ctr"))
-    facts = [f"table {name!r}, with rows of {weights} weight{'s' * (weights > 1)}"]
-    if own.counters:
-        facts.append("show and click counters" + " that the net sees" * shown)
+        job_table.counters = True
+        if not job_table.HasField("updater"):
+            job_table.updater.CopyFrom(updater_for("ctr"))
+    facts = [f"table {name!r}, with rows of {weights} weight{'s' if weights > 1 else ''}"]
+    if job_table.counters:
+        facts.append("show and click counters that the net sees" if shown else "show and click counters")
     program = program_of(job)
     if name in program.unread_tables:
         facts[-1] += "; not pulled, so it reads as zeros"

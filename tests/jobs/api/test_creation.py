@@ -77,7 +77,7 @@ def before_call(monkeypatch):
 def another_hold_on(cluster):
     """What another process has: the same shards, through clients and locks of its own."""
     other = object.__new__(rayps.Cluster)
-    other._wire = pickle.loads(pickle.dumps(cluster._wire))
+    other._client = pickle.loads(pickle.dumps(cluster._client))
     return other
 
 
