@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import os
 import pydoc
 import re
 import subprocess
@@ -35,18 +36,19 @@ MISTAKES = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("mypy"), reason="needs mypy, which the lint extra installs")
 def test_mypy_flags_a_users_mistakes_and_nothing_else(tmp_path):
-    (tmp_path / "rayps").symlink_to(Path(rayps.__file__).parent)
+    site = tmp_path / "site"  # mypy takes what it finds on PYTHONPATH as installed, and so asks for py.typed
+    site.mkdir()
+    (site / "rayps").symlink_to(Path(rayps.__file__).parent)
     (tmp_path / "right.py").write_text(RIGHT)
     (tmp_path / "wrong.py").write_text("\n".join(["import rayps", *MISTAKES]))
-    # As for an installed package, only the user's files are reported on. PyTorch and Ray would take minutes to read.
-    (tmp_path / "mypy.ini").write_text(
-        "[mypy]\nfollow_imports = silent\n[mypy-torch.*,ray.*,numba.*,pandas.*]\nfollow_imports = skip\n"
-    )
+    # PyTorch's and Ray's types would take long to read.
+    (tmp_path / "mypy.ini").write_text("[mypy]\n[mypy-torch.*,ray.*,numba.*,pandas.*]\nfollow_imports = skip\n")
     command = [sys.executable, "-m", "mypy", "right.py", "wrong.py"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, capture_output=True, text=True
+    )
     errors = re.findall(r"^(\S+): error: .*\[([\w-]+)\]$", done.stdout, re.MULTILINE)
     assert errors == [(f"wrong.py:{line}", code) for line, code in enumerate(MISTAKES.values(), 2)], done
 

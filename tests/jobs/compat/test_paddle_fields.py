@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from rayps.protos.errors import InputError
 from rayps.workers.model.train_step import TrainStep
-from rayps.workers.trainer.loop import Loop
+from rayps.workers.sync.dense import OnShardSync
 
 from ..paddle_kit import CLICKS, DATA_DESC, LINES, NET, ROWS, TABLES, Bench, command, program, rows
 
@@ -48,10 +48,10 @@ def test_only_downpour_keeps_pulling_dense_weights(bench, trainer, pulls):
 
 
 def test_thread_num_is_the_number_of_loops(bench, monkeypatch):
-    seats, start = [], TrainStep.__init__
-    monkeypatch.setattr(TrainStep, "__init__", lambda *given: (seats.append(given[2].number), start(*given))[1])
+    ranks, start = [], TrainStep.__init__
+    monkeypatch.setattr(TrainStep, "__init__", lambda *given: (ranks.append(given[2].world_rank), start(*given))[1])
     assert bench.train(bench.job(trainer="thread_num: 3")).rows == ROWS
-    assert sorted(seats) == [0, 1, 2]
+    assert sorted(ranks) == [0, 1, 2]
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core cannot show affinity")
@@ -132,10 +132,8 @@ def test_push_sparse_wait_times_decides_whether_a_pull_may_overtake_a_push(bench
 
 @pytest.mark.parametrize("wait", [1, 3])
 def test_push_dense_wait_times_bounds_the_pushes_in_flight(bench, monkeypatch, wait):
-    in_flight, collect = [], Loop._await_dense_pushes
-    monkeypatch.setattr(
-        Loop, "_await_dense_pushes", lambda own: (in_flight.append(len(own._dense_pushes)), collect(own))
-    )
+    in_flight, drain = [], OnShardSync.drain
+    monkeypatch.setattr(OnShardSync, "drain", lambda sync: (in_flight.append(len(sync._pushes)), drain(sync)))
     tables = TABLES.replace("table_id: 2", f"table_id: 2 push_dense_wait_times: {wait}")
     bench.train(bench.job(tables), set="dense_on_shard=true")
     assert max(in_flight) == wait
