@@ -83,7 +83,7 @@ def run(job_file: str | None, options: Options, *, began: float) -> Result:
         return _run_in(folder, resolved, options, began)
 
 
-def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: float) -> Result:
+def _run_in(folder: RunFolder, resolved: Resolved, options: Options, began: float) -> Result:
     """Run the job in its folder, which stays locked until the result has been written."""
     job, data, notices = resolved
     if not (data.train or reads_records(job.neuralnet)):
@@ -95,13 +95,13 @@ def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: flo
     try:
         with (
             closing(ProgressBar(_expected_rows(job, data.rows))) as progress,
-            start_job(job, data, settings, folder) as running,
+            start_job(job, data, options, folder) as running,
         ):
             figures = _follow(running, folder, progress, began)
     except BaseException:
         folder.withdraw()
         raise
-    if settings.get("local"):
+    if options.get("local"):
         del running
         gc.collect()  # its tables are mapped for as long as anything refers to them
     figures = folder.finish(job, {**redacted(figures), "out": str(folder.place)})
@@ -115,7 +115,7 @@ def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: flo
     elif (test.get("logloss") or 0) > 2 * (test.get("baseline_logloss") or math.inf):
         say("The model is far worse than a constant guess. It may have diverged or overfitted: lower --lr or --passes.")
     model = folder.place.join(MODEL).address
-    trusted = settings.get("allow_pipe_command", False)
+    trusted = options.get("allow_pipe_command", False)
     return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted))
 
 
@@ -125,7 +125,10 @@ def _expected_rows(job: JobProto, rows: int) -> int:
 
 
 def _follow(running: RunningJob, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:
-    """The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it."""
+    """Record and show the job's events until it ends, and return its figures.
+
+    The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it.
+    """
     coordinator, outcome = running
     stopping = False
     ended = False
