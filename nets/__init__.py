@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Layer", "Param", "Rule", "register_initialiser", "register_layer", "register_param", "register_schedule"]
 
-_HOMES = {
+_MODULES = {
     "Layer": ".layer",
     "Param": ".params",
-    "Rule": "..tables.rules",
+    "Rule": "..tables.optim.rules",
     "register_initialiser": ".registry",
     "register_layer": ".registry",
     "register_param": ".registry",
@@ -27,9 +27,11 @@ _HOMES = {
 
 
 def register_schedule(user_type: str, schedule: Callable[[LRGenProto], Schedule]) -> None:
-    """Let `learning_rate { user_type: ... }` name a function of those settings, in this process.
+    """Register a learning-rate schedule, for `learning_rate { user_type: ... }` to name.
 
-    It returns the rate as a function of the run's position, which has `step`, `samples` and `pass_number`.
+    `schedule` takes those settings, and returns the rate as a function of the run's position, which has `step`,
+    `samples` and `pass_number`. Call this before the job or Cluster starts: its actors get a copy of what is registered
+    then. A second call with the same name replaces the first.
     """
     from ..tables.optim.schedules import USER_SCHEDULES
 
@@ -37,12 +39,12 @@ def register_schedule(user_type: str, schedule: Callable[[LRGenProto], Schedule]
 
 
 def __getattr__(name: str) -> Any:
-    """Names are imported when first used: PyTorch is optional, and slow to load."""
+    """Import a public name when it is first used, since PyTorch is optional and slow to load."""
     if name == "torch":
         return importlib.import_module(".torch", __name__)
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

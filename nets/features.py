@@ -11,7 +11,7 @@ from ..feeds.batch import Batch
 
 @dataclass
 class TableFeatures:
-    """What all the layers that name one table read of it. A slot that several of them read is looked up once."""
+    """The slots and columns that a net's layers read of one table. A slot that several read is looked up once."""
 
     slots: list[int] = field(default_factory=list)  # positions in the batch, ascending
     columns: int = 0
@@ -22,16 +22,16 @@ class TableFeatures:
         return self.counters + self.columns
 
     def select(self, batch: Batch) -> Batch:
-        """The batch with only this table's slots."""
+        """Return the batch with only this table's slots: itself if those are all, and else a copy without labels."""
         if len(self.slots) == batch.slots:
             return batch
         cells = (np.arange(len(batch))[:, None] * batch.slots + self.slots).ravel()
-        places = cells
+        positions = cells
         offsets = None
         if batch.offsets is not None:
             starts = batch.offsets[cells]
             lengths = batch.offsets[cells + 1] - starts
             offsets = np.concatenate(([0], np.cumsum(lengths)))
-            places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        values = None if batch.values is None else batch.values[places]
-        return Batch(batch.dense, batch.keys[places], len(self.slots), offsets, values)
+            positions = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        values = None if batch.values is None else batch.values[positions]
+        return Batch(batch.dense, batch.keys[positions], len(self.slots), offsets, values)

@@ -6,14 +6,17 @@ import numpy as np
 
 from ...feeds.batch import Batch
 from ..blob import Shape
-from ..layer import Identity, Layer, Pass
+from ..layer import Identity, Layer, PassContext
 
 
 class Input(Layer):
+    """A layer without sources, whose output and labels come from a batch."""
+
     source_counts = (0, 0)
     has_labels = True
 
-    def batch(self, run: Pass, width: int) -> Batch:
+    def batch(self, run: PassContext, width: int) -> Batch:
+        """Return this layer's batch, and put its labels on the output. Raises InputError unless it has that width."""
         if self.name not in run.batches:
             raise self.error("it was given no batch")
         batch = run.batches[self.name]
@@ -48,7 +51,7 @@ class SlotInput(Input):
         self._columns = [column for name in chosen for column in columns[name]]
         return (len(self._columns) if chosen else self._width,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         batch = self.batch(run, self._width)
         if batch.slots != len(self.schema.slots):
             raise self.error(f"it was built for {len(self.schema.slots)} slots, and the batch has {batch.slots}")
@@ -56,7 +59,7 @@ class SlotInput(Input):
 
 
 class StoredInput(Input):
-    """Records that the caller reads and normalises: `Batch.dense` holds their features."""
+    """Yields records that the caller has read and normalised: `Batch.dense` holds their features."""
 
     confs = ("store_conf",)
 
@@ -65,13 +68,13 @@ class StoredInput(Input):
             raise self.error("store_conf.encoded is not supported; store decoded pixels")
         return self.sizes("store_conf.shape", self.proto.store_conf.shape)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         features = self.batch(run, self.output.size).dense
         self.output.data = features.reshape(len(features), *self.output.shape)
 
 
 class ShardData(StoredInput):
-    """Raw records for the parser layers. Their shape is written in the data alone."""
+    """Yields raw records for the parser layers. Their shape is written in the data alone."""
 
     confs = ("sharddata_conf",)
 
@@ -81,10 +84,14 @@ class ShardData(StoredInput):
 
 
 class LMDBData(ShardData):
+    """A `ShardData` whose records the caller reads from LMDB."""
+
     confs = ("lmdbdata_conf",)
 
 
 class Label(Layer):
+    """Outputs its source's labels as values, [1], or NaN where there are none."""
+
     passes_labels = True
     differentiable = skippable = False
 
@@ -94,7 +101,7 @@ class Label(Layer):
     def setup(self) -> Shape:
         return (1,)
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         labels = self.output.labels = self.sources[0].labels
         self.output.allocate(self.rows())[:, 0] = np.nan if labels is None else labels
 
@@ -105,12 +112,12 @@ class Output(Identity):
     confs = ("store_conf",)
     differentiable = skippable = False
 
-    def sources_for_share(self) -> None:
-        """Whoever writes the values needs whole rows."""
+    def source_sharding(self) -> None:
+        """Refuse to be divided by features: whoever writes the values needs whole rows."""
 
 
 class Dummy(Identity):
-    """For trying out a net: the identity, or a source of random values, or of a random gradient."""
+    """A layer for trying out a net: the identity, or a source of random values, or of a random gradient."""
 
     confs = ("dummy_conf",)
     source_counts = (0, 1)
@@ -127,16 +134,16 @@ class Dummy(Identity):
     def changes_rows(self) -> bool:
         return self.proto.dummy_conf.input
 
-    def forward(self, run: Pass) -> None:
+    def forward(self, run: PassContext) -> None:
         if self.sources:
             super().forward(run)
         else:
             self.uniform(run, self.output.allocate(self._rows))
 
-    def wants_backward(self, run: Pass) -> bool:
+    def wants_backward(self, run: PassContext) -> bool:
         return self.output.needs_grad and (self.proto.dummy_conf.output or super().wants_backward(run))
 
-    def backward(self, run: Pass) -> None:
+    def backward(self, run: PassContext) -> None:
         if self.proto.dummy_conf.output:
             self.output.give(self.uniform(run, np.empty_like(self.output.data), 1))
         super().backward(run)
