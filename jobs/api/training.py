@@ -1,8 +1,9 @@
-"""The driver's side of a run: start the coordinator, listen to it, and keep the run's folder."""
+"""`rayps.train`: resolve a job, start its coordinator, follow its events, and keep the run's folder."""
 
 from __future__ import annotations
 
 import gc
+import inspect
 import math
 import os
 import time
@@ -10,17 +11,19 @@ from collections import deque
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, Unpack, get_type_hints
 
 from ...protos.credentials import redacted
 from ...protos.errors import InputError
-from ...protos.job_pb2 import JobProto, owlqn
+from ...protos.job_pb2 import JobProto
 from ...tables.saved import read_manifest
 from ...workers.coordinator.checkpoints import MODEL
 from ...workers.coordinator.events import Event
 from ...workers.spec import reads_records
+from ..compat import singa
 from ..config.builder import JobBuilder, Resolved
-from ..flags import Options, checked
+from ..config.mode_traits import traits_of
+from ..options import OPTIONS, Options, TrainOptions, parse_options
 from ..run.driver import RunningJob, start_job
 from ..run.progress import ProgressBar, say
 from ..run.run_folder import RunFolder
@@ -29,47 +32,58 @@ from .model import load_unchanged
 from .result import Result
 
 
-def train(job: str | os.PathLike[str] | None = None, **settings: Any) -> Result:
-    """Train a model, and return its figures and the model itself.
-
-    The keywords are the flags of `rayps train`, with underscores. The usual ones:
-
-        train, test: paths, or pandas, Polars or Arrow tables, or Ray Data datasets
-        label: the column to predict
-        model: "lr", "fm", "dnn", "wide_deep", "deepfm" (the default) or "dcn"
-        out: the run's folder, by default a new one under runs/
-        local: True to run in this process, without Ray
-        address: a Ray cluster, such as "ray://head:10001"; by default the connected or running one, else a new one
-        set: any field of the job, as in {"updater.learning_rate.base_lr": 0.01}
-
-    `job` is a job file. Raises InputError for bad input, and JobError if the job fails.
-    An interrupt saves a checkpoint and frees everything; `resume=True` goes on from there. A second does not wait.
+def train(job: str | os.PathLike[str] | None = None, **options: Unpack[TrainOptions]) -> Result:
+    """Train a model, and return its figures and the model itself. The call blocks until the job has ended.
 
         result = rayps.train(train=frame, test=later_frame, label="click")
         result.test["auc"], result.model.predict(new_frame)
+
+    `job` is a job file. The keywords are the flags of `rayps train`, with underscores; None leaves one unset.
+    `train` and `test` take paths, pandas, Polars or Arrow tables, or Ray Data datasets, and do not change them.
+    `set` takes any fields of the job, as in {"updater.learning_rate.base_lr": 0.01}.
+    `address` is a Ray cluster, such as "ray://head:10001"; by default the connected or running one, else a new one.
+
+    Raises InputError for bad options or data, and JobError if the job fails. An interrupt saves a checkpoint, frees
+    everything and raises KeyboardInterrupt; `resume=True` goes on from there. A second interrupt does not wait.
     """
     if not isinstance(job, str | os.PathLike | None):
         raise InputError(f"the first argument is a job file; pass a {type(job).__name__} of data as train=...")
-    return run(None if job is None else os.fspath(job), checked(settings), began=time.monotonic())
+    return run(None if job is None else os.fspath(job), parse_options(options), began=time.monotonic())
 
 
-def run(job_file: str | None, settings: Options, *, began: float) -> Result:
-    if settings.get("local") and "address" in settings:
+def _list_keywords(function: Any) -> None:
+    """Spell out `**options` in the function's signature and docstring, for `help` and a notebook's completion."""
+    signature = inspect.signature(function)
+    keywords = [
+        inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+        for keyword, hint in get_type_hints(TrainOptions).items()
+    ]
+    function.__signature__ = signature.replace(parameters=[signature.parameters["job"], *keywords])
+    lines = [f"    {keyword}: {option.help}" for keyword, option in OPTIONS.items()]
+    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keywords:", *lines])
+
+
+_list_keywords(train)
+
+
+def run(job_file: str | None, options: Options, *, began: float) -> Result:
+    """Run a job from parsed options. `began` is when the user started it, by `time.monotonic`."""
+    if options.get("local") and "address" in options:
         raise InputError("--local runs without Ray, so it takes no --address; keep one")
-    draft = JobBuilder(job_file, settings)
+    builder = JobBuilder(job_file, options)
     with closing(
-        RunFolder(settings.get("out"), workspace=draft.job.cluster.workspace, resume=draft.job.resume)
+        RunFolder(options.get("out"), workspace=singa.workspace(builder.job), resume=builder.job.resume)
     ) as folder:
         saved = folder.saved_job()
         if saved:
             restore_credentials(saved, folder.place.address)
-            draft = JobBuilder(job_file, settings, saved)
+            builder = JobBuilder(job_file, options, saved)
         with asking_for_credentials(saved):
-            resolved = draft.resolve()
-        return _run_in(folder, resolved, settings, began)
+            resolved = builder.resolve()
+        return _run_in(folder, resolved, options, began)
 
 
-def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: float) -> Result:
+def _run_in(folder: RunFolder, resolved: Resolved, options: Options, began: float) -> Result:
     """Run the job in its folder, which stays locked until the result has been written."""
     job, data, notices = resolved
     if not (data.train or reads_records(job.neuralnet)):
@@ -81,13 +95,13 @@ def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: flo
     try:
         with (
             closing(ProgressBar(_expected_rows(job, data.rows))) as progress,
-            start_job(job, data, settings, folder) as running,
+            start_job(job, data, options, folder) as running,
         ):
             figures = _follow(running, folder, progress, began)
     except BaseException:
         folder.withdraw()
         raise
-    if settings.get("local"):
+    if options.get("local"):
         del running
         gc.collect()  # its tables are mapped for as long as anything refers to them
     figures = folder.finish(job, {**redacted(figures), "out": str(folder.place)})
@@ -101,17 +115,20 @@ def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: flo
     elif (test.get("logloss") or 0) > 2 * (test.get("baseline_logloss") or math.inf):
         say("The model is far worse than a constant guess. It may have diverged or overfitted: lower --lr or --passes.")
     model = folder.place.join(MODEL).address
-    trusted = settings.get("allow_pipe_command", False)
+    trusted = options.get("allow_pipe_command", False)
     return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted))
 
 
 def _expected_rows(job: JobProto, rows: int) -> int:
-    """Nothing, where a job stops when it no longer gains."""
-    return 0 if job.mode == owlqn or job.input.holdout else rows * max(job.input.passes, 1)
+    """Estimate how many rows the job will train, or return 0 if it stops when it no longer gains."""
+    return 0 if job.input.holdout or not traits_of(job).by_batches else rows * max(job.input.passes, 1)
 
 
 def _follow(running: RunningJob, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:
-    """The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it."""
+    """Record and show the job's events until it ends, and return its figures.
+
+    The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it.
+    """
     coordinator, outcome = running
     stopping = False
     ended = False
