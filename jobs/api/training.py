@@ -21,8 +21,9 @@ from ...workers.coordinator.events import Event
 from ...workers.spec import reads_records
 from ..config.builder import JobBuilder, Resolved
 from ..flags import Options, checked
+from ..report.diagnostics import logger
 from ..run.driver import RunningJob, start_job
-from ..run.progress import ProgressBar, say
+from ..run.progress import ProgressBar, log_notices
 from ..run.run_folder import RunFolder
 from ..saved_addresses import asking_for_credentials, restore_credentials
 from .model import load_unchanged
@@ -76,8 +77,7 @@ def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: flo
         raise InputError("there is no data to train on; name it with --train PATH")
     if job.resume and not folder.latest:
         notices.append(f"{folder.place} has no checkpoint yet, so the run starts from the beginning.")
-    for notice in (*notices, *folder.warnings()):
-        say(notice)
+    log_notices(job, [*notices, *folder.warnings()])
     try:
         with (
             closing(ProgressBar(_expected_rows(job, data.rows))) as progress,
@@ -97,9 +97,11 @@ def _run_in(folder: RunFolder, resolved: Resolved, settings: Options, began: flo
         )
     test = figures.get("test", {})
     if test.get("rows") == 0:
-        say("The test data has no rows.")
+        logger.warning("The test data has no rows.")
     elif (test.get("logloss") or 0) > 2 * (test.get("baseline_logloss") or math.inf):
-        say("The model is far worse than a constant guess. It may have diverged or overfitted: lower --lr or --passes.")
+        logger.warning(
+            "The model is far worse than a constant guess. It may have diverged or overfitted: lower --lr or --passes."
+        )
     model = folder.place.join(MODEL).address
     trusted = settings.get("allow_pipe_command", False)
     return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted))
@@ -137,7 +139,7 @@ def _follow(running: RunningJob, folder: RunFolder, progress: ProgressBar, began
                 raise
             stopping = True
             coordinator.stop()
-            progress.say("Stopping at a checkpoint. Interrupt again to stop without one.")
+            logger.warning("Stopping at a checkpoint. Interrupt again to stop without one.")
     if "stopped_at" not in outcome.result():
         progress.finish()
     return {**outcome.result(), "startup_seconds": startup_seconds}

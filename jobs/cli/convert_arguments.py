@@ -1,7 +1,8 @@
 """`rayps convert`: MNIST and CIFAR-10 files to the kvfiles that SINGA's jobs read."""
 
 import argparse
-import sys
+
+from ..report.diagnostics import logger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,4 +18,4 @@ def run(args: argparse.Namespace) -> None:
     from ...feeds.sources import expand
 
     count = convert(expand(args.paths), args.out, mean=args.mean, wrapped=args.shard)
-    print(f"Wrote {count:,} records to {args.out}", file=sys.stderr)
+    logger.info(f"Wrote {count:,} records to {args.out}")

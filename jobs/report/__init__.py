@@ -1,1 +1,1 @@
-"""Showing a run: tables for a notebook, and a report of HTML and SVG that has no script and fetches nothing."""
+"""Showing a run: its diagnostics, tables for a notebook, and an HTML report that has no script and fetches nothing."""

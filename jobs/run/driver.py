@@ -26,6 +26,7 @@ from ..compiler.spec import cluster_of, compile_job
 from ..config import defaults
 from ..config.devices import Machine, check_pytorch, choose_devices
 from ..flags import Options
+from ..report.diagnostics import logger
 from .progress import say
 from .run_folder import RunFolder
 
@@ -54,7 +55,7 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
     from ...actors.runtime.nodes import free_cpus_of, usable_nodes
 
     with ExitStack() as stack:
-        stack.enter_context(connection.connected(settings.get("address"), say))
+        stack.enter_context(connection.connected(settings.get("address"), logger.warning))
         placer = Placer(job.wait_seconds)
         stack.callback(placer.release)
         hardware = ClusterHardware(can_grow=placer.can_grow)
@@ -65,20 +66,22 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
 
             trainers = needs_for(free_cpus_of(usable_nodes().values())).trainers
             inputs = materialised_if_needed(inputs, trainers=trainers, holds_out=bool(job.input.holdout))
-        placement = placer.place(needs_for, say)
+        placement = placer.place(needs_for, logger.warning)
         check_pytorch(job, hardware)
         for notice in defaults.fill_trainers(job, inputs.rows, placement.free_cpus):
             say(notice)
         defaults.fill_pull_dense(job, nodes=len({trainer.node for trainer in placement.trainers}))
         runtime_env = environment.runtime_env()
         if "py_modules" in runtime_env:
-            say("The cluster lacks this version of rayps, so it is sent there. Its first start takes a while longer.")
+            logger.info(
+                "The cluster lacks this version of rayps, so it is sent there. Its first start takes a while longer."
+            )
         folder.begin(job)
         spec = compile_job(job, inputs, out=folder.place.address)
         actor = stack.enter_context(coordinator.start_coordinator(placer, placement, runtime_env))
         try:
             staging = StagingStub(Via(actor.in_staging))
-            reached = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, say))
+            reached = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, logger.info))
             yield RunningJob(reached, reached.run(spec, inputs))
         except ActorLostError as lost:  # the coordinator deals with every loss but its own
             raise JobError(f"{str(lost).rstrip('.')}. {_way_back(folder.place.address)}") from None

@@ -1,116 +1,134 @@
-"""Showing a run as it goes: a bar in a notebook or a terminal, and plain lines in a log."""
+"""Showing a run as it goes: its notices, then a bar in a notebook or a terminal, or plain lines in a log."""
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import logging
 import shutil
 import sys
+import threading
 import time
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from ...protos.credentials import redacted
+from ...feeds.schema.summary import role_lines
+from ...protos.job_pb2 import JobProto
 from ...workers.coordinator.events import Event
-from ..report.markup import tag
+from ..report.diagnostics import logger, stderr_handler
 
 _LOG_EVERY_S = 5
-_BAR_CELLS = 20
+_NOTEBOOK_COLUMNS = 120
+_BAR_FORMAT = "{percentage:3.0f}% |{bar:20}| {desc}"
+
+say = logger.warning
 
 
-def say(text: str) -> None:
-    """Print a line on standard error, without the credentials of any address in it."""
-    print(redacted(text), file=sys.stderr, flush=True)
+def log_notices(job: JobProto, notices: Iterable[str]) -> None:
+    """Log what resolving the job brought up: the roles of its columns as information, and the rest as warnings."""
+    roles = set(role_lines(job.input))
+    for notice in notices:
+        logger.log(logging.INFO if notice in roles else logging.WARNING, notice)
 
 
 class ProgressBar:
-    """`expected_rows` is an estimate, or 0 if there is none. So the bar is full only once `finish` is called."""
+    """Shows the events of a running job. There is no bar while the `rayps` logger's level is above INFO.
+
+    `expected_rows` is an estimate, or 0 if there is none. So the bar is full only once `finish` is called.
+    """
 
     def __init__(self, expected_rows: int) -> None:
         self._expected_rows = expected_rows
-        self._state = ""
-        in_kernel = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
-        self._view = _Notebook() if in_kernel else _Terminal() if sys.stderr.isatty() else _Log()
+        self._status = ""
+        has_bar = logger.isEnabledFor(logging.INFO) and (_in_notebook() or _on_terminal())
+        self._view = _TqdmBar() if has_bar else _PlainLines()
 
     def show(self, event: Event) -> None:
         match event["event"]:
             case "progress":
                 self._advance(event)
             case "line":
-                self.say(event["text"])
+                logger.info(event["text"])
             case "checkpoint":
-                self.say(f"Checkpoint at step {event['step']:,}: {event['folder']}")
-
-    def say(self, text: str) -> None:
-        self._view.say(text)
+                logger.info(f"Checkpoint at step {event['step']:,}: {event['folder']}")
 
     def finish(self) -> None:
-        if self._state:
-            self._view.draw(1, self._state, last=True)
+        """Show that the job has trained to its end."""
+        if self._status:
+            self._view.draw(1, self._status, last=True)
 
     def close(self) -> None:
+        """Leave the bar as it stands, and end its line."""
         self._view.close()
 
     def _advance(self, event: Event) -> None:
         rows = event["rows"]
-        rate = event["rows"] / max(event["seconds"], 1e-9)
-        self._state = line = f"{rows:,} rows, {rate:,.0f} a second, loss {event['loss']:.4f}"
+        rate = rows / max(event["seconds"], 1e-9)
+        self._status = f"{rows:,} rows, {rate:,.0f} a second, loss {event['loss']:.4f}"
+        line = self._status
         if rows and self._expected_rows > rows:
             line += f", {datetime.timedelta(seconds=round((self._expected_rows - rows) / rate))} left"
-        self._view.draw(min(rows / self._expected_rows, 0.99) if self._expected_rows else None, line, last=False)
+        fraction = min(rows / self._expected_rows, 0.99) if self._expected_rows else None
+        self._view.draw(fraction, line, last=False)
 
 
-def _plain(share: float | None, line: str) -> str:
-    return line if share is None else f"{share:.0%}: {line}"
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
-class _Log:
+def _on_terminal() -> bool:
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # it is None, or closed
+        return False
+
+
+class _PlainLines:
+    """Logs a line of progress every few seconds, and the last one."""
+
     def __init__(self) -> None:
         self._drawn_at = time.monotonic()
 
-    def draw(self, share: float | None, line: str, *, last: bool) -> None:
+    def draw(self, fraction: float | None, line: str, *, last: bool) -> None:
         if last or time.monotonic() - self._drawn_at >= _LOG_EVERY_S:
-            say(_plain(share, line))
+            logger.info(line if fraction is None else f"{fraction:.0%}: {line}")
             self._drawn_at = time.monotonic()
 
-    def say(self, text: str) -> None:
-        say(text)
+    def close(self) -> None:
+        """Do nothing: every line has been ended."""
+
+
+class _TqdmBar:
+    """Draws tqdm's text bar, which needs no widget extension in a notebook. Diagnostics are printed above it."""
+
+    _bar: Any = None  # until there is progress to show
+
+    def draw(self, fraction: float | None, line: str, *, last: bool) -> None:
+        # tqdm would measure the terminal itself, but then draws nothing on one that reports no size.
+        columns = _NOTEBOOK_COLUMNS if _in_notebook() else shutil.get_terminal_size().columns - 1
+        with contextlib.suppress(OSError, ValueError):
+            if self._bar is None:
+                self._bar = self._open()
+            with self._bar.get_lock():  # unlike `refresh`, this releases the lock at an interrupt
+                self._bar.n = fraction or 0
+                self._bar.ncols = columns
+                self._bar.bar_format = "{desc}" if fraction is None else _BAR_FORMAT
+                self._bar.set_description_str(line, refresh=False)
+                self._bar.refresh(nolock=True)
 
     def close(self) -> None:
-        """Only a terminal has a line to end."""
+        if self._bar is not None:
+            stderr_handler.around_line = contextlib.nullcontext
+            with contextlib.suppress(OSError, ValueError):
+                self._bar.close()
 
+    def _open(self) -> Any:
+        from tqdm import tqdm
 
-class _Terminal(_Log):
-    _bar_is_up = False
-
-    def draw(self, share: float | None, line: str, *, last: bool) -> None:
-        bar = line if share is None else f"{share:4.0%} |{'█' * round(share * _BAR_CELLS):{_BAR_CELLS}}| {line}"
-        print(f"\r{bar[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
-        self._bar_is_up = True
-
-    def say(self, text: str) -> None:
-        say(f"\r\x1b[K{text}" if self._bar_is_up else text)
-        self._bar_is_up = False
-
-    def close(self) -> None:
-        if self._bar_is_up:
-            say("")
-
-
-class _Notebook(_Log):
-    """One output that is replaced as the run goes, so it needs no widget extension."""
-
-    _output: Any = None
-    _still_moving = ""  # the line beside a bar without a share, which a browser animates
-
-    def close(self) -> None:
-        if self._still_moving:
-            self.draw(0, self._still_moving, last=True)
-
-    def draw(self, share: float | None, line: str, *, last: bool) -> None:
-        self._still_moving = line if share is None else ""
-        filled = {} if share is None else {"value": f"{share:.3f}"}
-        bar = tag("progress", **filled, style="width:16em;margin-right:1em;vertical-align:middle")
-        forms = {"text/html": str(tag("div", bar, line)), "text/plain": _plain(share, line)}
-        if self._output is None:
-            self._output = sys.modules["IPython.display"].display(forms, raw=True, display_id=True)
-        else:
-            self._output.update(forms, raw=True)
+        # tqdm's own monitor thread and multiprocessing lock would outlive the job. A subclass leaves other bars theirs.
+        bar_class: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+        bar_class.set_lock(threading.RLock())
+        bar = bar_class(total=1, bar_format="{desc}", nrows=shutil.get_terminal_size().lines)
+        stderr_handler.around_line = partial(bar.external_write_mode, file=sys.stderr)
+        return bar

@@ -20,9 +20,9 @@ from ...tables.filesystem.retries import best_effort, storage_errors
 from ...tables.saved import read_manifest
 from ...workers.coordinator.checkpoints import CHECKPOINTS, MODEL, Checkpoints
 from ...workers.coordinator.events import Event
+from ..report.diagnostics import logger
 from ..report.page import page
 from ..saves import job_in, parsed_job
-from .progress import say
 
 JOB = "resolved.conf"
 METRICS = "metrics.jsonl"
@@ -163,7 +163,7 @@ class RunFolder:
             aside = tempfile.mkdtemp(prefix=f"earlier-{time.strftime('%Y%m%d-%H%M%S')}-", dir=self.place.path)
             for name in names:
                 os.rename(os.path.join(self.place.path, name), os.path.join(aside, name))
-        say(f"The workspace's earlier run has been moved to {aside}")
+        logger.warning(f"The workspace's earlier run has been moved to {aside}")
 
     def _write_events(self) -> None:
         self.place.write_atomic(METRICS, "".join(f"{as_json(event)}\n" for event in self.events).encode())

@@ -9,7 +9,7 @@ from ....protos.reading import job_text
 from ...compiler.spec import model_of
 from ...config.builder import JobBuilder
 from ...flags import options_in
-from ...run.progress import say
+from ...run.progress import log_notices
 from ...run.run_folder import as_json
 from ..output import print_result
 
@@ -20,8 +20,7 @@ def run(args: Namespace) -> None:
     draft = JobBuilder(args.job, settings)
     described = args.job or settings.keys() & {"trainer_desc", "data_desc"}
     resolved, _, notices = draft.resolve(open_records=False, needs_data=not described)
-    for notice in notices:
-        say(notice)
+    log_notices(resolved, notices)
     # What follows from made-up columns would be wrong for the real ones.
     job, layers = (
         (resolved, model_of(resolved).net().summary()) if draft.without_columns is None else (draft.without_columns, [])

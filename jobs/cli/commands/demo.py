@@ -8,7 +8,7 @@ from ....protos.errors import InputError
 from ...api import training
 from ...api.result import Result
 from ...flags import options_in
-from ...run.progress import say
+from ...report.diagnostics import logger
 from ...synthetic import write_clicks
 from ..output import print_result
 from .train import process_start, show
@@ -24,11 +24,14 @@ def run(args: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="rayps-demo-") as scratch:
         train = Path(scratch, "train.tsv")
         test = Path(scratch, "test.tsv")
-        say(f"Drawing {args.rows:,} clicks and misses from a known model.")
+        logger.info(f"Drawing {args.rows:,} clicks and misses from a known model.")
         write_clicks(train, args.rows, seed=0, vocabulary=_VOCABULARY)
         best = write_clicks(test, max(args.rows // 8, _FEWEST_ROWS), seed=1, vocabulary=_VOCABULARY)
         usual = {"train": [str(train)], "test": [str(test)], "passes": 1, "trainers": 1 if args.local else 2}
         result = training.run(None, usual | settings, began=process_start())
     show(Result({**result.as_dict(), "best_auc": best}), args)
     verdict = f"Test AUC {result.test['auc']:.4f}, where the model that drew the clicks reaches {best:.4f}."
-    (say if args.json else print_result)(verdict)
+    if args.json:
+        logger.info(verdict)
+    else:
+        print_result(verdict)

@@ -23,7 +23,8 @@ from ...compiler.spec import model_of
 from ...config.builder import JobBuilder
 from ...config.dummy_data import invent_rows
 from ...flags import options_in
-from ...run.progress import say
+from ...report.diagnostics import logger
+from ...run.progress import log_notices
 from ...run.run_folder import as_json
 from ..output import print_result
 
@@ -34,8 +35,7 @@ _SPREAD = 0.1  # of made-up weights
 
 def run(args: Namespace) -> int:
     job, data, notices = JobBuilder(args.job, options_in(args)).resolve(open_records=False, needs_data=False)
-    for notice in notices:
-        say(notice)
+    log_notices(job, notices)
     model = replace(model_of(job), precision="float32")
     rng = np.random.default_rng(job.seed)
     if model.reads_records:
@@ -96,7 +96,7 @@ def _records(model: ModelSpec, rng: np.random.Generator) -> tuple[ModelSpec, dic
     if all(os.path.exists(conf_of(layer).path) or not layer.store_conf.shape for layer in inputs):
         model = replace(model, shapes={layer.name: open_records(layer).shape for layer in inputs})
         return model, {name: store.read(0, _RECORDS) for name, store in sources_of(model.net()).items()}
-    say("The job's files are not here, so it is checked on made-up records.")
+    logger.warning("The job's files are not here, so it is checked on made-up records.")
     labels = np.arange(_RECORDS, dtype=np.float32) % 2
     sizes = {layer.name: int(np.prod(layer.store_conf.shape)) for layer in inputs}
     features = {name: rng.random((_RECORDS, size), np.float32) for name, size in sizes.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...api import training
 from ...api.result import Result
 from ...flags import options_in
-from ...run.progress import say
+from ...report.diagnostics import logger
 from ...run.run_folder import as_json
 from ..output import print_result
 
@@ -19,8 +19,10 @@ def run(args: Namespace) -> None:
 
 def show(result: Result, args: Namespace) -> None:
     if args.json:
-        say(repr(result))
-    print_result(as_json(result.as_dict()) if args.json else repr(result))
+        logger.info(repr(result))
+        print_result(as_json(result.as_dict()))
+    else:
+        print_result(repr(result))
 
 
 def process_start() -> float:

@@ -1,5 +1,6 @@
 """Jobs on a cluster whose head has no CPUs, and whose workers come and go."""
 
+import logging
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,7 +57,7 @@ def test_a_job_waits_for_its_first_worker_and_for_the_next(cluster, counted_job,
             workers.append(None)
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr("rayps.jobs.run.driver.say", hear)
+    monkeypatch.setattr(logging.getLogger("rayps"), "warning", hear)
     monkeypatch.setattr(ProgressBar, "show", show)
     with pytest.raises(KeyboardInterrupt, match="--resume"):
         rayps.train(**job, trainers=2, passes=10**6, batch=256, checkpoint_every=1, wait=200)

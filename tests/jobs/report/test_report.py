@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import rayps
-from rayps.jobs.report import page
+from rayps.jobs.report.page import page
 from rayps.protos.job_pb2 import JobProto
 
 HOSTILE = '<img src=x onerror="alert(1)"></pre>&amp;'
