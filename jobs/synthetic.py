@@ -67,18 +67,19 @@ class _PlantedModel:
         self._factors = random.normal(0, 0.38, (len(_SIZES), _WEIGHTS_PER_COLUMN))
 
     def logits(self, counts: NDArray[np.int64], categories: NDArray[np.int64]) -> NDArray[np.float64]:
-        places = np.arange(len(_SIZES))[:, None], categories % _WEIGHTS_PER_COLUMN
+        """Return the log-odds of a click [rows], for features as `_draw_features` gives them."""
+        indices = np.arange(len(_SIZES))[:, None], categories % _WEIGHTS_PER_COLUMN
         present = categories >= 0
-        factors = (self._factors[places] * present)[_INTERACTING]
+        factors = (self._factors[indices] * present)[_INTERACTING]
         from_counts = self._count_weights @ (np.log1p(counts.clip(0)) - _LOG_COUNTS[:, None])
         from_pairs = (factors.sum(axis=0) ** 2 - (factors**2).sum(axis=0)) / 2
-        return -1.35 + from_counts + (self._weights[places] * present).sum(axis=0) + from_pairs
+        return -1.35 + from_counts + (self._weights[indices] * present).sum(axis=0) + from_pairs
 
 
 def _draw_features(
     random: np.random.Generator, rows: int, sizes: NDArray[np.float64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Counts [13, rows] and categories [26, rows], with -1 for an empty cell."""
+    """Draw counts [13, rows] and categories [26, rows], with -1 for an empty cell."""
     log_counts = random.gamma(2 * _LOG_COUNTS[:, None], 0.5, (len(_LOG_COUNTS), rows))
     counts = np.expm1(log_counts.clip(max=16)).astype(np.int64)
     counts[random.random(counts.shape) < _COUNT_GAPS[:, None]] = -1
@@ -91,6 +92,7 @@ def _draw_features(
 
 
 def _as_table(labels: NDArray[np.float32], counts: NDArray[np.int64], categories: NDArray[np.int64]) -> pa.Table:
+    """Lay the rows out in Criteo's columns, with each category as eight hexadecimal digits."""
     columns = [pa.array(labels.astype(np.int8)), *(pa.array(column, mask=column < 0) for column in counts)]
     for number, column in enumerate(categories, 1):
         # An odd factor permutes 32-bit numbers, so values look hashed and stay distinct.

@@ -17,12 +17,15 @@ from . import convert_arguments
 from .output import flush_output, print_result
 
 _MODULES = {"import": "import_paddle"}  # of the commands whose name is a keyword
+_JSON_HELP = "print the figures as the last line of standard output"
 _FAILED = 1
 _BAD_INPUT = 2
 _SIGNALLED = 128
 
 
 class _Parser(argparse.ArgumentParser):
+    """Keeps credentials out of its errors, and fails if its help cannot be written."""
+
     def error(self, message: str) -> NoReturn:
         super().error(redacted(message))
 
@@ -50,16 +53,13 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, folder: bool = False, json: bool = False) -> argparse.ArgumentParser:
-        own = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
-        )
+        description = f"{summary[0].upper()}{summary[1:]}."
+        subparser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
         if folder:
-            own.add_argument("folder", metavar="DIR", help="a run's folder, a checkpoint or an export")
+            subparser.add_argument("folder", metavar="DIR", help="a run's folder, a checkpoint or an export")
         if json:
-            own.add_argument(
-                "--json", action="store_true", help="print the figures as the last line of standard output"
-            )
-        return own
+            subparser.add_argument("--json", action="store_true", help=_JSON_HELP)
+        return subparser
 
     demo = command("demo", "train on a generated click log, and compare with the best possible AUC", json=True)
     demo.add_argument("--rows", type=int, default=400_000, metavar="N", help="rows to generate")
@@ -69,9 +69,9 @@ def _parser() -> argparse.ArgumentParser:
         ("check", "print the resolved job, or what is wrong with it"),
         ("gradcheck", "check a job's gradients against differences of its loss"),
     ):
-        own = command(name, summary, json=True)
-        own.add_argument("job", nargs="?", metavar="JOB", help="a job file")
-        add_settings(own)
+        subparser = command(name, summary, json=True)
+        subparser.add_argument("job", nargs="?", metavar="JOB", help="a job file")
+        add_settings(subparser)
     add_settings(
         command("eval", "measure a model on labelled data", folder=True, json=True), ("test", "allow_pipe_command")
     )
@@ -104,6 +104,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 1 for a failure, 2 for bad input, 128 plus a signal's number.
+
+    While it runs, SIGTERM interrupts it as SIGINT does.
+    """
     signalled = signal.SIGINT
 
     def interrupt(number: int, _: object) -> None:
@@ -115,9 +119,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(arguments)
         require_linux()
-        status = (
-            importlib.import_module(f".commands.{_MODULES.get(args.command, args.command)}", __package__).run(args) or 0
-        )
+        module = importlib.import_module(f".commands.{_MODULES.get(args.command, args.command)}", __package__)
+        status = module.run(args) or 0
         flush_output()
         return status
     except (InputError, JobError) as error:

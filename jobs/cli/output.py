@@ -17,7 +17,7 @@ def print_result(text: str) -> None:
 
 
 def write_result(data: Any) -> None:
-    """Write bytes."""
+    """Write bytes to standard output, all of them, and flush."""
     with _writing():
         rest = memoryview(data)
         while rest:  # under `python -u`, one call may write only a part
@@ -34,7 +34,7 @@ def flush_output() -> None:
 
 @contextlib.contextmanager
 def _writing() -> Iterator[None]:
-    """Raise BrokenPipeError if the reader has left, and JobError for any other failure."""
+    """Guard a write: raise BrokenPipeError if the reader has left, and JobError for any other failure."""
     if sys.stdout is None:
         raise JobError("cannot write to standard output: it is closed")
     try:

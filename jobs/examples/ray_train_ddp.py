@@ -22,16 +22,17 @@ BATCH = 256
 
 
 def clicks(rows: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Made-up rows. Ids are spread over all 64 bits, and each has a hidden appeal."""
+    """Make up ids [rows, SLOTS] and labels [rows]. Ids are spread over all 64 bits, and each has a hidden appeal."""
     world = torch.Generator().manual_seed(0)
-    own = torch.Generator().manual_seed(1 + seed)
+    sampler = torch.Generator().manual_seed(1 + seed)
     ids = torch.randint(-(2**63), 2**63 - 1, (IDS,), generator=world)
     appeal = 2 * torch.randn(IDS, generator=world)
-    chosen = torch.randint(IDS, (rows, SLOTS), generator=own)
-    return ids[chosen], torch.bernoulli(appeal[chosen].sum(1).sigmoid(), generator=own)
+    chosen = torch.randint(IDS, (rows, SLOTS), generator=sampler)
+    return ids[chosen], torch.bernoulli(appeal[chosen].sum(1).sigmoid(), generator=sampler)
 
 
 def train_worker(config: dict[str, Any]) -> None:
+    """Train on one worker of Ray Train, then report the accuracy and a checkpoint of the tower."""
     rank = ray.train.get_context().get_world_rank()
     device = ray.train.torch.get_device()
     embedding = Embedding(config["table"])  # the table came here as a handle
@@ -56,6 +57,7 @@ def train_worker(config: dict[str, Any]) -> None:
 
 
 def train(table: Any, folder: str, *, workers: int = 2, steps: int = 60) -> ray.train.Result:
+    """Run the workers against `table`, a rayps sparse table. Ray Train keeps its results in `folder`."""
     return ray.train.torch.TorchTrainer(
         train_worker,
         train_loop_config={"table": table, "steps": steps},

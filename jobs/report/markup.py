@@ -12,45 +12,45 @@ class Markup(str):
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """An attribute's underscores become hyphens, and `class_` is `class`."""
+    """Build an element, escaping each child that is not Markup.
+
+    Underscores in an attribute's name become hyphens, and `class_` is `class`.
+    """
     written = "".join(
-        f' {key.strip("_").replace("_", "-")}="{html.escape(str(own))}"' for key, own in attributes.items()
+        f' {key.strip("_").replace("_", "-")}="{html.escape(str(value))}"' for key, value in attributes.items()
     )
     inside = "".join(child if isinstance(child, Markup) else html.escape(_printable(str(child))) for child in children)
     return Markup(f"<{name}{written}>{inside}</{name}>")
 
 
-def figure_text(value: Any) -> str:
+def format_value(value: Any) -> str:
+    """Format a value for a reader: numbers are rounded and grouped by thousands, and None is undefined."""
     if value is None:
         return "undefined"
-    if isinstance(value, float):
-        return (
-            f"{value:,.0f}"
-            if 1000 <= abs(value) < 1e15
-            else f"{value:.4f}"
-            if 1e-3 <= abs(value) < 10
-            else f"{value:.4g}"
-        )
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    if not isinstance(value, float):
+        return f"{value:,}" if isinstance(value, int) else str(value)
+    if 1000 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 10 else f"{value:.4g}"
 
 
 def table(rows: Iterable[Sequence[Any]], head: Sequence[str] = ()) -> Markup:
-    """Each row's first cell names it. The style is there because Jupyter aligns cells to the right."""
+    """Build a table in which each row's first cell names it. The style undoes Jupyter's aligning to the right."""
 
-    def line(cells: Sequence[Any], named: int) -> Markup:
-        kinds = ("th" if column < named else "td" for column in range(len(cells)))
-        texts = (cell if isinstance(cell, Markup) else figure_text(cell) for cell in cells)
+    def line(cells: Sequence[Any], headers: int) -> Markup:
+        kinds = ("th" if column < headers else "td" for column in range(len(cells)))
+        texts = (cell if isinstance(cell, Markup) else format_value(cell) for cell in cells)
         return tag("tr", *(tag(kind, text, style="text-align:left") for kind, text in zip(kinds, texts, strict=True)))
 
     heading = [tag("thead", line(head, len(head)))] if head else []
     return tag("table", *heading, tag("tbody", *(line(row, 1) for row in rows)))
 
 
-def card(title: str, *parts: Markup) -> Markup:
-    """An object's form in a notebook. The classes keep Jupyter from typesetting what lies between dollars."""
-    return tag("div", tag("p", tag("strong", title)), *parts, class_="tex2jax_ignore mathjax_ignore")
+def card(title: str, *children: Markup) -> Markup:
+    """Build an object's display in a notebook. The classes keep Jupyter from typesetting what lies between dollars."""
+    return tag("div", tag("p", tag("strong", title)), *children, class_="tex2jax_ignore mathjax_ignore")
 
 
 def _printable(text: str) -> str:
-    """A file's name may hold bytes that are not UTF-8."""
+    """Escape the bytes that are not UTF-8, which a file's name may hold."""
     return text.encode(errors="backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""The page around the charts: the run's figures, its columns and its job."""
+"""The page around the charts: the run's stats, its columns and its job."""
 
 from __future__ import annotations
 
@@ -36,19 +36,19 @@ polyline { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: r
 </style>""")
 
 
-def page(job: JobProto, figures: Mapping[str, Any], events: Sequence[Event]) -> str:
-    """`figures` are the coordinator's, with `out` added."""
+def page(job: JobProto, stats: Mapping[str, Any], events: Sequence[Event]) -> str:
+    """Return the text of report.html. `stats` are the coordinator's final ones, with `out` added."""
     title = f"rayps: {kind_of(job)}"
-    trainers = f"{job.trainers} trainer{'s' * (job.trainers > 1)}"
-    stopped = [f"The run was stopped before its end, at {figures['stopped_at']}"] if "stopped_at" in figures else []
-    tables = [tag("div", tag("h2", name), table(rows)) for name, rows in sections(figures).items()]
+    trainers = f"{job.trainers} {'trainers' if job.trainers > 1 else 'trainer'}"
+    stopped = [f"The run was stopped before its end, at {stats['stopped_at']}"] if "stopped_at" in stats else []
+    tables = [tag("div", tag("h2", name), table(rows)) for name, rows in sections(stats).items()]
     body = tag(
         "body",
-        tag("header", tag("h1", title), tag("p", f"{Mode.Name(job.mode)}, {trainers}, in {figures['out']}")),
+        tag("header", tag("h1", title), tag("p", f"{Mode.Name(job.mode)}, {trainers}, in {stats['out']}")),
         *(tag("p", redacted(line), class_="warning") for line in (*stopped, *warning_lines(job.input))),
         tag("div", *tables, class_="grid"),
         tag("h2", "Charts"),
-        tag("div", *charts(figures, events), class_="grid"),
+        tag("div", *charts(stats, events), class_="grid"),
         *([tag("h2", "Columns"), column_table(job)] if job.input.column else []),
         tag("details", tag("summary", "The resolved job"), tag("pre", job_text(job))),
     )

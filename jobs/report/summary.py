@@ -1,4 +1,4 @@
-"""The tables of figures that a notebook and the report both show."""
+"""The tables of stats that a notebook and the report both show."""
 
 from __future__ import annotations
 
@@ -36,28 +36,30 @@ _UNLESS_ZERO = {
 
 
 def kind_of(job: JobProto) -> str:
+    """Return what to call the job's model: its preset, or else the job's name."""
     return job.model or job.name or "net"
 
 
-def sections(figures: Mapping[str, Any]) -> dict[str, Rows]:
-    """A run's figures, by heading."""
-    measured = {name.capitalize(): _metric_rows(figures[name]) for name in ("test", "validation") if figures.get(name)}
-    return {**measured, "Training": _run_rows(figures)}
+def sections(stats: Mapping[str, Any]) -> dict[str, Rows]:
+    """Return a run's stats as rows of (title, value), by heading."""
+    measured = {name.capitalize(): _metric_rows(stats[name]) for name in ("test", "validation") if stats.get(name)}
+    return {**measured, "Training": _run_rows(stats)}
 
 
 def _metric_rows(metrics: Mapping[str, Any]) -> Rows:
-    names = [*(name for name in _METRICS if name in metrics), *(name for name in metrics if name not in _METRICS)]
-    return [(_METRICS.get(name, name), metrics[name]) for name in names]
+    """List the known metrics in their usual order, and then any others."""
+    return [(_METRICS.get(name, name), metrics[name]) for name in {**_METRICS, **metrics} if name in metrics]
 
 
-def _run_rows(figures: Mapping[str, Any]) -> Rows:
+def _run_rows(stats: Mapping[str, Any]) -> Rows:
     return [
-        ("Rows trained", figures["rows"]),
-        ("Seconds", f"{figures['seconds']:,.2f}"),
-        ("Rows a second", round(figures["samples_per_s"])),
-        *((title, figures[name]) for name, title in _UNLESS_ZERO.items() if figures.get(name)),
+        ("Rows trained", stats["rows"]),
+        ("Seconds", f"{stats['seconds']:,.2f}"),
+        ("Rows a second", round(stats["samples_per_s"])),
+        *((title, stats[name]) for name, title in _UNLESS_ZERO.items() if stats.get(name)),
     ]
 
 
 def column_table(job: JobProto) -> Markup:
+    """Build a table of the job's columns, by role."""
     return table(line.split(": ", 1) for line in role_lines(job.input))

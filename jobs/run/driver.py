@@ -32,6 +32,8 @@ from .run_folder import RunFolder
 
 
 class RunningJob(NamedTuple):
+    """A job that has been started: its coordinator, and the final stats to come."""
+
     coordinator: CoordinatorStub
     outcome: Future[dict[str, Any]]  # of its `run`
 
@@ -45,7 +47,10 @@ def start_job(
 
 @contextmanager
 def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder) -> Iterator[RunningJob]:
-    """The trainers are placed first: until their nodes are up, nobody can tell what those have installed."""
+    """Run the job on a Ray cluster. Raises JobError if the coordinator is lost.
+
+    The trainers are placed first: until their nodes are up, nobody can tell what those have installed.
+    """
     from ...actors import coordinator
     from ...actors.client import file_sync
     from ...actors.client.staging import StagingStub
@@ -61,7 +66,7 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
         hardware = ClusterHardware(can_grow=placer.can_grow)
         choose_devices(job, settings, hardware)
         needs_for = partial(_needs_of, job, inputs.rows)
-        if any(isinstance(part, TableStream) for part in (*inputs.train, *inputs.test)):
+        if any(isinstance(source, TableStream) for source in (*inputs.train, *inputs.test)):
             from ...actors.ray_data import materialised_if_needed
 
             trainers = needs_for(free_cpus_of(usable_nodes().values())).trainers
@@ -81,20 +86,20 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
         actor = stack.enter_context(coordinator.start_coordinator(placer, placement, runtime_env))
         try:
             staging = StagingStub(Via(actor.in_staging))
-            reached = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, logger.info))
-            yield RunningJob(reached, reached.run(spec, inputs))
+            stub = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, logger.info))
+            yield RunningJob(stub, stub.run(spec, inputs))
         except ActorLostError as lost:  # the coordinator deals with every loss but its own
-            raise JobError(f"{str(lost).rstrip('.')}. {_way_back(folder.place.address)}") from None
+            raise JobError(f"{str(lost).rstrip('.')}. {_resume_advice(folder.place.address)}") from None
 
 
 def _needs_of(job: JobProto, rows: int, free_cpus: Sequence[int]) -> ResourceRequest:
-    """What the job would need if its trainers were chosen for these CPUs. The job itself is not changed."""
+    """Return what the job would need if its trainers were chosen for these CPUs. The job itself is not changed."""
     fitted = copy.deepcopy(job)
     defaults.fill_trainers(fitted, rows, free_cpus)
     return resources_for(cluster_of(fitted))
 
 
-def _way_back(out: str) -> str:
+def _resume_advice(out: str) -> str:
     """Say what `--resume` would go on from."""
     with best_effort():
         if latest := Checkpoints(out).latest():
@@ -105,17 +110,20 @@ def _way_back(out: str) -> str:
 
 @contextmanager
 def _in_this_process(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder) -> Iterator[RunningJob]:
-    """A thread cannot be killed. One that is left behind is told to give up, and frees what the job holds."""
+    """Run the job on threads of this process.
+
+    A thread cannot be killed. One that is left behind is told to give up, and frees what the job holds.
+    """
     choose_devices(job, settings, Machine())
     defaults.fill_trainers(job, inputs.rows, None)
     defaults.fill_pull_dense(job, nodes=1)
     folder.begin(job)
     spec = compile_job(job, inputs, local=True, out=folder.place.address)
-    left = threading.Event()
+    abandoned = threading.Event()
 
     class Launcher(LocalLauncher):
         def check(self) -> None:
-            if left.is_set():
+            if abandoned.is_set():
                 raise JobError("the job was given up")
 
     threads = ThreadChannel(Coordinator(Launcher), "coordinator", 3)
@@ -123,5 +131,5 @@ def _in_this_process(job: JobProto, inputs: JobInputs, settings: Options, folder
         coordinator = CoordinatorStub(threads)
         yield RunningJob(coordinator, coordinator.run(spec, inputs))
     finally:
-        left.set()
+        abandoned.set()
         threads.close(wait=False)

@@ -1,4 +1,4 @@
-"""A run's folder, as the driver keeps it: never written over by accident, and holding the job and its figures."""
+"""A run's folder, as the driver keeps it: never written over by accident, and holding the job and its stats."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ METRICS = "metrics.jsonl"
 RESULT = "result.json"
 REPORT = "report.html"
 
-_OF_A_RUN = (JOB, METRICS, RESULT, REPORT, MODEL, CHECKPOINTS)
-_TEMPORARY = "/runtime_resources/working_dir_files/"  # where `ray job submit` runs its command
+_RUN_FILES = (JOB, METRICS, RESULT, REPORT, MODEL, CHECKPOINTS)
+_RAY_WORKING_DIR = "/runtime_resources/working_dir_files/"  # where `ray job submit` runs its command
 _POINTS_A_DOUBLING = 200  # of progress, so that a run of months has a file of thousands of lines
 
 
@@ -44,7 +44,7 @@ class _Contents(NamedTuple):
 
 
 class RunFolder:
-    """Locks the folder, and then checks that the run may use it. `close` unlocks it.
+    """Holds the lock on a run's folder until `close`. Raises InputError if the run may not use the folder.
 
     A SINGA job's workspace also holds other files, and may be used again: the earlier run is then moved aside.
     """
@@ -52,13 +52,13 @@ class RunFolder:
     def __init__(self, out: str | None, *, workspace: str = "", resume: bool = False) -> None:
         if resume and not (out or workspace):
             raise InputError("--resume needs --out, the folder of the run to go on with")
-        new = os.path.join("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-        self.place = StoragePath(out or workspace or new)
+        default = os.path.join("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+        self.place = StoragePath(out or workspace or default)
         self.events: list[Event] = []
         self._is_workspace = not out
         self._resume = resume
         self._written_job: bytes | None = None
-        self._kept_at = 0.0
+        self._last_progress_s = 0.0
         self._lock = FolderLock(self.place)
         try:
             self._found = self._checked_contents()
@@ -74,7 +74,8 @@ class RunFolder:
         return None if self._found.job is None else parsed_job(self._found.job.decode())
 
     def warnings(self) -> list[str]:
-        if _TEMPORARY not in os.path.realpath(self.place.address) or "://" in self.place.address:
+        """Return a warning if Ray will delete the folder after the job."""
+        if _RAY_WORKING_DIR not in os.path.realpath(self.place.address) or "://" in self.place.address:
             return []
         return [
             f"Warning: {self.place} is inside Ray's temporary copy of the working directory, which Ray deletes after "
@@ -100,12 +101,13 @@ class RunFolder:
         self._write_events()
 
     def record(self, event: Event) -> None:
+        """Add an event to `events` and metrics.jsonl, thinning out those of progress. A failure to write is ignored."""
         if event["event"] in ("line", "end"):
             return
         if event["event"] == "progress":
-            if event["seconds"] < self._kept_at * 2 ** (1 / _POINTS_A_DOUBLING):
+            if event["seconds"] < self._last_progress_s * 2 ** (1 / _POINTS_A_DOUBLING):
                 return
-            self._kept_at = event["seconds"]
+            self._last_progress_s = event["seconds"]
         self.events.append(event)
         if self.place.is_local:
             with contextlib.suppress(OSError), open(os.path.join(self.place.path, METRICS), "a") as file:
@@ -114,19 +116,19 @@ class RunFolder:
             with best_effort():  # `finish` writes them all again
                 self._write_events()
 
-    def finish(self, job: JobProto, figures: dict[str, Any]) -> dict[str, Any]:
-        """Write the report, of a stopped run too, and return the figures that make the result."""
-        result = {name: value for name, value in figures.items() if name != "curves"}
+    def finish(self, job: JobProto, stats: dict[str, Any]) -> dict[str, Any]:
+        """Write the report, of a stopped run too, and result.json. Returns the stats that make the result."""
+        result = {name: value for name, value in stats.items() if name != "curves"}
         self._write_events()
-        self.place.write_atomic(REPORT, page(job, figures, self.events).encode())
-        if "stopped_at" in figures:
+        self.place.write_atomic(REPORT, page(job, stats, self.events).encode())
+        if "stopped_at" in stats:
             self.place.delete([RESULT])  # of the run that this one went on from
         else:
             self.place.write_atomic(RESULT, as_json(result).encode())
         return result
 
     def withdraw(self) -> None:
-        """After a failure that began no save, remove this run's own files, so that the name is free for a new try."""
+        """Remove this run's own files after a failure that began no save, so that the name is free for a new try."""
         if self._written_job is None or (self._resume and self._found.names):
             return
         with best_effort():
@@ -139,6 +141,7 @@ class RunFolder:
         self._lock.release()
 
     def _checked_contents(self) -> _Contents:
+        """Return what the folder holds. Raises InputError if that is not this run's to write over or resume."""
         names = {name for name in self.place.names() if not name.endswith(".draft")}
         holds_a_run = JOB in names or CHECKPOINTS in names  # a job that was given up may still have ended its save
         if names and not self._is_workspace:
@@ -148,7 +151,7 @@ class RunFolder:
                 )
             if not holds_a_run:
                 raise InputError(f"--out {self.place} holds other files than a run's, so there is nothing to resume")
-        names &= {*_OF_A_RUN}
+        names &= {*_RUN_FILES}
         if not (self._resume and holds_a_run):
             return _Contents(names)
         job = self.place.read(JOB) if JOB in names else None
@@ -156,7 +159,7 @@ class RunFolder:
         return _Contents(names, job, latest, read_manifest(latest).id if latest else None)
 
     def _move_aside(self, names: set[str]) -> None:
-        """SINGA's own checkpoints stay, since job files name them."""
+        """Move an earlier run's files into a new subfolder. SINGA's own checkpoints stay, since job files name them."""
         if not self.place.is_local:
             raise InputError(f"the workspace {self.place} holds an earlier run; name a new folder with --out")
         with storage_errors(f"move the earlier run in {self.place} aside", JobError):
@@ -170,5 +173,5 @@ class RunFolder:
 
 
 def as_json(value: Any) -> str:
-    """Return one line of JSON, without credentials. JSON has no NaN, so a figure that is not finite becomes null."""
+    """Return one line of JSON, without credentials. JSON has no NaN, so a number that is not finite becomes null."""
     return json.dumps(redacted(json.loads(json.dumps(value), parse_constant=lambda _: None)))

@@ -1,4 +1,4 @@
-"""`rayps check`"""
+"""`rayps check`: print the resolved job, or what is wrong with it."""
 
 from argparse import Namespace
 
@@ -15,16 +15,17 @@ from ..output import print_result
 
 
 def run(args: Namespace) -> None:
-    """Standard output is itself a job file: the layers are comments."""
+    """Print the job, with its layers as comments, so that standard output is itself a job file."""
     settings = options_in(args)
-    draft = JobBuilder(args.job, settings)
+    builder = JobBuilder(args.job, settings)
     described = args.job or settings.keys() & {"trainer_desc", "data_desc"}
-    resolved, _, notices = draft.resolve(open_records=False, needs_data=not described)
-    log_notices(resolved, notices)
-    # What follows from made-up columns would be wrong for the real ones.
-    job, layers = (
-        (resolved, model_of(resolved).net().summary()) if draft.without_columns is None else (draft.without_columns, [])
-    )
+    job, _, notices = builder.resolve(open_records=False, needs_data=not described)
+    log_notices(job, notices)
+    if builder.without_columns is None:
+        layers = model_of(job).net().summary()
+    else:  # what follows from made-up columns would be wrong for the real ones
+        job = builder.without_columns
+        layers = []
     if args.json:
         fields = MessageToDict(job, preserving_proto_field_name=True)
         print_result(as_json({"job": fields, "layers": [layer._asdict() for layer in layers]}))
@@ -44,11 +45,6 @@ def _print_layers(layers: list[LayerSummary]) -> None:
 
 def _cells(layer: LayerSummary) -> tuple[str, ...]:
     shape = "?" if layer.shape is None else "x".join(map(str, layer.shape))
-    cells = (
-        layer.layer,
-        layer.type,
-        ", ".join(layer.sources),
-        shape,
-        "?" if layer.params is None else f"{layer.params:,}",
-    )
+    weights = "?" if layer.params is None else f"{layer.params:,}"
+    cells = (layer.layer, layer.type, ", ".join(layer.sources), shape, weights)
     return tuple(" ".join(cell.split()) for cell in cells)

@@ -1,4 +1,4 @@
-"""`rayps convert`"""
+"""`rayps convert`: write the kvfiles that SINGA's jobs read."""
 
 from ..convert_arguments import run
 

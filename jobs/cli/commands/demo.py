@@ -1,4 +1,4 @@
-"""`rayps demo`"""
+"""`rayps demo`: train on a generated click log, and compare with the best possible AUC."""
 
 import tempfile
 from argparse import Namespace
@@ -27,8 +27,8 @@ def run(args: Namespace) -> None:
         logger.info(f"Drawing {args.rows:,} clicks and misses from a known model.")
         write_clicks(train, args.rows, seed=0, vocabulary=_VOCABULARY)
         best = write_clicks(test, max(args.rows // 8, _FEWEST_ROWS), seed=1, vocabulary=_VOCABULARY)
-        usual = {"train": [str(train)], "test": [str(test)], "passes": 1, "trainers": 1 if args.local else 2}
-        result = training.run(None, usual | settings, began=process_start())
+        defaults = {"train": [str(train)], "test": [str(test)], "passes": 1, "trainers": 1 if args.local else 2}
+        result = training.run(None, defaults | settings, began=process_start())
     show(Result({**result.as_dict(), "best_auc": best}), args)
     verdict = f"Test AUC {result.test['auc']:.4f}, where the model that drew the clicks reaches {best:.4f}."
     if args.json:

@@ -1,4 +1,4 @@
-"""`rayps eval`"""
+"""`rayps eval`: measure a model on labelled data."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`rayps export`"""
+"""`rayps export`: write a model's values alone, as Parquet."""
 
 from argparse import Namespace
 
@@ -17,6 +17,5 @@ def run(args: Namespace) -> None:
         raise InputError(f"--out {out} is not empty; name a new folder")
     manifest = export_tables(source, args.out, prune=args.prune, min_score=args.min_score, base=args.base)
     rows = sum(store.rows.rows for table in manifest.sparse_tables.values() for store in table.stores["rows"])
-    print_result(
-        f"Wrote {rows:,} rows and the dense weights, {sum(file.bytes for file in manifest.files):,} bytes, to {out}"
-    )
+    size = sum(file.bytes for file in manifest.files)
+    print_result(f"Wrote {rows:,} rows and the dense weights, {size:,} bytes, to {out}")

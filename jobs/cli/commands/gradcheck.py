@@ -1,4 +1,4 @@
-"""`rayps gradcheck`"""
+"""`rayps gradcheck`: check a job's gradients against differences of its loss."""
 
 import os
 from argparse import Namespace
@@ -34,34 +34,33 @@ _SPREAD = 0.1  # of made-up weights
 
 
 def run(args: Namespace) -> int:
+    """Print each gradient's error, and return the exit status: 1 if any is wrong."""
     job, data, notices = JobBuilder(args.job, options_in(args)).resolve(open_records=False, needs_data=False)
     log_notices(job, notices)
     model = replace(model_of(job), precision="float32")
     rng = np.random.default_rng(job.seed)
     if model.reads_records:
-        model, batches = _records(model, rng)
-        checks = check_gradients(_net(model, rng), batches, {})
+        model, batches = _sample_records(model, rng)
+        checks = check_gradients(_initialised_net(model, rng), batches, {})
     else:
-        net = _net(model, rng)
-        batch = _rows(job, model, data, rng)
-        checks = check_gradients(net, batch, _lookups(net, batch, rng))
-    wrong = [check.name for check in checks if not check.passed]
+        net = _initialised_net(model, rng)
+        batch = _sample_rows(job, model, data, rng)
+        checks = check_gradients(net, batch, _random_lookups(net, batch, rng))
+    right = sum(check.passed for check in checks)
+    all_right = right == len(checks)
     if args.json:
-        print_result(
-            as_json({"passed": not wrong, "tolerance": TOLERANCE, "checks": [check._asdict() for check in checks]})
-        )
+        details = [check._asdict() for check in checks]
+        print_result(as_json({"passed": all_right, "tolerance": TOLERANCE, "checks": details}))
     else:
         width = max((len(check.name) for check in checks), default=0)
         for name, error, passed in checks:
             print_result(f"{name:{width}}  {error:8.1e}  {'ok' if passed else 'WRONG'}")
-        print_result(
-            f"{len(checks) - len(wrong)} of {len(checks)} gradients are within {TOLERANCE:.0%} of the loss's slope"
-        )
-    return 1 if wrong else 0
+        print_result(f"{right} of {len(checks)} gradients are within {TOLERANCE:.0%} of the loss's slope")
+    return 0 if all_right else 1
 
 
-def _net(model: ModelSpec, rng: np.random.Generator) -> Net:
-    """A weight that starts at zero would pass no gradient down, and so hide any fault below it."""
+def _initialised_net(model: ModelSpec, rng: np.random.Generator) -> Net:
+    """Build the net, with random values for params that start at zero: those would hide any fault below them."""
     net = model.net()
     from_checkpoint = {param.name: np.zeros(param.shape) for param in net.params if not param.proto.HasField("init")}
     net.bind(net.initial_weights(from_checkpoint))
@@ -71,7 +70,8 @@ def _net(model: ModelSpec, rng: np.random.Generator) -> Net:
     return net
 
 
-def _rows(job: JobProto, model: ModelSpec, data: JobInputs, rng: np.random.Generator) -> Batch:
+def _sample_rows(job: JobProto, model: ModelSpec, data: JobInputs, rng: np.random.Generator) -> Batch:
+    """Return the first few rows of the training data, or made-up rows if there are none."""
     for split in splits(data.train, job.input, pipe_command=job.trainer.data_desc.pipe_command) if data.train else ():
         if len(batch := Reader(job.input).read(split)):
             return batch.slice(0, _CLICK_ROWS)
@@ -79,7 +79,8 @@ def _rows(job: JobProto, model: ModelSpec, data: JobInputs, rng: np.random.Gener
     return invent_rows(model.schema, _CLICK_ROWS, rng)
 
 
-def _lookups(net: Net, batch: Batch, rng: np.random.Generator) -> dict[str, Lookup]:
+def _random_lookups(net: Net, batch: Batch, rng: np.random.Generator) -> dict[str, Lookup]:
+    """Return made-up rows for the batch's keys, by table."""
     lookups = {}
     for name, keys in net.keys(batch).items():
         distinct = UniqueKeys.of(keys, 1)
@@ -90,7 +91,8 @@ def _lookups(net: Net, batch: Batch, rng: np.random.Generator) -> dict[str, Look
     return lookups
 
 
-def _records(model: ModelSpec, rng: np.random.Generator) -> tuple[ModelSpec, dict[str, Batch]]:
+def _sample_records(model: ModelSpec, rng: np.random.Generator) -> tuple[ModelSpec, dict[str, Batch]]:
+    """Return the model, and a few records for each of its input layers, made up if a file is missing."""
     layers = unpack_prefetch(model.neuralnet).layer
     inputs = [layer for layer in layers if layer.type in RECORD_INPUTS and in_phase(layer, kTrain)]
     if all(os.path.exists(conf_of(layer).path) or not layer.store_conf.shape for layer in inputs):
@@ -100,4 +102,4 @@ def _records(model: ModelSpec, rng: np.random.Generator) -> tuple[ModelSpec, dic
     labels = np.arange(_RECORDS, dtype=np.float32) % 2
     sizes = {layer.name: int(np.prod(layer.store_conf.shape)) for layer in inputs}
     features = {name: rng.random((_RECORDS, size), np.float32) for name, size in sizes.items()}
-    return model, {name: Batch(own, NO_ROWS.keys, 0, labels=labels) for name, own in features.items()}
+    return model, {name: Batch(values, NO_ROWS.keys, 0, labels=labels) for name, values in features.items()}

@@ -1,4 +1,4 @@
-"""`rayps inspect`"""
+"""`rayps inspect`: show the tables and the data position of a save."""
 
 from argparse import Namespace
 from typing import Any
@@ -14,10 +14,10 @@ from ..output import print_result
 def run(args: Namespace) -> None:
     folder = saved_in(args.folder)
     manifest = read_manifest(folder)
-    sparse = [_sparse(name, table) for name, table in manifest.sparse_tables.items()]
-    dense = [_dense(name, table) for name, table in manifest.dense_tables.items()]
+    sparse = [_describe_sparse(name, table) for name, table in manifest.sparse_tables.items()]
+    dense = [_describe_dense(name, table) for name, table in manifest.dense_tables.items()]
     extra = manifest.extra
-    found = {
+    summary = {
         "folder": str(StoragePath(folder)),
         "version": manifest.version,
         "export": manifest.values_only,
@@ -29,10 +29,10 @@ def run(args: Namespace) -> None:
         "rows_trained": extra.get("totals", {}).get("rows"),
         "position": extra.get("position"),
     }
-    print_result(as_json(found) if args.json else "\n".join(_lines(found)))
+    print_result(as_json(summary) if args.json else "\n".join(_as_lines(summary)))
 
 
-def _sparse(name: str, table: SavedTable) -> dict[str, Any]:
+def _describe_sparse(name: str, table: SavedTable) -> dict[str, Any]:
     rows = table.rows_by_shard
     return {
         "name": name,
@@ -45,24 +45,25 @@ def _sparse(name: str, table: SavedTable) -> dict[str, Any]:
     }
 
 
-def _dense(name: str, table: SavedTable) -> dict[str, Any]:
+def _describe_dense(name: str, table: SavedTable) -> dict[str, Any]:
     params = {param.name: list(param.shape) for param in table.description.param}
     return {"name": name, "kind": "dense", "params": params, "bytes": sum(table.bytes_by_shard)}
 
 
-def _lines(found: dict[str, Any]) -> list[str]:
-    lines = [f"{found['folder']}: {'an export' if found['export'] else 'a save'} in format {found['version']}"]
-    if found["base"]:
-        lines.append(f"Holds only the changes since {found['base']}")
-    for table in found["tables"]:
+def _as_lines(summary: dict[str, Any]) -> list[str]:
+    lines = [f"{summary['folder']}: {'an export' if summary['export'] else 'a save'} in format {summary['version']}"]
+    if summary["base"]:
+        lines.append(f"Holds only the changes since {summary['base']}")
+    for table in summary["tables"]:
         if table["kind"] == "sparse":
             shards = ", ".join(f"{rows:,}" for rows in table["rows_by_shard"])
             held = f"{table['rows']:,} rows of {table['dim']}; by shard {shards} (balance {table['balance']:.2f})"
         else:
             held = ", ".join(f"{name} {shape}" for name, shape in table["params"].items()) or "no params"
         lines.append(f"{table['kind'].capitalize()} table {table['name']!r}: {held}; {table['bytes']:,} bytes")
-    if found["step"] is not None:
-        lines.append(f"Trained {found['rows_trained'] or 0:,} rows, to step {found['step']:,}")
-    if "pass" in (position := found["position"] or {}):
+    if summary["step"] is not None:
+        lines.append(f"Trained {summary['rows_trained'] or 0:,} rows, to step {summary['step']:,}")
+    position = summary["position"] or {}
+    if "pass" in position:
         lines.append(f"Position: {position['pass']} whole passes, and {position['dealt']:,} chunks of the next")
     return lines

@@ -1,4 +1,4 @@
-"""`rayps train`"""
+"""`rayps train`: train a model."""
 
 import os
 import time
@@ -18,6 +18,7 @@ def run(args: Namespace) -> None:
 
 
 def show(result: Result, args: Namespace) -> None:
+    """Print the result. With --json, standard output has only the JSON, and the readable form is logged."""
     if args.json:
         logger.info(repr(result))
         print_result(as_json(result.as_dict()))
@@ -26,6 +27,6 @@ def show(result: Result, args: Namespace) -> None:
 
 
 def process_start() -> float:
-    """On the clock of `time.monotonic`."""
+    """Return when this process started, on the clock of `time.monotonic`."""
     ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
     return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
