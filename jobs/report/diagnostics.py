@@ -19,7 +19,8 @@ class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if sys.stderr is not None:
             with contextlib.suppress(OSError, ValueError), self.around_line():
-                print(self.format(record), file=sys.stderr, flush=True)
+                sys.stderr.write(f"{self.format(record)}\n")  # in one call, so that an interrupt cannot split it
+                sys.stderr.flush()
 
 
 def _redact(record: logging.LogRecord) -> bool:
