@@ -27,11 +27,14 @@ from ..config import defaults
 from ..config.builder import finish_job
 from ..config.devices import Machine, check_pytorch, choose_devices
 from ..options import Options
+from ..report.diagnostics import logger
 from .progress import say
 from .run_folder import RunFolder
 
 
 class RunningJob(NamedTuple):
+    """A job that has been started: its coordinator, and the final stats to come."""
+
     coordinator: CoordinatorStub
     outcome: Future[dict[str, Any]]  # of its `run`
 
@@ -45,7 +48,10 @@ def start_job(
 
 @contextmanager
 def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder) -> Iterator[RunningJob]:
-    """The trainers are placed first: until their nodes are up, nobody can tell what those have installed."""
+    """Run the job on a Ray cluster. Raises JobError if the coordinator is lost.
+
+    The trainers are placed first: until their nodes are up, nobody can tell what those have installed.
+    """
     from ...actors import coordinator
     from ...actors.client import file_sync
     from ...actors.client.staging import StagingStub
@@ -55,45 +61,47 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
     from ...actors.runtime.nodes import free_cpus_of, usable_nodes
 
     with ExitStack() as stack:
-        stack.enter_context(connection.connected(settings.get("address"), say))
+        stack.enter_context(connection.connected(settings.get("address"), logger.warning))
         placer = Placer(job.wait_seconds)
         stack.callback(placer.release)
         hardware = ClusterHardware(can_grow=placer.can_grow)
         for notice in choose_devices(job, settings, hardware):
             say(notice)
         needs_for = partial(_needs_of, job, inputs.rows)
-        if any(isinstance(part, TableStream) for part in (*inputs.train, *inputs.test)):
+        if any(isinstance(source, TableStream) for source in (*inputs.train, *inputs.test)):
             from ...actors.ray_data import materialised_if_needed
 
             trainers = needs_for(free_cpus_of(usable_nodes().values())).trainers
             inputs = materialised_if_needed(inputs, trainers=trainers, holds_out=bool(job.input.holdout))
-        placement = placer.place(needs_for, say)
+        placement = placer.place(needs_for, logger.warning)
         check_pytorch(job, hardware)
         nodes = len({trainer.node for trainer in placement.trainers})
         for notice in finish_job(job, inputs, free_cpus=placement.free_cpus, nodes=nodes):
             say(notice)
         runtime_env = environment.runtime_env()
         if "py_modules" in runtime_env:
-            say("The cluster lacks this version of rayps, so it is sent there. Its first start takes a while longer.")
+            logger.info(
+                "The cluster lacks this version of rayps, so it is sent there. Its first start takes a while longer."
+            )
         folder.begin(job)
         spec = compile_job(job, inputs, out=folder.place.address)
         actor = stack.enter_context(coordinator.start_coordinator(placer, placement, runtime_env))
         try:
             staging = StagingStub(Via(actor.in_staging))
-            reached = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, say))
-            yield RunningJob(reached, reached.run(spec, inputs))
+            stub = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, logger.info))
+            yield RunningJob(stub, stub.run(spec, inputs))
         except ActorLostError as lost:  # the coordinator deals with every loss but its own
-            raise JobError(f"{str(lost).rstrip('.')}. {_way_back(folder.place.address)}") from None
+            raise JobError(f"{str(lost).rstrip('.')}. {_resume_advice(folder.place.address)}") from None
 
 
 def _needs_of(job: JobProto, rows: int, free_cpus: Sequence[int]) -> ResourceRequest:
-    """What the job would need if its trainers were chosen for these CPUs. The job itself is not changed."""
+    """Return what the job would need if its trainers were chosen for these CPUs. The job itself is not changed."""
     fitted = copy.deepcopy(job)
     defaults.fill_trainers(fitted, rows, free_cpus)
     return resources_for(cluster_of(fitted))
 
 
-def _way_back(out: str) -> str:
+def _resume_advice(out: str) -> str:
     """Say what `--resume` would go on from."""
     with best_effort():
         if latest := Checkpoints(out).latest():
@@ -104,17 +112,20 @@ def _way_back(out: str) -> str:
 
 @contextmanager
 def _in_this_process(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder) -> Iterator[RunningJob]:
-    """A thread cannot be killed. One that is left behind is told to give up, and frees what the job holds."""
+    """Run the job on threads of this process.
+
+    A thread cannot be killed. One that is left behind is told to give up, and frees what the job holds.
+    """
     for notice in choose_devices(job, settings, Machine()):
         say(notice)
     finish_job(job, inputs, free_cpus=None, nodes=1)
     folder.begin(job)
     spec = compile_job(job, inputs, local=True, out=folder.place.address)
-    left = threading.Event()
+    abandoned = threading.Event()
 
     class Launcher(LocalLauncher):
         def check(self) -> None:
-            if left.is_set():
+            if abandoned.is_set():
                 raise JobError("the job was given up")
 
     threads = ThreadChannel(Coordinator(Launcher), "coordinator", 3)
@@ -122,5 +133,5 @@ def _in_this_process(job: JobProto, inputs: JobInputs, settings: Options, folder
         coordinator = CoordinatorStub(threads)
         yield RunningJob(coordinator, coordinator.run(spec, inputs))
     finally:
-        left.set()
+        abandoned.set()
         threads.close(wait=False)

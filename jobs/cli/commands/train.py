@@ -1,4 +1,4 @@
-"""`rayps train`"""
+"""`rayps train`: train a model."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 from ...api import training
 from ...api.result import Result
 from ...options import options_in
-from ...run.progress import say
+from ...report.diagnostics import logger
 from ...run.run_folder import as_json
 from ..output import print_result
 
@@ -18,12 +18,15 @@ def run(args: Namespace) -> None:
 
 
 def show(result: Result, args: Namespace) -> None:
+    """Print the result. With --json, standard output has only the JSON, and the readable form is logged."""
     if args.json:
-        say(repr(result))
-    print_result(as_json(result.as_dict()) if args.json else repr(result))
+        logger.info(repr(result))
+        print_result(as_json(result.as_dict()))
+    else:
+        print_result(repr(result))
 
 
 def process_start() -> float:
-    """On the clock of `time.monotonic`."""
+    """Return when this process started, on the clock of `time.monotonic`."""
     ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
     return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"))
