@@ -71,7 +71,7 @@ class Coordinator(service.Coordinator):
         self._unused_placement = None
         if placement is None:
             self._placer.release()
-            placement = self._placer.place(lambda _: needs, self._events.log, self._raise_if_stopping)
+            placement = self._placer.place(lambda _: needs, self._events.warn, self._raise_if_stopping)
         return placement.trainers
 
     def _raise_if_stopping(self) -> None:
@@ -83,10 +83,10 @@ class Coordinator(service.Coordinator):
         if self._launcher is None:
             return
         for line in self._launcher.watchdog.poll():
-            self._events.log(line)
+            self._events.warn(line)
         if self._stopping.is_set():
             for name in self._launcher.watchdog.kill_silent():
-                self._events.log(f"{name.capitalize()} has been killed, so that the job can save and stop.")
+                self._events.warn(f"{name.capitalize()} has been killed, so that the job can save and stop.")
 
 
 class RayCoordinatorStub(service.CoordinatorStub):

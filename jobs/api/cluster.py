@@ -23,7 +23,7 @@ from ...workers.runtime.servers import start_cluster_shards
 from ..option_parsers import one_of, size_in_bytes
 from ..options import Options, parse_options
 from ..report import markup
-from ..run.progress import say
+from ..report.diagnostics import logger
 from ..saves import folder_named, saved_in
 from .cluster_client import ClusterClient, LocalShards
 from .table_config import describe_sparse, describe_updater, table_settings
@@ -255,7 +255,7 @@ def _open_shards(
             "a named Cluster outlives this process, so it needs a Ray cluster that does; "
             "start one with `ray start --head`, or name one with address="
         )
-    stack.enter_context(connection.connected(options.get("address"), say))
+    stack.enter_context(connection.connected(options.get("address"), logger.warning))
     end = None
     runtime_env = environment.runtime_env()
     if runtime_env or name or connection.through_client():

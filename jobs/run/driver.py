@@ -28,7 +28,6 @@ from ..config.builder import finish_job
 from ..config.devices import Machine, check_pytorch, choose_devices
 from ..options import Options
 from ..report.diagnostics import logger
-from .progress import say
 from .run_folder import RunFolder
 
 
@@ -40,14 +39,14 @@ class RunningJob(NamedTuple):
 
 
 def start_job(
-    job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder
+    job: JobProto, inputs: JobInputs, options: Options, folder: RunFolder
 ) -> AbstractContextManager[RunningJob]:
     """Fit the job to the machines, in place; save it; and run it for as long as the `with` block lasts."""
-    return (_in_this_process if settings.get("local") else _on_ray)(job, inputs, settings, folder)
+    return (_in_this_process if options.get("local") else _on_ray)(job, inputs, options, folder)
 
 
 @contextmanager
-def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder) -> Iterator[RunningJob]:
+def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolder) -> Iterator[RunningJob]:
     """Run the job on a Ray cluster. Raises JobError if the coordinator is lost.
 
     The trainers are placed first: until their nodes are up, nobody can tell what those have installed.
@@ -61,12 +60,12 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
     from ...actors.runtime.nodes import free_cpus_of, usable_nodes
 
     with ExitStack() as stack:
-        stack.enter_context(connection.connected(settings.get("address"), logger.warning))
+        stack.enter_context(connection.connected(options.get("address"), logger.warning))
         placer = Placer(job.wait_seconds)
         stack.callback(placer.release)
         hardware = ClusterHardware(can_grow=placer.can_grow)
-        for notice in choose_devices(job, settings, hardware):
-            say(notice)
+        for notice in choose_devices(job, options, hardware):
+            logger.warning(notice)
         needs_for = partial(_needs_of, job, inputs.rows)
         if any(isinstance(source, TableStream) for source in (*inputs.train, *inputs.test)):
             from ...actors.ray_data import materialised_if_needed
@@ -77,7 +76,7 @@ def _on_ray(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFold
         check_pytorch(job, hardware)
         nodes = len({trainer.node for trainer in placement.trainers})
         for notice in finish_job(job, inputs, free_cpus=placement.free_cpus, nodes=nodes):
-            say(notice)
+            logger.warning(notice)
         runtime_env = environment.runtime_env()
         if "py_modules" in runtime_env:
             logger.info(
@@ -111,13 +110,13 @@ def _resume_advice(out: str) -> str:
 
 
 @contextmanager
-def _in_this_process(job: JobProto, inputs: JobInputs, settings: Options, folder: RunFolder) -> Iterator[RunningJob]:
+def _in_this_process(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolder) -> Iterator[RunningJob]:
     """Run the job on threads of this process.
 
     A thread cannot be killed. One that is left behind is told to give up, and frees what the job holds.
     """
-    for notice in choose_devices(job, settings, Machine()):
-        say(notice)
+    for notice in choose_devices(job, options, Machine()):
+        logger.warning(notice)
     finish_job(job, inputs, free_cpus=None, nodes=1)
     folder.begin(job)
     spec = compile_job(job, inputs, local=True, out=folder.place.address)

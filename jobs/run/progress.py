@@ -22,7 +22,6 @@ _LOG_EVERY_S = 5
 _NOTEBOOK_COLUMNS = 120
 _BAR_FORMAT = "{percentage:3.0f}% |{bar:20}| {desc}"
 
-say = logger.warning
 
 
 def log_notices(job: JobProto, notices: Iterable[str]) -> None:
@@ -49,7 +48,7 @@ class ProgressBar:
             case "progress":
                 self._advance(event)
             case "line":
-                logger.info(event["text"])
+                logger.log(event.get("level", logging.INFO), event["text"])
             case "checkpoint":
                 logger.info(f"Checkpoint at step {event['step']:,}: {event['folder']}")
 

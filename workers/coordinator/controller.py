@@ -129,7 +129,7 @@ class JobController:
         eviction = EvictionTrigger(workers, saved.get("sweeper", {}))
         schedule.begin(workers)
         if spec.model.precision not in workers.call_trainers(lambda trainer: trainer.precision()):
-            self._events.log(f"This processor lacks {spec.model.precision} instructions, so the job runs in float32.")
+            self._events.warn(f"This processor lacks {spec.model.precision} instructions, so the job runs in float32.")
         step = min(group.committed.step for group in workers.groups)
         due = saved.get("due", self._policies.triggers.due(spec.schedule.first_step))
         self.attempt = Attempt(workers, schedule, eviction, step, due)
@@ -182,13 +182,13 @@ class JobController:
 
     def _roll_back(self, lost: ActorLostError) -> State:
         if self._checkpoint and self._stopping.is_set():
-            self._events.log(f"{lost}.")
+            self._events.warn(f"{lost}.")
             return self._stop_at_last_checkpoint()
         try:
             checkpoint = self._policies.failure.allow(lost, self._checkpoint)
         except JobError as error:
             raise error from None
-        self._events.log(f"{lost}. Going back to {checkpoint}.")
+        self._events.warn(f"{lost}. Going back to {checkpoint}.")
         self._stats.totals["rollbacks"] += 1
         self._end_attempt()
         return State.STARTING

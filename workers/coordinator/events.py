@@ -1,6 +1,7 @@
 """What a running job tells its driver."""
 
 import contextlib
+import logging
 import queue
 from typing import Any
 
@@ -24,6 +25,10 @@ class EventQueue:
     def log(self, text: str) -> None:
         """Have the driver show a line."""
         self.emit("line", text=text)
+
+    def warn(self, text: str) -> None:
+        """Have the driver show a line as a warning."""
+        self.emit("line", text=text, level=logging.WARNING)
 
     def take(self, timeout_s: float) -> list[Event]:
         """Remove and return the events so far, waiting that long for the first."""

@@ -43,7 +43,7 @@ class JobStats:
 
     def start_over(self, reason: str) -> None:
         """Count from zero, because the saved position does not apply and only the weights carry over."""
-        self.events.log(f"{reason}, so its weights are a warm start.")
+        self.events.warn(f"{reason}, so its weights are a warm start.")
         self.totals = Counter()
         self.seconds = 0.0
         self.started_over = True

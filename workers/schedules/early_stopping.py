@@ -151,7 +151,7 @@ class EarlyStopping(EpochSchedule):
         if best:
             log(f"Best on the held-out rows, in pass {best.passes}: {metrics_line(best.report)}")
         else:
-            log("The held-out rows cannot choose a model: they are too few, or their labels are all the same.")
+            self._stats.events.warn("The held-out rows cannot choose a model: they are too few, or their labels are all the same.")
         self._search.last_pass = self._pass
         if self._search.refit:
             same_steps = math.ceil(self._search.good_passes * (1 - self._spec.input.holdout))

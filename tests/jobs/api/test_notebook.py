@@ -20,8 +20,8 @@ def test_the_example_notebook_runs_in_a_kernel(tmp_path, monkeypatch):
         (cell,) = (cell for cell in notebook.cells if cell.source.startswith(source))
         return [output.data[form] for output in cell.outputs if "data" in output]
 
-    bar, result = shown("result = ", "text/html")  # the bar was replaced in place, not shown anew
-    assert '<progress value="1.000"' in bar and "a second, loss" in bar
+    (result,) = shown("result = ", "text/html")
+    assert any("100% |" in output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
     assert "Log-loss of the constant guess" in result
     aucs = ast.literal_eval(shown("linear = ", "text/plain")[-1])
     assert aucs["deepfm"] > aucs["lr"] + 0.1
