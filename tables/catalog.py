@@ -1,9 +1,9 @@
 """The catalog: which tables a Cluster has. It makes the creation of a table atomic among processes.
 
-A creator first builds the whole table on every shard as a draft, which nobody else can see. It then enters the draft
-in the catalog, a file on dense shard 0, where the first entry of a name wins. Last, the shards publish the draft under
-its name. Everyone who looks a table up repeats that last step, so nobody waits for a creator, and one that dies leaves
-either a whole table or a free name. Every step may be repeated.
+A creator first builds the whole table on every shard inside a transaction, where nobody else can see it. It then
+commits, by adding an entry to the catalog, a file on dense shard 0, where the first entry of a name wins. Last, the
+shards publish the table under its name. Everyone who looks a table up repeats that last step, so nobody waits for a
+creator, and one that dies leaves either a whole table or a free name. Every step may be repeated.
 """
 
 from __future__ import annotations
@@ -57,15 +57,15 @@ class Catalog:
         """Create a table; a dense one with its flat `first_value`. Raises InputError if the name is taken."""
         created = False
         if table.name not in self._entries():
-            draft = _Draft(self._sparse, self._dense, existing=())
-            with self._unless_overtaken(draft, [table.name]):
+            transaction = _Transaction(self._sparse, self._dense, existing=())
+            with self._rollback_on_error(transaction, [table.name]):
                 if isinstance(table, SparseTableProto):
-                    draft.sparse.create(table)
+                    transaction.sparse.create(table)
                 else:
                     assert first_value is not None
-                    draft.dense.create(table)
-                    draft.dense.restore(table.name, DenseState({PARAMETER_VALUE: first_value}, {}))
-                created = bool(self._enter(draft, [table]))
+                    transaction.dense.create(table)
+                    transaction.dense.restore(table.name, DenseState({PARAMETER_VALUE: first_value}, {}))
+                created = bool(self._commit(transaction, [table]))
         if not created:
             raise InputError(f"there is already a table {table.name!r}; get it with cluster.table({table.name!r})")
 
@@ -81,37 +81,41 @@ class Catalog:
                         "load it into another Cluster"
                     )
             new = wanted.keys() - existing.keys()
-            draft = _Draft(self._sparse, self._dense, existing.keys())
-            with self._unless_overtaken(draft, new):
-                loaded = _tables_in(load_tables(folder, draft.sparse, draft.dense, only=wanted.keys()))
-                entered = self._enter(draft, [loaded[name] for name in new])
-                wanted = {name: loaded[name] for name in new - entered}
+            transaction = _Transaction(self._sparse, self._dense, existing.keys())
+            with self._rollback_on_error(transaction, new):
+                loaded = _tables_in(load_tables(folder, transaction.sparse, transaction.dense, only=wanted.keys()))
+                committed = self._commit(transaction, [loaded[name] for name in new])
+                wanted = {name: loaded[name] for name in new - committed}
 
     @contextlib.contextmanager
-    def _unless_overtaken(self, draft: _Draft, names: Collection[str]) -> Iterator[None]:
-        """Clean up after a failure. It is not raised if another creator has won a name, and so removed this draft."""
+    def _rollback_on_error(self, transaction: _Transaction, names: Collection[str]) -> Iterator[None]:
+        """Discard the transaction's tables if the block fails before it commits.
+
+        The error is suppressed if another creator has won one of the `names`, since that removes this transaction's
+        table.
+        """
         try:
             yield
         except BaseException as error:
-            if draft.offered:  # it may have been entered, though no answer came
+            if transaction.commit_sent:  # it may have been committed, though no answer came
                 raise
             with contextlib.suppress(JobError):
-                draft.discard(keep=())
+                transaction.discard(keep=())
             if not isinstance(error, Exception) or self._entries().keys().isdisjoint(names):
                 raise
 
-    def _enter(self, draft: _Draft, tables: Sequence[Description]) -> set[str]:
-        """Offer drafted tables to the catalog. Returns the names that were free; the other drafts are removed."""
-        draft.offered = True
-        entries = (
-            self._dense.shards[0].add_to_catalog({table.name: Entry(table, draft.id) for table in tables}).result()
-        )
-        entered = {name: entry for name, entry in entries.items() if entry.draft_id == draft.id}
-        self._publish(entered.values())
-        draft.discard(keep=entered.keys())
-        return set(entered)
+    def _commit(self, transaction: _Transaction, tables: Sequence[Description]) -> set[str]:
+        """Add a transaction's tables to the catalog. Returns the names that were free; the rest are discarded."""
+        transaction.commit_sent = True
+        proposed = {table.name: Entry(table, transaction.id) for table in tables}
+        entries = self._dense.shards[0].add_to_catalog(proposed).result()
+        committed = {name: entry for name, entry in entries.items() if entry.draft_id == transaction.id}
+        self._publish(committed.values())
+        transaction.discard(keep=committed.keys())
+        return set(committed)
 
     def _publish(self, entries: Collection[Entry]) -> None:
+        """Make committed tables visible under their names on every shard. May be repeated."""
         if sparse := {table.name: draft_id for table, draft_id in entries if isinstance(table, SparseTableProto)}:
             self._sparse.broadcast(lambda shard: shard.publish(sparse))
         if dense := {table.name: draft_id for table, draft_id in entries if isinstance(table, DenseTableProto)}:
@@ -130,17 +134,21 @@ def _kind(table: Description) -> str:
     return "dense" if isinstance(table, DenseTableProto) else "sparse"
 
 
-class _Draft:
-    """One creator's view of the shards. The tables that its clients create are its own, until they are published."""
+class _Transaction:
+    """One creator's view of the shards. The tables that its clients create are private until they are published.
+
+    The `existing` tables are reached as usual.
+    """
 
     def __init__(self, sparse: SparseClient, dense: DenseClient, existing: Collection[str]) -> None:
         self.id = secrets.token_hex(8)
-        self.offered = False
+        self.commit_sent = False
         self._clients: list[Client[Any]] = [sparse, dense]
         self.sparse = SparseClient(self._locations(sparse, existing), None)
         self.dense = DenseClient(self._locations(dense, existing), None)
 
     def discard(self, keep: Collection[str]) -> None:
+        """Remove this transaction's tables from every shard, but for those to `keep`."""
         for client in self._clients:
             client.broadcast(lambda shard: shard.discard(self.id, list(keep)))
 

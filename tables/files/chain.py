@@ -16,60 +16,64 @@ from .manifest import Manifest, SavedStore, read_manifest
 
 
 class SavedFolder(NamedTuple):
-    place: StoragePath
+    """One save or export, with its manifest read."""
+
+    folder: StoragePath
     manifest: Manifest
 
 
 class ShardFiles(NamedTuple):
     """What one shard saved of one store, in one folder."""
 
-    place: StoragePath
+    folder: StoragePath
     saved: SavedStore
     shard: int
     shards: int
 
     def verify(self) -> None:
+        """Check the files' sizes and checksums. Raises InputError for one that is damaged."""
         for file in self.saved.files:
-            self.place.verify(file)
+            self.folder.verify(file)
 
     def read(
         self, file: SavedFile | None, shard: int, shards: int, columns: Sequence[str] | None = None
     ) -> Iterator[pa.Table]:
-        """The rows of one of its files that belong to `shard` of `shards`."""
-        own = buckets_of(shard, shards)
+        """Yield the rows of one of its files that belong to `shard` of `shards`, a row group at a time."""
+        wanted = buckets_of(shard, shards)
         held = buckets_of(self.shard, self.shards)
-        if file and held.start < own.stop and own.start < held.stop:
-            within = own.start <= held.start and held.stop <= own.stop
-            for group in self.place.read_parquet(file.name, columns):
+        if file and held.start < wanted.stop and wanted.start < held.stop:
+            within = wanted.start <= held.start and held.stop <= wanted.stop
+            for group in self.folder.read_parquet(file.name, columns):
                 yield group if within else group.filter(owned_by(keys_in(group), shard, shards))
 
     def keys(self, file: SavedFile | None, shard: int = 0, shards: int = 1) -> Iterator[NDArray[np.uint64]]:
+        """Yield the keys of the rows that `read` gives."""
         return map(keys_in, self.read(file, shard, shards, [KEY]))
 
 
 def read_chain(folder: str) -> list[SavedFolder]:
-    """Oldest first."""
-    links = [SavedFolder(StoragePath(folder), read_manifest(folder))]
-    while base := links[-1].manifest.base:
-        needing = links[-1].place
-        place = links[-1].place.join(base.path)
+    """Return a save and those that it builds on, oldest first. Raises InputError if one is gone or replaced."""
+    chain = [SavedFolder(StoragePath(folder), read_manifest(folder))]
+    while base := chain[-1].manifest.base:
+        increment = chain[-1].folder
+        earlier = increment.join(base.path)
         try:
-            manifest = read_manifest(place.address)
+            manifest = read_manifest(earlier.address)
         except InputError as error:
-            raise InputError(f"{needing} holds only the changes since {place}, but {error}") from None
-        if manifest.id != base.id or any(link.manifest.id == base.id for link in links):
-            raise InputError(f"{needing} holds only the changes since a save in {place}, which has been replaced")
-        links.append(SavedFolder(place, manifest))
-    return links[::-1]
+            raise InputError(f"{increment} holds only the changes since {earlier}, but {error}") from None
+        if manifest.id != base.id or any(save.manifest.id == base.id for save in chain):
+            raise InputError(f"{increment} holds only the changes since a save in {earlier}, which has been replaced")
+        chain.append(SavedFolder(earlier, manifest))
+    return chain[::-1]
 
 
 def shard_files_of(chain: Sequence[SavedFolder], name: str, store: str) -> list[list[ShardFiles]]:
-    """For each folder that a sparse table needs, oldest first, what its shards saved."""
+    """Return a store's layers: for each save that it needs, oldest first, the files of that save's shards."""
     layers = []
-    for place, manifest in reversed(chain):
+    for folder, manifest in reversed(chain):
         table = manifest.sparse_tables[name]
         stores = table.stores.get(store, [])
-        layers.append([ShardFiles(place, saved, shard, len(stores)) for shard, saved in enumerate(stores)])
+        layers.append([ShardFiles(folder, saved, shard, len(stores)) for shard, saved in enumerate(stores)])
         if not table.incremental:
             break
     return layers[::-1]

@@ -23,7 +23,7 @@ _FLOATS = pa.large_list(pa.field("element", pa.float32(), nullable=False))
 
 
 def _spans(table: DenseTableProto, column: str) -> Iterator[slice]:
-    """Where each param lies in a buffer of the whole table."""
+    """Yield where each param lies in a column of the whole table."""
     start = 0
     for param in table.param:
         size = math.prod(param.shape)
@@ -33,8 +33,9 @@ def _spans(table: DenseTableProto, column: str) -> Iterator[slice]:
 
 
 def write_dense(
-    place: StoragePath, name: str, table: DenseTableProto, columns: Columns, clocks: TableClock
+    folder: StoragePath, name: str, table: DenseTableProto, columns: Columns, clocks: TableClock
 ) -> SavedTable:
+    """Write the flat `columns` of a whole dense table to the file `name`. Returns its entry for the manifest."""
     schema = pa.schema([("name", pa.string()), ("shape", pa.list_(pa.int64())), *((c, _FLOATS) for c in columns)])
     spans = {column: list(_spans(table, column)) for column in columns}
     batches = (
@@ -43,29 +44,31 @@ def write_dense(
         )
         for i, param in enumerate(table.param)
     )
-    store = SavedStore(len(table.param), clocks, place.write_parquet(name, schema, batches))
+    store = SavedStore(len(table.param), clocks, folder.write_parquet(name, schema, batches))
     return SavedTable(table, {"rows": [store]}, derived=APPLY in columns)
 
 
-def read_dense(place: StoragePath, saved: SavedTable, columns: list[str] | None = None) -> list[Columns]:
-    """Each param's columns, once the file is verified."""
+def read_dense(folder: StoragePath, saved: SavedTable, columns: list[str] | None = None) -> list[Columns]:
+    """Verify a dense table's file, and return each param's columns, flat."""
     (file,) = saved.files
-    place.verify(file)
+    folder.verify(file)
     return [
         {
             name: numbers_in(group[name][row].values, np.float32)
             for name, kind in zip(group.schema.names, group.schema.types, strict=True)
             if pa.types.is_large_list(kind)
         }
-        for group in place.read_parquet(file.name, columns)
+        for group in folder.read_parquet(file.name, columns)
         for row in range(len(group))
     ]
 
 
-def read_served_dense(place: StoragePath, saved: SavedTable) -> list[NDArray[np.float32]]:
+def read_served_dense(folder: StoragePath, saved: SavedTable) -> list[NDArray[np.float32]]:
+    """Return each param's values to test and predict with, flat."""
     column = APPLY if saved.derived else VALUE
-    return [param[column] for param in read_dense(place, saved, [column])]
+    return [param[column] for param in read_dense(folder, saved, [column])]
 
 
 def joined(arrays: list[NDArray[np.float32]]) -> NDArray[np.float32]:
+    """Concatenate float32 vectors, of which there may be none."""
     return np.concatenate([np.empty(0, np.float32), *arrays])

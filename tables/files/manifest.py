@@ -37,6 +37,8 @@ class SavedStore(NamedTuple):
 
 @dataclass
 class SavedTable:
+    """One table's entry in a manifest."""
+
     description: Any  # a SparseTableProto or a DenseTableProto
     stores: dict[str, list[SavedStore]]  # "rows", and with admission by count "waiting": one for each shard
     incremental: bool = False  # its files hold the changes since the base
@@ -44,12 +46,12 @@ class SavedTable:
 
     @property
     def rows_by_shard(self) -> list[int]:
-        """Keys of a sparse table, params of a dense one."""
+        """How many keys of a sparse table, or params of a dense one, each shard held."""
         return [store.keys for store in self.stores["rows"]]
 
     @property
     def bytes_by_shard(self) -> list[int]:
-        """In this folder."""
+        """The size of each shard's files in this folder, without those of the base."""
         shards = zip(*self.stores.values(), strict=True)
         return [sum(file.bytes for store in stores for file in store.files) for stores in shards]
 
@@ -58,18 +60,22 @@ class SavedTable:
         return [file for stores in self.stores.values() for store in stores for file in store.files]
 
     def clocks(self, shard: int, shards: int) -> TableClock:
-        """For one of any number of shards."""
+        """Return the clocks for a shard to load: its own, or the latest if the number of shards has changed."""
         saved = [store.clocks for store in self.stores["rows"]]
         return saved[shard] if shards == len(saved) else max(saved)
 
 
 class Base(NamedTuple):
+    """The earlier save that an increment builds on."""
+
     path: str  # relative, so that a chain can be moved as a whole
     id: str
 
 
 @dataclass
 class Manifest:
+    """What a saved folder holds: its tables by name, the caller's `extra`, and its base if it is an increment."""
+
     sparse_tables: dict[str, SavedTable] = field(default_factory=dict)
     dense_tables: dict[str, SavedTable] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)
@@ -91,7 +97,8 @@ class Manifest:
         return [file for table in (*self.sparse_tables.values(), *self.dense_tables.values()) for file in table.files]
 
 
-def write_manifest(place: StoragePath, manifest: Manifest) -> None:
+def write_manifest(folder: StoragePath, manifest: Manifest) -> None:
+    """Write the manifest atomically, which completes the save. Credentials in `extra` are redacted."""
     content = {
         "format": FORMAT,
         "version": manifest.version,
@@ -102,14 +109,15 @@ def write_manifest(place: StoragePath, manifest: Manifest) -> None:
         "dense": [_table_as_json(table) for table in manifest.dense_tables.values()],
         "extra": redacted(json.loads(json.dumps(manifest.extra))),
     }
-    place.write_atomic(MANIFEST, json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode())
+    folder.write_atomic(MANIFEST, json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode())
 
 
 def read_manifest(folder: str) -> Manifest:
-    place = StoragePath(folder)
-    path = f"{place}/{MANIFEST}"
+    """Read a saved folder's manifest. Raises InputError if it is missing, damaged or of a newer version."""
+    source = StoragePath(folder)
+    path = f"{source}/{MANIFEST}"
     try:
-        text = place.read(MANIFEST)
+        text = source.read(MANIFEST)
     except MissingFile as error:
         raise MissingFile(f"{error}: this is not a folder of saved tables, or the save did not finish") from None
     try:
@@ -143,7 +151,12 @@ def _checksum(content: dict[str, Any]) -> int:
 
 def _table_as_json(table: SavedTable) -> dict[str, Any]:
     def as_json(store: SavedStore) -> dict[str, Any]:
-        return {name: part._asdict() if isinstance(part, tuple) else part for name, part in store._asdict().items()}  # type: ignore[attr-defined]
+        return {
+            "keys": store.keys,
+            "clocks": store.clocks._asdict(),
+            "rows": store.rows._asdict(),
+            "deleted": store.deleted and store.deleted._asdict(),
+        }
 
     return {
         "name": table.description.name,

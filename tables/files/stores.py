@@ -13,11 +13,11 @@ from ..filesystem.path import SavedFile, StoragePath
 from ..filesystem.retries import retry
 from ..kernels.hashing import BUCKETS, buckets_of
 from ..optim.optimizer import Optimizer, idle_since
-from ..storage.index import PARTS
+from ..storage.index import SEGMENTS
 from ..storage.sparse import store_optimizers
 from ..storage.store import AGES_SAMPLED, KEPT_WHEN_FULL, RowStore, age_ranks, last_rank_kept
 from .chain import ShardFiles
-from .columns import KEY, STAMP, batch_of, batch_of_cells, cells_in, keys_in, rows_in_a_group, stamps_in
+from .columns import KEY, STAMP, batch_of, batch_of_cells, cells_in, keys_in, row_schema, rows_in_a_group, stamps_in
 from .convert import converted
 from .manifest import SavedStore, SavedTable
 
@@ -25,15 +25,19 @@ T = TypeVar("T")
 
 
 class SaveRequest(NamedTuple):
+    """Asks a shard to write one store of a table."""
+
     table: SparseTableProto
     store: str  # "rows", or "waiting" for the counts of admission
     folder: StoragePath
-    names: str  # of the files, with {} for what each holds
+    name_pattern: str  # of the files, with {} for what each holds
     base: int  # the id of the save that this builds on, or 0
     layers: list[list[ShardFiles]]  # that save's files, oldest folder first
 
 
 class LoadRequest(NamedTuple):
+    """Asks a shard to replace one store of `table` by its share of the `saved` one, whose files are `layers`."""
+
     table: SparseTableProto
     store: str
     saved: SavedTable
@@ -47,36 +51,40 @@ def save_store(store: RowStore, shard: int, shards: int, request: SaveRequest) -
 
 
 def _save_once(store: RowStore, shard: int, shards: int, request: SaveRequest) -> SavedStore:
-    table, kind, place, names, base, layers = request
-    # On a retry, after a restart or a storage error, the marks are gone: all the rows stand for those that changed.
+    table, store_name, folder, name_pattern, base, layers = request
+    # On a retry, after a restart or a storage error, the dirty bits are gone, so every row is written.
     last_save, has_removed = store.begin_save()
     tracked = bool(base) and last_save == base
     deleted = None
-    if (has_removed or not tracked) and len(gone := _gone_since(store, shard, shards, layers)):
-        deleted = write_keys(place, names.format(f"{kind}-deleted-{shard}"), gone)
-    optimizer = store_optimizers(table)[kind]
-    schema = batch_of_cells(np.empty(0, np.uint64), np.empty((0, optimizer.cells), np.float32), optimizer).schema
-    rows = place.write_parquet(names.format(f"{kind}-{shard}"), schema, _batches(store, optimizer, tracked))
+    if has_removed or not tracked:
+        gone = _gone_since(store, shard, shards, layers)
+        if len(gone):
+            deleted = write_keys(folder, name_pattern.format(f"{store_name}-deleted-{shard}"), gone)
+    optimizer = store_optimizers(table)[store_name]
+    file_name = name_pattern.format(f"{store_name}-{shard}")
+    rows = folder.write_parquet(file_name, row_schema(optimizer), _batches(store, optimizer, tracked))
     return SavedStore(store.count() if base else rows.rows, store.clocks(), rows, deleted)
 
 
-def write_keys(place: StoragePath, name: str, keys: NDArray[np.uint64]) -> SavedFile:
+def write_keys(folder: StoragePath, name: str, keys: NDArray[np.uint64]) -> SavedFile:
     batch = batch_of(keys, {})
-    return place.write_parquet(name, batch.schema, iter([batch]))
+    return folder.write_parquet(name, batch.schema, iter([batch]))
 
 
 def _batches(store: RowStore, optimizer: Optimizer, changed_only: bool) -> Iterator[pa.RecordBatch]:
+    """Yield the store's rows, or only the dirty ones, a row group at a time."""
     size = rows_in_a_group(optimizer.cells)
     keys = np.empty(0, np.uint64)
-    for part in range(PARTS):
-        keys = np.concatenate([keys, store.keys_of(part, changed_only)])
-        while len(keys) >= (size if part < PARTS - 1 else 1):
+    for segment in range(SEGMENTS):
+        keys = np.concatenate([keys, store.keys_of(segment, changed_only)])
+        fewest = size if segment < SEGMENTS - 1 else 1  # only the last batch may be short
+        while len(keys) >= fewest:
             yield batch_of_cells(*store.take(keys[:size]), optimizer)
             keys = keys[size:]
 
 
 def _gone_since(store: RowStore, shard: int, shards: int, layers: list[list[ShardFiles]]) -> NDArray[np.uint64]:
-    """The keys that earlier saves hold and the store does not. So a table keeps no list of what it has evicted."""
+    """Return the keys that earlier saves hold and the store does not, so that no list of evicted keys is kept."""
     gone = np.empty(0, np.uint64)
     for layer in layers:
         deleted = [keys for source in layer for keys in source.keys(source.saved.deleted, shard, shards)]
@@ -87,7 +95,7 @@ def _gone_since(store: RowStore, shard: int, shards: int, layers: list[list[Shar
 
 def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -> bool:
     """Replace the store's rows by those of its shard in a save. Returns whether every row had room."""
-    table, kind, saved, layers, values_only = request
+    table, store_name, saved, layers, values_only = request
     clocks = saved.clocks(shard, shards)
     counts = [source.saved.keys for source in layers[-1]]
     keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
@@ -95,7 +103,8 @@ def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -
     last_kept = None
     if capacity is not None and keys > capacity:
         last_kept = _last_rank_kept(layers, shard, shards, clocks.clock, int(KEPT_WHEN_FULL * capacity))
-    old, new = (store_optimizers(description).get(kind) for description in (saved.description, table))
+    old = store_optimizers(saved.description).get(store_name)
+    new = store_optimizers(table).get(store_name)
     if old is None or new is None:
         return True
 
@@ -121,7 +130,7 @@ def _ranks_in(group: pa.Table, clock: int) -> NDArray[np.uint64]:
 
 
 def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
-    """Where to cut so that the most recently used rows of a save fit a smaller budget."""
+    """Return the age rank at which to cut, so that a save's most recently used rows fit a smaller budget."""
     sources = [source for layer in layers for source in layer]
     stride = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED)
     samples = []
@@ -134,7 +143,7 @@ def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clo
 
 
 def _one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Another thread makes the next item while the caller works on this one. No item may be None."""
+    """Yield the items, while another thread makes the next. No item may be None."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:

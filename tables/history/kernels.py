@@ -1,4 +1,4 @@
-"""The loops over a search's vectors, which are the rows of one float32 array: points, gradients, SCALE and SHARE."""
+"""OWL-QN's loops. Its vectors are the rows of one float32 array: points, gradients, SCALE and PENALTY_SHARE."""
 
 from typing import Any
 
@@ -10,12 +10,13 @@ PAIRS = 10
 SLOTS = PAIRS + 2  # a slot's point is the row of that number, and its gradient lies SLOTS further on
 
 SCALE = 2 * SLOTS  # the unit in which the loss curves about as much along a weight as along any other; 0 freezes it
-SHARE = SCALE + 1  # of the penalties
-VECTORS = SHARE + 1
+PENALTY_SHARE = SCALE + 1  # how much of L1 and L2 a weight bears
+VECTORS = PENALTY_SHARE + 1
 
 
 @kernel
 def add_at(totals: Any, rows: Any, terms: Any) -> None:
+    """Add each row of `terms` to the row of `totals` that `rows` names, in place."""
     if totals.shape[1] == 1:  # worth a loop of its own, since that is a linear model
         for i in range(len(rows)):
             totals[rows[i], 0] += terms[i, 0]
@@ -32,7 +33,7 @@ def penalise(vectors: Any, slot: int, sums: Any, l1: float, l2: float) -> tuple[
     nonzeros = 0
     for i in range(len(sums)):
         weight = np.float64(vectors[slot, i])
-        borne = weight * vectors[SHARE, i]
+        borne = weight * vectors[PENALTY_SHARE, i]
         vectors[SLOTS + slot, i] = sums[i] + 2 * l2 * borne
         penalty += l1 * abs(borne) + l2 * borne * weight
         nonzeros += borne != 0
@@ -51,7 +52,7 @@ def fill_basis(vectors: Any, history: Any, l1: float, start: int, free: Any, bas
     stop = start
     while stop < len(points) and count < len(free):
         free[count] = stop
-        held = (points[stop] == 0) & (abs(gradients[stop]) <= l1 * vectors[SHARE, stop])
+        held = (points[stop] == 0) & (abs(gradients[stop]) <= l1 * vectors[PENALTY_SHARE, stop])
         count += (not held) & (vectors[SCALE, stop] != 0)
         stop += 1
     pairs = len(history) - 1
@@ -62,7 +63,7 @@ def fill_basis(vectors: Any, history: Any, l1: float, start: int, free: Any, bas
         scales[j] = vectors[SCALE, i]
         inverses[j] = 1 / scales[j]
         side = np.sign(points[i] if points[i] else -gradients[i])
-        basis[-1, j] = (gradients[i] + side * l1 * vectors[SHARE, i]) * scales[j]
+        basis[-1, j] = (gradients[i] + side * l1 * vectors[PENALTY_SHARE, i]) * scales[j]
     for row in range(2 * pairs):
         pair, offset, units = (row, 0, inverses) if row < pairs else (row - pairs, SLOTS, scales)
         old = vectors[offset + history[pair]]
@@ -75,13 +76,16 @@ def fill_basis(vectors: Any, history: Any, l1: float, start: int, free: Any, bas
 
 @kernel
 def step_within_orthant(vectors: Any, slot: int, trial: int, l1: float, free: Any, steps: Any, slopes: Any) -> float:
-    """A weight under L1 stops at zero, and leaves it only downhill. Return the objective's first-order change."""
+    """Write the free weights of the `trial` point, and return the objective's first-order change.
+
+    A weight under L1 stops at zero, and leaves it only downhill.
+    """
     change = 0.0
     for j, i in enumerate(free):
         old = np.float64(vectors[slot, i])
         scale = vectors[SCALE, i]
         new = np.float32(old + steps[j] * scale)
-        if l1 * vectors[SHARE, i] and new * (old if old else -slopes[j]) <= 0:
+        if l1 * vectors[PENALTY_SHARE, i] and new * (old if old else -slopes[j]) <= 0:
             new = np.float32(0)
         vectors[trial, i] = new
         change += slopes[j] * (new - old) / scale
@@ -96,5 +100,6 @@ def warm_up() -> None:
     for terms in (sums, sums.astype(np.float32)):
         add_at(sums, rows, terms)
     penalise(vectors, 0, sums[0], 0.0, 0.0)
-    fill_basis(vectors, rows[:1], 0.0, 0, free := np.zeros(2, np.uint64), sums)
+    free = np.zeros(2, np.uint64)
+    fill_basis(vectors, rows[:1], 0.0, 0, free, sums)
     step_within_orthant(vectors, 0, 1, 0.0, free[:0], sums[0], sums[1])

@@ -14,7 +14,7 @@ from .partition import Doubles, HistoryPartition, TrialStats
 
 
 class HistoryService:
-    """Each method does for the named tables what `HistoryPartition`'s of that name does for one.
+    """OWL-QN's history on a shard. Each method calls `HistoryPartition`'s of that name for the named tables.
 
     The coordinator numbers its calls. One whose `serial` has been overtaken is a stray copy, or comes from a trainer
     that has been replaced, and is ignored.
@@ -49,15 +49,16 @@ class HistoryService:
         return {name: history.measure(trainers, slots) for name, history in self._locked(serial, tables)}
 
     def move(
-        self, serial: int, tables: Sequence[str], slots: Sequence[int], mix: Doubles, trial: int
+        self, serial: int, tables: Sequence[str], slots: Sequence[int], coefficients: Doubles, trial: int
     ) -> dict[str, float]:
-        return {name: history.move(slots, mix, trial) for name, history in self._locked(serial, tables)}
+        return {name: history.move(slots, coefficients, trial) for name, history in self._locked(serial, tables)}
 
     def publish(self, serial: int, tables: Sequence[str], slot: int) -> None:
         for _, history in self._locked(serial, tables):
             history.publish(slot)
 
     def _locked(self, serial: int, tables: Iterable[str]) -> Iterator[tuple[str, HistoryPartition]]:
+        """Yield each table's history under its lock, unless a call with a higher `serial` has reached it."""
         for name in tables:
             if name not in self._histories:
                 self._histories[name] = HistoryPartition(

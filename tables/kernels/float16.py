@@ -1,4 +1,4 @@
-"""Weights in 16 bits, for rows and for the wire. Whatever lies before and after them stays float32."""
+"""Stores weights in 16 bits, for rows and for the wire. The columns before and after them stay float32."""
 
 import functools
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...protos.counters import COUNTERS
 from ...protos.table_pb2 import SparseTableProto
 from .hashing import mix
 from .jit import inline, kernel, readonly
@@ -19,7 +20,10 @@ _FRACTION = 0xFFFFFFFF
 
 @inline
 def _narrowed(bits: Any, brain: Any, dither: Any) -> Any:
-    """A float32's bits as 16. It rounds up if its 32-bit fraction of a step and `dither` carry; below 0, to nearest."""
+    """Round a float32's bits to 16.
+
+    It rounds up if adding `dither` to the 32-bit fraction of a step carries. A `dither` below 0 rounds to the nearest.
+    """
     size = bits & ~_SIGN
     if brain:
         steps = size << 16
@@ -78,13 +82,18 @@ def _unpack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int
 
 @functools.cache
 def _widened(brain: bool) -> NDArray[Any]:
-    """The float32 bits of every 16-bit pattern."""
+    """Return the float32 bits of every 16-bit pattern, as a table to look them up in."""
     patterns = np.arange(1 << 16, dtype=np.uint32)
-    return patterns << 16 if brain else patterns.astype(np.uint16).view(np.float16).astype(np.float32).view(np.uint32)
+    if brain:
+        return patterns << 16
+    return patterns.astype(np.uint16).view(np.float16).astype(np.float32).view(np.uint32)
 
 
 class HalfCodec(NamedTuple):
-    """Columns from `first` to `stop` go two to a word. A finite number stays finite: one too large is cut."""
+    """Packs the columns from `first` to `stop` two to a 32-bit word.
+
+    A finite number stays finite: one that is too large is clipped.
+    """
 
     first: int
     stop: int
@@ -92,28 +101,35 @@ class HalfCodec(NamedTuple):
 
     @staticmethod
     def of(table: SparseTableProto, precision: int) -> "HalfCodec | None":
+        """Return the codec for a table's weights at this precision, or None for float32."""
         if precision == SparseTableProto.FLOAT32:
             return None
-        return HalfCodec(2 * table.counters, table.dim, precision == SparseTableProto.BFLOAT16)
+        return HalfCodec(COUNTERS if table.counters else 0, table.dim, precision == SparseTableProto.BFLOAT16)
 
     def words(self, cells: int) -> int:
+        """Return how many words a row of this many float32 cells packs into."""
         return cells - (self.stop - self.first) // 2
 
     def write(self, words: NDArray[np.uint32], rows: NDArray[np.int64], cells: NDArray[np.float32], seed: int) -> None:
-        """Seed 0 rounds to the nearest. Any other rounds stochastically, as a pure function of it and the cells."""
+        """Pack `cells`, [len(rows), width], into those rows of `words`, in place. Row -1 is skipped.
+
+        Seed 0 rounds to the nearest. Any other rounds stochastically, as a pure function of it and the cells.
+        """
         _pack(readonly(cells, np.float32).view(np.uint32), rows, words, words.view(np.uint16), *self, seed)
 
     def read(self, words: NDArray[np.uint32], rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
-        """Row -1 is zeros."""
+        """Unpack those rows of `words` into `out`, [len(rows), width]. Row -1 reads as zeros."""
         words = readonly(words, np.uint32)
         _unpack(out.view(np.uint32), rows, words, words.view(np.uint16), self.first, self.stop, _widened(self.brain))
 
     def packed(self, values: NDArray[np.float32]) -> NDArray[np.uint32]:
+        """Return `values`, [rows, dim], as words, rounded to the nearest."""
         words = np.zeros((len(values), self.words(self.stop)), np.uint32)
         self.write(words, np.arange(len(values)), values, 0)
         return words
 
     def unpacked(self, words: NDArray[np.uint32]) -> NDArray[np.float32]:
+        """Return the values, [rows, dim], that `packed` made these words from."""
         values = np.empty((len(words), self.stop), np.float32)
         self.read(words, np.arange(len(words)), values)
         return values

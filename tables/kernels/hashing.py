@@ -13,7 +13,7 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio: SplitMix6
 
 @inline
 def mix(x: Any) -> Any:
-    """SplitMix64's finaliser: a bijection of uint64 in which each bit depends on every other."""
+    """Hash a uint64 by SplitMix64's finaliser, a bijection in which each bit depends on every other."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
@@ -21,15 +21,16 @@ def mix(x: Any) -> Any:
 
 @inline
 def shard_of(hashed: Any, shards: Any) -> Any:
-    """A hashed key's bucket is its low bits, and each shard is dealt one run of buckets."""
+    """Return the shard of a hashed key. Its bucket is its low bits, and each shard owns one run of buckets."""
     return np.int64(hashed & np.uint64(BUCKETS - 1)) * shards // BUCKETS
 
 
 def buckets_of(shard: int, shards: int) -> range:
+    """Return the buckets that a shard owns."""
     return range(-(-shard * BUCKETS // shards), -(-(shard + 1) * BUCKETS // shards))
 
 
 def salt(*parts: object) -> np.uint64:
-    """64 bits that depend on the text of `parts` alone, in every process."""
+    """Return 64 bits that depend only on the text of `parts`, and are the same in every process."""
     digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()
     return np.uint64(int.from_bytes(digest, "little"))

@@ -19,7 +19,7 @@ from numba.core.runtime import rtsys
 from numpy.typing import DTypeLike, NDArray
 
 T = TypeVar("T")
-Piece = TypeVar("Piece")
+Task = TypeVar("Task")
 
 ROWS_WORTH_A_THREAD = 1 << 17
 
@@ -29,7 +29,10 @@ _ALWAYS_INLINED = tuple(Path(__file__).with_name(name) for name in ("simd.py", "
 
 
 class _QuickCache(FunctionCache):
-    """Numba's own imports its whole compiler, and SciPy, before it loads a kernel: half a second in every actor."""
+    """A kernel cache that loads without importing the compiler.
+
+    Numba's own imports its whole compiler, and SciPy, before it loads a kernel: half a second in every actor.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -37,7 +40,7 @@ class _QuickCache(FunctionCache):
             return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, data: Any) -> None:
-        """Two actors that save two builds of one kernel at once could each take the other's file for its own."""
+        """Save a build under a lock, or two actors that save two builds at once could take each other's file."""
         with contextlib.suppress(OSError):
             self._impl.locator.ensure_cache_path()
             folder = os.open(self.cache_path, os.O_RDONLY)
@@ -73,12 +76,15 @@ def _digest(*paths: str | Path) -> str:
 
 
 def inline(function: Callable[..., Any], **options: Any) -> Any:
-    """A helper that is compiled into the kernels that call it. The `options` are Numba's."""
+    """Make a helper that is compiled into the kernels that call it. The `options` are Numba's."""
     return numba.njit(function, forceinline=True, error_model="numpy", **options)
 
 
 def readonly(array: Any, dtype: DTypeLike) -> NDArray[Any]:
-    """A contiguous read-only view. Ray delivers arrays so, and a kernel that always gets this kind is compiled once."""
+    """Return a contiguous read-only view, of a copy if need be.
+
+    Ray delivers arrays read-only, and a kernel that always gets this kind is compiled only once.
+    """
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
@@ -91,34 +97,35 @@ def limit_threads(count: int | None) -> None:
 
 
 def thread_count() -> int:
+    """Return how many threads may share a large call."""
     cores = len(os.sched_getaffinity(0))
     return min(cores, _most_threads or cores)
 
 
 def in_parallel(work: Callable[[slice], T], rows: int) -> list[T]:
-    """Run `work` on slices that cover the rows."""
-    return for_each(work, shares(rows))
+    """Run `work` on slices that cover `range(rows)`, in threads if there are many rows. Returns its results."""
+    return for_each(work, thread_slices(rows))
 
 
-def shares(rows: int) -> list[slice]:
-    """Slices that cover the rows: one, or for a large call one for each thread."""
+def thread_slices(rows: int) -> list[slice]:
+    """Cut `range(rows)` into slices: one, or for a large call one for each thread."""
     if rows < 2 * ROWS_WORTH_A_THREAD:
         return [slice(0, rows)]
     threads = min(rows // ROWS_WORTH_A_THREAD, thread_count())
     return [slice(*pair) for pair in pairwise(rows * i // threads for i in range(threads + 1))]
 
 
-def for_each(work: Callable[[Piece], T], pieces: Sequence[Piece]) -> list[T]:
-    """The results in order. Several pieces are shared out among the threads.
+def for_each(work: Callable[[Task], T], tasks: Sequence[Task]) -> list[T]:
+    """Run `work` on each task, in threads if there are several, and return the results in order.
 
     Kernels release the GIL, so plain threads do; unlike `prange` they need no second build, and any thread may call.
     """
-    if len(pieces) == 1:
-        return [work(pieces[0])]
-    return list(_threads(os.getpid(), thread_count()).map(work, pieces))
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+    return list(_threads(os.getpid(), thread_count()).map(work, tasks))
 
 
 @functools.cache
 def _threads(_process: int, count: int) -> ThreadPoolExecutor:
-    """One pool for each process, because threads do not survive a fork."""
+    """Return this process's pool. Each process needs its own, because threads do not survive a fork."""
     return ThreadPoolExecutor(count, thread_name_prefix="rayps-kernel")

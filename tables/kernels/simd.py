@@ -22,11 +22,13 @@ _LANE_COUNTS = (8, 4, 1)
 
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call of the LLVM function `name`, whose return type is `result`."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def splat(builder: Any, scalar: Any, count: int) -> Any:
+    """Emit a vector that holds `scalar` in each of `count` lanes."""
     empty = ir.VectorType(scalar.type, count)(None)
     return builder.shuffle_vector(
         builder.insert_element(empty, scalar, _I32(0)), empty, ir.VectorType(_I32, count)(None)
@@ -63,7 +65,7 @@ class Lanes:
         return self.value if self.value.type.count == count else splat(self.builder, self.first(), count)
 
     def matched(self, *others: Lanes | float) -> list[Any]:
-        """The LLVM values of this and the others, all with the same number of lanes."""
+        """Return the LLVM values of this and the others, all widened to the same number of lanes."""
         every = [x if isinstance(x, Lanes) else Lanes.of(self.builder, _FLOAT(x)) for x in (self, *others)]
         count = max(x.value.type.count for x in every)
         return [x.widened(count) for x in every]
@@ -78,6 +80,7 @@ class Lanes:
         return Lanes(self.builder, call_llvm(self.builder, f"llvm.{name}.v{kind.count}f32", kind, *values))
 
     def if_above(self, bound: Lanes | float, then: Lanes | float, otherwise: Lanes | float) -> Lanes:
+        """Choose `then` in the lanes that are above `bound`, and `otherwise` in the rest. Rules branch with this."""
         value, limit, yes, no = self.matched(bound, then, otherwise)
         return Lanes(self.builder, self.builder.select(self.builder.fcmp_ordered(">", value, limit), yes, no))
 
@@ -176,19 +179,21 @@ _INT = _ADDRESS = types.int64
 
 @operation(types.void, _ADDRESS, _ADDRESS, _INT)
 def copy_row(builder: Any, target: Any, source: Any, width: Any) -> None:
+    """Copy `width` floats from one address to another."""
     for span in spans(builder, width):
         span[target] = span[source]
 
 
 @operation(types.void, _ADDRESS, _INT)
 def clear_row(builder: Any, target: Any, width: Any) -> None:
+    """Set `width` floats to zero."""
     for span in spans(builder, width):
         span[target] = Lanes.of(builder, _FLOAT(0))
 
 
 @operation(types.void, _ADDRESS, _ADDRESS, _INT, types.float32)
 def add_row(builder: Any, target: Any, source: Any, width: Any, scale: Any) -> None:
-    """target += scale * source"""
+    """Add `scale` times the `width` floats at `source` to those at `target`."""
     for span in spans(builder, width):
         span[target] += span[source] * Lanes.of(builder, scale)
 
@@ -235,7 +240,7 @@ def finish_reads(builder: Any) -> None:
 
 @operation(_INT, _ADDRESS, types.uint64)
 def match_line(builder: Any, address: Any, word: Any) -> Any:
-    """Bit i is set where the i-th of the eight uint64s of a cache line equals `word`."""
+    """Return a mask whose bit i is set if the i-th of a cache line's eight uint64s equals `word`."""
     line = builder.load(builder.inttoptr(address, ir.VectorType(_I64, 8).as_pointer()), align=64)
     equal = builder.icmp_unsigned("==", line, splat(builder, word, 8))
     return builder.zext(builder.bitcast(equal, ir.IntType(8)), _I64)
@@ -243,11 +248,15 @@ def match_line(builder: Any, address: Any, word: Any) -> Any:
 
 @operation(_INT, _INT)
 def lowest_bit(builder: Any, bits: Any) -> Any:
+    """Return the position of the lowest set bit. Some bit must be set."""
     return builder.cttz(bits, ir.IntType(1)(1))
 
 
 def _address_of(_: Any, array: Any) -> Any:
-    """Where an array's first element lies. The array must be an argument of the kernel, which keeps it alive."""
+    """Return the address of an array's first element.
+
+    The array must be an argument of the kernel, which keeps it alive.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ptrtoint(context.make_array(signature.args[0])(context, builder, arguments[0]).data, _I64)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .hashing import mix, shard_of
-from .jit import ROWS_WORTH_A_THREAD, for_each, in_parallel, kernel, readonly, shares
+from .jit import ROWS_WORTH_A_THREAD, for_each, in_parallel, kernel, readonly, thread_slices
 from .simd import add_row, address_of, clear_row, prefetch
 
 _AHEAD = 16
@@ -19,6 +19,7 @@ _GROUPS = 16  # of a large call's keys: each fits a cache, and threads share the
 
 @kernel
 def _distinct(keys: Any) -> tuple[Any, Any]:
+    """Return the distinct keys in order of first occurrence, and each key's position among them."""
     bits = 4
     while 1 << bits < 2 * len(keys):
         bits += 1
@@ -34,7 +35,7 @@ def _distinct(keys: Any) -> tuple[Any, Any]:
             prefetch(address_of(seen) + 4 * np.int64(mix(keys[i + _AHEAD]) >> shift))
         key = keys[i]
         at = mix(key) >> shift
-        # A new key finds itself in the spare place at the end, so new and repeated keys take the same branch.
+        # A new key finds itself in the spare entry at the end, so new and repeated keys take the same branch.
         distinct[count] = key
         while True:
             number = np.uint32(count) if seen[at] < 0 else np.uint32(seen[at])
@@ -48,6 +49,7 @@ def _distinct(keys: Any) -> tuple[Any, Any]:
 
 @kernel
 def _count_by_shard(keys: Any, shards: int, owners: Any) -> Any:
+    """Write each key's shard to `owners`, and return how many keys each shard has."""
     counts = np.zeros(shards, np.int64)
     for i in range(len(keys)):
         owners[i] = shard_of(mix(keys[i]), shards)
@@ -56,18 +58,19 @@ def _count_by_shard(keys: Any, shards: int, owners: Any) -> Any:
 
 
 @kernel
-def _deal(keys: Any, places: Any, starts: Any, grouped: Any) -> None:
-    """Copy each key to its shard's run of `grouped`. `places` has each key's shard before, and its place after."""
+def _partition(keys: Any, positions: Any, starts: Any, grouped: Any) -> None:
+    """Copy each key to its shard's run of `grouped`. `positions` has its shard before, and its position after."""
     free = starts.copy()
     for i in range(len(keys)):
-        shard = np.uint32(places[i])
-        places[i] = free[shard]
+        shard = np.uint32(positions[i])
+        positions[i] = free[shard]
         grouped[np.uint64(free[shard])] = keys[i]
         free[shard] += 1
 
 
 @kernel
 def _renumber(numbers: Any, inverse: Any) -> None:
+    """Replace each entry of `inverse` by that entry of `numbers`, in place."""
     for i in range(len(inverse)):
         if i + _AHEAD < len(inverse):
             prefetch(address_of(numbers) + 4 * inverse[i + _AHEAD])
@@ -75,16 +78,18 @@ def _renumber(numbers: Any, inverse: Any) -> None:
 
 
 def _grouped(keys: NDArray[np.uint64], shards: int) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[slice]]:
-    """The keys in order of their shards, each key's place among them, and each shard's run."""
-    keys, grouped, places = readonly(keys, np.uint64), np.empty(len(keys), np.uint64), np.empty(len(keys), np.int32)
-    cuts = shares(len(keys))
-    counts = for_each(lambda some: _count_by_shard(keys[some], shards, places[some]), cuts)
+    """Return the keys in order of their shards, each key's position among them, and each shard's run."""
+    keys = readonly(keys, np.uint64)
+    grouped = np.empty(len(keys), np.uint64)
+    positions = np.empty(len(keys), np.int32)
+    cuts = thread_slices(len(keys))
+    counts = for_each(lambda chunk: _count_by_shard(keys[chunk], shards, positions[chunk]), cuts)
     sizes = np.sum(counts, axis=0)
     ends = sizes.cumsum()
     # Within a shard's run each thread writes after the one before, so the order does not depend on their number.
     starts = list(accumulate(counts, initial=ends - sizes))
-    for_each(lambda i: _deal(keys[cuts[i]], places[cuts[i]], starts[i], grouped), range(len(cuts)))
-    return grouped, places, [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
+    for_each(lambda i: _partition(keys[cuts[i]], positions[cuts[i]], starts[i], grouped), range(len(cuts)))
+    return grouped, positions, [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
 
 
 @kernel
@@ -94,6 +99,7 @@ def _owned_by(keys: Any, shard: int, shards: int, owned: Any) -> None:
 
 
 def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bool_]:
+    """Return, for each key, whether it belongs to `shard` of `shards`."""
     owned = np.empty(len(keys), np.bool_)
     _owned_by(readonly(keys, np.uint64), shard, shards, owned)
     return owned
@@ -103,25 +109,28 @@ def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bo
 def _sum_rows(totals: Any, inverse: Any, rows: Any, start: int, stop: int) -> None:
     """Set the totals from `start` to `stop`. Their rows are picked out first, with no branch."""
     width = rows.shape[1]
-    own = np.empty(_ROWS_AT_ONCE, np.uint32)
+    picked = np.empty(_ROWS_AT_ONCE, np.uint32)
     # With np.zeros each new page would fault twice, when it is read and when it is written.
     clear_row(address_of(totals) + 4 * width * start, width * (stop - start))
     for first in range(0, len(inverse), _ROWS_AT_ONCE):
         count = np.uint64(0)
-        some = inverse[first : first + _ROWS_AT_ONCE]
-        for i in range(len(some)):
-            own[count] = i
-            count += np.uint64((start <= some[i]) & (some[i] < stop))
+        chunk = inverse[first : first + _ROWS_AT_ONCE]
+        for i in range(len(chunk)):
+            picked[count] = i
+            count += np.uint64((start <= chunk[i]) & (chunk[i] < stop))
         for j in range(np.int64(count)):
             if j + _AHEAD < count:
-                prefetch(address_of(totals) + 4 * width * some[own[j + _AHEAD]])
-                prefetch(address_of(rows) + 4 * width * (first + own[j + _AHEAD]))
-            row = address_of(rows) + 4 * width * (first + own[j])
-            add_row(address_of(totals) + 4 * width * some[own[j]], row, width, 1)
+                prefetch(address_of(totals) + 4 * width * chunk[picked[j + _AHEAD]])
+                prefetch(address_of(rows) + 4 * width * (first + picked[j + _AHEAD]))
+            row = address_of(rows) + 4 * width * (first + picked[j])
+            add_row(address_of(totals) + 4 * width * chunk[picked[j]], row, width, 1)
 
 
 class UniqueKeys(NamedTuple):
-    """`keys[inverse]` gives back the call's keys, and shard s owns `keys[by_shard[s]]`."""
+    """The distinct keys of a call, grouped by shard.
+
+    `keys[inverse]` gives back the call's keys, and shard s owns `keys[by_shard[s]]`.
+    """
 
     keys: NDArray[np.uint64]
     inverse: NDArray[np.int32]
@@ -129,42 +138,45 @@ class UniqueKeys(NamedTuple):
 
     @classmethod
     def of(cls, keys: NDArray[np.uint64], shards: int) -> UniqueKeys:
+        """Find the distinct keys among `keys`, and group them by shard."""
         if len(keys) >= 2 * ROWS_WORTH_A_THREAD:
             return cls._of_many(keys, shards)
         distinct, inverse = _distinct(readonly(keys, np.uint64))
         if shards == 1:
             return cls(distinct, inverse, [slice(0, len(distinct))])
-        grouped, places, by_shard = _grouped(distinct, shards)
-        _renumber(places, inverse)
+        grouped, positions, by_shard = _grouped(distinct, shards)
+        _renumber(positions, inverse)
         return cls(grouped, inverse, by_shard)
 
     @classmethod
     def _of_many(cls, keys: NDArray[np.uint64], shards: int) -> UniqueKeys:
-        each = -(-_GROUPS // shards)
-        grouped, inverse, groups = _grouped(keys, shards * each)  # a shard's groups are consecutive
+        """Do the same for a large call: split the keys by hash first, and give the groups to threads."""
+        groups_per_shard = -(-_GROUPS // shards)
+        grouped, inverse, groups = _grouped(keys, shards * groups_per_shard)  # a shard's groups are consecutive
         found = for_each(lambda group: _distinct(readonly(grouped[group], np.uint64)), groups)
-        starts = [0, *accumulate(len(its_keys) for its_keys, _ in found)]
+        starts = [0, *accumulate(len(group_keys) for group_keys, _ in found)]
         distinct = np.empty(starts[-1], np.uint64)
         numbers = np.empty(len(keys), np.int32)
 
         def join(number: int) -> None:
-            distinct[starts[number] : starts[number + 1]], its_inverse = found[number]
-            np.add(its_inverse, starts[number], out=numbers[groups[number]])
+            group_keys, group_inverse = found[number]
+            distinct[starts[number] : starts[number + 1]] = group_keys
+            np.add(group_inverse, starts[number], out=numbers[groups[number]])
 
         for_each(join, range(len(groups)))
-        in_parallel(lambda some: _renumber(numbers, inverse[some]), len(keys))
-        return cls(distinct, inverse, [slice(*pair) for pair in pairwise(starts[::each])])
+        in_parallel(lambda chunk: _renumber(numbers, inverse[chunk]), len(keys))
+        return cls(distinct, inverse, [slice(*pair) for pair in pairwise(starts[::groups_per_shard])])
 
     def of_shard(self, shard: int) -> NDArray[np.uint64]:
         return self.keys[self.by_shard[shard]]
 
     def counts(self) -> NDArray[np.int64]:
-        """How often the call has each distinct key."""
+        """Return how often each distinct key occurs in the call."""
         return np.bincount(self.inverse, minlength=len(self.keys))
 
     def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-        """From a row for each key of the call, the sum for each distinct key."""
+        """Sum `rows`, [keys of the call, width], by key. Returns a new array, [distinct keys, width]."""
         totals = np.empty((len(self.keys), rows.shape[1]), np.float32)
         rows = readonly(rows, np.float32)
-        in_parallel(lambda some: _sum_rows(totals, self.inverse, rows, some.start, some.stop), len(totals))
+        in_parallel(lambda chunk: _sum_rows(totals, self.inverse, rows, chunk.start, chunk.stop), len(totals))
         return totals

@@ -14,23 +14,26 @@ from pathlib import Path
 
 _POLL_S = 0.1
 # Away from the coordinator, the only holder may be a shard that is being restarted.
-_GRACE_AT_HOME_S = 1
+_GRACE_WITH_COORDINATOR_S = 1
 _GRACE_ELSEWHERE_S = 30
 
 
 def start_cleaner(job_id: str, *, at_home: bool = False) -> object:
-    """Start the node's janitor, unless the job has one here. The files are safe while the result is kept."""
+    """Start the node's cleaner, unless the job has one here. The files are safe while the result is kept.
+
+    `at_home` says that this is the coordinator's node, where the cleaner waits less long.
+    """
     import subprocess
 
     from .shm_dir import ShmDir, remove_abandoned_shm_dirs, roots
 
-    folder = ShmDir(job_id, "janitor")
+    folder = ShmDir(job_id, "cleaner")
     try:
         (folder.path / "started").touch(exist_ok=False)
     except FileExistsError:
         return folder
     remove_abandoned_shm_dirs()
-    grace_s = _GRACE_AT_HOME_S if at_home else _GRACE_ELSEWHERE_S
+    grace_s = _GRACE_WITH_COORDINATOR_S if at_home else _GRACE_ELSEWHERE_S
     command = [sys.executable, "-I", "-S", __file__, job_id, str(grace_s), *map(str, roots())]
     quiet = subprocess.DEVNULL
     subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True, check=True)
@@ -52,6 +55,7 @@ def _is_held(folder: Path) -> bool:
 
 
 def _watch(job_id: str, grace_s: float, roots: list[Path]) -> None:
+    """Remove the job's folders once no process has held any of them for `grace_s`. Returns when they are gone."""
     last_held = time.monotonic()
     while folders := [folder for root in roots for folder in root.glob(f"rayps-{job_id}-*")]:
         if any(map(_is_held, folders)):

@@ -40,6 +40,7 @@ class FileLock:
         return holder
 
     def release(self, holder: int) -> None:
+        """Release the lock that `acquire` returned this descriptor for."""
         fcntl.flock(holder, fcntl.LOCK_UN)
         self._unused.append(holder)
 

@@ -42,24 +42,25 @@ def _round_up(size: int, step: int) -> int:
 
 
 def backed_bytes(size: int) -> int:
-    """What reserving `size` bytes takes."""
+    """Return the memory that reserving `size` bytes takes."""
     return _round_up(size, _SMALL_STEP if size < _HUGE_PAGE else _HUGE_PAGE)
 
 
-def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
-    """Python's own mmap cannot reach past a file's end, nor choose an address."""
-    address = _libc.mmap(address, size, protection, flags, descriptor, 0)
-    if address == -1:
+def _checked(result: int) -> int:
+    """Return what a call of libc returned, or raise its OSError."""
+    if result == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return int(address)
+    return result
+
+
+def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
+    """Call mmap(2), since Python's own mmap cannot reach past a file's end, nor choose an address."""
+    return _checked(_libc.mmap(address, size, protection, flags, descriptor, 0))
 
 
 def _nameless_file(label: str) -> int:
     """Create a file in memory. A Python that was built against an old glibc, as conda's is, has no os.memfd_create."""
-    descriptor = _libc.memfd_create(label.encode(), _MFD_CLOEXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return int(descriptor)
+    return _checked(_libc.memfd_create(label.encode(), _MFD_CLOEXEC))
 
 
 class Mapping:
@@ -103,7 +104,7 @@ class MappedFile:
         self._mapping = self._new_mapping(_SMALL_STEP)
 
     def mapping(self, size: int) -> Mapping:
-        """A mapping of at least the first `size` bytes. Keep it for as long as its address is in use.
+        """Return a mapping of at least the first `size` bytes. Keep it for as long as its address is in use.
 
         Raises OutOfMemory if the process has no address space left for it.
         """
@@ -116,22 +117,23 @@ class MappedFile:
         return mapping
 
     def array(self, dtype: DTypeLike, count: int, offset: int = 0) -> NDArray[Any]:
-        """A live view of `count` elements, from byte `offset` on."""
+        """Return a live view of `count` elements, from byte `offset` on."""
         memory = self.mapping(offset + count * np.dtype(dtype).itemsize).memory
         return np.frombuffer(memory, dtype, count, offset)  # type: ignore[call-overload, no-any-return]
 
     def allocated_bytes(self) -> int:
+        """Return the memory that the file takes now, without its holes."""
         return os.fstat(self._descriptor).st_blocks * 512
 
     def reserve(self, size: int) -> None:
-        """Back the first `size` bytes with memory now, so that a full device is an error here and never a SIGBUS."""
+        """Back the first `size` bytes with memory now, so that a full device raises OutOfMemory, never a SIGBUS."""
         if size > self._reserved:
             stop = backed_bytes(size)
             self._back(self._reserved, stop, stop - self.allocated_bytes())  # another process may have done some of it
             self._reserved = stop
 
     def reserve_range(self, start: int, stop: int) -> None:
-        """The same for some bytes further on, which may leave a hole before them."""
+        """Back the bytes from `start` to `stop`, as `reserve` does. This may leave a hole before them."""
         if stop <= _HUGE_PAGE:
             self.reserve(stop)
         else:
@@ -159,6 +161,7 @@ class MappedFile:
             spare = spare // 2 if spare > _HUGE_PAGE else 0
 
     def _back(self, start: int, stop: int, new_bytes: int) -> None:
+        """Allocate a range of the file, `new_bytes` of which have no memory yet, if the node has room."""
         try:
             if new_bytes > _SMALL_STEP and not has_room(new_bytes):
                 raise OSError(0, "the node's memory is nearly used up")
@@ -175,7 +178,10 @@ class MappedFile:
         _libc.madvise(mapping.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
 
     def _ask_for_huge_pages(self, mapping: Mapping, start: int, stop: int) -> None:
-        """Random access is bound by page walks. Linux 6.1 and later grant this to a range that has one page."""
+        """Ask for huge pages, since random access is bound by page walks.
+
+        Linux 6.1 and later grant them to a range that has one page.
+        """
         for page in range(start, stop, _HUGE_PAGE):
             os.posix_fallocate(self._descriptor, page + _HUGE_PAGE - mmap.PAGESIZE, mmap.PAGESIZE)
             _libc.madvise(mapping.address + page, _HUGE_PAGE, _MADV_COLLAPSE)

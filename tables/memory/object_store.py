@@ -24,7 +24,7 @@ _next_search = 0.0
 
 
 def spare_bytes_in(folder: Path) -> int:
-    """The free bytes of a folder's file system that no object store counts on. May be below zero."""
+    """Return the free bytes of a folder's file system that no object store counts on. May be below zero."""
     _search()
     device = os.statvfs(folder)
     return device.f_bavail * device.f_frsize - sum(map(_untouched_bytes, _stores_beside(folder)))
@@ -54,7 +54,7 @@ def _untouched_bytes(store: os.stat_result) -> int:
 
 
 def _stores_beside(file: Path | int) -> list[os.stat_result]:
-    """The stores that lie on the same file system as a file or a folder."""
+    """Return the status of each object store on the same file system as a file or a folder."""
     device = os.stat(file).st_dev
     by_inode = {}
     for link in _links:
@@ -84,6 +84,7 @@ def _is_raylet(process: str) -> bool:
 
 
 def _stores_of(process: str) -> list[str]:
+    """Return the links in /proc to the object stores that a process holds open."""
     stores = []
     with contextlib.suppress(OSError), os.scandir(f"/proc/{process}/fd") as links:  # another user's, or it has ended
         for link in links:

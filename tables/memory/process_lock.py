@@ -5,11 +5,11 @@ import threading
 
 
 class ProcessLock:
-    """A forked child gets a lock of its own, which is free even if another thread of the parent held this one."""
+    """A lock that is not inherited: a forked child's is free, even if another thread of the parent held it."""
 
     def __init__(self) -> None:
         self._by_process: dict[int, threading.Lock] = {}
 
     def here(self) -> threading.Lock:
-        """This process's lock."""
+        """Return this process's lock."""
         return self._by_process.setdefault(os.getpid(), threading.Lock())

@@ -19,13 +19,13 @@ _ABANDONED_AFTER_S = 120  # far longer than an actor takes to restart
 
 
 def chosen_root() -> Path | None:
-    """The folder that the user has named for all mapped files, as an absolute path."""
+    """Return the folder that the user has named for all mapped files, as an absolute path, or None."""
     chosen = os.environ.get(FOLDER_VARIABLE)
     return Path(os.path.abspath(os.path.expanduser(chosen))) if chosen else None
 
 
 def roots() -> list[Path]:
-    """The two places where a job's folders may lie: shared memory, and the chosen folder or else the disk."""
+    """Return where a job's folders may lie: shared memory, and the chosen folder or else the disk's temporary one."""
     return [_SHARED_MEMORY, chosen_root() or Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())]
 
 
@@ -45,7 +45,10 @@ def make_disk_root() -> Path:
 
 
 class ShmDir:
-    """One owner's private folder of mapped files. Keeping this object marks the folder as in use."""
+    """Opens or creates one owner's private folder of mapped files, which is in use while this object is kept.
+
+    With `must_exist`, raises JobError instead of creating it.
+    """
 
     def __init__(self, job_id: str, owner: str, *, must_exist: bool = False) -> None:
         name = f"rayps-{job_id}-{owner}"
@@ -87,6 +90,7 @@ def _create_in(root: Path, name: str) -> Path:
 
 
 def remove_shm_dirs(job_id: str) -> None:
+    """Remove all of a job's folders on this node."""
     for root in roots():
         for path in root.glob(f"rayps-{job_id}-*"):
             shutil.rmtree(path, ignore_errors=True)

@@ -34,17 +34,20 @@ class _Elements:
         self._span = span
         self._addresses = addresses
         self._loaded = {name: span[address] for name, address in addresses.items()}
-        vars(self).update({name: getattr(row, name) for name in row._addresses} if row else {}, **self._loaded)
+        if row:
+            vars(self).update({name: getattr(row, name) for name in row._addresses})
+        vars(self).update(self._loaded)
 
     def store(self) -> None:
         for name, address in self._addresses.items():
-            if (lanes := getattr(self, name)) is not self._loaded[name]:
+            lanes = getattr(self, name)
+            if lanes is not self._loaded[name]:
                 self._span[address] = lanes if name == "value" else abs(lanes).if_above(_NEGLIGIBLE, lanes, 0)
 
 
 @dataclass(frozen=True)
 class RuleCode:
-    """What decides a kernel's code. Everything else is a setting, read at run time."""
+    """Generates a rule's code. Its fields decide that code; everything else is a setting, read at run time."""
 
     rule: type[Rule]
     penalised: bool
@@ -52,7 +55,7 @@ class RuleCode:
 
     @property
     def planes(self) -> dict[str, int]:
-        """What is kept for each element, in order."""
+        """The buffers that are kept for each element, in their order in a row, each with its ParameterType."""
         return {"value": kind.PARAMETER_VALUE, **self.rule.buffers, **(_SUMS if self.averaged else {})}
 
     @property
@@ -66,11 +69,11 @@ class RuleCode:
         return self.lazy or self.averaged
 
     def step(self) -> Any:
-        """The operation that applies a gradient to one block of a row."""
+        """Return the operation that applies a gradient to one block of a row."""
 
         def step_block(builder: Any, gradient: Any, *block: Any) -> None:
             rule = self.rule()
-            (planes, row, s) = self._open(builder, *block)
+            planes, row, s = self._open(builder, *block)
 
             def prepared(span: Span, value: Lanes) -> Any:
                 return (span[gradient] * s.scale).minimum(s.clip_high).maximum(s.clip_low) + s.weight_decay * value
@@ -97,7 +100,7 @@ class RuleCode:
         return operation(types.void, *_BLOCK)(step_block)
 
     def read(self, *, averaged: bool) -> Any:
-        """The operation that writes out one block's current values, or their average, and changes nothing."""
+        """Return the operation that writes out one block's current values, or their average. The row is unchanged."""
 
         def read_block(builder: Any, out: Any, *block: Any) -> None:
             planes, row, s = self._open(builder, *block)
@@ -110,7 +113,7 @@ class RuleCode:
         return operation(types.void, *_BLOCK)(read_block)
 
     def cap_age(self) -> Any:
-        """The operation that catches one block up, in place, on the `idle` updates that came before the last MAX_AGE.
+        """Return the operation that catches a block up, in place, on the `idle` updates before the last MAX_AGE.
 
         The settings are those of the last of these. Catching up on the rest then gives what catching up on all would.
         """
@@ -140,18 +143,19 @@ class RuleCode:
     def _open(
         self, builder: Any, values: Any, plane_bytes: Any, scalars: Any, width: Any, settings: Any, *factors: Any
     ) -> tuple[dict[str, Any], Any, Any]:
-        """Address a block's buffers, and load its settings."""
+        """Return the addresses of a block's planes, its row buffers, and its settings."""
         number = values.type
         planes = {name: builder.add(values, builder.mul(plane_bytes, number(i))) for i, name in enumerate(self.planes)}
-        places = {name: builder.add(scalars, number(4 * i)) for i, name in enumerate(self.rule.row_buffers)}
+        row_addresses = {name: builder.add(scalars, number(4 * i)) for i, name in enumerate(self.rule.row_buffers)}
         s = SimpleNamespace(**{name: Span.single(builder, i)[settings] for i, name in enumerate(SETTINGS)})
         rate_scale, decay_scale, s.scale, s.idle = (Lanes.of(builder, factor) for factor in factors)
         s.rate = s.rate * rate_scale
         s.width = width
         s.weight_decay, s.l1, s.l2 = (strength * decay_scale for strength in (s.weight_decay, s.l1, s.l2))
-        return planes, _Elements(Span.single(builder), places), s
+        return planes, _Elements(Span.single(builder), row_addresses), s
 
     def _catch_up(self, rule: Rule, x: Any, s: Any) -> None:
+        """Apply the drift, penalties and averaging of the `s.idle` updates that a row has missed."""
         rule.drift(x, s)
         self._penalise(rule, x, s, s.idle)
         if self.averaged:
@@ -161,7 +165,9 @@ class RuleCode:
     def _add_idle_values(x: Any, value: Lanes, s: Any) -> None:
         """Add `value` to the averaging sums, once for each of the `s.idle` updates."""
         # SUM1 is emptied into SUM2 now and then, for precision; SUM3 is the whole of the window before this one.
-        x.sum1, x.sum2 = s.since_fold.if_above(s.idle, x.sum1, 0), x.sum2 + s.since_fold.if_above(s.idle, 0, x.sum1)
+        unfolded = s.since_fold.if_above(s.idle, x.sum1, 0)
+        x.sum2 = x.sum2 + s.since_fold.if_above(s.idle, 0, x.sum1)
+        x.sum1 = unfolded
         overhang = s.idle - s.held
         closed = s.last_window.if_above(overhang, x.sum1 + x.sum2 + value * overhang, value * s.last_window)
         x.sum3 = s.held.if_above(s.idle, x.sum3, closed)
@@ -169,6 +175,7 @@ class RuleCode:
         x.sum1 = s.held.if_above(s.idle, x.sum1 + value * s.idle, value * s.held)
 
     def _penalise(self, rule: Rule, x: Any, s: Any, updates: Lanes | float) -> None:
+        """Shrink the values by the L1 and L2 of this many updates."""
         if self.penalised:
             reach = rule.rate(x, s) * updates
             x.value = shrunk(x.value, reach * s.l1) / (1 + reach * s.l2)

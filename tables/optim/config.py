@@ -21,12 +21,15 @@ WITH_MOMENTUM = ("momentum", "nesterov", "sparse_momentum")
 
 
 def rule_named(name: str) -> type[Rule]:
-    if name.lower() not in RULES and name not in RULES:
+    """Return the rule of this name, in any case. Raises InputError if there is none."""
+    rule = RULES.get(name) or RULES.get(name.lower())
+    if rule is None:
         raise InputError(f"optimizer {name!r} is unknown: use one of {', '.join(sorted(RULES))}")
-    return RULES.get(name) or RULES[name.lower()]
+    return rule
 
 
 def rule_of(conf: pb.UpdaterProto) -> type[Rule]:
+    """Return the rule that an updater names, by `user_type`, `rule` or SINGA's `type`. Raises InputError if none."""
     name = conf.user_type or conf.rule or _SINGA_RULES.get(conf.type)
     if name is None:
         raise InputError('updater needs a type, such as kSGD, or a rule, such as "adagrad"')
@@ -34,7 +37,7 @@ def rule_of(conf: pb.UpdaterProto) -> type[Rule]:
 
 
 def updater_for(optimizer: str, lr: float | None = None, **fields: float) -> pb.UpdaterProto:
-    """A rule by name, with the settings that suit it unless `fields` says otherwise."""
+    """Describe an updater by its rule's name, with the settings that suit it unless `fields` says otherwise."""
     rule = rule_named(optimizer)
     conf = pb.UpdaterProto(rule=rule.name)
     conf.learning_rate.base_lr = rule.default_rate if lr is None else lr
@@ -50,7 +53,7 @@ def updater_for(optimizer: str, lr: float | None = None, **fields: float) -> pb.
 
 
 def settings_of(conf: pb.UpdaterProto) -> dict[str, float]:
-    """The settings that stay the same from step to step."""
+    """Return the settings that stay the same from step to step. Raises InputError for one that is out of range."""
     betas = conf.adammax_conf if conf.HasField("adammax_conf") else conf.adam_conf
     rho = next((getattr(conf, f).rho for f in ("rmsprop_conf", "adadelta_conf") if conf.HasField(f)), conf.rho)
     fractions = {"momentum": conf.momentum, "rho": rho, "beta1": betas.beta1, "beta2": betas.beta2}

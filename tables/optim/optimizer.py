@@ -1,8 +1,9 @@
 """Lays a rule's buffers out in a row, and runs the rule over rows.
 
 A row is float32 cells: its values, a run of the same width for each of the rule's buffers, the rule's scalars
-for each block, and last a stamp. The stamp holds the table's clock at the row's last change, times two, plus
-one if it has changed since it was saved. A sparse table has many short rows; a dense table is one long row.
+for each block, and last a stamp. The stamp is the row's version, which is the table's clock at its last change,
+times two, plus a dirty bit that is set if it has changed since it was saved. A sparse table has many short rows; a
+dense table is one long row.
 """
 
 import functools
@@ -51,11 +52,17 @@ class Block(NamedTuple):
 
 
 def stamp(clock: int) -> int:
+    """Return the stamp of a row that was changed at `clock`, with its dirty bit set."""
     return (2 * clock + 1) & 0xFFFFFFFF
 
 
+def stamp_column(cells: NDArray[np.float32]) -> NDArray[np.uint32]:
+    """Return a live view of the stamps of whole rows, [rows, cells]."""
+    return cells.view(np.uint32)[:, -1]
+
+
 def idle_since(stamps: NDArray[np.uint32], clock: int) -> NDArray[np.int32]:
-    """For each stamp, the updates since. Stamps wrap, and one may be a little ahead of the clock."""
+    """Return, for each stamp, the updates from it to `clock`. Stamps wrap, and one may be a little ahead."""
     behind = (np.uint32(stamp(clock + _MOST_AHEAD)) - (stamps | np.uint32(1))) >> np.uint32(1)
     return np.maximum(behind.view(np.int32) - np.int32(_MOST_AHEAD), 0)
 
@@ -69,11 +76,12 @@ def _prefetch_cells(row: Any, cells: Any) -> None:
 
 @inline
 def _idle(row: Any, cells: Any, clock: Any) -> Any:
-    """Updates since the row's last. The clock wraps, and another trainer may have stamped a later time."""
+    """Count the updates since the row's last. The clock wraps, and another trainer may have stamped a later time."""
     return max(((clock + _MOST_AHEAD - (load32(row + 4 * cells - 4) >> 1)) & _CLOCK_BITS) - _MOST_AHEAD, 0)
 
 
 def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> int:
+    """Apply each gradient to its row, block by block, and stamp the row. Returns how many were skipped."""
     cells, width, scalars_at, scalars, counters = FIXED_SHAPE if FIXED_SHAPE[0] else shape
     skipped = 0
     for i in range(len(rows)):
@@ -93,17 +101,18 @@ def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: A
             scale = np.float32(1) / max(grads[i, 0], np.float32(1))
         for b in range(1 if FIXED_SHAPE[0] else len(blocks)):
             at, size = (0, width) if FIXED_SHAPE[0] else (4 * blocks[b, 0], blocks[b, 1])
-            own = row + 4 * (scalars_at + scalars * b)
+            row_state = row + 4 * (scalars_at + scalars * b)
             if scales[b, 0]:  # else the block is frozen
                 rate = scales[b, 0]
                 decay = scales[b, 1]
                 given = address_of(settings)
-                apply_to_block(grad + at, row + at, 4 * width, own, size, given, rate, decay, scale, idle)
+                apply_to_block(grad + at, row + at, 4 * width, row_state, size, given, rate, decay, scale, idle)
         store32(row + 4 * cells - 4, 2 * (clock + 1) + 1)
     return skipped
 
 
 def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> None:
+    """Run `apply_to_block` from each row to its row of `out`, for the blocks that are not frozen."""
     cells, width, scalars_at, scalars, _ = shape
     for i in range(len(rows)):
         if rows[i] < 0:
@@ -113,12 +122,12 @@ def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any
         idle = _idle(row, cells, clock)
         for b in range(len(blocks)):
             at = 4 * blocks[b, 0]
-            own = row + 4 * (scalars_at + scalars * b)
+            row_state = row + 4 * (scalars_at + scalars * b)
             if scales[b, 0]:
                 rate = scales[b, 0]
                 decay = scales[b, 1]
                 given = address_of(settings)
-                apply_to_block(target + at, row + at, 4 * width, own, blocks[b, 1], given, rate, decay, 1, idle)
+                apply_to_block(target + at, row + at, 4 * width, row_state, blocks[b, 1], given, rate, decay, 1, idle)
 
 
 @kernel
@@ -143,18 +152,22 @@ def _scatter(base: int, cells: int, rows: Any, source: Any) -> None:
 
 
 def gather(base: int, cells: int, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
-    """Copy the first cells of rows, as many as `out` is wide. Row -1 is zeros."""
-    in_parallel(lambda some: _gather(base, cells, rows[some], out[some]), len(rows))
+    """Copy the first cells of the rows at address `base` to `out`, as many as it is wide. Row -1 reads as zeros."""
+    in_parallel(lambda chunk: _gather(base, cells, rows[chunk], out[chunk]), len(rows))
 
 
 def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.float32]) -> None:
-    """Overwrite the first cells of distinct rows."""
+    """Overwrite the first cells of distinct rows at address `base` with `source`, [len(rows), width]."""
     source = readonly(source, np.float32)
-    in_parallel(lambda some: _scatter(base, cells, rows[some], source[some]), len(rows))
+    in_parallel(lambda chunk: _scatter(base, cells, rows[chunk], source[chunk]), len(rows))
 
 
 @functools.cache
 def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -> Any:
+    """Return a rule's kernel for a purpose: "update", "current", "average" or "cap_age".
+
+    Only the built-in rules are cached on disk.
+    """
     if purpose == "update":
         operation = code.step()
     elif purpose == "cap_age":
@@ -169,10 +182,11 @@ def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -
 
 
 class Optimizer:
-    """An updater bound to rows of one width. It holds no state: that is in the rows, and in the caller's clock.
+    """Runs an update rule over rows of `width` values, each of which takes `cells` float32s with its state.
 
-    The clock is the number of updates that the table has had. With `counters`, the first two columns
-    only add up what is pushed, and the rest of the gradient is divided by the first: a mean over shows.
+    It holds no state: that is in the rows, and in the caller's clock, which is the number of updates that the table has
+    had. With `counters`, the first two columns only add up what is pushed, and the rest of the gradient is divided by
+    the first: a mean over shows. Raises InputError if `conf` is not usable.
     """
 
     def __init__(self, conf: pb.UpdaterProto, width: int, blocks: Sequence[Block], *, counters: bool = False) -> None:
@@ -182,13 +196,14 @@ class Optimizer:
         self._settings = np.array([fixed.get(name, 0) for name in SETTINGS], np.float32)
         self._schedule = schedule_of(conf.learning_rate)
         self._windows = AverageWindows(conf)
-        self.code = RuleCode(rule, bool(conf.l1 or conf.l2) and not rule.applies_penalties, conf.average_window > 0)
+        penalised = bool(conf.l1 or conf.l2) and not rule.applies_penalties
+        self.code = RuleCode(rule, penalised, averaged=conf.average_window > 0)
         self._blocks = np.array([block[:2] for block in blocks], np.int64).reshape(-1, 2)
         self._scales = np.array([block[2:] for block in blocks], np.float32).reshape(-1, 2)
         scalars_at = width * len(self.code.planes)
         scalars = len(rule.row_buffers)
         self.cells = scalars_at + scalars * len(blocks) + 1
-        self._shape = (self.cells, width, scalars_at, scalars, COUNTERS * counters)
+        self._shape = (self.cells, width, scalars_at, scalars, COUNTERS if counters else 0)
         usual = width in _USUAL_WIDTHS and self._blocks.tolist() == [[0, width]]
         self._built_for = self._shape if usual else FIXED_SHAPE
         # The cells that hold each ParameterType, the stamp apart.
@@ -198,42 +213,49 @@ class Optimizer:
         }
 
     def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> int:
-        """Apply a gradient to each of some distinct rows, in place, but for row -1. Return how many were not finite."""
+        """Apply `grads`, [len(rows), width], in place, to distinct rows of the array at address `base`.
+
+        This is update number `clock + 1`, and the rows are stamped so. Row -1 is left out. A row's gradient that is not
+        finite, or whose norm reaches MAX_GRADIENT_NORM, is skipped; the result is how many were.
+        """
         grads = readonly(grads, np.float32)
         update = _build(self.code, "update", self._built_for)
-        how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
-        return sum(in_parallel(lambda some: update(base, rows[some], grads[some], *how), len(rows)))
+        arguments = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
+        return sum(in_parallel(lambda chunk: update(base, rows[chunk], grads[chunk], *arguments), len(rows)))
 
     def read(
         self, base: int, rows: NDArray[np.int64], out: NDArray[np.float32], clock: int, at: Timestep, *, served: bool
     ) -> None:
-        """Write out the rows' current values or, if `served`, the values to test and predict with."""
+        """Write the current values of rows at address `base` to `out`, [len(rows), width]. The rows are unchanged.
+
+        With `served` they are the values to test and predict with, which may be averages. Row -1 reads as zeros.
+        """
         gather(base, self.cells, rows, out)
         averaged = served and self.code.averaged
         if averaged or self.code.lazy:
             derive = _build(self.code, "average" if averaged else "current")
-            how = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock, at), clock)
-            in_parallel(lambda some: derive(base, rows[some], out[some], *how), len(rows))
+            arguments = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock, at), clock)
+            in_parallel(lambda chunk: derive(base, rows[chunk], out[chunk], *arguments), len(rows))
 
     def values_of(self, cells: NDArray[np.float32], clock: int, at: Timestep, *, served: bool) -> NDArray[np.float32]:
-        """`read`, for rows that lie in an array."""
+        """Return what `read` gives for whole rows that lie in an array, [rows, cells]."""
         values = np.empty((len(cells), self.width), np.float32)
         self.read(cells.ctypes.data, np.arange(len(cells)), values, clock, at, served=served)
         return values
 
     def cap_ages(self, cells: NDArray[np.float32], clock: int, at: Timestep) -> None:
-        """Make rows that are older than MAX_AGE at `clock` just that old, in place, and mark them as changed.
+        """Make rows that are older than MAX_AGE at `clock` just that old, in place, and set their dirty bits.
 
         Their current and averaged values stay what they were.
         """
         then = clock - MAX_AGE
         if self.code.penalised or self.code.averaged:
-            how = (self._shape, self._blocks, self._scales, self._settings_at(then, then, at), then)
-            _build(self.code, "cap_age")(cells.ctypes.data, np.arange(len(cells)), cells, *how)
-        cells.view(np.uint32)[:, -1] = stamp(then)
+            arguments = (self._shape, self._blocks, self._scales, self._settings_at(then, then, at), then)
+            _build(self.code, "cap_age")(cells.ctypes.data, np.arange(len(cells)), cells, *arguments)
+        stamp_column(cells)[:] = stamp(then)
 
     def begin_average(self, cells: NDArray[np.float32], clock: int) -> None:
-        """Set the sums of rows as if their values had stood through the present windows."""
+        """Set the rows' averaging sums, in place, as if their values had stood through the present windows."""
         settings = self._settings_at(clock, clock, Timestep())
         values = cells[:, : self.width]
         cells[:, self.buffers[pb.PARAMETER_SUM1]] = values * settings[_HELD]
@@ -241,6 +263,7 @@ class Optimizer:
         cells[:, self.buffers[pb.PARAMETER_SUM3]] = values * settings[_HELD + 1]
 
     def _settings_at(self, clock: int, update: int, at: Timestep) -> NDArray[np.float32]:
+        """Return the SETTINGS for a kernel, with the scheduled rate and the averaging window of `update`."""
         settings = self._settings.copy()
         settings[_RATE] = self._schedule(at)
         if self.code.averaged:

@@ -16,7 +16,13 @@ RULES: dict[str, type[Rule]] = {}
 
 
 class Rule:
-    """Plain gradient descent, and the base of every rule. A subclass with a `name` is known by that name."""
+    """The base of every update rule; by itself, plain gradient descent. A subclass with a `name` is registered.
+
+    For each pushed row, `begin` runs once, and then `drift` and `step` run over its elements. They change the row by
+    assigning to `x.value` and to its buffers, `x.<name>`. `buffers` and `row_buffers` map each name to the
+    ParameterType under which it is saved. `s` has `rate`, `idle` and the other `codegen.SETTINGS`. All these are
+    `Lanes`, not numbers, so branch with `if_above`, never with `if`.
+    """
 
     name: ClassVar[str]
     buffers: ClassVar[dict[str, int]] = {}
@@ -29,13 +35,14 @@ class Rule:
             RULES[cls.name] = cls
 
     def begin(self, row: Any, s: Any) -> None:
-        """Advance the row's own buffers. `s.mean_square()` is that of its gradient."""
+        """Advance the `row_buffers`, once for each update. `s.mean_square()` is that of the row's gradient."""
 
     def rate(self, x: Any, s: Any) -> Any:
-        """The step for a gradient of 1, which also scales L1 and L2."""
+        """Return the step for a gradient of 1, which also scales L1 and L2."""
         return s.rate
 
     def step(self, x: Any, g: Any, s: Any) -> None:
+        """Apply the gradient `g`, which is already clipped and has its weight decay, to `x`."""
         x.value -= self.rate(x, s) * g
 
     def drift(self, x: Any, s: Any) -> None:
@@ -48,7 +55,7 @@ class Sgd(Rule):
 
 
 class Sum(Rule):
-    """The gradient is a change to be added."""
+    """Adds the gradient to the values as it is."""
 
     name = "sum"
 
@@ -57,7 +64,7 @@ class Sum(Rule):
 
 
 class Momentum(Rule):
-    """The rate is inside the velocity, as in SINGA and Paddle. A row moves only when it is pushed."""
+    """Momentum with the rate inside the velocity, as in SINGA and Paddle. A row moves only when it is pushed."""
 
     name = "momentum"
     buffers: ClassVar = {"velocity": kind.PARAMETER_MOMENTUM}
@@ -68,6 +75,8 @@ class Momentum(Rule):
 
 
 class Nesterov(Momentum):
+    """Nesterov's momentum, which steps by the velocity that the next update will have."""
+
     name = "nesterov"
 
     def step(self, x: Any, g: Any, s: Any) -> None:
@@ -93,6 +102,8 @@ class SparseMomentum(Rule):
 
 
 class Adagrad(Rule):
+    """Divides each element's step by the root of the sum of its squared gradients."""
+
     name = "adagrad"
     buffers: ClassVar = {"squares": kind.PARAMETER_GRADIENT_SQURESUM}
     default_rate = 0.05
@@ -109,7 +120,7 @@ class Adagrad(Rule):
 
 
 class RowwiseAdagrad(Rule):
-    """One sum for the whole row, which nearly halves a table's memory."""
+    """Adagrad with one sum for the whole row, which nearly halves a table's memory."""
 
     name = "rowwise_adagrad"
     row_buffers: ClassVar = {"squares": kind.PARAMETER_GRADIENT_SQURESUM}
@@ -139,6 +150,8 @@ class Ctr(Rule):
 
 
 class RmsProp(Adagrad):
+    """Adagrad whose sum decays by `rho` at each of the row's updates."""
+
     name = "rmsprop"
     default_rate = 0.001
 
@@ -147,7 +160,7 @@ class RmsProp(Adagrad):
 
 
 class DecayedAdagrad(RmsProp):
-    """Paddle's: the sum also decays while a row is idle, and a row's first gradient counts in full."""
+    """Paddle's decayed Adagrad: the sum also decays while a row is idle, and its first gradient counts in full."""
 
     name = "decayed_adagrad"
     row_buffers: ClassVar = {"updates": kind.PARAMETER_UPDATE_COUNT}
@@ -177,6 +190,8 @@ class CenteredRmsProp(DecayedAdagrad):
 
 
 class Adadelta(Rule):
+    """Scales each step by the ratio of recent steps to recent gradients, as in PyTorch."""
+
     name = "adadelta"
     buffers: ClassVar = {
         "squares": kind.PARAMETER_GRADIENT_SQURESUM,
@@ -215,7 +230,7 @@ class UncorrectedAdam(Rule):
 
 
 class Adam(UncorrectedAdam):
-    """Each row corrects for its own number of updates."""
+    """Adam, in which each row corrects for its own number of updates."""
 
     name = "adam"
     row_buffers: ClassVar = {"first": kind.PARAMETER_BETA1_CORRECTION, "second": kind.PARAMETER_BETA2_CORRECTION}
@@ -230,7 +245,7 @@ class Adam(UncorrectedAdam):
 
 
 class UncorrectedAdamax(UncorrectedAdam):
-    """SINGA's kAdamMax."""
+    """SINGA's kAdamMax: Adamax with no correction for the zero start."""
 
     name = "uncorrected_adamax"
     buffers: ClassVar = {"mean": kind.PARAMETER_MOMENTUM, "norm": kind.PARAMETER_WEIGHTED_INFINITY_NORM}
@@ -244,6 +259,8 @@ class UncorrectedAdamax(UncorrectedAdam):
 
 
 class Adamax(UncorrectedAdamax):
+    """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
+
     name = "adamax"
     row_buffers: ClassVar = {"first": kind.PARAMETER_BETA1_CORRECTION}
 
@@ -276,5 +293,5 @@ class Ftrl(Rule):
 
 
 def shrunk(value: Lanes, by: Lanes) -> Lanes:
-    """`value` moved towards zero, and no further."""
+    """Return `value` moved towards zero by `by`, and no further than zero."""
     return (value - by).maximum(0) + (value + by).minimum(0)

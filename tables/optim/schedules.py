@@ -24,6 +24,7 @@ USER_SCHEDULES: dict[str, Callable[[pb.LRGenProto], Schedule]] = {}
 
 
 def schedule_of(conf: pb.LRGenProto) -> Schedule:
+    """Return the learning rate as a function of a Timestep. Raises InputError if `conf` is not usable."""
     if not 0 <= conf.base_lr < math.inf:
         raise InputError(f"learning_rate.base_lr must be 0 or more, not {conf.base_lr}")
     if conf.user_type:
@@ -40,6 +41,7 @@ def _positive(value: float, field: str) -> float:
 
 
 def _by_steps(conf: pb.LRGenProto) -> Schedule:
+    """Return one of SINGA's schedules, which count steps."""
     base = conf.base_lr
     match conf.type:
         case pb.kStep:
@@ -67,6 +69,7 @@ def _by_steps(conf: pb.LRGenProto) -> Schedule:
 
 
 def _by_samples(conf: pb.LRGenProto) -> Schedule:
+    """Return one of Paddle's schedules, which count samples or passes."""
     base = conf.base_lr
     a = conf.decay_a
     b = conf.decay_b
@@ -96,9 +99,13 @@ def _by_samples(conf: pb.LRGenProto) -> Schedule:
             except ValueError:
                 raise InputError(f'learning_rate.args must read like "1000:1.0,2000:0.5", not {conf.args!r}') from None
             counted = "samples" if conf.schedule == "manual" else "pass_number"
-            return lambda at: (
-                base * next((f for e, f in zip(ends, factors, strict=True) if e >= getattr(at, counted)), factors[-1])
-            )
+
+            def manual(at: Timestep) -> float:
+                reached = getattr(at, counted)
+                ahead = (factor for end, factor in zip(ends, factors, strict=True) if end >= reached)
+                return float(base * next(ahead, factors[-1]))
+
+            return manual
     raise InputError(
         f"learning_rate.schedule {conf.schedule!r} is unknown: "
         "use constant, poly, caffe_poly, exp, discexp, linear, manual or pass_manual"
@@ -115,8 +122,9 @@ class AverageWindows:
         self._ends = [0, 0]
 
     def around(self, update: int) -> tuple[int, int]:
-        """The updates that came before the window of this one (counted from 1), and the length of the window before."""
-        while (start := self._ends[-1]) < update:
+        """Return how many updates precede the window of `update` (from 1), and the previous window's length."""
+        while self._ends[-1] < update:
+            start = self._ends[-1]
             wanted = math.ceil(start * self._share / (1 - self._share)) if self._share < 1 else self._longest
             self._ends.append(start + min(max(wanted, self._shortest), self._longest))
         window = max(bisect.bisect_left(self._ends, update), 2)

@@ -23,21 +23,22 @@ _Table = TypeVar("_Table")
 
 
 def verify_values(chain: Sequence[SavedFolder], name: str) -> None:
+    """Check the files of a sparse table's rows, in every save that it needs. Raises InputError if damaged."""
     for layer in shard_files_of(chain, name, "rows"):
         for source in layer:
             source.verify()
 
 
 def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
-    """Each key of a sparse table once, with the values to test and predict with, some at a time."""
+    """Yield each key of a sparse table once, with the values to test and predict with, some at a time."""
     saved = chain[-1].manifest.sparse_tables[name]
     layers = shard_files_of(chain, name, "rows")
     optimizer = sparse_optimizer(saved.description) if saved.derived else None
-    settled = KeyIndex(None)  # the keys on which a later save has had its say
+    superseded = KeyIndex(None)  # the keys that a later save has written or deleted
 
-    def settle(keys: NDArray[np.uint64]) -> None:
-        keys = keys[settled.find(keys) < 0]
-        settled.insert(keys, np.zeros(len(keys), np.int64))
+    def supersede(keys: NDArray[np.uint64]) -> None:
+        keys = keys[superseded.find(keys) < 0]
+        superseded.insert(keys, np.zeros(len(keys), np.int64))
 
     for layer in reversed(layers):
         for source in layer:
@@ -49,16 +50,16 @@ def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArr
                     cells = cells_in(group, optimizer, clocks.clock)
                     values = optimizer.values_of(cells, clocks.clock, clocks.at, served=True)
                 if layer is not layers[-1]:
-                    standing = settled.find(keys) < 0
-                    keys = keys[standing]
-                    values = values[standing]
+                    current = superseded.find(keys) < 0
+                    keys = keys[current]
+                    values = values[current]
                 if layer is not layers[0]:
-                    settle(keys)
+                    supersede(keys)
                 yield keys, values
         if layer is not layers[0]:
             for source in layer:
                 for keys in source.keys(source.saved.deleted):
-                    settle(keys)
+                    supersede(keys)
 
 
 class Snapshot:
@@ -94,19 +95,19 @@ class Snapshot:
         return _named(self._rows, "sparse", name)
 
     def pull(self, name: str, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
-        """A row for each key; zeros for one that the table lacks."""
+        """Return the keys' values, [len(keys), dim]; zeros for a key that the table lacks."""
         return self.rows(name).pull(keys)
 
     def size(self, name: str) -> int:
-        """How many keys a sparse table has."""
+        """Return how many keys a sparse table has."""
         return _named(self._sizes, "sparse", name)
 
     def dense(self, name: str) -> dict[str, NDArray[np.float32]]:
-        """Each param by name, in its shape."""
+        """Return each param of a dense table by name, in its shape."""
         return dict(_named(self._dense, "dense", name))
 
     def updated(self, folder: str) -> Snapshot:
-        """The snapshot of a later export or save. Of a delta export that follows this one, only the delta is read."""
+        """Return the snapshot of a later export or save. Of a delta export on this one, only the delta is read."""
         manifest = read_manifest(folder)
         if manifest.values_only and manifest.base and manifest.base.id == self.manifest.id:
             return Snapshot([SavedFolder(StoragePath(folder), manifest)], self)
@@ -114,7 +115,7 @@ class Snapshot:
 
 
 def _changes(delta: SavedFolder, name: str) -> SparsePartition:
-    """What a delta export changes in a table, with a row of zeros for each key that it deletes."""
+    """Return what a delta export changes in a table, with a row of zeros for each key that it deletes."""
     dim = delta.manifest.sparse_tables[name].description.dim
     (sources,) = shard_files_of([delta], name, "rows")
 
@@ -128,7 +129,10 @@ def _changes(delta: SavedFolder, name: str) -> SparsePartition:
 
 
 class Served:
-    """Saved tables that can move on to a later save. Any number of threads may use it; each call sees one save."""
+    """Saved tables for inference, which can move on to a later save.
+
+    Any number of threads may use it, and each call sees one save. An unknown table's name raises InputError.
+    """
 
     def __init__(self, folder: str) -> None:
         self._snapshot = Snapshot(read_chain(folder))
@@ -139,19 +143,19 @@ class Served:
         return self._snapshot.manifest
 
     def pull(self, name: str, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
-        """A row for each key; zeros for one that the table lacks."""
+        """Return the keys' values, [len(keys), dim]; zeros for a key that the table lacks."""
         return self._snapshot.pull(name, keys)
 
     def size(self, name: str) -> int:
-        """How many keys a sparse table has."""
+        """Return how many keys a sparse table has."""
         return self._snapshot.size(name)
 
     def dense(self, name: str) -> dict[str, NDArray[np.float32]]:
-        """Each param by name, in its shape."""
+        """Return each param of a dense table by name, in its shape."""
         return self._snapshot.dense(name)
 
-    def part(self, name: str) -> SparsePartition:
-        """The store of a table that has not been updated. A caller that changes it must be its only user."""
+    def partition(self, name: str) -> SparsePartition:
+        """Return the rows of a table that has not been updated. A caller that changes them must be the only user."""
         (base,) = self._snapshot.rows(name).layers
         return base
 
@@ -171,5 +175,8 @@ def _named(tables: Mapping[str, _Table], kind: str, name: str) -> _Table:
 
 
 def open_served(folder: str) -> Served:
-    """Open a save or an export: the averaged and caught-up values alone, in this process's own memory."""
+    """Open a save or an export: the averaged and caught-up values alone, in this process's own memory.
+
+    Raises InputError if a file is missing or damaged.
+    """
     return Served(folder)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...protos.table_pb2 import SparseTableProto
 from ..optim.config import updater_for
-from ..storage.index import PARTS
+from ..storage.index import SEGMENTS
 from ..storage.sparse import SparsePartition
 from ..storage.store import TableClock
 
@@ -29,17 +29,17 @@ class LayeredRows:
         self.layers = tuple(layers)  # the base comes first
 
     def pull(self, keys: Keys) -> Floats:
-        """A row for each key, [keys, dim]."""
+        """Return the keys' values, [len(keys), dim]."""
         base = self.layers[0]
-        values = _read(base, base.index.find(keys))
+        values = base.rows.values(base.index.find(keys))
         for layer in self.layers[1:]:
             rows = layer.index.find(keys)
             changed = np.flatnonzero(rows >= 0)
-            values[changed] = _read(layer, rows[changed])
+            values[changed] = layer.rows.values(rows[changed])
         return values
 
     def with_changes(self, changes: SparsePartition) -> LayeredRows:
-        """These rows with `changes` on top. The two share their layers, and this one stays as it is.
+        """Return these rows with `changes` on top. The two share their layers, and this one stays as it is.
 
         Layers of similar size are merged. So there are few, and a change costs, on average, in proportion to its size.
         """
@@ -54,7 +54,7 @@ class LayeredRows:
 
 
 def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]]) -> SparsePartition:
-    """A layer that holds these keys and values. Keys are distinct within a group, and a later group wins."""
+    """Make a layer of these keys and values. Keys are distinct within a group, and a later group wins."""
     layer = SparsePartition(None, SparseTableProto(dim=dim, updater=updater_for("sgd"), init={"type": "kConstant"}))
     layer.start_over(TableClock(), expected_rows)
     for keys, values in groups:
@@ -64,20 +64,16 @@ def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]
     return layer
 
 
-def _read(layer: SparsePartition, rows: NDArray[np.int64]) -> Floats:
-    values = np.empty((len(rows), layer.table.dim), np.float32)
-    layer.rows.read(rows, values)
-    return values
-
-
 def _contents(layer: SparsePartition) -> Iterator[tuple[Keys, Floats]]:
-    for part in range(PARTS):
-        keys, rows = layer.index.items(part)
+    for segment in range(SEGMENTS):
+        keys, rows = layer.index.items(segment)
         if len(keys):
-            yield keys, _read(layer, rows)
+            yield keys, layer.rows.values(rows)
 
 
 def _merged(lower: SparsePartition, upper: SparsePartition, *, is_base: bool) -> SparsePartition:
+    """Merge two layers into a new one, in which `upper` wins. A base drops its rows of zeros."""
+
     def groups() -> Iterator[tuple[Keys, Floats]]:
         yield from _contents(upper)
         for keys, values in _contents(lower):
@@ -88,6 +84,6 @@ def _merged(lower: SparsePartition, upper: SparsePartition, *, is_base: bool) ->
         kept = values.any(axis=1)
         return keys[kept], values[kept]
 
-    new_keys = sum(len(lower.lacks(upper.index.items(part)[0])) for part in range(PARTS))
+    new_keys = sum(len(lower.lacks(upper.index.items(segment)[0])) for segment in range(SEGMENTS))
     kept = (without_zeros(*group) for group in groups()) if is_base else groups()
     return new_layer(lower.table.dim, len(lower.index) + new_keys, kept)

@@ -7,12 +7,12 @@ import numpy as np
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto
 from ..files.chain import SavedFolder, read_chain, shard_files_of
-from ..files.columns import places_of
+from ..files.columns import column_slices
 from ..files.convert import converted
 from ..files.dense_files import joined, read_dense
 from ..files.manifest import Manifest
 from ..files.stores import LoadRequest
-from ..optim.optimizer import stamp
+from ..optim.optimizer import stamp, stamp_column
 from ..service.clients import DenseClient, SparseClient
 from ..storage.dense import DenseState, dense_optimizer
 from ..storage.sparse import store_optimizers
@@ -24,13 +24,14 @@ def load_tables(
 ) -> Manifest:
     """Create the saved tables, or replace the contents of those that exist, which keep their own descriptions.
 
-    Nobody may be using the tables meanwhile.
+    Returns the manifest. `only` names the tables to load. Nobody may be using them meanwhile. Raises InputError, before
+    any table is changed, if a file is missing or damaged, or if a table that exists has another shape.
     """
     chain = read_chain(folder)
-    place, manifest = chain[-1]
+    source, manifest = chain[-1]
     names = {*manifest.sparse_tables, *manifest.dense_tables}
     if unknown := sorted(set(only or ()) - names):
-        raise InputError(f"{place} holds no table {unknown[0]!r}, only {', '.join(map(repr, sorted(names)))}")
+        raise InputError(f"{source} holds no table {unknown[0]!r}, only {', '.join(map(repr, sorted(names)))}")
     wanted = names if only is None else only
     loads: list[_SparseLoad | _DenseLoad] = []
     loads += [_SparseLoad(chain, sparse, name) for name in manifest.sparse_tables if name in wanted]
@@ -41,8 +42,10 @@ def load_tables(
 
 
 class _SparseLoad:
+    """The load of one sparse table. Creating it checks everything, and only `apply` changes the table."""
+
     def __init__(self, chain: list[SavedFolder], client: SparseClient, name: str) -> None:
-        place, self._manifest = chain[-1]
+        folder, self._manifest = chain[-1]
         self._client = client
         self._saved = self._manifest.sparse_tables[name]
         old = self._saved.description
@@ -50,12 +53,14 @@ class _SparseLoad:
         self._table = existing or old
         self._is_new = existing is None
         for field in "dim", "counters":
-            if (saved := getattr(old, field)) != (own := getattr(self._table, field)):
-                raise InputError(f"sparse table {name!r} has {field} {own}, but was saved in {place} with {saved}")
-        store_optimizers(old)
+            saved = getattr(old, field)
+            current = getattr(self._table, field)
+            if saved != current:
+                raise InputError(f"sparse table {name!r} has {field} {current}, but was saved in {folder} with {saved}")
+        store_optimizers(old)  # checks the saved description
         self._layers = {store: shard_files_of(chain, name, store) for store in store_optimizers(self._table)}
         sources = [source for layers in self._layers.values() for layer in layers for source in layer]
-        self._files = [(source.place, source.saved.rows.name) for source in sources if source.shard == 0]
+        self._files = [(source.folder, source.saved.rows.name) for source in sources if source.shard == 0]
         if self._is_new:
             in_threads(lambda number: sources[number].verify(), len(sources))
         else:
@@ -72,27 +77,31 @@ class _SparseLoad:
 
 
 class _DenseLoad:
-    def __init__(self, link: SavedFolder, client: DenseClient, name: str) -> None:
-        saved = link.manifest.dense_tables[name]
+    """The load of one dense table. Creating it reads and converts the state, and only `apply` changes the table."""
+
+    def __init__(self, save: SavedFolder, client: DenseClient, name: str) -> None:
+        saved = save.manifest.dense_tables[name]
         self._client = client
         self._table = client.describe(name) or saved.description
-        if (own := _shapes(self._table)) != (theirs := _shapes(saved.description)):
-            param = min(key for key in own | theirs if own.get(key) != theirs.get(key))
+        shapes = _shapes(self._table)
+        saved_shapes = _shapes(saved.description)
+        if shapes != saved_shapes:
+            param = min(key for key in shapes | saved_shapes if shapes.get(key) != saved_shapes.get(key))
             raise InputError(
-                f"dense table {name!r}: param {param!r} has shape {own.get(param)}, "
-                f"but was saved in {link.place} with {theirs.get(param)}"
+                f"dense table {name!r}: param {param!r} has shape {shapes.get(param)}, "
+                f"but was saved in {save.folder} with {saved_shapes.get(param)}"
             )
-        by_name = dict(zip(theirs, read_dense(link.place, saved), strict=True))
-        params = [by_name[param] for param in own]
+        by_name = dict(zip(saved_shapes, read_dense(save.folder, saved), strict=True))
+        params = [by_name[param] for param in shapes]
         old = dense_optimizer(DenseTableProto(name=name, updater=saved.description.updater, param=self._table.param))
         new = dense_optimizer(self._table)
         clocks = saved.clocks(0, 1)
         cells = np.zeros((1, old.cells), np.float32)
-        cells.view(np.uint32)[0, -1] = stamp(clocks.clock)
-        for column, at in places_of(old).items():
+        stamp_column(cells)[:] = stamp(clocks.clock)
+        for column, at in column_slices(old).items():
             if all(column in param for param in params):
                 cells[0, at] = joined([param[column] for param in params])
-        (row,) = converted(cells, old, new, clocks, values_only=link.manifest.values_only)
+        (row,) = converted(cells, old, new, clocks, values_only=save.manifest.values_only)
         self._state = DenseState.of(row, new, clocks.clock, clocks.at)
 
     def apply(self) -> None:

@@ -23,7 +23,7 @@ def in_threads(work: Callable[[int], T], count: int) -> list[T]:
 
 
 class ShardIO:
-    """One store of one table, on every shard. A shard that can read `files` does its own file work."""
+    """Saves or loads one store of one table on every shard. A shard that can read `files` does its own file work."""
 
     def __init__(self, client: SparseClient, name: str, store: str, files: Sequence[tuple[StoragePath, str]]) -> None:
         self._shards = client.shards
@@ -32,6 +32,8 @@ class ShardIO:
         self._sees_files = client.broadcast(lambda shard: shard.sees(addresses))
 
     def save(self, request: SaveRequest) -> list[SavedStore]:
+        """Write the store's files, and return what each shard wrote."""
+
         def save(shard: int) -> SavedStore:
             if self._sees_files[shard]:
                 return self._shards[shard].save_store(request).result()
@@ -53,11 +55,11 @@ class ShardIO:
         """Check the files' sizes and checksums, each on one shard. Raises InputError for one that is damaged."""
 
         def verify(shard: int) -> None:
-            own = [saved for saved in files if saved.shard * len(self._shards) // saved.shards == shard]
+            assigned = [saved for saved in files if saved.shard * len(self._shards) // saved.shards == shard]
             if self._sees_files[shard]:
-                self._shards[shard].verify_files(own).result()
+                self._shards[shard].verify_files(assigned).result()
                 return
-            for saved in own:
+            for saved in assigned:
                 saved.verify()
 
         in_threads(verify, len(self._shards))

@@ -9,10 +9,13 @@ from .rows import HEAD_BYTES, REDO_BYTES_KEPT
 
 
 def redo_bytes_within(budget_bytes: int | None) -> int:
+    """Return how much memory a store with this budget keeps for its redo record."""
     return REDO_BYTES_KEPT if budget_bytes is None else min(REDO_BYTES_KEPT, budget_bytes // 32)
 
 
 def capacity_within(budget_bytes: int, row_bytes: int) -> int:
+    """Return the most rows that a store can hold within a budget. Raises InputError if not even one fits."""
+
     def needed(rows: int) -> int:
         files = HEAD_BYTES, redo_bytes_within(budget_bytes), KeyIndex.bytes_for(rows), rows * row_bytes, 4 * rows
         return sum(map(backed_bytes, files))

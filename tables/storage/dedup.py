@@ -24,42 +24,50 @@ class RequestId(NamedTuple):
 
 
 def request_ids() -> Iterator[RequestId]:
-    """The request_ids of a new sender."""
+    """Return the request ids of a new sender, in order."""
     return map(RequestId, itertools.repeat(secrets.randbits(63) | 1), itertools.count(1))
 
 
 class DedupLog:
-    """For each recent sender, one word: its highest sequence number, and a bit for that and each of the 31 before."""
+    """The pushes that have been applied, in DEDUP_WORDS words of the caller's, who also does the locking.
+
+    Each recent sender has one word: its highest sequence number, and a bit for that and each of the 31 before. A new
+    sender takes the slot of the one that has been silent longest.
+    """
 
     def __init__(self, words: NDArray[np.uint64]) -> None:
-        self._senders, self._marks, self._last_heard = words.reshape(3, SENDERS)
+        self._senders, self._windows, self._last_heard = words.reshape(3, SENDERS)
 
     def contains(self, request_id: RequestId) -> bool:
-        place = self._place_of(request_id.sender)
-        if place is None:
+        """Return whether this push has been applied."""
+        slot = self._slot_of(request_id.sender)
+        if slot is None:
             return False
-        age, seen = self._age(place, request_id)
+        age, seen = self._age(slot, request_id)
         return age >= MAX_IN_FLIGHT or (age >= 0 and bool(seen >> age & 1))
 
     def record(self, request_id: RequestId) -> None:
-        """May be repeated, or cut short and then repeated."""
-        place = self._place_of(request_id.sender)
-        if place is None:
-            place = int(self._last_heard.argmin())
-            self._senders[place] = 0
-            self._marks[place] = (request_id.sequence & _WINDOW) << MAX_IN_FLIGHT
-            self._senders[place] = request_id.sender
-        age, seen = self._age(place, request_id)
-        highest, seen = (request_id.sequence + age, seen) if age >= 0 else (request_id.sequence, seen << min(-age, 64))
-        self._marks[place] = (highest & _WINDOW) << MAX_IN_FLIGHT | (seen | 1 << max(age, 0)) & _WINDOW
-        self._last_heard[place] = time.monotonic_ns()
+        """Note that a push has been applied. May be repeated, or cut short and then repeated."""
+        slot = self._slot_of(request_id.sender)
+        if slot is None:
+            slot = int(self._last_heard.argmin())
+            self._senders[slot] = 0
+            self._windows[slot] = (request_id.sequence & _WINDOW) << MAX_IN_FLIGHT
+            self._senders[slot] = request_id.sender
+        age, seen = self._age(slot, request_id)
+        if age < 0:  # a new highest number, to which the window slides
+            seen <<= min(-age, 64)
+            age = 0
+        highest = request_id.sequence + age
+        self._windows[slot] = (highest & _WINDOW) << MAX_IN_FLIGHT | (seen | 1 << age) & _WINDOW
+        self._last_heard[slot] = time.monotonic_ns()
 
-    def _place_of(self, sender: int) -> int | None:
-        place = int((self._senders == sender).argmax())
-        return place if self._senders[place] == sender else None
+    def _slot_of(self, sender: int) -> int | None:
+        slot = int((self._senders == sender).argmax())
+        return slot if self._senders[slot] == sender else None
 
-    def _age(self, place: int, request_id: RequestId) -> tuple[int, int]:
-        """How far the request_id lies behind the highest (the numbers wrap), and the bits."""
-        highest, seen = divmod(int(self._marks[place]), 1 << MAX_IN_FLIGHT)
+    def _age(self, slot: int, request_id: RequestId) -> tuple[int, int]:
+        """Return how far a request lies behind its sender's highest (the numbers wrap), and the sender's bits."""
+        highest, seen = divmod(int(self._windows[slot]), 1 << MAX_IN_FLIGHT)
         half = 1 << MAX_IN_FLIGHT - 1
         return (highest - request_id.sequence + half & _WINDOW) - half, seen

@@ -1,4 +1,4 @@
-"""One shard's part of a dense table. The only part of one shard is the whole table, which is what a replica is."""
+"""One shard's partition of a dense table. With one shard it is the whole table, which is what a replica holds."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..optim.schedules import Timestep
 from .dedup import RequestId
 from .rows import RowArray
 
-BLOCK_WIDTH = 4096  # shards are dealt whole blocks, so their number changes nothing that a rule computes
+BLOCK_WIDTH = 4096  # shards own whole blocks, so their number changes nothing that a rule computes
 
 _THE_ROW = np.zeros(1, np.int64)
 
@@ -31,33 +31,39 @@ class DenseState(NamedTuple):
     at: Timestep = Timestep()
 
     @staticmethod
-    def of(row: NDArray[np.float32], layout: Optimizer, clock: int, at: Timestep) -> DenseState:
-        buffers = {kind: row[cells] for kind, cells in layout.buffers.items()}
-        return DenseState(buffers, {kind: row[cells] for kind, cells in layout.block_buffers.items()}, clock, at)
+    def of(row: NDArray[np.float32], optimizer: Optimizer, clock: int, at: Timestep) -> DenseState:
+        """Split a whole row, [cells], into views of its buffers."""
+        buffers = {kind: row[cells] for kind, cells in optimizer.buffers.items()}
+        return DenseState(buffers, {kind: row[cells] for kind, cells in optimizer.block_buffers.items()}, clock, at)
 
     def share(self, share: Share) -> DenseState:
+        """Return views of one shard's slice of a whole table's state."""
         return self._replace(
             buffers={kind: cells[share.elements] for kind, cells in self.buffers.items()},
             block_buffers={kind: cells[share.blocks] for kind, cells in self.block_buffers.items()},
         )
 
     @staticmethod
-    def join(parts: Sequence[DenseState]) -> DenseState:
-        first = parts[0]
+    def join(states: Sequence[DenseState]) -> DenseState:
+        """Join the shards' states, in order, into the whole table's. The clock is the first shard's."""
+        first = states[0]
         return first._replace(
-            buffers={kind: np.concatenate([p.buffers[kind] for p in parts]) for kind in first.buffers},
+            buffers={kind: np.concatenate([p.buffers[kind] for p in states]) for kind in first.buffers},
             block_buffers={
-                kind: np.concatenate([p.block_buffers[kind] for p in parts]) for kind in first.block_buffers
+                kind: np.concatenate([p.block_buffers[kind] for p in states]) for kind in first.block_buffers
             },
         )
 
 
 class Share(NamedTuple):
+    """The slice of a dense table that one shard owns."""
+
     elements: slice
     blocks: slice
 
 
 def blocks_of(table: DenseTableProto) -> list[Block]:
+    """Cut a table's params, laid end to end, into blocks of at most BLOCK_WIDTH. No block spans two params."""
     blocks = []
     start = 0
     for param in table.param:
@@ -69,7 +75,7 @@ def blocks_of(table: DenseTableProto) -> list[Block]:
 
 
 def shares_of(table: DenseTableProto, shards: int) -> list[Share]:
-    """Each shard's run of blocks, which may be empty."""
+    """Return each shard's run of blocks, which may be empty."""
     blocks = blocks_of(table)
     starts = [*(block.start for block in blocks), sum(block.width for block in blocks)]
     cuts = [len(blocks) * shard // shards for shard in range(shards + 1)]
@@ -77,17 +83,21 @@ def shares_of(table: DenseTableProto, shards: int) -> list[Share]:
 
 
 def dense_optimizer(table: DenseTableProto, shard: int = 0, shards: int = 1) -> Optimizer:
-    """Also the check of a table's description."""
+    """Return the optimizer of one shard's partition. Raises InputError if the description is not usable."""
     elements, blocks = shares_of(table, shards)[shard]
-    own = [block._replace(start=block.start - elements.start) for block in blocks_of(table)[blocks]]
+    local_blocks = [block._replace(start=block.start - elements.start) for block in blocks_of(table)[blocks]]
     try:
-        return Optimizer(table.updater, elements.stop - elements.start, own)
+        return Optimizer(table.updater, elements.stop - elements.start, local_blocks)
     except InputError as error:
         raise InputError(f"dense table {table.name!r}: {error}") from None
 
 
 class DensePartition:
-    """Any process on the node may open it. With no `stem` it is private."""
+    """One shard's slice of a dense table, kept as one long row in the files that begin with `stem`.
+
+    Any process on the node may open it, and with no `stem` it is private. `values` is a live view, [elements], and
+    gradients and deltas have that shape. One that is not finite is skipped and counted.
+    """
 
     def __init__(self, stem: Path | None, table: DenseTableProto, shard: int = 0, shards: int = 1) -> None:
         self.table = table
@@ -98,35 +108,38 @@ class DensePartition:
         self.values = self._cells[: self.rows.optimizer.width]  # live
 
     def pull(self, *, served: bool = False) -> NDArray[np.float32]:
-        values = np.empty((1, len(self.values)), np.float32)
+        """Return a copy of the current values or, if `served`, of those to test and predict with."""
         with self.rows.locked():
-            self.rows.read(_THE_ROW, values, served=served)
-        return values[0]
+            return self.rows.values(_THE_ROW, served=served).ravel()
 
     def step_in_place(self, grad: NDArray[np.float32], at: Timestep) -> None:
+        """Apply the rule to the values in place, as in Hogwild: such steps race, and a kill may cut one short."""
         self.rows.update_in_place(_THE_ROW, grad[None], at)
 
     def push(self, grad: NDArray[np.float32], request_id: RequestId, at: Timestep | None = None) -> None:
+        """Apply the rule exactly: whole or not at all, and once for each request id."""
         with self.rows.locked():
             if not self.rows.applied(request_id):
                 self.rows.update(_THE_ROW, grad[None], request_id, at, 1)
 
     def add(self, delta: NDArray[np.float32], request_id: RequestId) -> NDArray[np.float32]:
-        """Add a replica's change, once for each request_id, and return the values."""
+        """Add a replica's change exactly, once for each request id, and return a copy of the values."""
         with self.rows.locked():
             if not self.rows.applied(request_id):
                 self.rows.add(_THE_ROW, delta[None], request_id)
             return self.values.copy()
 
     def state(self) -> DenseState:
+        """Return a copy of the values, the rule's buffers and the clock."""
         with self.rows.locked():
             return DenseState.of(self._cells.copy(), self.rows.optimizer, *self.rows.time)
 
     def restore(self, state: DenseState) -> None:
-        layout = self.rows.optimizer
+        """Overwrite the values, the rule's buffers and the clock with a state of this partition's size."""
+        optimizer = self.rows.optimizer
         with self.rows.locked(), self.rows.exclusive():
             self.rows.set_time(state.clock, state.at)  # first, since it ages the row that is there
-            for places, given in ((layout.buffers, state.buffers), (layout.block_buffers, state.block_buffers)):
-                for kind, at in places.items():
-                    self._cells[at] = given.get(kind, 0)
+            for columns, given in ((optimizer.buffers, state.buffers), (optimizer.block_buffers, state.block_buffers)):
+                for kind, span in columns.items():
+                    self._cells[span] = given.get(kind, 0)
             self._cells.view(np.uint32)[-1] = stamp(state.clock)

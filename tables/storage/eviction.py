@@ -15,7 +15,7 @@ _CROWDED = 0.9  # of a store's capacity: the rest takes the keys that come befor
 
 
 def scores(counters: NDArray[np.float32], conf: EvictionProto) -> NDArray[np.float32]:
-    """Paddle's worth of rows that begin with their shows and clicks."""
+    """Return Paddle's score of each row, from its first two columns: shows and clicks."""
     shows = counters[:, 0]
     clicks = counters[:, 1]
     return np.float32(conf.nonclk_coeff) * (shows - clicks) + np.float32(conf.click_coeff) * clicks
@@ -39,24 +39,26 @@ def check_eviction(table: SparseTableProto) -> None:
 
 
 def is_due(store: RowStore, conf: EvictionProto) -> bool:
-    """Takes no lock, and reads a few words."""
+    """Return whether a store has rows to evict by now. Takes no lock, and reads only a few words."""
     clock = store.rows.time[0]
-    swept_at = int(store.rows.notes[SWEPT_AT])
-    aged = conf.HasField("max_idle_updates") and clock > max(
-        conf.max_idle_updates, swept_at + conf.max_idle_updates // 2
-    )
+    swept_at = int(store.rows.metadata[SWEPT_AT])
+    next_sweep = max(conf.max_idle_updates, swept_at + conf.max_idle_updates // 2)
+    aged = conf.HasField("max_idle_updates") and clock > next_sweep
     return aged or _days(conf, swept_at, clock) > 0 or _is_crowded(store)
 
 
 def evict(store: RowStore, conf: EvictionProto, *, asked: bool) -> int:
-    """Hold the store's lock. Return how many rows went. `asked` is false where a shard evicts by itself."""
+    """Evict by score, by age and for room, and return how many rows went. Hold the store's lock.
+
+    `asked` is false where a shard evicts by itself. Without `updates_per_day`, each call that was asked for is a day.
+    """
     clock = store.rows.time[0]
-    notes = store.rows.notes
-    before = int(notes[EVICTED])
-    days = _days(conf, int(notes[SWEPT_AT]), clock)
+    metadata = store.rows.metadata
+    before = int(metadata[EVICTED])
+    days = _days(conf, int(metadata[SWEPT_AT]), clock)
     if asked and conf.HasField("delete_threshold") and not conf.updates_per_day:
         days = 1
-    notes[SWEPT_AT] = clock  # first, so that a kill cannot make a day count twice
+    metadata[SWEPT_AT] = clock  # first, so that a kill cannot make a day count twice
     cells = store.rows.cells(0, store.rows.count)
     if days and conf.show_click_decay_rate < 1:
 
@@ -72,10 +74,11 @@ def evict(store: RowStore, conf: EvictionProto, *, asked: bool) -> int:
         store.sweep(lambda _, rows: store.rows.idle(rows) > conf.max_idle_updates)
     if _is_crowded(store):
         store.make_room(0)
-    return int(notes[EVICTED]) - before
+    return int(metadata[EVICTED]) - before
 
 
 def _days(conf: EvictionProto, since: int, clock: int) -> int:
+    """Count the days of `updates_per_day` that have ended between two clocks; 0 for a table that keeps no scores."""
     if not (conf.HasField("delete_threshold") and conf.updates_per_day):
         return 0
     return max(clock // conf.updates_per_day - since // conf.updates_per_day, 0)

@@ -16,12 +16,12 @@ from .dedup import RequestId
 from .sparse import SparsePartition
 
 _QUEUED = 1
-_FOLLOWED = 2
+_SUBSCRIBED = 2
 
-# Words of a queue's head. Its first _REPORTED keys were in the last reply, which went to the call with that request_id.
+# Words of a queue's head. Its first _REPORTED keys were in the last reply, which went to the call with that request id.
 _LENGTH = 0
 _REPORTED = 1
-_RECEIPT = slice(2, 4)
+_REQUEST_ID = slice(2, 4)
 _HEAD_WORDS = 4
 
 
@@ -37,7 +37,7 @@ def _enqueue(queue: Any, flags: Any, trainer: int, keys: Any, rows: Any, wanted:
 
 
 def _drop_reported(queue: NDArray[np.uint64]) -> None:
-    """Fill the places of the reported keys with the queue's last keys. A kill midway leaves too many, never too few."""
+    """Overwrite the reported keys with the queue's last keys. A kill midway leaves too many, never too few."""
     keys = queue[_HEAD_WORDS:]
     reported = int(queue[_REPORTED])
     left = len(keys) - reported
@@ -48,7 +48,10 @@ def _drop_reported(queue: NDArray[np.uint64]) -> None:
 
 
 class GeoPartition(SparsePartition):
-    """Marks and deltas go in under one lock, so no pull can fall between them and miss a change."""
+    """A sparse partition that queues, for each Geo trainer, the keys whose rows have changed.
+
+    Keys are queued and deltas are added under one lock, so no pull can fall between them and miss a change.
+    """
 
     def __init__(self, stem: Path | None, table: SparseTableProto) -> None:
         super().__init__(stem, table)
@@ -65,7 +68,7 @@ class GeoPartition(SparsePartition):
         at: Timestep | None = None,
         batches: int = 1,
     ) -> None:
-        """Add deltas, and mark the rows for every trainer."""
+        """Add deltas, and queue their keys for every trainer."""
         self.push_from(None, keys, grads, request_id, at, batches)
 
     def push_from(
@@ -77,32 +80,32 @@ class GeoPartition(SparsePartition):
         at: Timestep | None,
         batches: int,
     ) -> None:
-        """Add deltas. From a named trainer, mark the rows only for those others that `follow` them."""
+        """Add deltas, [len(keys), dim]. Those of a `sender` are queued only for other trainers that `subscribe`."""
         keys = readonly(keys, np.uint64)
         with self.locked():
             if self.rows.applied(request_id):
                 return
-            rows = self._place(keys)
+            rows = self._find_or_create(keys)
             for trainer in range(len(self._queues)):
                 if trainer != sender:
                     queue = self._queue(trainer, room=len(keys))
-                    _enqueue(queue, self._flags(), trainer, keys, rows, 0 if sender is None else _FOLLOWED)
+                    _enqueue(queue, self._flags(), trainer, keys, rows, 0 if sender is None else _SUBSCRIBED)
             self.rows.update(rows, deltas, request_id, at, batches)
 
     def subscribe(self, trainer: int, keys: NDArray[np.uint64]) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
         """Start recording rows for a trainer. Return which existed, and their values; it can make the rest itself."""
         with self.locked():
             existed = self.index.find(keys) >= 0
-            rows = self._place(keys)
-            self._flags()[rows, trainer] |= _FOLLOWED
-            return existed, self._values(rows[existed])
+            rows = self._find_or_create(keys)
+            self._flags()[rows, trainer] |= _SUBSCRIBED
+            return existed, self.rows.values(rows[existed])
 
     def pull_changed(
         self, trainer: int, request_id: RequestId | None = None
     ) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """Return the distinct keys that have changed since the trainer's last call, and their current values.
 
-        A call with the same request_id as the last one is a repeat whose reply was lost, so it gets those keys again.
+        A call with the same request id as the last one is a repeat whose reply was lost, so it gets those keys again.
         """
         with self.locked():
             if not 0 <= trainer < len(self._queues):
@@ -110,29 +113,25 @@ class GeoPartition(SparsePartition):
                     f"Geo table {self.table.name!r} has trainers 0 to {len(self._queues) - 1}, not {trainer}"
                 )
             queue = self._queue(trainer)
-            if request_id is None or request_id != tuple(queue[_RECEIPT].tolist()):
+            if request_id is None or request_id != tuple(queue[_REQUEST_ID].tolist()):
                 _drop_reported(queue)
-                queue[_RECEIPT] = request_id or 0
+                queue[_REQUEST_ID] = request_id or 0
             keys = UniqueKeys.of(self._queue(trainer)[_HEAD_WORDS:], 1).keys
             rows = self.index.find(keys)
-            self._flags()[rows, trainer] &= _FOLLOWED
+            self._flags()[rows, trainer] &= _SUBSCRIBED
             queue[_REPORTED] = queue[_LENGTH]
-            return keys, self._values(rows)
+            return keys, self.rows.values(rows)
 
     def reset(self, clock: int, at: Timestep) -> None:
         super().reset(clock, at)
         for trainer in range(len(self._queues)):
             self._queue(trainer)[:_HEAD_WORDS] = 0
 
-    def _values(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        values = np.empty((len(rows), self.table.dim), np.float32)
-        self.rows.read(rows, values)
-        return values
-
     def _flags(self) -> NDArray[np.uint8]:
         return self._flag_file.array(np.uint8, self.rows.count * len(self._queues)).reshape(-1, len(self._queues))
 
     def _queue(self, trainer: int, room: int = 0) -> NDArray[np.uint64]:
+        """Return a live view of a trainer's queue: its head, its keys, and `room` for more."""
         file = self._queues[trainer]
         words = _HEAD_WORDS + int(file.array(np.uint64, _HEAD_WORDS)[_LENGTH]) + room
         file.reserve(8 * words)

@@ -14,7 +14,7 @@ _ROWS_WIDENED_AT_ONCE = 2048  # they stay in the cache, and another trainer has 
 
 
 class HalfRowArray(RowArray):
-    """A rule works on a float32 copy, whose weights are then rounded stochastically."""
+    """Rows with 16-bit weights. A rule works on a float32 copy, whose weights are then rounded stochastically."""
 
     def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int, codec: HalfCodec) -> None:
         super().__init__(stem, optimizer, redo_bytes)
@@ -38,8 +38,8 @@ class HalfRowArray(RowArray):
     def _step(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> int:
         skipped = 0
         for start in range(0, len(rows), _ROWS_WIDENED_AT_ONCE):
-            some = slice(start, start + _ROWS_WIDENED_AT_ONCE)
-            cells = self.copy(rows[some])
-            skipped += self.optimizer.update(cells.ctypes.data, np.arange(len(cells)), grads[some], clock, at)
-            self._scatter(rows[some], cells, clock + 1)
+            chunk = slice(start, start + _ROWS_WIDENED_AT_ONCE)
+            cells = self.copy(rows[chunk])
+            skipped += self.optimizer.update(cells.ctypes.data, np.arange(len(cells)), grads[chunk], clock, at)
+            self._scatter(rows[chunk], cells, clock + 1)
         return skipped

@@ -4,10 +4,10 @@ A line is one cache line: five keys, their five uint32 rows, and a control word 
 slot and a count of the keys that passed on to the next line. No key value is reserved. The control word is
 written last, so a writer that is killed leaves a key whole or absent.
 
-The index has 64 parts that double one at a time, so growing never pauses for long. Part p with 2^L lines
-begins at line (p + 1) * 2^L. Doubled, it lands where parts 2p + 1 and 2p + 2 were, so those double first:
-the file needs no second copy of itself. A reader checks afterwards that its part has not moved.
-L is the part's level. A reader whose mapping is too short for a level stays within it, maps again and starts over.
+The index has 64 segments that double one at a time, so growing never pauses for long. Segment p with 2^L lines
+begins at line (p + 1) * 2^L. Doubled, it lands where segments 2p + 1 and 2p + 2 were, so those double first:
+the file needs no second copy of itself. A reader checks afterwards that its segment has not moved.
+L is the segment's level. A reader whose mapping is too short for a level stays within it, maps again and starts over.
 """
 
 import math
@@ -24,7 +24,7 @@ from ..memory.mapped_file import MappedFile, Mapping
 
 MAX_ROWS = 1 << 32
 
-PARTS = 64
+SEGMENTS = 64
 _FIRST_LEVEL = 2
 _AHEAD = 32
 _KEYS_AT_ONCE = 2048
@@ -34,46 +34,49 @@ _ROWS_AT = 40
 _CONTROL_AT = 60
 _FULL = 0b11111
 _PASSED_ON = 1 << 8
-# The head of the file: a uint32 for each part with its doublings, then an int64 for each with its count of keys.
-_COUNTS_AT = 4 * PARTS
+# The head of the file: a uint32 for each segment with its doublings, then an int64 for each with its count of keys.
+_COUNTS_AT = 4 * SEGMENTS
 _HEAD_BYTES = 1024
-# Later parts double sooner, which spreads the work and keeps the bytes for each key nearly flat.
-_MAX_LOAD = np.linspace(0.82, 0.68, PARTS)
+# Later segments double sooner, which spreads the work and keeps the bytes for each key nearly flat.
+_MAX_LOAD = np.linspace(0.82, 0.68, SEGMENTS)
 
 
 @inline
-def _part_of(hashed: Any) -> Any:
-    return np.int64(hashed // np.uint64(BUCKETS) % np.uint64(PARTS))
+def _segment_of(hashed: Any) -> Any:
+    return np.int64(hashed // np.uint64(BUCKETS) % np.uint64(SEGMENTS))
 
 
 @inline
-def _level(base: Any, part: Any) -> Any:
-    return _FIRST_LEVEL + load32(base + 4 * part)
+def _level(base: Any, segment: Any) -> Any:
+    return _FIRST_LEVEL + load32(base + 4 * segment)
 
 
 @inline
 def _home(hashed: Any, level: Any) -> Any:
+    """Return the number of the line in its segment at which the search for a hashed key starts."""
     return np.int64(hashed >> np.uint64(64 - level))
 
 
 @inline
-def _line(base: Any, part: Any, level: Any, number: Any) -> Any:
-    return base + _HEAD_BYTES + 64 * (((part + 1) << level) + (number & ((1 << level) - 1)))
+def _line(base: Any, segment: Any, level: Any, number: Any) -> Any:
+    """Return the address of a segment's line. The number wraps within the segment."""
+    return base + _HEAD_BYTES + 64 * (((segment + 1) << level) + (number & ((1 << level) - 1)))
 
 
 @inline
 def _prefetch_home(base: Any, key: Any) -> None:
     hashed = mix(key)
-    level = _level(base, _part_of(hashed))
-    prefetch(_line(base, _part_of(hashed), level, _home(hashed, level)))
+    level = _level(base, _segment_of(hashed))
+    prefetch(_line(base, _segment_of(hashed), level, _home(hashed, level)))
 
 
 @inline
-def _place(base: Any, level: Any, key: Any, row: Any) -> None:
+def _put(base: Any, level: Any, key: Any, row: Any) -> None:
+    """Store a key and its row in the first line from its home that has a free slot."""
     hashed = mix(key)
     number = _home(hashed, level)
     while True:
-        line = _line(base, _part_of(hashed), level, number)
+        line = _line(base, _segment_of(hashed), level, number)
         control = load32(line + _CONTROL_AT)
         if control & _FULL != _FULL:
             slot = lowest_bit(~control)
@@ -87,16 +90,17 @@ def _place(base: Any, level: Any, key: Any, row: Any) -> None:
 
 @inline
 def _search(base: Any, top_level: Any, key: Any) -> Any:
+    """Return a key's row, -1 if it is absent, or _NOT_MAPPED. Starts over if its segment doubles meanwhile."""
     hashed = mix(key)
-    part = _part_of(hashed)
+    segment = _segment_of(hashed)
     while True:
-        level = _level(base, part)
+        level = _level(base, segment)
         row = -1
         if level > top_level:
             return _NOT_MAPPED
         home = _home(hashed, level)
         for number in range(home, home + (1 << level)):
-            line = _line(base, part, level, number)
+            line = _line(base, segment, level, number)
             control = load32(line + _CONTROL_AT)
             found = match_line(line, key) & control & _FULL
             if found:
@@ -104,13 +108,13 @@ def _search(base: Any, top_level: Any, key: Any) -> Any:
             if found or control < _PASSED_ON:
                 break
         finish_reads()
-        if _level(base, part) == level:
+        if _level(base, segment) == level:
             return row
 
 
 @kernel
 def _find(base: int, top_level: int, keys: Any, rows: Any) -> bool:
-    """Fill in `rows`. Gives up, and returns False, at a part above `top_level`, the highest that is mapped.
+    """Fill in `rows`. Gives up, and returns False, at a segment above `top_level`, the highest that is mapped.
 
     Most keys are settled by their home line, with no branch. The rest wait until their next line has arrived.
     """
@@ -121,15 +125,15 @@ def _find(base: int, top_level: int, keys: Any, rows: Any) -> bool:
             if i + _AHEAD < len(keys):
                 _prefetch_home(base, keys[np.uint64(i + _AHEAD)])
             key = keys[np.uint64(i)]
-            part = _part_of(mix(key))
-            level = min(_level(base, part), top_level)
-            line = _line(base, part, level, _home(mix(key), level))
+            segment = _segment_of(mix(key))
+            level = min(_level(base, segment), top_level)
+            line = _line(base, segment, level, _home(mix(key), level))
             control = load32(line + _CONTROL_AT)
             found = match_line(line, key) & control & _FULL
             row = load32(line + _ROWS_AT + 4 * lowest_bit(found | 1 << _SLOTS))
             rows[np.uint64(i)] = row if found else -1
             finish_reads()
-            unsure = ((found == 0) & (control >= _PASSED_ON)) | (_level(base, part) != level)
+            unsure = ((found == 0) & (control >= _PASSED_ON)) | (_level(base, segment) != level)
             prefetch(line + 64 * unsure)
             unsettled[np.uint64(count)] = i
             count += unsure
@@ -142,16 +146,16 @@ def _find(base: int, top_level: int, keys: Any, rows: Any) -> bool:
 
 @kernel
 def _insert(base: int, counts: Any, keys: Any, rows: Any) -> tuple[int, int]:
-    """Return how many keys went in, and the part that must double before the next can."""
+    """Insert keys until a segment is full. Returns how many went in, and the segment that must double, or -1."""
     for i in range(len(keys)):
         if i + _AHEAD < len(keys):
             _prefetch_home(base, keys[i + _AHEAD])
-        part = _part_of(mix(keys[i]))
-        level = _level(base, part)
-        if counts[part] >= _MAX_LOAD[part] * (_SLOTS << level):
-            return i, part
-        _place(base, level, keys[i], rows[i])
-        counts[part] += 1
+        segment = _segment_of(mix(keys[i]))
+        level = _level(base, segment)
+        if counts[segment] >= _MAX_LOAD[segment] * (_SLOTS << level):
+            return i, segment
+        _put(base, level, keys[i], rows[i])
+        counts[segment] += 1
     return len(keys), -1
 
 
@@ -161,31 +165,31 @@ def _remove(base: int, counts: Any, keys: Any, rows: Any) -> None:
         if rows[i] < 0:
             continue
         hashed = mix(keys[i])
-        part = _part_of(hashed)
-        level = _level(base, part)
+        segment = _segment_of(hashed)
+        level = _level(base, segment)
         home = last = _home(hashed, level)
         while True:
-            line = _line(base, part, level, last)
+            line = _line(base, segment, level, last)
             control = load32(line + _CONTROL_AT)
             found = match_line(line, keys[i]) & control & _FULL
             if found:
                 break
             last += 1
         store32(line + _CONTROL_AT, control ^ found)
-        counts[part] -= 1
+        counts[segment] -= 1
         for number in range(home, last):  # after the key is gone: a count that is too high does no harm
-            at = _line(base, part, level, number) + _CONTROL_AT
+            at = _line(base, segment, level, number) + _CONTROL_AT
             store32(at, load32(at) - _PASSED_ON)
 
 
 @kernel
-def _list(base: int, part: int) -> tuple[Any, Any]:
-    level = _level(base, part)
+def _list(base: int, segment: int) -> tuple[Any, Any]:
+    level = _level(base, segment)
     count = 0
     keys = np.empty(_SLOTS << level, np.uint64)
     rows = np.empty(_SLOTS << level, np.int64)
     for number in range(1 << level):
-        line = _line(base, part, level, number)
+        line = _line(base, segment, level, number)
         control = load32(line + _CONTROL_AT)
         for slot in range(_SLOTS):
             keys[count] = load64(line + 8 * slot)
@@ -195,44 +199,49 @@ def _list(base: int, part: int) -> tuple[Any, Any]:
 
 
 @kernel
-def _build_doubled(base: int, part: int, keys: Any, rows: Any) -> None:
-    level = _level(base, part) + 1
-    clear_row(_line(base, part, level, 0), 16 << level)
+def _build_doubled(base: int, segment: int, keys: Any, rows: Any) -> None:
+    """Write a segment's keys at its next level, and then publish that level to readers."""
+    level = _level(base, segment) + 1
+    clear_row(_line(base, segment, level, 0), 16 << level)
     for i in range(len(keys)):
-        _place(base, level, keys[i], rows[i])
-    store32(base + 4 * part, level - _FIRST_LEVEL)
+        _put(base, level, keys[i], rows[i])
+    store32(base + 4 * segment, level - _FIRST_LEVEL)
 
 
 class KeyIndex:
-    """Any number of processes may `find` while one, holding a lock of the caller's, changes the index."""
+    """Maps keys to row numbers, in the file `stem`.index or, with no `stem`, privately.
+
+    Any number of processes may `find` while one, holding a lock of the caller's, changes the index.
+    """
 
     def __init__(self, stem: Path | None) -> None:
         self.file = MappedFile(stem, ".index")
-        self.file.reserve(self._bytes_up_to(PARTS - 1, 0))
-        self._doublings = self.file.array(np.uint32, PARTS)
-        self._counts = self.file.array(np.int64, PARTS, _COUNTS_AT)
+        self.file.reserve(self._bytes_up_to(SEGMENTS - 1, 0))
+        self._doublings = self.file.array(np.uint32, SEGMENTS)
+        self._counts = self.file.array(np.int64, SEGMENTS, _COUNTS_AT)
 
     def __len__(self) -> int:
         return int(self._counts.sum())
 
     def find(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """Each key's row, or -1."""
-        keys, rows = readonly(keys, np.uint64), np.empty(len(keys), np.int64)
+        """Return each key's row, or -1 for a key that is absent. Takes no lock."""
+        keys = readonly(keys, np.uint64)
+        rows = np.empty(len(keys), np.int64)
         mapping = self.file.mapping(0)
         while not self._find_within(mapping, keys, rows):
             mapping = self._whole_mapping()
         return rows
 
     def insert(self, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> None:
-        """Give rows to keys that are distinct and not yet in the index."""
+        """Add keys that are distinct and not yet in the index. Raises OutOfMemory if it cannot grow."""
         keys = readonly(keys, np.uint64)
         done = 0
         while done < len(keys):
             mapping = self._whole_mapping()
-            count, full_part = _insert(mapping.address, self._counts, keys[done:], rows[done:])
+            count, full_segment = _insert(mapping.address, self._counts, keys[done:], rows[done:])
             done += count
-            if full_part >= 0:
-                self._double(full_part)
+            if full_segment >= 0:
+                self._double(full_segment)
 
     def remove(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
         """Take distinct keys out. Return the row that each had, or -1."""
@@ -243,50 +252,53 @@ class KeyIndex:
 
     def expect(self, keys: int) -> None:
         """Grow now, which is cheap while the index is empty, to the size that this many keys will need."""
-        for part in range(PARTS):
-            while keys / PARTS > _MAX_LOAD[part] * (_SLOTS << (_FIRST_LEVEL + int(self._doublings[part]))):
-                self._double(part)
+        for segment in range(SEGMENTS):
+            while keys / SEGMENTS > _MAX_LOAD[segment] * (_SLOTS << (_FIRST_LEVEL + int(self._doublings[segment]))):
+                self._double(segment)
 
-    def items(self, part: int) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
-        """The keys of one of the PARTS, and their rows."""
+    def items(self, segment: int) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+        """Return the keys of one of the SEGMENTS, and their rows."""
         mapping = self._whole_mapping()
-        return _list(mapping.address, part)  # type: ignore[no-any-return]
+        return _list(mapping.address, segment)  # type: ignore[no-any-return]
 
     def clear(self) -> None:
-        self.file.array(np.uint8, self._bytes_up_to(PARTS - 1, 0))[:] = 0
+        self.file.array(np.uint8, self._bytes_up_to(SEGMENTS - 1, 0))[:] = 0
 
     def recount(self) -> None:
-        """Mend the count after a writer was killed."""
-        self._counts[:] = [len(self.items(part)[0]) for part in range(PARTS)]
+        """Count the keys anew, after a writer was killed."""
+        self._counts[:] = [len(self.items(segment)[0]) for segment in range(SEGMENTS)]
 
     def _whole_mapping(self, doublings: int = 0) -> Mapping:
-        """A mapping with room for every part at the highest level that any has, or after so many doublings."""
-        return self.file.mapping(self._bytes_up_to(PARTS - 1, max(doublings, *self._doublings.tolist())))
+        """Map enough for every segment at the highest level that any has, or after so many doublings."""
+        return self.file.mapping(self._bytes_up_to(SEGMENTS - 1, max(doublings, *self._doublings.tolist())))
 
     @staticmethod
     def _find_within(mapping: Mapping, keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> bool:
         """Fill in `rows`. Returns False if the index has outgrown the mapping."""
-        top_level = ((mapping.size - _HEAD_BYTES) // (64 * (PARTS + 1))).bit_length() - 1
-        return all(in_parallel(lambda some: _find(mapping.address, top_level, keys[some], rows[some]), len(keys)))
+        top_level = ((mapping.size - _HEAD_BYTES) // (64 * (SEGMENTS + 1))).bit_length() - 1
+        return all(in_parallel(lambda chunk: _find(mapping.address, top_level, keys[chunk], rows[chunk]), len(keys)))
 
-    def _double(self, part: int) -> None:
-        doublings = int(self._doublings[part])
-        for in_the_way in (2 * part + 1, 2 * part + 2):
-            if in_the_way < PARTS and self._doublings[in_the_way] == doublings:
+    def _double(self, segment: int) -> None:
+        """Double a segment, after those that lie where it will go."""
+        doublings = int(self._doublings[segment])
+        for in_the_way in (2 * segment + 1, 2 * segment + 2):
+            if in_the_way < SEGMENTS and self._doublings[in_the_way] == doublings:
                 self._double(in_the_way)
         mapping = self._whole_mapping(doublings + 1)
-        self.file.reserve_range(self._bytes_up_to(part - 1, doublings + 1), self._bytes_up_to(part, doublings + 1))
-        _build_doubled(mapping.address, part, *self.items(part))
+        self.file.reserve_range(
+            self._bytes_up_to(segment - 1, doublings + 1), self._bytes_up_to(segment, doublings + 1)
+        )
+        _build_doubled(mapping.address, segment, *self.items(segment))
 
     @classmethod
     def bytes_for(cls, keys: int) -> int:
-        """The size of an index that never holds more keys than this at once, however unevenly they fall."""
-        in_a_part = keys / PARTS + 6 * math.sqrt(keys / PARTS)
+        """Return the size of an index that never holds more keys than this, however unevenly they fall."""
+        in_a_segment = keys / SEGMENTS + 6 * math.sqrt(keys / SEGMENTS)
         doublings = 0
-        while in_a_part > _MAX_LOAD.min() * (_SLOTS << (_FIRST_LEVEL + doublings)):
+        while in_a_segment > _MAX_LOAD.min() * (_SLOTS << (_FIRST_LEVEL + doublings)):
             doublings += 1
-        return cls._bytes_up_to(PARTS - 1, doublings)
+        return cls._bytes_up_to(SEGMENTS - 1, doublings)
 
     @staticmethod
-    def _bytes_up_to(part: int, doublings: int) -> int:
-        return _HEAD_BYTES + 64 * ((part + 2) << (_FIRST_LEVEL + doublings))
+    def _bytes_up_to(segment: int, doublings: int) -> int:
+        return _HEAD_BYTES + 64 * ((segment + 2) << (_FIRST_LEVEL + doublings))

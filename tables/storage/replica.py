@@ -15,21 +15,26 @@ from .dense import DensePartition, DenseState
 
 Floats = NDArray[np.float32]
 
-# Words of the head. An exchange passes through four stages, and its sequence number is the stages so far over four.
+# Words of the head. _STAGES only grows. Modulo 4 it is the phase of the present exchange: idle, delta stored, reply
+# stored, applied. Divided by 4 it numbers the request. A restarted process goes on from that phase.
 _SENDER = 0
 _STAGES = 1
 _HEAD_WORDS = 8
-_IDLE, _DELTA_KEPT, _REPLY_KEPT = range(3)  # and last, corrected
+_IDLE, _DELTA_STORED, _REPLY_STORED = range(3)
 
 
 class Replica:
-    """All its state is mapped. Every process or thread of the node opens its own, and may die at any instant."""
+    """A node's copy of a whole dense table. Trainers `step` it, and `reconcile` trades its change with the shards.
+
+    `values` is a live view, [elements]. All its state is mapped: every process or thread of the node opens its own
+    Replica, and may die at any instant.
+    """
 
     def __init__(self, folder: ShmDir, table: DenseTableProto) -> None:
         self._folder = folder
         stem = folder.path / "dense"
-        self._part = DensePartition(stem, table)
-        self.values = self._part.values
+        self._partition = DensePartition(stem, table)
+        self.values = self._partition.values
         size = len(self.values)
         self.exchanging = MappedFile(stem, ".exchange")  # also the lock of an exchange
         self.exchanging.reserve(8 * _HEAD_WORDS + 12 * size)
@@ -38,26 +43,32 @@ class Replica:
         self._base, self._delta, self._reply = floats.reshape(3, size)
 
     def step(self, grad: Floats, at: Timestep) -> None:
-        """Trainers race with each other, as in Hogwild, but never with a pull, which would undo their step."""
-        self._part.step_in_place(grad, at)
+        """Apply the rule to `values` in place, with a gradient of that shape.
+
+        Trainers race with each other, as in Hogwild, but never with a pull, which would undo their step.
+        """
+        self._partition.step_in_place(grad, at)
 
     def state(self) -> DenseState:
-        return self._part.state()
+        """Return a copy of the values, the rule's buffers and the clock."""
+        return self._partition.state()
 
     def restore(self, state: DenseState) -> None:
         """Start from what the shards hold. Nobody may be training."""
-        self._part.restore(state)
+        self._partition.restore(state)
         self._base[:] = self.values
         self._head[_SENDER] = secrets.randbits(63) | 1
         self._head[_STAGES] = 0
 
     def overwrite(self, values: Floats) -> None:
+        """Set the values alone, in place and without a lock."""
         self.values[:] = values
 
     def reconcile(self, add_and_pull: Callable[[Floats, RequestId], Floats]) -> None:
         """Send the change since the last exchange, and take in the other nodes', keeping the steps made meanwhile.
 
-        Hold `exchanging`. An exchange that a kill cut short is finished first, under its old request_id.
+        Hold `exchanging`. `add_and_pull(delta, request_id)` adds to the shards' values and returns them. If it raises,
+        or a kill cuts the exchange short, the next call first finishes that exchange, under its old request id.
         """
         if self._head[_STAGES] % 4 != _IDLE:
             self._finish(add_and_pull)
@@ -66,14 +77,16 @@ class Replica:
         self._finish(add_and_pull)
 
     def _finish(self, add_and_pull: Callable[[Floats, RequestId], Floats]) -> None:
+        """Take the present exchange through its remaining phases. Each may be repeated."""
         request_id = RequestId(int(self._head[_SENDER]), int(self._head[_STAGES]) // 4 + 1)
-        if self._head[_STAGES] % 4 == _DELTA_KEPT:
+        if self._head[_STAGES] % 4 == _DELTA_STORED:
             self._reply[:] = add_and_pull(self._delta, request_id)
             self._head[_STAGES] += 1
-        if self._head[_STAGES] % 4 == _REPLY_KEPT:
+        if self._head[_STAGES] % 4 == _REPLY_STORED:
             # The shard added in this same order, so a lone node's correction is exactly zero and its run repeats.
-            if (from_others := self._reply - (self._base + self._delta)).any():
-                self._part.add(from_others, request_id)
+            from_others = self._reply - (self._base + self._delta)
+            if from_others.any():
+                self._partition.add(from_others, request_id)
             self._head[_STAGES] += 1
         self._base[:] = self._reply
         self._head[_STAGES] += 1

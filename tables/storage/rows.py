@@ -1,11 +1,11 @@
 """The rows of one table on one shard, and the two ways to change them: in place, or exactly.
 
-An exact change holds the lock, computes the new rows aside in a redo record, sets a commit mark, and only
+An exact change holds the lock, computes the new rows aside in a redo record, sets a commit flag, and only
 then copies. Whoever takes the lock next finishes a committed record, so a kill leaves it whole or absent.
 
 In-place steps do not take that lock, and race with each other. The gate, a second lock, keeps them apart from exact
-changes: steps share it, and an exact change holds it alone. flock favours no waiter, so the change first marks the
-gate as closed, and a step that sees the mark waits for the lock instead. The mark outlasts a kill, so a committed
+changes: steps share it, and an exact change holds it alone. flock favours no waiter, so the change first flags the
+gate as closed, and a step that sees the flag waits for the lock instead. The flag outlasts a kill, so a committed
 record is also finished before the next step.
 """
 
@@ -18,17 +18,17 @@ from numpy.typing import NDArray
 
 from ..memory.mapped_file import MappedFile, Mapping, OutOfMemory, backed_bytes
 from ..optim.codegen import MAX_AGE
-from ..optim.optimizer import AGING_PERIOD, Optimizer, gather, idle_since, scatter
+from ..optim.optimizer import AGING_PERIOD, Optimizer, gather, idle_since, scatter, stamp_column
 from ..optim.schedules import Timestep
 from .dedup import DEDUP_WORDS, DedupLog, RequestId
 
-# Words of the head. The table's time is its clock, then the Position of its last update.
+# Words of the head. The table's time is its clock, then the Timestep of its last update.
 _COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED, _BACKED = range(8)
 _TIME = slice(8, 12)
 _REDO_TIME = slice(12, 16)
 _REDO_REQUEST = slice(16, 18)
 _GATE_CLOSED = 18
-_NOTES = slice(19, 32)
+_METADATA = slice(19, 32)
 _HEAD_WORDS = 32
 
 _NO_REQUEST = RequestId(0, 0)  # no sender has this number
@@ -40,13 +40,15 @@ _BYTES_AHEAD = 2 << 20
 
 
 class RowArray:
-    """Every process that opens the same `stem` sees the same rows. Row numbers within one call are distinct."""
+    """A growing array of rows in mapped files, with the table's clock and its log of applied pushes.
+
+    Every process that opens the same `stem` sees the same rows. Row numbers within one call are distinct. A redo record
+    that is larger than `redo_bytes` gives its memory back once it has been applied.
+    """
 
     def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int = REDO_BYTES_KEPT) -> None:
-        """A larger redo record than `redo_bytes` gives its memory back once it has been applied."""
-        # of a row, as it is stored
         self.optimizer = optimizer
-        self.words = optimizer.cells
+        self.words = optimizer.cells  # of a row, as it is stored
         self._redo_bytes = backed_bytes(max(redo_bytes, 12 * optimizer.cells))
         self._file = MappedFile(stem, ".rows")
         self._redo = MappedFile(stem, ".redo")
@@ -54,7 +56,7 @@ class RowArray:
         self._gate = self._file.lock
         self._lock.reserve(HEAD_BYTES)
         self._head = self._lock.array(np.int64, _HEAD_WORDS)
-        self.notes = self._head[_NOTES]  # for the rows' owner
+        self.metadata = self._head[_METADATA]  # words that a RowStore keeps here
         self._dedup = DedupLog(self._lock.array(np.uint64, DEDUP_WORDS, 8 * _HEAD_WORDS))
 
     @property
@@ -68,6 +70,7 @@ class RowArray:
 
     @property
     def time(self) -> tuple[int, Timestep]:
+        """The table's clock, which counts its updates, and the Timestep of the last."""
         clock, *at = self._head[_TIME].tolist()
         return clock, Timestep(*at)
 
@@ -81,28 +84,39 @@ class RowArray:
         return sum(file.allocated_bytes() for file in (self._file, self._redo, self._lock))
 
     def cells(self, start: int, stop: int) -> NDArray[np.float32]:
-        """A live view of consecutive rows, as they are stored."""
+        """Return a live view of consecutive rows as they are stored, [stop - start, words]."""
         return self._file.array(np.float32, (stop - start) * self.words, 4 * start * self.words).reshape(-1, self.words)
 
     def stamps(self) -> NDArray[np.uint32]:
-        """A live view of every row's stamp."""
-        return self.cells(0, self.count).view(np.uint32)[:, -1]
+        """Return a live view of every row's stamp."""
+        return stamp_column(self.cells(0, self.count))
 
     def idle(self, rows: NDArray[np.int64]) -> NDArray[np.int32]:
+        """Return, for each row, the table's updates since the row's last."""
         return idle_since(self.stamps()[rows], self.time[0])
 
     def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
+        """Write the rows' values to `out`, [len(rows), width], as `Optimizer.read` does. Takes no lock."""
         mapping = self._mapping()
         self.optimizer.read(mapping.address, rows, out, *self.time, served=served)
 
+    def values(self, rows: NDArray[np.int64], *, served: bool = False) -> NDArray[np.float32]:
+        """Return what `read` gives, as a new array."""
+        out = np.empty((len(rows), self.optimizer.width), np.float32)
+        self.read(rows, out, served=served)
+        return out
+
     def copy(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Whole rows, with their buffers and stamps."""
+        """Return a float32 copy of whole rows, with their buffers and stamps, [len(rows), cells]."""
         out = np.empty((len(rows), self.optimizer.cells), np.float32)
         self._gather(rows, out)
         return out
 
     def update_in_place(self, rows: NDArray[np.int64], grads: NDArray[np.float32], at: Timestep) -> None:
-        """Hogwild: two such steps on one row at one instant may overwrite each other. Do not hold the lock."""
+        """Apply the rule to the rows in place, with `grads` of [len(rows), width]. Do not hold the lock.
+
+        As in Hogwild, two such steps on one row at one instant may overwrite each other. Row -1 is left out.
+        """
         holder = self._gate.acquire(shared=True)
         if self._head.item(_GATE_CLOSED):
             self._gate.release(holder)
@@ -126,7 +140,10 @@ class RowArray:
 
     @contextmanager
     def locked(self, mend: Callable[[], None] | None = None) -> Iterator[None]:
-        """The methods below need it. The owner's `mend` is called first if a holder has died since its last call."""
+        """Hold the table's lock, which the methods below need.
+
+        If a holder has died or raised, its committed record is finished first, and the owner's `mend` is called.
+        """
         with self._lock:
             if self._head[_BUSY]:
                 self._finish_redo()
@@ -154,19 +171,21 @@ class RowArray:
         self._head[_GATE_CLOSED] = 0  # after an exception, the lock's next holder opens it
 
     def resize(self, count: int) -> None:
-        """New rows hold anything until they are written."""
+        """Set the number of rows. New ones hold anything until they are written. May raise OutOfMemory."""
         self._file.reserve(4 * count * self.words)
         self._head[_COUNT] = count
 
     def look_ahead(self) -> None:
         """Back the next pages of a large table without the lock, so that no other trainer waits for the kernel."""
         used = 4 * self.count * self.words
-        if used > _WORTH_LOOKING_AHEAD and (wanted := backed_bytes(used + _BYTES_AHEAD)) > self._head[_BACKED]:
+        wanted = backed_bytes(used + _BYTES_AHEAD)
+        if used > _WORTH_LOOKING_AHEAD and wanted > self._head[_BACKED]:
             self._head[_BACKED] = wanted
             with suppress(OutOfMemory):  # until they are needed
                 self._file.reserve(wanted)
 
     def applied(self, request_id: RequestId) -> bool:
+        """Return whether the push with this id has been applied."""
         return self._dedup.contains(request_id)
 
     def update(
@@ -177,7 +196,11 @@ class RowArray:
         at: Timestep | None,
         batches: int,
     ) -> None:
-        """Apply the rule exactly, as the last of `batches` updates. With no Position, the clock stands for one."""
+        """Apply the rule exactly, as the last of `batches` updates, and log the request id.
+
+        With no Timestep, the clock stands for one. Raises OutOfMemory, with no gradient applied, if the redo record
+        does not fit.
+        """
         with self.exclusive():
             clock = self.time[0] + batches - 1
             at = Timestep(clock, clock) if at is None else at
@@ -186,7 +209,7 @@ class RowArray:
                 self._head[_SKIPPED] += self.optimizer.update(new.ctypes.data, np.arange(len(rows)), grads, clock, at)
 
     def add(self, rows: NDArray[np.int64], changes: NDArray[np.float32], request_id: RequestId) -> None:
-        """Add to the values exactly, past the rule."""
+        """Add `changes` to the values exactly, without the rule. If any is not finite, all are skipped."""
         with self.exclusive(), self._record(rows, self.optimizer.width, request_id, *self.time) as new:
             if np.isfinite(changes).all():
                 new += changes
@@ -206,12 +229,13 @@ class RowArray:
         for boundary in range(clock - clock % AGING_PERIOD + AGING_PERIOD, until + 1, AGING_PERIOD):
             for start in range(0, self.count, rows_at_once):
                 ages = idle_since(self.stamps()[start : start + rows_at_once], boundary)
-                if len(old := start + np.flatnonzero(ages > MAX_AGE)):
+                old = start + np.flatnonzero(ages > MAX_AGE)
+                if len(old):
                     with self._record(old, self.optimizer.cells, _NO_REQUEST, clock, at_before) as new:
                         self.optimizer.cap_ages(new, boundary, at)
 
     def _mapping(self) -> Mapping:
-        """A mapping of all the rows, which another process may just have added to. Keep it while a kernel runs."""
+        """Map all the rows, which another process may just have added to. Keep the result while a kernel runs."""
         return self._file.mapping(4 * self.words * self._head.item(_COUNT))
 
     def _step_and_count(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> None:
@@ -224,7 +248,7 @@ class RowArray:
         gather(mapping.address, self.words, rows, out)
 
     def _scatter(self, rows: NDArray[np.int64], cells: NDArray[np.float32], update: int) -> None:
-        """`update` is the number of the one that made these cells, or 0."""
+        """Store `cells` in the rows. `update` numbers the update that made them, or is 0; it seeds rounding."""
         mapping = self._mapping()
         scatter(mapping.address, self.words, rows, cells)
 
@@ -252,15 +276,18 @@ class RowArray:
         self._redo.shrink(self._redo_bytes)
 
     def _recorded(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """Return live views of the redo record: its row numbers and their new cells."""
         count = int(self._head[_REDO_ROWS])
         cells = int(self._head[_REDO_CELLS])
         new = self._redo.array(np.float32, count * cells, 8 * count)
         return self._redo.array(np.int64, count), new.reshape(count, cells)
 
     def _finish_redo(self) -> None:
+        """Copy a committed redo record into the rows, and log its request id. May be repeated."""
         if self._head[_COMMITTED]:
             self._scatter(*self._recorded(), int(self._head[_REDO_TIME.start]))
             self._head[_TIME] = self._head[_REDO_TIME]
-            if (request_id := RequestId(*self._head[_REDO_REQUEST].tolist())) != _NO_REQUEST:
+            request_id = RequestId(*self._head[_REDO_REQUEST].tolist())
+            if request_id != _NO_REQUEST:
                 self._dedup.record(request_id)
             self._head[_COMMITTED] = 0

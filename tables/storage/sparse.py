@@ -1,4 +1,4 @@
-"""One shard's part of a sparse table: a key index over rows."""
+"""One shard's partition of a sparse table: a row store with first values, admission and eviction."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from ...protos.errors import InputError
 from ...protos.table_pb2 import SparseTableProto
 from ..kernels.float16 import HalfCodec
 from ..kernels.unique import UniqueKeys
-from ..optim.initializer import Initialiser
+from ..optim.initializer import RowInitializer
 from ..optim.optimizer import Block, Optimizer
 from ..optim.schedules import Timestep
 from .admission import AdmissionCounter, check_admission, counting_optimizer, has_admission, sample_admission
@@ -23,10 +23,12 @@ from .store import DRAWS, EVICTED, TURNED_AWAY, RowStore
 
 MAX_DIM = 1 << 16
 
-_WAITING_SHARE = 4  # the keys that wait for admission get one part in this many of a budget
+_ADMISSION_DIVISOR = 4  # the admission counts get a memory budget divided by this
 
 
 class PartitionStats(NamedTuple):
+    """The size and the counters of one partition."""
+
     keys: int
     mapped_bytes: int
     skipped_gradients: int
@@ -37,6 +39,7 @@ class PartitionStats(NamedTuple):
 
 @contextmanager
 def _named(table: SparseTableProto) -> Iterator[None]:
+    """Put the table's name in front of any InputError."""
     try:
         yield
     except InputError as error:
@@ -44,12 +47,12 @@ def _named(table: SparseTableProto) -> Iterator[None]:
 
 
 def sparse_optimizer(table: SparseTableProto) -> Optimizer:
-    """Also the check of a table's description."""
-    first = COUNTERS * table.counters
+    """Check a table's description, and return its optimizer. Raises InputError if it is not usable."""
+    first = COUNTERS if table.counters else 0
     with _named(table):
         if not first < table.dim <= MAX_DIM:
             raise InputError(f"dim must be from {first + 1} to {MAX_DIM}, not {table.dim}")
-        Initialiser(table)
+        RowInitializer(table)
         check_admission(table)
         check_eviction(table)
         if table.geo_trainers and (has_admission(table) or has_eviction(table) or table.precision != table.FLOAT32):
@@ -60,69 +63,87 @@ def sparse_optimizer(table: SparseTableProto) -> Optimizer:
 
 
 def store_optimizers(table: SparseTableProto) -> dict[str, Optimizer]:
-    """The stores that each part of the table has, by name."""
-    return {"rows": sparse_optimizer(table)} | ({"waiting": counting_optimizer()} if table.admit_count > 1 else {})
+    """Return the optimizer of each store that the table's partitions have, by the store's name."""
+    optimizers = {"rows": sparse_optimizer(table)}
+    if table.admit_count > 1:
+        optimizers["waiting"] = counting_optimizer()
+    return optimizers
 
 
 class SparsePartition(RowStore):
-    """Any process on the node may open it. Keys within one call are distinct. With no `stem` it is private.
+    """One shard's rows of a sparse table, in the files that begin with `stem`, or privately with no `stem`.
 
-    A key that is not admitted, or that finds the table full, has row -1: it reads as zeros and its gradient is dropped.
+    Any process on the node may open it. Keys within one call are distinct. A key that is not admitted, or that finds
+    the table at its budget, has row -1: it reads as zeros and its gradient is dropped. A call that needs more memory
+    than there is raises OutOfMemory, and the rows stay intact.
     """
 
     def __init__(self, stem: Path | None, table: SparseTableProto, shards: int = 1) -> None:
         optimizer = sparse_optimizer(table)
-        self._waiting = None
+        self._admission = None
         budget = table.eviction.memory_bytes // shards if table.eviction.HasField("memory_bytes") else None
         with _named(table):
             if table.admit_count > 1:
-                self._waiting = AdmissionCounter(stem, budget and budget // _WAITING_SHARE)
-                budget = budget and budget - budget // _WAITING_SHARE
+                self._admission = AdmissionCounter(stem, budget and budget // _ADMISSION_DIVISOR)
+                budget = budget and budget - budget // _ADMISSION_DIVISOR
             super().__init__(stem, optimizer, budget, HalfCodec.of(table, table.precision))
         self.table = table
-        self._initialiser = Initialiser(table)
+        self._initializer = RowInitializer(table)
         self.selective = has_admission(table)  # whether `counts` matter
         # Whether a row that is made some updates before its first use comes out just the same.
         self.may_create_early = not (self.selective or optimizer.code.derived) and self.capacity is None
 
     def store(self, name: str) -> RowStore:
-        return self._waiting if self._waiting and name == "waiting" else self
+        """Return the store of this name in `store_optimizers`: the admission counts, or the rows themselves."""
+        return self._admission if self._admission and name == "waiting" else self
 
     def size(self) -> PartitionStats:
-        waiting, more_bytes = (self._waiting.count(), self._waiting.allocated_bytes()) if self._waiting else (0, 0)
+        """Return the partition's size and counters."""
+        waiting = self._admission.count() if self._admission else 0
+        admission_bytes = self._admission.allocated_bytes() if self._admission else 0
         with self.locked():
-            notes = int(self._notes[EVICTED]), int(self._notes[TURNED_AWAY])
             return PartitionStats(
-                len(self.index), self.allocated_bytes() + more_bytes, self.rows.skipped, waiting, *notes
+                keys=len(self.index),
+                mapped_bytes=self.allocated_bytes() + admission_bytes,
+                skipped_gradients=self.rows.skipped,
+                waiting=waiting,
+                evicted=int(self._metadata[EVICTED]),
+                turned_away=int(self._metadata[TURNED_AWAY]),
             )
 
     def resolve(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None = None) -> NDArray[np.int64]:
-        """Each key's row, for training in place. Takes the lock only for the rows that are missing.
+        """Return each key's row number, for training in place, and create the rows that are missing.
 
-        `counts` says how often each key occurs in the batch; by default once.
+        Only that takes the lock. The numbers hold until the next eviction. `counts` says how often each key occurs in
+        the batch; by default once.
         """
         rows = self.index.find(keys)
-        if len(missing := np.flatnonzero(rows < 0)) or self.selective:
-            rows[missing] = self._make(keys[missing], None if counts is None else counts[missing])
+        missing = np.flatnonzero(rows < 0)
+        if len(missing) or self.selective:
+            rows[missing] = self._create_missing(keys[missing], None if counts is None else counts[missing])
         return rows
 
     def resolve_repeated(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """The same for keys that may repeat, in a table without admission."""
+        """Do what `resolve` does for keys that may repeat, in a table without admission."""
         rows = self.index.find(keys)
-        if len(missing := np.flatnonzero(rows < 0)):
+        missing = np.flatnonzero(rows < 0)
+        if len(missing):
             new = UniqueKeys.of(keys[missing], 1)
-            rows[missing] = self._make(new.keys, None)[new.inverse]
+            rows[missing] = self._create_missing(new.keys, None)[new.inverse]
         return rows
 
     def pull(
         self, keys: NDArray[np.uint64], *, create: bool, served: bool = False, counts: NDArray[Any] | None = None
     ) -> NDArray[np.float32]:
-        values = np.empty((len(keys), self.table.dim), np.float32)
+        """Return the keys' values as a new array, [len(keys), dim].
+
+        With `create`, a new key gets a row if it is admitted, for which `counts` is as in `resolve`; without, it reads
+        as zeros. With `served`, the values are those to test and predict with.
+        """
         with self.locked():
             evicting = self.table.eviction.automatic
-            rows = self._ask_for(keys, counts, evicting=evicting) if create else self.index.find(keys)
-            self.rows.read(rows, values, served=served)
-        return values
+            rows = self._find_or_admit(keys, counts, evicting=evicting) if create else self.index.find(keys)
+            return self.rows.values(rows, served=served)
 
     def push(
         self,
@@ -132,13 +153,17 @@ class SparsePartition(RowStore):
         at: Timestep | None = None,
         batches: int = 1,
     ) -> None:
-        """Apply the rule to each row: wholly, and once for each request id. With admission, only pulls make rows."""
+        """Apply `grads`, [len(keys), dim], by the rule: whole or not at all, and once for each request id.
+
+        The clock advances by `batches`. New keys get rows, except with admission, where only pulls make them.
+        """
         automatic = self.table.eviction.automatic
         with self.locked():
             if self.rows.applied(request_id):
                 return
-            rows = self.index.find(keys) if self.selective else self._place(keys, evicting=automatic)
-            if (left_out := rows < 0).any():
+            rows = self.index.find(keys) if self.selective else self._find_or_create(keys, evicting=automatic)
+            left_out = rows < 0
+            if left_out.any():
                 rows = rows[~left_out]
                 grads = grads[~left_out]
             self.rows.update(rows, grads, request_id, at, batches)
@@ -146,45 +171,49 @@ class SparsePartition(RowStore):
                 self._evict(asked=False)
 
     def wants_eviction(self) -> bool:
+        """Return whether `evict` is due. Takes no lock."""
         return is_due(self, self.table.eviction)
 
     def evict(self) -> int:
-        """Nobody may be holding row numbers."""
+        """Evict what the table's policy says, and return how many rows went. Nobody may be holding row numbers."""
         with self.locked():
             return self._evict(asked=True)
 
     def _evict(self, *, asked: bool) -> int:
         conf = self.table.eviction
-        if self._waiting and conf.HasField("max_idle_updates"):
-            self._waiting.forget_older(conf.max_idle_updates, self.rows.time[0])
+        if self._admission and conf.HasField("max_idle_updates"):
+            self._admission.forget_older(conf.max_idle_updates, self.rows.time[0])
         return evict(self, conf, asked=asked)
 
-    def _make(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None) -> NDArray[np.int64]:
+    def _create_missing(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None) -> NDArray[np.int64]:
         with self.locked():
-            rows = self._ask_for(keys, counts, evicting=False)
+            rows = self._find_or_admit(keys, counts, evicting=False)
         if self.capacity is None:
             self.rows.look_ahead()
         return rows
 
-    def _ask_for(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None, *, evicting: bool) -> NDArray[np.int64]:
+    def _find_or_admit(
+        self, keys: NDArray[np.uint64], counts: NDArray[Any] | None, *, evicting: bool
+    ) -> NDArray[np.int64]:
+        """Return each key's row. A new key is counted, and gets one if it is admitted. Hold the lock."""
         if not self.selective:
-            return self._place(keys, evicting=evicting)
+            return self._find_or_create(keys, evicting=evicting)
         rows = self.index.find(keys)
         missing = np.flatnonzero(rows < 0)
-        asks = np.ones(len(missing), np.int64) if counts is None else counts[missing].astype(np.int64)
-        totals = asks + (self._waiting.counts(keys[missing]) if self._waiting else 0)
-        self._notes[DRAWS] += 1
-        tries = np.minimum(asks, totals - self.table.admit_count + 1)
-        chosen = sample_admission(self.table, keys[missing], tries, int(self._notes[DRAWS]))
+        occurrences = np.ones(len(missing), np.int64) if counts is None else counts[missing].astype(np.int64)
+        totals = occurrences + (self._admission.counts(keys[missing]) if self._admission else 0)
+        self._metadata[DRAWS] += 1
+        tries = np.minimum(occurrences, totals - self.table.admit_count + 1)
+        chosen = sample_admission(self.table, keys[missing], tries, int(self._metadata[DRAWS]))
         self._admit(keys, rows, missing[chosen], evicting=evicting)
-        if self._waiting:
+        if self._admission:
             waits = rows[missing] < 0
-            self._waiting.remove(keys[missing[~waits]])
+            self._admission.remove(keys[missing[~waits]])
             counted = np.minimum(totals[waits], self.table.admit_count)
-            self._waiting.note(keys[missing[waits]], counted, self.rows.time[0])
+            self._admission.record(keys[missing[waits]], counted, self.rows.time[0])
         return rows
 
     def _first_cells(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
         cells = super()._first_cells(keys)
-        self._initialiser.fill(keys, cells)
+        self._initializer.fill(keys, cells)
         return cells

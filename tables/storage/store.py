@@ -15,14 +15,14 @@ from ...protos.errors import JobError
 from ..kernels.float16 import HalfCodec
 from ..kernels.hashing import GOLDEN
 from ..memory.mapped_file import MappedFile, OutOfMemory
-from ..optim.optimizer import AGING_PERIOD, Optimizer, stamp
+from ..optim.optimizer import AGING_PERIOD, Optimizer, stamp, stamp_column
 from ..optim.schedules import Timestep
 from .capacity import capacity_within, redo_bytes_within
 from .half_rows import HalfRowArray
-from .index import MAX_ROWS, PARTS, KeyIndex
+from .index import MAX_ROWS, SEGMENTS, KeyIndex
 from .rows import RowArray
 
-# Words of `Rows.notes`
+# Words of `RowArray.metadata`
 _FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED, _SAVED_IN_PERIOD = range(8)
 
 KEPT_WHEN_FULL = 0.8  # of the capacity
@@ -45,17 +45,26 @@ class TableClock(NamedTuple):
 
 
 def age_ranks(keys: NDArray[np.uint64], idle: NDArray[np.int32]) -> NDArray[np.uint64]:
-    """Above 0, and highest for the row to evict first. Ties go by the key, so a resumed run evicts the same rows."""
+    """Rank rows for eviction: above 0, and highest for the one to go first.
+
+    Ties go by the key, so a resumed run evicts the same rows.
+    """
     return (idle + 1).astype(np.uint64) << np.uint64(32) | keys * GOLDEN >> np.uint64(32)
 
 
 def last_rank_kept(samples: Iterable[NDArray[np.uint64]], kept: int, count: int) -> np.uint64:
+    """Estimate, from samples of `age_ranks`, the highest rank that stays if `kept` of `count` rows do."""
     ranks = np.sort(np.concatenate([np.zeros(1, np.uint64), *samples]))
     return np.uint64(ranks[(len(ranks) - 1) * kept // count])
 
 
 class RowStore:
-    """Keys within one call are distinct. Cells are whole rows as the optimizer lays them out."""
+    """Maps keys to rows, in mapped files that any process on the node may open, and tracks changes for saves.
+
+    Keys within one call are distinct. `cells` are whole rows as the optimizer lays them out, [keys, optimizer.cells].
+    With `budget_bytes` it holds at most `capacity` rows. Growing raises OutOfMemory if there is no room, and the rows
+    stay intact. A save calls `begin_save`, then `keys_of` and `take` for each segment, and last `end_save`.
+    """
 
     def __init__(
         self, stem: Path | None, optimizer: Optimizer, budget_bytes: int | None = None, codec: HalfCodec | None = None
@@ -65,27 +74,33 @@ class RowStore:
         redo_bytes = redo_bytes_within(budget_bytes)
         self.rows = HalfRowArray(stem, optimizer, redo_bytes, codec) if codec else RowArray(stem, optimizer, redo_bytes)
         self.capacity = None if budget_bytes is None else capacity_within(budget_bytes, 4 * self.rows.words)
-        self._notes = self.rows.notes
+        self._metadata = self.rows.metadata
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
-        return self.rows.locked(self._mend)
+        """Hold the store's lock. If the last holder died or raised, the store is recovered first."""
+        return self.rows.locked(self._recover)
 
     def allocated_bytes(self) -> int:
         return self.rows.allocated_bytes() + self.index.file.allocated_bytes() + self._free.allocated_bytes()
 
     def count(self) -> int:
+        """Return how many keys have a row."""
         with self.locked():
             return len(self.index)
 
     def clocks(self) -> TableClock:
+        """Return the clock and the counters that a save keeps beside the rows."""
         with self.locked():
             clock, at = self.rows.time
-            return TableClock(clock, *at, int(self._notes[SWEPT_AT]), int(self._notes[DRAWS]))
+            return TableClock(clock, *at, int(self._metadata[SWEPT_AT]), int(self._metadata[DRAWS]))
 
-    def keys_of(self, index_part: int, changed_only: bool = False) -> NDArray[np.uint64]:
-        """The keys in one of the index's PARTS, by row: in the index's own order they would clog another index."""
+    def keys_of(self, segment: int, changed_only: bool = False) -> NDArray[np.uint64]:
+        """Return the keys in one of the index's SEGMENTS; with `changed_only`, those whose rows are dirty.
+
+        They come in the order of their rows, since in the index's own order they would clog another index.
+        """
         with self.locked():
-            keys, rows = self.index.items(index_part)
+            keys, rows = self.index.items(segment)
             if changed_only:
                 changed = np.flatnonzero(self.rows.stamps()[rows] & 1)
                 keys = keys[changed]
@@ -95,29 +110,34 @@ class RowStore:
         return keys[ranked.astype(np.uint32)]
 
     def lacks(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """Return those of the keys that have no row."""
         return keys[self.index.find(keys) < 0]
 
     def last_save(self) -> int:
-        """The save since which the rows' marks tell every change, or 0.
+        """Return the id of the save since which the dirty bits tell every change, or 0.
 
         It is also 0 in a new period of aging, so that no chain of saves is long enough for its oldest stamps to wrap.
         """
-        same_period = self._notes[_SAVED_IN_PERIOD] == self.rows.time[0] // AGING_PERIOD
-        return int(self._notes[_LAST_SAVE]) if same_period else 0
+        same_period = self._metadata[_SAVED_IN_PERIOD] == self.rows.time[0] // AGING_PERIOD
+        return int(self._metadata[_LAST_SAVE]) if same_period else 0
 
     def begin_save(self) -> tuple[int, bool]:
-        """Give up the last save. Return it, and whether any key has been removed since."""
+        """Start a save. Returns the previous save's id or 0, and whether any key has been removed since.
+
+        That id is cleared, so if this save fails, the next is a full one.
+        """
         with self.locked():
-            since = self.last_save(), bool(self._notes[_HAS_REMOVED])
-            self._notes[_LAST_SAVE] = 0
-            self._notes[_HAS_REMOVED] = 0
+            since = self.last_save(), bool(self._metadata[_HAS_REMOVED])
+            self._metadata[_LAST_SAVE] = 0
+            self._metadata[_HAS_REMOVED] = 0
             return since
 
     def take(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
-        """For a save: those of the keys that are still here, and their cells. Clears their marks."""
+        """Read rows for a save, and clear their dirty bits. Returns the keys that are still here, and their cells."""
         with self.locked(), self.rows.exclusive():
             rows = self.index.find(keys)
-            if (gone := rows < 0).any():
+            gone = rows < 0
+            if gone.any():
                 keys = keys[~gone]
                 rows = rows[~gone]
             cells = self.rows.copy(rows)
@@ -125,8 +145,9 @@ class RowStore:
             return keys, cells
 
     def end_save(self, save: int) -> None:
-        self._notes[_SAVED_IN_PERIOD] = self.rows.time[0] // AGING_PERIOD
-        self._notes[_LAST_SAVE] = save
+        """Note that the rows that are not dirty equal the save with this id."""
+        self._metadata[_SAVED_IN_PERIOD] = self.rows.time[0] // AGING_PERIOD
+        self._metadata[_LAST_SAVE] = save
 
     def restore(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
         """Set whole rows, stamps too; or their first cells, which counts as a change made now.
@@ -135,87 +156,92 @@ class RowStore:
         """
         with self.locked(), self.rows.exclusive():
             if cells.shape[1] == self.rows.optimizer.cells:
-                self._notes[_LAST_SAVE] = 0
+                self._metadata[_LAST_SAVE] = 0
             else:
                 given = cells
-                cells = self.rows.copy(self._place(keys, evicting=True))
+                cells = self.rows.copy(self._find_or_create(keys, evicting=True))
                 cells[:, : given.shape[1]] = given
-                cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
+                stamp_column(cells)[:] = stamp(self.rows.time[0])
             self._set(keys, cells)
 
     def remove(self, keys: NDArray[np.uint64]) -> None:
-        """Nobody may be holding row numbers."""
+        """Remove keys, and free their rows for others. Nobody may be holding row numbers."""
         with self.locked():
             self._remove(keys)
 
     def reset(self, clock: int, at: Timestep) -> None:
-        """Forget every row. Nobody may be training in place."""
+        """Remove every row, and set the clock. Nobody may be training in place."""
         with self.locked():
-            self._notes[:] = 0
+            self._metadata[:] = 0
             self.index.clear()
             self.rows.resize(0)
             self.rows.set_time(clock, at)
 
     def start_over(self, clocks: TableClock, keys: int) -> int | None:
-        """Forget every row, and make ready for about this many. Return the capacity."""
+        """Remove every row, and make ready to load about this many. Returns the capacity, or None if there is none."""
         self.reset(clocks.clock, clocks.at)
         with self.locked():
-            self._notes[SWEPT_AT] = clocks.swept_at
-            self._notes[DRAWS] = clocks.draws
+            self._metadata[SWEPT_AT] = clocks.swept_at
+            self._metadata[DRAWS] = clocks.draws
             self.index.expect(min(keys, self.capacity or keys))
         return self.capacity
 
-    def sweep(self, doomed: Callable[[NDArray[np.uint64], NDArray[np.int64]], NDArray[np.bool_]]) -> None:
-        """Evict those that `doomed(keys, rows)` picks. Hold the lock; nobody may be holding row numbers."""
-        for part in range(PARTS):
-            keys, rows = self.index.items(part)
-            gone = keys[doomed(keys, rows)]
+    def sweep(self, should_evict: Callable[[NDArray[np.uint64], NDArray[np.int64]], NDArray[np.bool_]]) -> None:
+        """Evict the keys that `should_evict(keys, rows)` picks. Hold the lock; nobody may be holding row numbers."""
+        for segment in range(SEGMENTS):
+            keys, rows = self.index.items(segment)
+            gone = keys[should_evict(keys, rows)]
             self._remove(gone)
-            self._notes[EVICTED] += len(gone)
+            self._metadata[EVICTED] += len(gone)
 
     def make_room(self, wanted: int, spared: NDArray[np.int64] | None = None) -> None:
-        """`sweep` the longest idle rows away, but for the `spared`, to leave room for `wanted` and a good many more."""
+        """Evict the longest idle rows but the `spared`, as `sweep` does, to fit `wanted` and a good many more."""
         assert self.capacity is not None
         count = len(self.index)
         is_spared = np.zeros(self.rows.count, np.bool_)
-        is_spared[[] if spared is None else spared] = True
+        if spared is not None:
+            is_spared[spared] = True
 
         def ranks(keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> NDArray[np.uint64]:
             return np.where(is_spared[rows], np.uint64(0), age_ranks(keys, self.rows.idle(rows)))
 
-        if (kept := max(int(KEPT_WHEN_FULL * self.capacity) - wanted, 0)) < count:
-            parts = range(min(-(-PARTS * AGES_SAMPLED // count), PARTS))  # each is a fair sample of the keys
-            last_kept = last_rank_kept((ranks(*self.index.items(part)) for part in parts), kept, count)
+        kept = max(int(KEPT_WHEN_FULL * self.capacity) - wanted, 0)
+        if kept < count:
+            segments = range(min(-(-SEGMENTS * AGES_SAMPLED // count), SEGMENTS))  # each is a fair sample of the keys
+            last_kept = last_rank_kept((ranks(*self.index.items(segment)) for segment in segments), kept, count)
             self.sweep(lambda keys, rows: ranks(keys, rows) > last_kept)
 
     def _set(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
+        """Overwrite or create whole rows, evicting others if the store is full. Hold the lock."""
         rows = self.index.find(keys)
-        if (known := rows >= 0).any():
+        known = rows >= 0
+        if known.any():
             self.rows.overwrite(rows[known], cells[known])
             keys = keys[~known]
             cells = cells[~known]
         room = self._room(len(keys), rows[known], evicting=True)
         self._create(keys[:room], cells[:room])
 
-    def _place(self, keys: NDArray[np.uint64], *, evicting: bool = False) -> NDArray[np.int64]:
-        """Each key's row, made if need be; or -1 if the store is full."""
+    def _find_or_create(self, keys: NDArray[np.uint64], *, evicting: bool = False) -> NDArray[np.int64]:
+        """Return each key's row, which is created if need be; or -1 if the store is full."""
         rows = self.index.find(keys)
         self._admit(keys, rows, np.flatnonzero(rows < 0), evicting=evicting)
         return rows
 
     def _admit(self, keys: NDArray[np.uint64], rows: NDArray[np.int64], new: NDArray[Any], *, evicting: bool) -> None:
-        """Fill in `rows[new]`, as far as there is room."""
+        """Create rows for `keys[new]`, as far as there is room, and write their numbers to `rows[new]`."""
         if len(new):
             new = new[: self._room(len(new), rows, evicting=evicting)]
             rows[new] = self._create(keys[new], self._first_cells(keys[new]))
 
     def _room(self, wanted: int, in_use: NDArray[np.int64], *, evicting: bool) -> int:
+        """Return how many of `wanted` new rows fit, after evicting if allowed. The rest count as turned away."""
         if self.capacity is None:
             return wanted
         if evicting and len(self.index) + wanted > self.capacity:
             self.make_room(wanted, in_use[in_use >= 0])
         room = min(wanted, max(self.capacity - len(self.index), 0))
-        self._notes[TURNED_AWAY] += wanted - room
+        self._metadata[TURNED_AWAY] += wanted - room
         return room
 
     def _create(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> NDArray[np.int64]:
@@ -226,11 +252,12 @@ class RowStore:
 
     def _first_cells(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
         cells = np.zeros((len(keys), self.rows.optimizer.cells), np.float32)
-        cells.view(np.uint32)[:, -1] = stamp(self.rows.time[0])
+        stamp_column(cells)[:] = stamp(self.rows.time[0])
         return cells
 
     def _allocate(self, count: int) -> NDArray[np.int64]:
-        free = int(self._notes[_FREE])
+        """Return the numbers of unused rows: freed ones first, and then new ones."""
+        free = int(self._metadata[_FREE])
         start = self.rows.count
         reused = min(free, count)
         stop = start + count - reused
@@ -240,7 +267,7 @@ class RowStore:
         rows = np.arange(start - reused, stop)
         if reused:
             rows[:reused] = self._free.array(np.uint32, reused, 4 * (free - reused))
-            self._notes[_FREE] = free - reused
+            self._metadata[_FREE] = free - reused
         return rows
 
     def _grow(self, rows: int) -> None:
@@ -248,21 +275,23 @@ class RowStore:
 
     def _remove(self, keys: NDArray[np.uint64]) -> None:
         if len(keys):
-            self._notes[_HAS_REMOVED] = 1
+            self._metadata[_HAS_REMOVED] = 1
             rows = self.index.remove(keys)
             self._release(rows[rows >= 0])
 
     def _release(self, rows: NDArray[np.int64]) -> None:
-        free = int(self._notes[_FREE])
+        """Put rows on the free list."""
+        free = int(self._metadata[_FREE])
         with contextlib.suppress(OutOfMemory):  # then the rows lie idle, and the table can still be saved
             self._free.reserve(4 * (free + len(rows)))
             self._free.array(np.uint32, len(rows), 4 * free)[:] = rows
-            self._notes[_FREE] = free + len(rows)
+            self._metadata[_FREE] = free + len(rows)
 
-    def _mend(self) -> None:
+    def _recover(self) -> None:
+        """Rebuild the count and the free list from the index, after a writer was killed."""
         self.index.recount()
         unused = np.ones(self.rows.count, np.bool_)
-        for part in range(PARTS):
-            unused[self.index.items(part)[1]] = False
-        self._notes[_FREE] = 0
+        for segment in range(SEGMENTS):
+            unused[self.index.items(segment)[1]] = False
+        self._metadata[_FREE] = 0
         self._release(np.flatnonzero(unused))

@@ -14,6 +14,7 @@ _KEYS = np.arange(4096, dtype=np.uint64)  # enough to make the index grow
 
 
 def warm_rows(table: SparseTableProto) -> None:
+    """Load the kernels that pull and push a sparse table, once in each process."""
     _warm_once(table.SerializeToString())
 
 
@@ -26,12 +27,13 @@ def _warm_once(description: bytes) -> None:
 
 
 def dense_scratch(table: DenseTableProto) -> DensePartition:
-    """A small table that is updated by the same build of the kernel: one block of a usual width has its own."""
+    """Return a small table that uses the same build of the kernel: one block of a usual width has its own."""
     widths = [block.width for block in blocks_of(table)[:2]] or [1]
     return DensePartition(None, DenseTableProto(updater=table.updater, param=[{"shape": [width]} for width in widths]))
 
 
-def warm_dense(part: DensePartition) -> None:
-    scratch = dense_scratch(part.table)
+def warm_dense(partition: DensePartition) -> None:
+    """Load the kernels that pull, push and add to a dense table."""
+    scratch = dense_scratch(partition.table)
     scratch.push(scratch.pull(), next(request_ids()))
     scratch.add(scratch.pull(), next(request_ids()))

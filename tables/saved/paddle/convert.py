@@ -11,9 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ....protos import updater_pb2 as pb
+from ....protos.counters import COUNTERS
 from ....protos.errors import InputError
 from ....protos.table_pb2 import SparseTableProto
-from ...files.columns import batch_of_cells
+from ...files.columns import batch_of_cells, row_schema
 from ...files.manifest import Manifest, SavedStore, SavedTable, write_manifest
 from ...filesystem.path import StoragePath
 from ...filesystem.retries import retry
@@ -39,11 +40,13 @@ _INIT: Any = {"type": "kUniform", "low": -1e-4, "high": 1e-4}
 
 
 class _Rule(NamedTuple):
+    """One of Paddle's sparse rules: the updater that matches it, and the state that it saves after the weights."""
+
     updater: pb.UpdaterProto
     state: tuple[tuple[int, bool], ...]  # in saved order: a ParameterType, and whether each weight has its own
 
     def state_width(self, weights: int) -> int:
-        return sum(weights if each else 1 for _, each in self.state)
+        return sum(weights if per_weight else 1 for _, per_weight in self.state)
 
 
 _POWERS = ((_FIRST, False), (_SECOND, False))
@@ -76,25 +79,25 @@ def import_paddle(
     clicks are left out, as a SparseAccessor does.
     """
     found = find_tables([source] if isinstance(source, str) else source)
-    place = StoragePath(out)
+    target = StoragePath(out)
     if name is not None:
         if len(found) > 1:
             raise InputError(f"there are the tables {', '.join(found)}: to give one a name, import its own folder")
         found = {name: next(iter(found.values()))}
 
-    def import_table(file_name: str, own: str, files: Sequence[Path]) -> SavedTable:
+    def import_table(number: int, table_name: str, files: Sequence[Path]) -> SavedTable:
         if files[0].suffix == ".txt":
-            table, rows = _with_meta(own, files)
+            table, rows = _with_meta(table_name, files)
         else:
             rules = _rule_named(embed_rule or rule), _rule_named(rule)
-            table, rows = _in_parts(own, files, embedx_dim, *rules, counters)
-        return _write(place, file_name, table, rows)
+            table, rows = _in_parts(table_name, files, embedx_dim, *rules, counters)
+        return _write(target, f"sparse-{number}.parquet", table, rows)
 
     manifest = Manifest(extra=dict(extra))
-    with writing_new_folder(place):
-        for number, (own, files) in enumerate(found.items()):
-            manifest.sparse_tables[own] = retry(partial(import_table, f"sparse-{number}.parquet", own, files))
-        write_manifest(place, manifest)
+    with writing_new_folder(target):
+        for number, (table_name, files) in enumerate(found.items()):
+            manifest.sparse_tables[table_name] = retry(partial(import_table, number, table_name, files))
+        write_manifest(target, manifest)
     return manifest
 
 
@@ -105,7 +108,8 @@ def _rule_named(name: str) -> _Rule:
     raise InputError(f"Paddle has no sparse rule {name!r}: use one of {', '.join(PADDLE_RULES)}")
 
 
-def _write(place: StoragePath, file_name: str, table: SparseTableProto, rows: _Rows) -> SavedTable:
+def _write(target: StoragePath, file_name: str, table: SparseTableProto, rows: _Rows) -> SavedTable:
+    """Write imported rows as one file. Raises InputError for a key that comes twice."""
     optimizer = sparse_optimizer(table)
     seen = KeyIndex(None)
 
@@ -118,13 +122,15 @@ def _write(place: StoragePath, file_name: str, table: SparseTableProto, rows: _R
             seen.insert(lines.keys, np.zeros(len(cells), np.int64))
             yield batch_of_cells(lines.keys[kept], cells[kept], optimizer)
 
-    schema = batch_of_cells(np.empty(0, np.uint64), np.empty((0, optimizer.cells), np.float32), optimizer).schema
-    file = place.write_parquet(file_name, schema, batches())
+    file = target.write_parquet(file_name, row_schema(optimizer), batches())
     return SavedTable(table, {"rows": [SavedStore(file.rows, TableClock(), file)]})
 
 
 def _with_meta(name: str, files: Sequence[Path]) -> tuple[SparseTableProto, _Rows]:
-    """2.0: `count unseen_days is_entry`, which some files lack, and then the blocks that the meta file names."""
+    """Return the description and the rows of a table that Paddle 2.0 saved.
+
+    A line has `count unseen_days is_entry`, which some files lack, and then the blocks that the meta file names.
+    """
     metas = [read_meta(path) for path in files]
     blocks = metas[0].blocks
     meta_path = files[0].with_suffix(".meta")
@@ -148,7 +154,8 @@ def _with_meta(name: str, files: Sequence[Path]) -> tuple[SparseTableProto, _Row
         values = np.where(counted[:, None], numbers[:, 3:], numbers[:, :width])
         return ~counted | (numbers[:, 2] != 0), {b: values[:, end - blocks[b] : end] for b, end in ends.items()}
 
-    updater = updater_for("adam" if is_adam else "sgd" if "LearningRate" in blocks else "sum")
+    plain_rule = "sgd" if "LearningRate" in blocks else "sum"
+    updater = updater_for("adam" if is_adam else plain_rule)
     if "LearningRate" in blocks:
         first = (columns(lines) for path in files for lines in read_lines(path))
         rates = (given["LearningRate"][entered] for entered, given in first if entered.any())
@@ -160,7 +167,7 @@ def _with_meta(name: str, files: Sequence[Path]) -> tuple[SparseTableProto, _Row
         for path, meta in zip(files, metas, strict=True):
             count = 0
             for lines in read_lines(path):
-                (entered, given) = columns(lines)
+                entered, given = columns(lines)
                 cells = np.zeros((len(lines.keys), optimizer.cells), np.float32)
                 for block in _BLOCKS_OF_2_0.keys() & given.keys():
                     cells[:, optimizer.buffers[_BLOCKS_OF_2_0[block]]] = given[block]
@@ -177,22 +184,30 @@ def _with_meta(name: str, files: Sequence[Path]) -> tuple[SparseTableProto, _Row
 def _in_parts(
     name: str, files: Sequence[Path], embedx_dim: int | None, embed: _Rule, embedx: _Rule, counters: bool
 ) -> tuple[SparseTableProto, _Rows]:
-    """2.3 and later: `slot unseen_days delta_score show click embed_w state`, and perhaps `embedx_w state`."""
+    """Return the description and the rows of a table that Paddle 2.3 or later saved.
+
+    A line has `slot unseen_days delta_score show click embed_w state`, and perhaps `embedx_w state`.
+    """
     if embedx_dim is None or embedx_dim < 0:
         raise InputError(f"{files[0]} has no header: give the table's embedx_dim (Paddle's default is 8) and its rule")
     short = _BEFORE_SHOW + 3 + embed.state_width(1)
     long = short + embedx_dim + embedx.state_width(embedx_dim)
-    first = 2 * counters
+    first = COUNTERS if counters else 0
     updater = (embedx if embedx_dim else embed).updater
     table = SparseTableProto(name=name, dim=first + 1 + embedx_dim, counters=counters, updater=updater, init=_INIT)
     optimizer = sparse_optimizer(table)
 
     def fill(cells: Floats, given: Floats, rule: _Rule, weights: slice, block: int) -> None:
-        at = width = weights.stop - weights.start
+        """Copy a block's weights into `cells`, and its state too if its rule is the table's."""
+        width = weights.stop - weights.start
         cells[:, weights] = given[:, :width]
-        for kind, each in rule.state if rule.updater == updater else ():
-            state = given[:, at : at + (width if each else 1)]
-            at = at + (width if each else 1)
+        if rule.updater != updater:
+            return
+        at = width
+        for kind, per_weight in rule.state:
+            size = width if per_weight else 1
+            state = given[:, at : at + size]
+            at += size
             if kind in _BETAS:  # Paddle's power is one update ahead; it is 0 in a part that the line lacks
                 state = np.where(given[:, width:].any(axis=1, keepdims=True), 1 - state / _BETAS[kind], 0).clip(0, 1)
             if kind in optimizer.buffers:

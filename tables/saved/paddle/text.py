@@ -28,11 +28,12 @@ class Lines(NamedTuple):
     numbers: NDArray[np.float32]  # end to end
 
     def refuse(self, wrong: NDArray[np.bool_], why: str) -> None:
+        """Raise InputError for the first line that is `wrong`, if any is."""
         if wrong.any():
             _refuse(self.path, self.line_numbers[wrong.argmax()], why)
 
     def matrix(self, width: int) -> NDArray[np.float32]:
-        """Shorter lines end in zeros."""
+        """Return the numbers as [lines, width]. Shorter lines end in zeros."""
         out = np.zeros((len(self.keys), width), np.float32)
         out[np.arange(width) < self.lengths[:, None]] = self.numbers
         return out
@@ -51,7 +52,7 @@ def _refuse(path: Path, line: Any, why: str) -> NoReturn:
 
 
 def find_tables(sources: Sequence[str]) -> dict[str, list[Path]]:
-    """The files of each sparse table at or below `sources`, by its param's name (2.0) or its folder's (from 2.3)."""
+    """Find each sparse table's files at or below `sources`, by its param's name (2.0) or its folder's (from 2.3)."""
     paths: list[Path] = []
     for source in (Path(source).expanduser() for source in sources):
         with storage_errors(f"read {source}"):
@@ -75,6 +76,7 @@ def find_tables(sources: Sequence[str]) -> dict[str, list[Path]]:
 
 
 def read_meta(rows_path: Path) -> Meta:
+    """Read the meta file beside a file of rows. Raises InputError if it is missing or incomplete."""
     path = rows_path.with_suffix(".meta")
     try:
         lines = [line for line in path.read_text("utf-8-sig").splitlines() if "=" in line and not line.startswith("#")]
@@ -91,6 +93,7 @@ def read_meta(rows_path: Path) -> Meta:
 
 
 def read_lines(path: Path) -> Iterator[Lines]:
+    """Yield a file's lines, a block at a time. Raises InputError, with the line's number, for a bad one."""
     first = 1
     for block in _blocks(path):
         text = pa.array(block.decode("utf-8-sig", "replace").replace(",", " ").split("\n"))
@@ -102,12 +105,14 @@ def read_lines(path: Path) -> Iterator[Lines]:
             keys = _cast(path, line_numbers, pc.list_slice(words, 0, 1), pa.uint64(), "a key from 0 to 2^64-1")
             numbers = _cast(path, line_numbers, pc.list_slice(words, 1), pa.float32(), "a number")
             lines = Lines(path, line_numbers, keys, pc.list_value_length(words).to_numpy() - 1, numbers)
-            if not (finite := np.isfinite(numbers)).all():
+            finite = np.isfinite(numbers)
+            if not finite.all():
                 _refuse(path, np.repeat(line_numbers, lines.lengths)[finite.argmin()], "a number is not finite")
             yield lines
 
 
 def _cast(path: Path, line_numbers: NDArray[np.int64], words: pa.Array, kind: pa.DataType, what: str) -> NDArray[Any]:
+    """Convert the lines' words to numbers, end to end, or raise InputError for the first line that fails."""
     try:
         return words.flatten().cast(kind).to_numpy()  # type: ignore[no-any-return]
     except pa.ArrowInvalid as error:
@@ -119,7 +124,7 @@ def _cast(path: Path, line_numbers: NDArray[np.int64], words: pa.Array, kind: pa
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """Whole lines, without the last line break."""
+    """Yield a file's text in blocks of whole lines, each without its last line break."""
     try:
         with pa.input_stream(str(path)) as stream:
             rest = b""
