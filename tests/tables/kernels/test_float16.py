@@ -51,11 +51,11 @@ def test_stochastic_rounding_picks_a_neighbour_without_bias(brain):
 @pytest.mark.parametrize("in_place", [True, False])
 def test_steps_far_below_the_precision_still_add_up(tables, precision, in_place):
     ours = tables().create(dim=33, rule="sum", init={"type": "kUniform", "low": 1, "high": 1.5}, precision=precision)
-    keys, (part,) = np.arange(100, dtype=np.uint64), ours.sparse.mapped_partitions("t")
+    keys, (partition,) = np.arange(100, dtype=np.uint64), ours.sparse.mapped_partitions("t")
     before = ours.pull(keys, create=True)
     for _ in range(300):
         if in_place:
-            part.rows.update_in_place(part.resolve(keys), np.full((100, 33), 1e-4, np.float32), Timestep())
+            partition.rows.update_in_place(partition.resolve(keys), np.full((100, 33), 1e-4, np.float32), Timestep())
         else:
             ours.push(keys, 1e-4)
     assert (ours.pull(keys) - before).mean() == pytest.approx(0.03, rel=0.05)

@@ -16,5 +16,5 @@ def test_a_large_call_is_shared_among_the_processes_own_share_of_the_cores(monke
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
     request.addfinalizer(lambda: jit.limit_threads(None))
     jit.limit_threads(limit)
-    assert len(jit.shares(100 * jit.ROWS_WORTH_A_THREAD)) == threads
+    assert len(jit.thread_slices(100 * jit.ROWS_WORTH_A_THREAD)) == threads
     assert len(set(jit.for_each(work, range(16)))) <= threads

@@ -25,15 +25,15 @@ def table_of(dim=4, **fields):
     return SparseTableProto(dim=dim, updater=updater_for("sum"), init={"type": "kConstant", "value": 0}, **fields)
 
 
-def push(part, keys, sequence):
+def push(partition, keys, sequence):
     """Add to each row its own key, modulo 100."""
     keys = np.asarray(keys, np.uint64)
-    part.push(keys, np.float32(keys % 100)[:, None].repeat(part.table.dim, 1), RequestId(1, sequence))
+    partition.push(keys, np.float32(keys % 100)[:, None].repeat(partition.table.dim, 1), RequestId(1, sequence))
 
 
-def assert_pushed_once(part, keys):
+def assert_pushed_once(partition, keys):
     keys = np.asarray(keys, np.uint64)
-    assert (part.pull(keys, create=False) == (keys % 100)[:, None]).all()
+    assert (partition.pull(keys, create=False) == (keys % 100)[:, None]).all()
 
 
 def status_bytes(name):
@@ -47,10 +47,10 @@ def allow_address_space(more_bytes):
 
 
 def load_kernels(table):
-    part, keys = SparsePartition(None, table), np.arange(3000, dtype=np.uint64)
-    push(part, keys, 1)
-    assert_pushed_once(part, keys)
-    part.rows.update_in_place(part.resolve(keys), np.ones((len(keys), table.dim), np.float32), Timestep())
+    partition, keys = SparsePartition(None, table), np.arange(3000, dtype=np.uint64)
+    push(partition, keys, 1)
+    assert_pushed_once(partition, keys)
+    partition.rows.update_in_place(partition.resolve(keys), np.ones((len(keys), table.dim), np.float32), Timestep())
 
 
 def test_hundreds_of_tiny_tables_fit_small_limits_on_address_space_and_open_files(tmp_path, forked):
@@ -58,10 +58,10 @@ def test_hundreds_of_tiny_tables_fit_small_limits_on_address_space_and_open_file
         allow_address_space(512 * MIB)
         resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
         parts = [SparsePartition(tmp_path / str(number), table_of()) for number in range(300)]
-        for number, part in enumerate(parts):
-            push(part, [number], 1)
-        for number, part in enumerate(parts):
-            assert_pushed_once(part, [number])
+        for number, partition in enumerate(parts):
+            push(partition, [number], 1)
+        for number, partition in enumerate(parts):
+            assert_pushed_once(partition, [number])
 
     load_kernels(table_of())
     assert forked(make_tables).wait() == 0
@@ -69,18 +69,18 @@ def test_hundreds_of_tiny_tables_fit_small_limits_on_address_space_and_open_file
 
 def test_a_table_that_runs_out_of_address_space_says_so_and_is_whole(forked):
     def fill():
-        part, done = SparsePartition(None, table_of(256)), 0
+        partition, done = SparsePartition(None, table_of(256)), 0
         allow_address_space(128 * MIB)
         with pytest.raises(OutOfMemory, match=r"address space: raise the limit of `ulimit -v`"):
             for sequence in range(1, 1000):
-                push(part, done + np.arange(500), sequence)
+                push(partition, done + np.arange(500), sequence)
                 done += 500
         assert done * 1024 > 48 * MIB
         for keys in np.arange(done).reshape(-1, 500):
-            assert_pushed_once(part, keys)
+            assert_pushed_once(partition, keys)
         allow_address_space(512 * MIB)
-        push(part, done + np.arange(500), sequence)
-        assert_pushed_once(part, done + np.arange(500))
+        push(partition, done + np.arange(500), sequence)
+        assert_pushed_once(partition, done + np.arange(500))
 
     load_kernels(table_of(256))
     assert forked(fill).wait() == 0
@@ -119,7 +119,7 @@ def test_a_reader_follows_an_index_whose_one_part_has_grown_alone(tmp_path):
 def test_others_read_and_train_in_place_while_a_table_grows(tmp_path, forked, precision):
     table, stem = table_of(precision=precision), tmp_path / "t"
     load_kernels(table)
-    part, rounds, at_once = SparsePartition(stem, table), 60, 5000
+    partition, rounds, at_once = SparsePartition(stem, table), 60, 5000
     progress = MappedFile(None, ".progress")
     progress.reserve(24)
     grown, read, trained = progress.array(np.int64, 3).reshape(3, 1)
@@ -144,11 +144,11 @@ def test_others_read_and_train_in_place_while_a_table_grows(tmp_path, forked, pr
 
     children = [forked(read_the_newest), forked(train_the_first_row_of_each_round)]
     for number, keys in enumerate(np.arange(rounds * at_once).reshape(rounds, at_once)):
-        push(part, keys, number + 1)
+        push(partition, keys, number + 1)
         grown[0] += 1
     assert [child.wait() for child in children] == [0, 0]
     keys = np.arange(rounds * at_once, dtype=np.uint64)
-    assert np.array_equal(part.pull(keys, create=False)[:, 0], keys % 100 + 0.5 * (keys % at_once == 0))
+    assert np.array_equal(partition.pull(keys, create=False)[:, 0], keys % 100 + 0.5 * (keys % at_once == 0))
 
 
 def test_a_process_that_opened_a_tiny_table_uses_the_free_list_that_another_grew(tmp_path):

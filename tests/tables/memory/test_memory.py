@@ -15,13 +15,13 @@ FILL = """
 import sys
 import numpy as np
 from rayps.protos.table_pb2 import SparseTableProto
-from rayps.tables import folders
-from rayps.tables.ledger import request_ids
-from rayps.tables.mapped import OutOfMemory
-from rayps.tables.shards import SparseShard
-from rayps.tables.updater import updater_for
+from rayps.tables.memory import shm_dir
+from rayps.tables.storage.dedup import request_ids
+from rayps.tables.memory.mapped_file import OutOfMemory
+from rayps.tables.service.shards import SparseShard
+from rayps.tables.optim.config import updater_for
 
-folders._ROOMY_BYTES = int(sys.argv[1])
+shm_dir._ROOMY_BYTES = int(sys.argv[1])
 table = SparseTableProto(name="t", dim=int(sys.argv[2]), updater=updater_for("sum"), init={"type": "kConstant"})
 shard, done = SparseShard("0" * 12, 0, 1), 0
 try:

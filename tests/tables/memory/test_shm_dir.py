@@ -18,9 +18,9 @@ BESIDE_STORES = """
 import os, sys
 from pathlib import Path
 import numpy as np
-from rayps.tables import folders
-from rayps.tables.mapped import MappedFile, OutOfMemory
-from rayps.workers.parcels import write_arrays
+from rayps.tables.memory import shm_dir
+from rayps.tables.memory.mapped_file import MappedFile, OutOfMemory
+from rayps.tables.memory.array_files import write_arrays
 
 MIB = 1 << 20
 Path("/proc/self/comm").write_text("raylet")
@@ -33,8 +33,8 @@ def store(name, size_mib, touched_mib=0):
     return descriptor
 
 def grow_until_refused():
-    folders._ROOMY_BYTES = -1 << 40
-    file = MappedFile(folders.Folder("0" * 12, "shard").path / "t", ".rows")
+    shm_dir._ROOMY_BYTES = -1 << 40
+    file = MappedFile(shm_dir.ShmDir("0" * 12, "shard").path / "t", ".rows")
     try:
         for size in range(MIB, 1000 * MIB, MIB):
             file.reserve(size)
@@ -71,12 +71,12 @@ def test_stores_that_could_never_all_be_filled_do_not_stop_a_small_table(on_a_sm
 def test_a_new_folder_goes_to_the_disk_once_a_store_counts_on_the_room(on_a_small_device, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
     script = """
-print(folders.Folder("0" * 12, "first").path.parent)
+print(shm_dir.ShmDir("0" * 12, "first").path.parent)
 descriptor = store("AAAAAA", 1500)
-print(folders.Folder("0" * 12, "second").path.parent)
-print(folders.Folder("0" * 12, "first").path.parent)
+print(shm_dir.ShmDir("0" * 12, "second").path.parent)
+print(shm_dir.ShmDir("0" * 12, "first").path.parent)
 os.close(descriptor)
-print(folders.Folder("0" * 12, "third").path.parent)
+print(shm_dir.ShmDir("0" * 12, "third").path.parent)
 """
     places = on_a_small_device("/dev/shm", "2g", BESIDE_STORES + script).split()
     assert places == ["/dev/shm", str(tmp_path), "/dev/shm", "/dev/shm"]

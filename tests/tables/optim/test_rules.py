@@ -128,34 +128,36 @@ def new_state():
 
 class SparseRow:
     def __init__(self, updater, in_place):
-        self.part = SparsePartition(None, SparseTableProto(dim=WIDTH, updater=updater, init={"type": "kConstant"}))
-        self.part.restore(KEY, FIRST[None])
-        self._in_place, self._receipts = in_place, request_ids()
+        self.partition = SparsePartition(None, SparseTableProto(dim=WIDTH, updater=updater, init={"type": "kConstant"}))
+        self.partition.restore(KEY, FIRST[None])
+        self._in_place, self._request_ids = in_place, request_ids()
 
     def step(self, grad, key=KEY):
         if self._in_place:
-            self.part.rows.update_in_place(self.part.resolve(key), grad[None], Timestep(self.part.rows.time[0]))
+            self.partition.rows.update_in_place(
+                self.partition.resolve(key), grad[None], Timestep(self.partition.rows.time[0])
+            )
         else:
-            self.part.push(key, grad[None], next(self._receipts))
+            self.partition.push(key, grad[None], next(self._request_ids))
 
     def value(self, served=False):
-        return self.part.pull(KEY, create=False, served=served)[0]
+        return self.partition.pull(KEY, create=False, served=served)[0]
 
 
 class DenseRow:
     def __init__(self, updater, in_place, **scales):
-        self.part = DensePartition(None, DenseTableProto(updater=updater, param=[{"shape": [WIDTH], **scales}]))
-        self.part.restore(DenseState({pb.PARAMETER_VALUE: FIRST}, {}))
-        self._in_place, self._receipts = in_place, request_ids()
+        self.partition = DensePartition(None, DenseTableProto(updater=updater, param=[{"shape": [WIDTH], **scales}]))
+        self.partition.restore(DenseState({pb.PARAMETER_VALUE: FIRST}, {}))
+        self._in_place, self._request_ids = in_place, request_ids()
 
     def step(self, grad):
         if self._in_place:
-            self.part.step_in_place(grad, Timestep(self.part.rows.time[0]))
+            self.partition.step_in_place(grad, Timestep(self.partition.rows.time[0]))
         else:
-            self.part.push(grad, next(self._receipts))
+            self.partition.push(grad, next(self._request_ids))
 
     def value(self, served=False):
-        return self.part.pull(served=served)
+        return self.partition.pull(served=served)
 
 
 @pytest.fixture(params=["sparse exact", "sparse in place", "dense exact", "dense in place"])
@@ -240,7 +242,7 @@ def test_zero_gradients_and_bad_ones_leave_a_row_finite(rule, row_of):
     for bad in np.nan, np.inf, -1e30:
         row.step(np.where(np.arange(WIDTH) == 12, np.float32(bad), GRADS[0]))
     assert_close(row.value(), FIRST)
-    assert row.part.rows.skipped == 3
+    assert row.partition.rows.skipped == 3
 
 
 def test_scales_multiply_the_rate_and_the_decay():
@@ -346,13 +348,13 @@ def test_a_bad_setting_is_refused_by_name(fields):
 
 @pytest.mark.parametrize(("rule", "width"), [("rowwise_adagrad", 1), ("rowwise_adagrad", 16), ("adam", 9)])
 def test_a_build_for_one_width_follows_the_formula(rule, width):
-    part = SparsePartition(None, SparseTableProto(dim=width, updater=settings(rule), init={"type": "kConstant"}))
+    partition = SparsePartition(None, SparseTableProto(dim=width, updater=settings(rule), init={"type": "kConstant"}))
     keys, rng = np.arange(3, dtype=np.uint64), np.random.default_rng(2)
     values, states = np.ones((3, width)), [new_state() for _ in keys]
     for step in range(1, 6):
         grads = rng.normal(size=(3, width)).astype(np.float32)
-        part.rows.update_in_place(part.resolve(keys), grads, Timestep())
+        partition.rows.update_in_place(partition.resolve(keys), grads, Timestep())
         for row, state in enumerate(states):
             state.t = step
             values[row] = TWINS[rule](values[row], grads[row], state)
-    assert_close(part.pull(keys, create=False), values)
+    assert_close(partition.pull(keys, create=False), values)

@@ -45,7 +45,7 @@ def test_paddle_s_own_sample(shared, tmp_path):
     ],
 )
 def test_the_form_of_2_0(imported, text, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 16)
+    monkeypatch.setattr("rayps.tables.saved.paddle.text._BLOCK_BYTES", 16)
     files = {"emb.block0.txt": text, "emb.block0.meta": META.format(3), "emb.block1.txt": ""}
     ours = imported(files | {"emb.block1.meta": META.format(0)}, name="t")
     assert ours.size().keys == 2  # key 8 had not been admitted

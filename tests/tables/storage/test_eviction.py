@@ -28,9 +28,11 @@ def test_a_key_gets_its_row_when_it_has_been_asked_for_often_enough(tables, mapp
 @pytest.mark.parametrize("precision", ["FLOAT32", "FLOAT16"])
 def test_training_in_place_passes_over_keys_that_wait(tables, precision):
     ours, keys = tables().create(rule="sum", admit_count=2, precision=precision), np.array([1, 2], np.uint64)
-    (part,) = ours.sparse.mapped_partitions("t")
+    (partition,) = ours.sparse.mapped_partitions("t")
     for _ in range(3):
-        part.rows.update_in_place(part.resolve(keys, np.array([1, 2])), np.ones((2, 4), np.float32), Timestep())
+        partition.rows.update_in_place(
+            partition.resolve(keys, np.array([1, 2])), np.ones((2, 4), np.float32), Timestep()
+        )
     assert ours.pull(keys)[:, 0].tolist() == [2, 3]
 
 
@@ -116,12 +118,12 @@ def test_keys_stream_through_a_budget_and_the_busy_ones_stay(tables, automatic, 
 
 def test_a_full_table_turns_new_keys_away_until_the_pause(tables):
     ours = tables().create(init=1.0, eviction={"memory_bytes": MIB})
-    (part,) = ours.sparse.mapped_partitions("t")
-    rows = part.resolve(np.arange(part.capacity + 7, dtype=np.uint64))
+    (partition,) = ours.sparse.mapped_partitions("t")
+    rows = partition.resolve(np.arange(partition.capacity + 7, dtype=np.uint64))
     assert (rows < 0).sum() == ours.size().turned_away == 7 and not ours.pull([10**9], create=True).any()
     ours.push([10**9], 1)
     ours.sparse.evict(["t"])
-    assert ours.size().keys == int(0.8 * part.capacity) and ours.pull([10**9], create=True).all()
+    assert ours.size().keys == int(0.8 * partition.capacity) and ours.pull([10**9], create=True).all()
 
 
 def test_a_call_never_evicts_its_own_keys(tables):

@@ -29,33 +29,33 @@ class Sparse:
         table = SparseTableProto(
             dim=8, counters=True, updater=updater_for("sum"), init={"type": "kConstant"}, precision=precision
         )
-        self.part = SparsePartition(stem, table)
-        self._rows = self.part.resolve(KEYS)
+        self.partition = SparsePartition(stem, table)
+        self._rows = self.partition.resolve(KEYS)
         self._ones = np.ones((len(KEYS), 8), np.float32)
 
     def step(self):
-        self.part.rows.update_in_place(self._rows, self._ones, Timestep())
+        self.partition.rows.update_in_place(self._rows, self._ones, Timestep())
 
     def push(self, request_id):
-        self.part.push(KEYS, self._ones, request_id)
+        self.partition.push(KEYS, self._ones, request_id)
 
     def totals(self):
-        return set(self.part.pull(KEYS, create=False)[:, 0].tolist())
+        return set(self.partition.pull(KEYS, create=False)[:, 0].tolist())
 
 
 class Dense:
     def __init__(self, stem):
-        self.part = DensePartition(stem, DenseTableProto(updater=updater_for("sum"), param=[{"shape": [20_000]}]))
+        self.partition = DensePartition(stem, DenseTableProto(updater=updater_for("sum"), param=[{"shape": [20_000]}]))
         self._ones = np.ones(20_000, np.float32)
 
     def step(self):
-        self.part.step_in_place(self._ones, Timestep())
+        self.partition.step_in_place(self._ones, Timestep())
 
     def push(self, request_id):
-        self.part.push(self._ones, request_id)
+        self.partition.push(self._ones, request_id)
 
     def totals(self):
-        return set(self.part.pull().tolist())
+        return set(self.partition.pull().tolist())
 
 
 def warmed(table):
@@ -94,12 +94,12 @@ def test_one_stepper_and_two_pushers_lose_nothing(tmp_path, forked, kind, pusher
             steps += 1
         assert [child.wait() for child in children] == [0, 0]
     assert table.totals() == {2 + 300 + steps}
-    assert table.part.rows.time[0] == 2 + 300 + steps
+    assert table.partition.rows.time[0] == 2 + 300 + steps
 
 
 def test_steps_that_always_overlap_do_not_starve_a_push(tmp_path, forked):
     table, begun = warmed(Dense(tmp_path / "t")), shared_words(2)
-    rows = table.part.rows
+    rows = table.partition.rows
 
     def relay(own):
         """Each step lasts until the other process has begun a later one, or else for a long time."""
@@ -148,7 +148,7 @@ def test_a_step_after_a_pusher_s_death_at_any_line_is_kept(tmp_path, forked):
         table.push(RequestId(2, line + 1))  # as a retry would
         expected += 2
         assert table.totals() == {expected}
-        assert table.part.rows.time[0] == expected
+        assert table.partition.rows.time[0] == expected
         if status != -signal.SIGKILL:
             break
     assert status == 0 and line > 40
@@ -158,7 +158,7 @@ def test_a_stepper_that_dies_in_its_step_holds_no_push_back(tmp_path, forked):
     table = warmed(Dense(tmp_path / "t"))
 
     def doomed():
-        table.part.rows._step = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        table.partition.rows._step = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         table.step()
 
     assert forked(doomed).wait() == -signal.SIGKILL

@@ -49,10 +49,10 @@ def test_no_change_is_missed_under_concurrency(tables):
 
 def test_a_named_sender_s_changes_go_only_to_others_that_follow_the_row(tables):
     ours, keys = tables().create(dim=1, rule="sum", geo_trainers=3), np.array([1, 2], np.uint64)
-    (part,) = ours.sparse.mapped_partitions("t")
-    assert part.subscribe(0, keys)[0].tolist() == [False, False]
-    assert part.subscribe(1, np.array([2, 3], np.uint64))[0].tolist() == [True, False]
-    part.push_from(0, keys, np.ones((2, 1), np.float32), next(request_ids()), None, 1)
+    (partition,) = ours.sparse.mapped_partitions("t")
+    assert partition.subscribe(0, keys)[0].tolist() == [False, False]
+    assert partition.subscribe(1, np.array([2, 3], np.uint64))[0].tolist() == [True, False]
+    partition.push_from(0, keys, np.ones((2, 1), np.float32), next(request_ids()), None, 1)
     assert [changed(ours.sparse, trainer) for trainer in range(3)] == [{}, {2: 1}, {}]
 
 
@@ -74,7 +74,7 @@ def test_an_unknown_trainer_is_refused(tables, trainer):
 
 def test_a_repeated_call_is_told_the_same_and_the_next_call_only_what_is_new(tables):
     ours = tables().create(dim=1, rule="sum", geo_trainers=1)
-    (part,) = ours.sparse.mapped_partitions("t")
+    (partition,) = ours.sparse.mapped_partitions("t")
     rng = np.random.default_rng(0)
     calls = request_ids()
     for _ in range(30):
@@ -84,4 +84,4 @@ def test_a_repeated_call_is_told_the_same_and_the_next_call_only_what_is_new(tab
             keys = rng.integers(40, size=rng.integers(20))
             ours.push(keys, 1)
             expected |= set(keys.tolist())
-            assert sorted(part.pull_changed(0, request_id)[0].tolist()) == sorted(expected)
+            assert sorted(partition.pull_changed(0, request_id)[0].tolist()) == sorted(expected)

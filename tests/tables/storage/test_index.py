@@ -6,7 +6,7 @@ import pytest
 
 from rayps.tables.kernels.hashing import BUCKETS, buckets_of, mix
 from rayps.tables.kernels.unique import UniqueKeys, owned_by
-from rayps.tables.storage.index import PARTS, KeyIndex
+from rayps.tables.storage.index import SEGMENTS, KeyIndex
 
 
 def test_the_hash_is_splitmix64():
@@ -30,7 +30,9 @@ def test_the_index_agrees_with_a_dict_through_inserts_and_removals(seed):
             assert index.remove(keys).tolist() == [twin.pop(key, -1) for key in keys.tolist()]
         assert index.find(universe).tolist() == [twin.get(key, -1) for key in universe.tolist()]
         assert len(index) == len(twin)
-    assert {int(k): int(row) for part in range(PARTS) for k, row in zip(*index.items(part), strict=True)} == twin
+    assert {
+        int(k): int(row) for segment in range(SEGMENTS) for k, row in zip(*index.items(segment), strict=True)
+    } == twin
 
 
 def test_a_reader_misses_nothing_while_the_index_grows(tmp_path):
