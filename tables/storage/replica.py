@@ -67,8 +67,8 @@ class Replica:
     def reconcile(self, add_and_pull: Callable[[Floats, RequestId], Floats]) -> None:
         """Send the change since the last exchange, and take in the other nodes', keeping the steps made meanwhile.
 
-        Hold `exchanging`. `add_and_pull(delta, request_id)` adds to the shards' values and returns them. If it raises,
-        or a kill cuts the exchange short, the next call first finishes that exchange, under its old request id.
+        Hold `exchanging`. `add_and_pull(delta, request_id)` adds to the shards' values and returns them. If it
+        raises, or a kill cuts the exchange short, the next call first finishes that one, under its old request id.
         """
         if self._head[_STAGES] % 4 != _IDLE:
             self._finish(add_and_pull)
