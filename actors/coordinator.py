@@ -63,7 +63,7 @@ class Coordinator(service.Coordinator):
 
     def _launch(self) -> RayLauncher:
         self._launcher = RayLauncher(own_node(), self._place)
-        self._hold = start_cleaner(self._launcher.job_id, at_home=True)
+        self._hold = start_cleaner(self._launcher.job_id, with_coordinator=True)
         return self._launcher
 
     def _place(self, needs: ResourceRequest) -> list[TrainerPlace]:

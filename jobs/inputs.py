@@ -6,7 +6,7 @@ from typing import Any
 from ..feeds import sources
 
 
-def parts_of(given: Sequence[Any], *, counted: bool = True) -> list[Any]:
+def sources_in(given: Sequence[Any], *, counted: bool = True) -> list[Any]:
     """Expand paths into files, and turn frames into Arrow tables or streams of them.
 
     Unless `counted`, a stream need not know how long it is. Raises InputError for what is none of these.

@@ -109,16 +109,20 @@ class Catalog:
         transaction.commit_sent = True
         proposed = {table.name: Entry(table, transaction.id) for table in tables}
         entries = self._dense.shards[0].add_to_catalog(proposed).result()
-        committed = {name: entry for name, entry in entries.items() if entry.draft_id == transaction.id}
+        committed = {name: entry for name, entry in entries.items() if entry.transaction_id == transaction.id}
         self._publish(committed.values())
         transaction.discard(keep=committed.keys())
         return set(committed)
 
     def _publish(self, entries: Collection[Entry]) -> None:
         """Make committed tables visible under their names on every shard. May be repeated."""
-        if sparse := {table.name: draft_id for table, draft_id in entries if isinstance(table, SparseTableProto)}:
+        if sparse := {
+            table.name: transaction_id for table, transaction_id in entries if isinstance(table, SparseTableProto)
+        }:
             self._sparse.broadcast(lambda shard: shard.publish(sparse))
-        if dense := {table.name: draft_id for table, draft_id in entries if isinstance(table, DenseTableProto)}:
+        if dense := {
+            table.name: transaction_id for table, transaction_id in entries if isinstance(table, DenseTableProto)
+        }:
             self._dense.broadcast(lambda shard: shard.publish(dense))
 
     def _entries(self) -> Entries:
@@ -153,5 +157,5 @@ class _Transaction:
             client.broadcast(lambda shard: shard.discard(self.id, list(keep)))
 
     def _locations(self, client: Client[Any], existing: Collection[str]) -> list[ShardLocation]:
-        channels = [Via(partial(shard.in_draft, self.id, frozenset(existing))) for shard in client.shards]
+        channels = [Via(partial(shard.in_transaction, self.id, frozenset(existing))) for shard in client.shards]
         return [ShardLocation(channel, "", "") for channel in channels]

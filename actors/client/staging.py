@@ -74,7 +74,7 @@ class StagingDir:
                 f"{wanted_bytes / 1e9:.1f} GB; put them on a shared disk or an object store"
             )
         self._root.mkdir(mode=0o700)
-        self._hold = ShmDir(self._id, "stage"), start_cleaner(self._id, at_home=True)
+        self._hold = ShmDir(self._id, "stage"), start_cleaner(self._id, with_coordinator=True)
         return f"{self._root}/files"
 
     def append(self, path: str, chunk: bytes) -> None:

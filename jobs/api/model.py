@@ -17,7 +17,7 @@ from ...tables.memory.process_lock import ProcessLock
 from ...tables.saved import read_manifest
 from ...tables.saved.inference import Snapshot
 from ..report.markup import card, table
-from ..report.summary import column_table, kind_of
+from ..report.summary import column_table, model_name
 from ..saves import folder_named, saved_in
 from .model_version import ModelVersion
 
@@ -74,13 +74,13 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         tables = self._version.tables
-        return _unpickle, (tables.place.address, tables.manifest.id, self._allow_pipe_command)
+        return _unpickle, (tables.folder.address, tables.manifest.id, self._allow_pipe_command)
 
     def __repr__(self) -> str:
         version = self._version
         keys = sum(version.tables.size(sparse.name) for sparse in version.job.sparse_table)
         sizes = f"{keys:,} keys, {len(version.weights):,} dense weights"
-        return f"<rayps.Model {kind_of(version.job)}: {sizes}, from {version.path}>"
+        return f"<rayps.Model {model_name(version.job)}: {sizes}, from {version.path}>"
 
     def _repr_html_(self) -> str:
         version = self._version
@@ -94,7 +94,7 @@ class Model:
             ("Layers", ", ".join(version.layer_names)),
             ("From", str(version.path)),
         ]
-        return card(f"rayps.Model: {kind_of(job)}", table(facts), column_table(job))
+        return card(f"rayps.Model: {model_name(job)}", table(facts), column_table(job))
 
 
 def load(folder: str | os.PathLike[str], *, allow_pipe_command: bool = False) -> Model:

@@ -31,7 +31,7 @@ from .. import option_parsers
 from ..compat import singa
 from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
-from ..inputs import parts_of
+from ..inputs import sources_in
 from ..saved_addresses import asking_for_credentials, restore_credentials
 from ..saves import job_in
 
@@ -130,7 +130,9 @@ class ModelVersion:
         spec.CopyFrom(self.job.input)
         spec.skip_bad_rows &= labelled  # a skipped row would shift every later score
         reader = Reader(spec, labelled=labelled)
-        return map(reader.read, splits(parts_of(option_parsers.data(data), counted=False), spec, pipe_command=command))
+        return map(
+            reader.read, splits(sources_in(option_parsers.data(data), counted=False), spec, pipe_command=command)
+        )
 
 
 def _slices(chunk: Batch) -> Iterator[Batch]:

@@ -33,7 +33,7 @@ class _Parser(argparse.ArgumentParser):
         print_result(self.format_help().rstrip("\n"))  # argparse would ignore a failure to write it
 
 
-def add_settings(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
+def add_options(parser: argparse.ArgumentParser, only: Sequence[str] | None = None) -> None:
     for title, members in options.GROUPS.items():
         group = parser.add_argument_group(title) if only is None else parser
         for keyword, option in members.items():
@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "train on a generated click log, and compare with the best possible AUC", json=True)
     demo.add_argument("--rows", type=int, default=400_000, metavar="N", help="rows to generate")
-    add_settings(demo, ("model", "mode", "trainers", "shards", "transport", "local", "address", "wait", "out"))
+    add_options(demo, ("model", "mode", "trainers", "shards", "transport", "local", "address", "wait", "out"))
     for name, summary in (
         ("train", "train a model"),
         ("check", "print the resolved job, or what is wrong with it"),
@@ -71,15 +71,15 @@ def _parser() -> argparse.ArgumentParser:
     ):
         subparser = command(name, summary, json=True)
         subparser.add_argument("job", nargs="?", metavar="JOB", help="a job file")
-        add_settings(subparser)
-    add_settings(
+        add_options(subparser)
+    add_options(
         command("eval", "measure a model on labelled data", folder=True, json=True), ("test", "allow_pipe_command")
     )
     predict = command("predict", "print a score for each row", folder=True)
     predict.add_argument("paths", nargs="+", metavar="PATH", help="the rows, which need no label")
     predict.add_argument("--out", metavar="FILE", help="write there instead")
     predict.add_argument("--layer", metavar="NAME", help="print this layer's vector instead")
-    add_settings(predict, ("allow_pipe_command",))
+    add_options(predict, ("allow_pipe_command",))
     command("inspect", "show the tables and the data position of a save", folder=True, json=True)
     export = command("export", "write a model's values alone, as Parquet", folder=True)
     export.add_argument("--out", required=True, metavar="DIR", help="a new folder")

@@ -26,7 +26,7 @@ from ..compat.modes import resolve_mode
 from ..compat.topology import apply_topology
 from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
-from ..inputs import parts_of
+from ..inputs import sources_in
 from ..options import OPTIONS, Options, flag_of
 from ..presets import preset_net
 from . import defaults, warm_start
@@ -221,7 +221,7 @@ class JobBuilder:
         spec = job.input
         command = pipe_command_of(job)
         train = self._training_sources(needs_data)
-        test = parts_of(options.get("test", [*spec.test]))
+        test = sources_in(options.get("test", [*spec.test]))
         if sources.is_piped(command) and not options.get("allow_pipe_command"):
             warning = (
                 f"data_desc.pipe_command would run {command!r} in a shell; if you trust it, add --allow-pipe-command"
@@ -266,9 +266,9 @@ class JobBuilder:
     def _training_sources(self, needs_data: bool) -> list[Any]:
         """List the files and tables to train on: those of the options or the job, or else Paddle's `filelist`."""
         if given := self._options.get("train", [*self.job.input.train]):
-            return parts_of(given)
+            return sources_in(given)
         try:
-            return parts_of([*paddle.fields.file_list(self.job)])
+            return sources_in([*paddle.fields.file_list(self.job)])
         except InputError as error:
             if needs_data:
                 raise InputError(f"trainer.filelist: {error}") from None

@@ -12,7 +12,7 @@ from ...protos.reading import job_text
 from ...workers.coordinator.events import Event
 from .charts import charts
 from .markup import Markup, table, tag
-from .summary import column_table, kind_of, sections
+from .summary import column_table, model_name, sections
 
 _HEAD = Markup("""<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -38,7 +38,7 @@ polyline { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: r
 
 def page(job: JobProto, stats: Mapping[str, Any], events: Sequence[Event]) -> str:
     """Return the text of report.html. `stats` are the coordinator's final ones, with `out` added."""
-    title = f"rayps: {kind_of(job)}"
+    title = f"rayps: {model_name(job)}"
     trainers = f"{job.trainers} {'trainers' if job.trainers > 1 else 'trainer'}"
     stopped = [f"The run was stopped before its end, at {stats['stopped_at']}"] if "stopped_at" in stats else []
     tables = [tag("div", tag("h2", name), table(rows)) for name, rows in sections(stats).items()]

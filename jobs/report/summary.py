@@ -35,7 +35,7 @@ _UNLESS_ZERO = {
 }
 
 
-def kind_of(job: JobProto) -> str:
+def model_name(job: JobProto) -> str:
     """Return what to call the job's model: its preset, or else the job's name."""
     return job.model or job.name or "net"
 

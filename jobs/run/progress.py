@@ -23,7 +23,6 @@ _NOTEBOOK_COLUMNS = 120
 _BAR_FORMAT = "{percentage:3.0f}% |{bar:20}| {desc}"
 
 
-
 def log_notices(job: JobProto, notices: Iterable[str]) -> None:
     """Log what resolving the job brought up: the roles of its columns as information, and the rest as warnings."""
     roles = set(role_lines(job.input))

@@ -57,7 +57,7 @@ class PaddleTrainer:
     notices: tuple[str, ...] = ()
 
 
-def recognise(path: AnyPath) -> Kind:
+def detect_kind(path: AnyPath) -> Kind:
     """Tell whether a file is a job, a trainer description or a data description. It may still be a faulty one."""
     content = _load(path)
     if isinstance(content, bytes):

@@ -79,7 +79,7 @@ def _batches(store: RowStore, optimizer: Optimizer, changed_only: bool) -> Itera
         keys = np.concatenate([keys, store.keys_of(segment, changed_only)])
         fewest = size if segment < SEGMENTS - 1 else 1  # only the last batch may be short
         while len(keys) >= fewest:
-            yield batch_of_cells(*store.take(keys[:size]), optimizer)
+            yield batch_of_cells(*store.read_for_save(keys[:size]), optimizer)
             keys = keys[size:]
 
 
@@ -88,7 +88,7 @@ def _gone_since(store: RowStore, shard: int, shards: int, layers: list[list[Shar
     gone = np.empty(0, np.uint64)
     for layer in layers:
         deleted = [keys for source in layer for keys in source.keys(source.saved.deleted, shard, shards)]
-        lacking = [store.lacks(keys) for source in layer for keys in source.keys(source.saved.rows, shard, shards)]
+        lacking = [store.missing(keys) for source in layer for keys in source.keys(source.saved.rows, shard, shards)]
         gone = np.concatenate([gone[~np.isin(gone, np.concatenate([gone[:0], *deleted]))], *lacking])
     return np.unique(gone)
 
@@ -99,7 +99,7 @@ def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -
     clocks = saved.clocks(shard, shards)
     counts = [source.saved.keys for source in layers[-1]]
     keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
-    capacity = store.start_over(clocks, keys)
+    capacity = store.reset_for_load(clocks, keys)
     last_kept = None
     if capacity is not None and keys > capacity:
         last_kept = _last_rank_kept(layers, shard, shards, clocks.clock, int(KEPT_WHEN_FULL * capacity))

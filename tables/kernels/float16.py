@@ -19,13 +19,13 @@ _FRACTION = 0xFFFFFFFF
 
 
 @inline
-def _narrowed(bits: Any, brain: Any, dither: Any) -> Any:
+def _narrowed(bits: Any, is_bfloat16: Any, dither: Any) -> Any:
     """Round a float32's bits to 16.
 
     It rounds up if adding `dither` to the 32-bit fraction of a step carries. A `dither` below 0 rounds to the nearest.
     """
     size = bits & ~_SIGN
-    if brain:
+    if is_bfloat16:
         steps = size << 16
         largest = 0x7F7F
     elif size >= 113 << 23:
@@ -40,7 +40,7 @@ def _narrowed(bits: Any, brain: Any, dither: Any) -> Any:
 
 
 @kernel
-def _pack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int, brain: bool, seed: int) -> None:
+def _pack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int, is_bfloat16: bool, seed: int) -> None:
     saved = (stop - first) // 2
     salt = mix(np.uint64(seed))
     for i in range(len(rows)):
@@ -54,7 +54,7 @@ def _pack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int, 
         for j in range(stop - first):
             bits = np.int64(source[j])
             dither = np.int64(mix(salt ^ np.uint64(j << 32 | bits)) >> np.uint64(32)) if seed else -1
-            target[j] = _narrowed(bits, brain, dither)
+            target[j] = _narrowed(bits, is_bfloat16, dither)
         for j in range(stop, wide.shape[1]):
             words[row, j - saved] = wide[i, j]
 
@@ -81,10 +81,10 @@ def _unpack(wide: Any, rows: Any, words: Any, halves: Any, first: int, stop: int
 
 
 @functools.cache
-def _widened(brain: bool) -> NDArray[Any]:
+def _widened(is_bfloat16: bool) -> NDArray[Any]:
     """Return the float32 bits of every 16-bit pattern, as a table to look them up in."""
     patterns = np.arange(1 << 16, dtype=np.uint32)
-    if brain:
+    if is_bfloat16:
         return patterns << 16
     return patterns.astype(np.uint16).view(np.float16).astype(np.float32).view(np.uint32)
 
@@ -97,7 +97,7 @@ class HalfCodec(NamedTuple):
 
     first: int
     stop: int
-    brain: bool  # bfloat16, else float16
+    is_bfloat16: bool  # bfloat16, else float16
 
     @staticmethod
     def of(table: SparseTableProto, precision: int) -> "HalfCodec | None":
@@ -120,7 +120,9 @@ class HalfCodec(NamedTuple):
     def read(self, words: NDArray[np.uint32], rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
         """Unpack those rows of `words` into `out`, [len(rows), width]. Row -1 reads as zeros."""
         words = readonly(words, np.uint32)
-        _unpack(out.view(np.uint32), rows, words, words.view(np.uint16), self.first, self.stop, _widened(self.brain))
+        _unpack(
+            out.view(np.uint32), rows, words, words.view(np.uint16), self.first, self.stop, _widened(self.is_bfloat16)
+        )
 
     def packed(self, values: NDArray[np.float32]) -> NDArray[np.uint32]:
         """Return `values`, [rows, dim], as words, rounded to the nearest."""

@@ -18,10 +18,10 @@ _GRACE_WITH_COORDINATOR_S = 1
 _GRACE_ELSEWHERE_S = 30
 
 
-def start_cleaner(job_id: str, *, at_home: bool = False) -> object:
+def start_cleaner(job_id: str, *, with_coordinator: bool = False) -> object:
     """Start the node's cleaner, unless the job has one here. The files are safe while the result is kept.
 
-    `at_home` says that this is the coordinator's node, where the cleaner waits less long.
+    `with_coordinator` says that this is the coordinator's node, where the cleaner waits less long.
     """
     import subprocess
 
@@ -33,7 +33,7 @@ def start_cleaner(job_id: str, *, at_home: bool = False) -> object:
     except FileExistsError:
         return folder
     remove_abandoned_shm_dirs()
-    grace_s = _GRACE_WITH_COORDINATOR_S if at_home else _GRACE_ELSEWHERE_S
+    grace_s = _GRACE_WITH_COORDINATOR_S if with_coordinator else _GRACE_ELSEWHERE_S
     command = [sys.executable, "-I", "-S", __file__, job_id, str(grace_s), *map(str, roots())]
     quiet = subprocess.DEVNULL
     subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True, check=True)

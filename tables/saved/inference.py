@@ -69,13 +69,13 @@ class Snapshot:
     """
 
     def __init__(self, chain: Sequence[SavedFolder], earlier: Snapshot | None = None) -> None:
-        self.place, self.manifest = chain[-1]
+        self.folder, self.manifest = chain[-1]
         for name in self.manifest.sparse_tables:
             verify_values(chain, name)
         self._dense = {
             name: {
                 param.name: values.reshape(tuple(param.shape)).copy()
-                for param, values in zip(saved.description.param, read_served_dense(self.place, saved), strict=True)
+                for param, values in zip(saved.description.param, read_served_dense(self.folder, saved), strict=True)
             }
             for name, saved in self.manifest.dense_tables.items()
         }

@@ -56,7 +56,7 @@ class LayeredRows:
 def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]]) -> SparsePartition:
     """Make a layer of these keys and values. Keys are distinct within a group, and a later group wins."""
     layer = SparsePartition(None, SparseTableProto(dim=dim, updater=updater_for("sgd"), init={"type": "kConstant"}))
-    layer.start_over(TableClock(), expected_rows)
+    layer.reset_for_load(TableClock(), expected_rows)
     for keys, values in groups:
         cells = np.zeros((len(keys), layer.rows.optimizer.cells), np.float32)
         cells[:, :dim] = values
@@ -84,6 +84,6 @@ def _merged(lower: SparsePartition, upper: SparsePartition, *, is_base: bool) ->
         kept = values.any(axis=1)
         return keys[kept], values[kept]
 
-    new_keys = sum(len(lower.lacks(upper.index.items(segment)[0])) for segment in range(SEGMENTS))
+    new_keys = sum(len(lower.missing(upper.index.items(segment)[0])) for segment in range(SEGMENTS))
     kept = (without_zeros(*group) for group in groups()) if is_base else groups()
     return new_layer(lower.table.dim, len(lower.index) + new_keys, kept)

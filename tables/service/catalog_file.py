@@ -16,7 +16,7 @@ class Entry(NamedTuple):
     """One table in the catalog."""
 
     table: SparseTableProto | DenseTableProto
-    draft_id: str
+    transaction_id: str
 
 
 Entries = dict[str, Entry]  # by the table's name

@@ -21,7 +21,7 @@ from ..kernels.unique import UniqueKeys
 from ..optim.schedules import Timestep
 from ..storage.admission import has_admission
 from ..storage.dedup import RequestId, request_ids
-from ..storage.dense import DenseState, Share, shares_of
+from ..storage.dense import DenseSlice, DenseState, dense_slices
 from ..storage.sparse import PartitionStats, SparsePartition
 from .remote import Channel, InProcess, ShardLocation, Via
 from .requests import DenseRequest, SparseRequest, SyncStep
@@ -264,7 +264,7 @@ class DenseClient(Client[DenseShardStub]):
         self, locations: Sequence[ShardLocation], node: str | None, tables: Sequence[DenseTableProto] = ()
     ) -> None:
         super().__init__(locations, node)
-        self._known_shares = {table.name: shares_of(table, len(locations)) for table in tables}
+        self._known_shares = {table.name: dense_slices(table, len(locations)) for table in tables}
 
     def push_pull(
         self,
@@ -299,12 +299,12 @@ class DenseClient(Client[DenseShardStub]):
         return DenseState.join(self.broadcast(lambda shard: shard.state(name)))
 
     def restore(self, name: str, state: DenseState) -> None:
-        self.scatter(lambda shard, number: shard.restore(name, state.share(self._shares(name)[number]))).results()
+        self.scatter(lambda shard, number: shard.restore(name, state.sliced(self._shares(name)[number]))).results()
 
     def _share_of(self, arrays: Arrays, shard: int) -> Arrays:
         return {name: array[self._shares(name)[shard].elements] for name, array in arrays.items()}
 
-    def _shares(self, name: str) -> list[Share]:
+    def _shares(self, name: str) -> list[DenseSlice]:
         if name not in self._known_shares:
-            self._known_shares[name] = shares_of(self.table(name), len(self.shards))
+            self._known_shares[name] = dense_slices(self.table(name), len(self.shards))
         return self._known_shares[name]

@@ -32,7 +32,7 @@ from ..storage.dedup import RequestId
 from ..storage.dense import DensePartition, DenseState
 from ..storage.geo import GeoPartition
 from ..storage.sparse import PartitionStats, SparsePartition
-from ..storage.warmup import warm_dense, warm_rows
+from ..storage.warmup import warm_dense, warm_sparse
 from .accumulator import GradientAccumulator
 from .all_to_all import all_to_all
 from .catalog_file import Entries, add_entries, read_entries, write_entries
@@ -54,8 +54,8 @@ class Shard(Generic[Partition]):
         self.shards = shards
         self._folder = ShmDir(job_id, f"{self.kind}-shard-{number}", must_exist=must_exist)
         self._partitions: dict[str, Partition] = {}
-        self._draft: tuple[str, Collection[str]] | None = None  # set in a view that `in_draft` makes
-        self._views: dict[str, Shard[Partition]] = {}  # by draft id
+        self._transaction: tuple[str, Collection[str]] | None = None  # set in a view that `in_transaction` makes
+        self._views: dict[str, Shard[Partition]] = {}  # by transaction id
         self._history: HistoryService = HistoryService(self._folder.path, self.partition)
         self._accumulator: GradientAccumulator | None = None
 
@@ -63,12 +63,12 @@ class Shard(Generic[Partition]):
         """Create this shard's partition of a table. May be repeated, but not with another description."""
         if (existing := self.describe(table.name)) is None:
             part = self._open(self._stem(table.name), copy.copy(table))
-            draft = self._folder.path / uuid.uuid4().hex
+            temporary = self._folder.path / uuid.uuid4().hex
             try:
-                draft.write_bytes(table.SerializeToString())
+                temporary.write_bytes(table.SerializeToString())
             except OSError as error:
                 raise OutOfMemory(f"cannot write to {self._folder.path}: {error.strerror}. Make room there.") from None
-            draft.replace(self._stem(table.name).with_suffix(".table"))
+            temporary.replace(self._stem(table.name).with_suffix(".table"))
             self._partitions[table.name] = part
         elif existing != table:
             raise InputError(f"there is already a {self.kind} table {table.name!r}, with other settings")
@@ -83,7 +83,7 @@ class Shard(Generic[Partition]):
         if name not in self._partitions:
             if (table := self.describe(name)) is None:
                 raise InputError(f"there is no {self.kind} table {name!r}; its cluster may have been closed")
-            # A published draft's files keep their names, and its description is a link to them.
+            # A published table's files keep their names, and its description is a link to them.
             stem = self._stem(name).with_suffix(".table").resolve().with_suffix("")
             self._partitions[name] = self._open(stem, table)
         return self._partitions[name]
@@ -96,51 +96,51 @@ class Shard(Generic[Partition]):
         """Pass a call on to this shard's `HistoryService`."""
         return call.on(self._history)
 
-    def in_draft(self, draft_id: str, existing: Collection[str], call: Call) -> Any:
-        """Pass a call on to a draft's view of this shard, where all tables but the `existing` ones are the draft's."""
-        view = self._views.get(draft_id)
+    def in_transaction(self, transaction_id: str, existing: Collection[str], call: Call) -> Any:
+        """Pass a call on to a transaction's view of this shard, where all tables but the `existing` are its own."""
+        view = self._views.get(transaction_id)
         if view is None:
-            view = self._views[draft_id] = copy.copy(self)
-            view._draft = (draft_id, existing)
+            view = self._views[transaction_id] = copy.copy(self)
+            view._transaction = (transaction_id, existing)
             view._partitions = {}
         return call.on(view)
 
-    def publish(self, draft_ids: Mapping[str, str]) -> None:
-        """Give each name to the table of that draft, and remove its rivals' drafts. May be repeated, by anyone.
+    def publish(self, transaction_ids: Mapping[str, str]) -> None:
+        """Give each name to the table of that transaction, and remove its rivals'. May be repeated, by anyone.
 
         Raises JobError if a table's files are not here.
         """
-        for name, draft_id in draft_ids.items():
+        for name, transaction_id in transaction_ids.items():
             link = self._stem(name).with_suffix(".table")
             with contextlib.suppress(FileExistsError, FileNotFoundError):
-                link.symlink_to(f"{link.stem}-{draft_id}.table")
-                self._remove_drafts(f"{link.stem}-*", keep=[f"{link.stem}-{draft_id}"])
+                link.symlink_to(f"{link.stem}-{transaction_id}.table")
+                self._remove_files(f"{link.stem}-*", keep=[f"{link.stem}-{transaction_id}"])
             if not link.exists():
                 raise JobError(
                     f"the mapped files of table {name!r} on {self.kind} shard {self.number} are gone "
                     f"({self._folder.path}), and with them its rows; start a new Cluster, and load the last save"
                 )
 
-    def discard(self, draft_id: str, kept_names: Collection[str]) -> None:
-        """End a draft, and remove its tables but for those of the given names."""
-        self._views.pop(draft_id, None)
-        self._remove_drafts(f"*-{draft_id}*", keep=[self._stem(name).name for name in kept_names])
+    def discard(self, transaction_id: str, kept_names: Collection[str]) -> None:
+        """End a transaction, and remove its tables but for those of the given names."""
+        self._views.pop(transaction_id, None)
+        self._remove_files(f"*-{transaction_id}*", keep=[self._stem(name).name for name in kept_names])
 
-    def _remove_drafts(self, pattern: str, keep: Collection[str]) -> None:
+    def _remove_files(self, pattern: str, keep: Collection[str]) -> None:
         """Remove the files that match, unless they begin with one of `keep`. Their names begin as `_stem` says."""
         for path in self._folder.path.glob(pattern):
             if not path.name.startswith(tuple(keep)):
-                draft_id = path.stem.split("-")[1]
-                self._views.pop(draft_id, None)
+                transaction_id = path.stem.split("-")[1]
+                self._views.pop(transaction_id, None)
                 path.unlink(missing_ok=True)
 
     def _stem(self, name: str) -> Path:
-        """How the names of a table's files begin: a hash of its name and, in a draft, a dash and the draft's id."""
+        """How the names of a table's files begin: a hash of its name and, in a transaction, a dash and its id."""
         stem = f"{salt(name):016x}"
-        if self._draft is not None:
-            draft_id, existing = self._draft
+        if self._transaction is not None:
+            transaction_id, existing = self._transaction
             if name not in existing:
-                stem += f"-{draft_id}"
+                stem += f"-{transaction_id}"
         return self._folder.path / stem
 
     def push_pull(self, request: Any) -> dict[str, NDArray[Any]]:
@@ -203,7 +203,7 @@ class SparseShard(Shard[SparsePartition]):
 
     def warm_up(self, name: str) -> None:
         """Load a table's kernels in this process."""
-        warm_rows(self.partition(name).table)
+        warm_sparse(self.partition(name).table)
 
     def stats(self, name: str) -> PartitionStats:
         return self.partition(name).size()

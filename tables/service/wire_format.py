@@ -11,4 +11,4 @@ def value_codec(table: SparseTableProto) -> HalfCodec | None:
 def gradient_codec(table: SparseTableProto) -> HalfCodec | None:
     """Choose the codec of gradients. It is never float16, in which the gradient of a rare key is often zero."""
     codec = value_codec(table)
-    return codec and codec._replace(brain=True)
+    return codec and codec._replace(is_bfloat16=True)

@@ -36,11 +36,11 @@ class DenseState(NamedTuple):
         buffers = {kind: row[cells] for kind, cells in optimizer.buffers.items()}
         return DenseState(buffers, {kind: row[cells] for kind, cells in optimizer.block_buffers.items()}, clock, at)
 
-    def share(self, share: Share) -> DenseState:
+    def sliced(self, owned: DenseSlice) -> DenseState:
         """Return views of one shard's slice of a whole table's state."""
         return self._replace(
-            buffers={kind: cells[share.elements] for kind, cells in self.buffers.items()},
-            block_buffers={kind: cells[share.blocks] for kind, cells in self.block_buffers.items()},
+            buffers={kind: cells[owned.elements] for kind, cells in self.buffers.items()},
+            block_buffers={kind: cells[owned.blocks] for kind, cells in self.block_buffers.items()},
         )
 
     @staticmethod
@@ -55,7 +55,7 @@ class DenseState(NamedTuple):
         )
 
 
-class Share(NamedTuple):
+class DenseSlice(NamedTuple):
     """The slice of a dense table that one shard owns."""
 
     elements: slice
@@ -74,17 +74,17 @@ def blocks_of(table: DenseTableProto) -> list[Block]:
     return blocks
 
 
-def shares_of(table: DenseTableProto, shards: int) -> list[Share]:
+def dense_slices(table: DenseTableProto, shards: int) -> list[DenseSlice]:
     """Return each shard's run of blocks, which may be empty."""
     blocks = blocks_of(table)
     starts = [*(block.start for block in blocks), sum(block.width for block in blocks)]
     cuts = [len(blocks) * shard // shards for shard in range(shards + 1)]
-    return [Share(slice(starts[cuts[s]], starts[cuts[s + 1]]), slice(cuts[s], cuts[s + 1])) for s in range(shards)]
+    return [DenseSlice(slice(starts[cuts[s]], starts[cuts[s + 1]]), slice(cuts[s], cuts[s + 1])) for s in range(shards)]
 
 
 def dense_optimizer(table: DenseTableProto, shard: int = 0, shards: int = 1) -> Optimizer:
     """Return the optimizer of one shard's partition. Raises InputError if the description is not usable."""
-    elements, blocks = shares_of(table, shards)[shard]
+    elements, blocks = dense_slices(table, shards)[shard]
     local_blocks = [block._replace(start=block.start - elements.start) for block in blocks_of(table)[blocks]]
     try:
         return Optimizer(table.updater, elements.stop - elements.start, local_blocks)

@@ -36,10 +36,10 @@ class Replica:
         self._partition = DensePartition(stem, table)
         self.values = self._partition.values
         size = len(self.values)
-        self.exchanging = MappedFile(stem, ".exchange")  # also the lock of an exchange
-        self.exchanging.reserve(8 * _HEAD_WORDS + 12 * size)
-        self._head = self.exchanging.array(np.int64, _HEAD_WORDS)
-        floats = self.exchanging.array(np.float32, 3 * size, 8 * _HEAD_WORDS)
+        self.exchange_lock = MappedFile(stem, ".exchange")  # also the lock of an exchange
+        self.exchange_lock.reserve(8 * _HEAD_WORDS + 12 * size)
+        self._head = self.exchange_lock.array(np.int64, _HEAD_WORDS)
+        floats = self.exchange_lock.array(np.float32, 3 * size, 8 * _HEAD_WORDS)
         self._base, self._delta, self._reply = floats.reshape(3, size)
 
     def step(self, grad: Floats, at: Timestep) -> None:
@@ -67,7 +67,7 @@ class Replica:
     def reconcile(self, add_and_pull: Callable[[Floats, RequestId], Floats]) -> None:
         """Send the change since the last exchange, and take in the other nodes', keeping the steps made meanwhile.
 
-        Hold `exchanging`. `add_and_pull(delta, request_id)` adds to the shards' values and returns them. If it
+        Hold `exchange_lock`. `add_and_pull(delta, request_id)` adds to the shards' values and returns them. If it
         raises, or a kill cuts the exchange short, the next call first finishes that one, under its old request id.
         """
         if self._head[_STAGES] % 4 != _IDLE:

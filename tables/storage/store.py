@@ -63,7 +63,7 @@ class RowStore:
 
     Keys within one call are distinct. `cells` are whole rows as the optimizer lays them out, [keys, optimizer.cells].
     With `budget_bytes` it holds at most `capacity` rows. Growing raises OutOfMemory if there is no room, and the rows
-    stay intact. A save calls `begin_save`, then `keys_of` and `take` for each segment, and last `end_save`.
+    stay intact. A save calls `begin_save`, then `keys_of` and `read_for_save` for each segment, and last `end_save`.
     """
 
     def __init__(
@@ -109,7 +109,7 @@ class RowStore:
         ranked.sort()
         return keys[ranked.astype(np.uint32)]
 
-    def lacks(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    def missing(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
         """Return those of the keys that have no row."""
         return keys[self.index.find(keys) < 0]
 
@@ -132,7 +132,7 @@ class RowStore:
             self._metadata[_HAS_REMOVED] = 0
             return since
 
-    def take(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+    def read_for_save(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """Read rows for a save, and clear their dirty bits. Returns the keys that are still here, and their cells."""
         with self.locked(), self.rows.exclusive():
             rows = self.index.find(keys)
@@ -177,7 +177,7 @@ class RowStore:
             self.rows.resize(0)
             self.rows.set_time(clock, at)
 
-    def start_over(self, clocks: TableClock, keys: int) -> int | None:
+    def reset_for_load(self, clocks: TableClock, keys: int) -> int | None:
         """Remove every row, and make ready to load about this many. Returns the capacity, or None if there is none."""
         self.reset(clocks.clock, clocks.at)
         with self.locked():

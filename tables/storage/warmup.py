@@ -13,7 +13,7 @@ from .sparse import SparsePartition
 _KEYS = np.arange(4096, dtype=np.uint64)  # enough to make the index grow
 
 
-def warm_rows(table: SparseTableProto) -> None:
+def warm_sparse(table: SparseTableProto) -> None:
     """Load the kernels that pull and push a sparse table, once in each process."""
     _warm_once(table.SerializeToString())
 

@@ -4,7 +4,7 @@ import pytest
 
 import rayps
 from rayps.feeds.sources import as_table
-from rayps.jobs.inputs import parts_of
+from rayps.jobs.inputs import sources_in
 from rayps.workers.spec import JobInputs
 
 
@@ -40,7 +40,7 @@ def test_a_dataset_is_kept_only_where_streaming_would_hang_or_leak(
     from rayps.actors.ray_data import materialised_if_needed
 
     eventually(lambda: ray_cluster.available_resources().get("CPU") == 2)  # making the dataset took some
-    inputs = JobInputs(parts_of([dataset], counted=False))
+    inputs = JobInputs(sources_in([dataset], counted=False))
     (stream,) = materialised_if_needed(inputs, trainers=trainers, holds_out=holdout > 0).train
     assert isinstance(stream.tables.dataset, MaterializedDataset) == kept
     assert [kind for table in stream.tables() for kind in as_table(table)["kind"].to_pylist()] == list(frame["kind"])

@@ -13,7 +13,7 @@ from ...tables.history.partition import Doubles, TrialStats
 from ...tables.service.clients import Client
 from ...tables.service.remote import Via
 from ...tables.service.stubs import HistoryStub, ShardStub
-from ...tables.storage.dense import shares_of
+from ...tables.storage.dense import dense_slices
 from ..messages import NodeContext
 from ..spec import DENSE, JobSpec
 
@@ -38,7 +38,7 @@ class HistoryClient:
     def __init__(self, spec: JobSpec, node: NodeContext) -> None:
         self.sparse_shards = len(node.sparse)
         self.sparse = [PartitionId(table.name, n) for table in spec.sparse_tables for n in range(self.sparse_shards)]
-        shares = enumerate(shares_of(spec.dense_table, len(node.dense)))
+        shares = enumerate(dense_slices(spec.dense_table, len(node.dense)))
         self.dense = {PartitionId(DENSE, n, True): span for n, (span, _) in shares if span.stop > span.start}
         self._everywhere = dict.fromkeys([*self.sparse, *self.dense])
         self._clients: dict[bool, Client[Any]] = {}  # by whether it is the dense one

@@ -44,7 +44,7 @@ class LocalLauncher:
         self.job_id = new_job_id()
         self._trainers: list[ThreadChannel] = []
         self._blas_limit: Any = None
-        self._hold = start_cleaner(self.job_id, at_home=True)
+        self._hold = start_cleaner(self.job_id, with_coordinator=True)
 
     def nodes(self) -> list[str]:
         return [self.node]

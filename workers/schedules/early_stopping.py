@@ -151,7 +151,9 @@ class EarlyStopping(EpochSchedule):
         if best:
             log(f"Best on the held-out rows, in pass {best.passes}: {metrics_line(best.report)}")
         else:
-            self._stats.events.warn("The held-out rows cannot choose a model: they are too few, or their labels are all the same.")
+            self._stats.events.warn(
+                "The held-out rows cannot choose a model: they are too few, or their labels are all the same."
+            )
         self._search.last_pass = self._pass
         if self._search.refit:
             same_steps = math.ceil(self._search.good_passes * (1 - self._spec.input.holdout))
@@ -197,4 +199,4 @@ def _empty_sparse_tables(workers: WorkerGroup) -> None:
     for table in workers.spec.sparse_tables:
         for store in store_optimizers(table):
             for shard in range(len(workers.sparse.shards)):
-                workers.sparse.store(shard, table.name, store).start_over(TableClock(), 0)
+                workers.sparse.store(shard, table.name, store).reset_for_load(TableClock(), 0)

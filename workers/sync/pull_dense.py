@@ -54,7 +54,7 @@ class PullDense:
     def poll(self) -> None:
         """Exchange with the shards, if the trainers have made enough steps since the last time."""
         if self._is_due():
-            with self._replica.exchanging:
+            with self._replica.exchange_lock:
                 if self._is_due():  # in a local run, every trainer polls
                     self.state.steps_at_pull[:] = self.state.steps
                     self._exchange()
@@ -67,18 +67,18 @@ class PullDense:
 
     def load(self) -> None:
         """At a pause, replace the replica by the shards' values and optimizer state."""
-        with self._replica.exchanging:
+        with self._replica.exchange_lock:
             self._replica.restore(self._client.state(DENSE))
             self.state.pulls += 1
 
     def exchange(self) -> None:
         """At a pause, send the replica's change and take in the other nodes'."""
-        with self._replica.exchanging:
+        with self._replica.exchange_lock:
             self._exchange()
 
     def publish(self) -> None:
         """At a pause, give the shards this node's optimizer state, so that a checkpoint holds it."""
-        with self._replica.exchanging:
+        with self._replica.exchange_lock:
             state = self._replica.state()
             self._client.restore(DENSE, state)
             self._replica.restore(state)

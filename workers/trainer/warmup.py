@@ -7,7 +7,7 @@ from ...protos import net_pb2
 from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.optim.schedules import Timestep
-from ...tables.storage.warmup import dense_scratch, warm_rows
+from ...tables.storage.warmup import dense_scratch, warm_sparse
 from ..spec import JobSpec
 
 
@@ -15,7 +15,7 @@ def warm_up(spec: JobSpec, *, updates_rows: bool) -> None:
     """Run the job's optimizers and its net on scratch data."""
     if updates_rows:
         for table in spec.trained_tables:
-            warm_rows(table)
+            warm_sparse(table)
     UniqueKeys.of(np.arange(2, dtype=np.uint64), 2)
     scratch = dense_scratch(spec.dense_table)
     scratch.step_in_place(np.zeros_like(scratch.pull()), Timestep())

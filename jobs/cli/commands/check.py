@@ -16,9 +16,9 @@ from ..output import print_result
 
 def run(args: Namespace) -> None:
     """Print the job, with its layers as comments, so that standard output is itself a job file."""
-    settings = options_in(args)
-    builder = JobBuilder(args.job, settings)
-    described = args.job or settings.keys() & {"trainer_desc", "data_desc"}
+    options = options_in(args)
+    builder = JobBuilder(args.job, options)
+    described = args.job or options.keys() & {"trainer_desc", "data_desc"}
     job, _, notices = builder.resolve(open_records=False, needs_data=not described)
     log_notices(job, notices)
     if builder.without_columns is None:

@@ -20,7 +20,7 @@ _FEWEST_ROWS = 1000
 def run(args: Namespace) -> None:
     if args.rows < _FEWEST_ROWS:
         raise InputError(f"--rows must be at least {_FEWEST_ROWS}, not {args.rows}")
-    settings = options_in(args)
+    options = options_in(args)
     with tempfile.TemporaryDirectory(prefix="rayps-demo-") as scratch:
         train = Path(scratch, "train.tsv")
         test = Path(scratch, "test.tsv")
@@ -28,7 +28,7 @@ def run(args: Namespace) -> None:
         write_clicks(train, args.rows, seed=0, vocabulary=_VOCABULARY)
         best = write_clicks(test, max(args.rows // 8, _FEWEST_ROWS), seed=1, vocabulary=_VOCABULARY)
         defaults = {"train": [str(train)], "test": [str(test)], "passes": 1, "trainers": 1 if args.local else 2}
-        result = training.run(None, defaults | settings, began=process_start())
+        result = training.run(None, defaults | options, began=process_start())
     show(Result({**result.as_dict(), "best_auc": best}), args)
     verdict = f"Test AUC {result.test['auc']:.4f}, where the model that drew the clicks reaches {best:.4f}."
     if args.json:

@@ -19,6 +19,7 @@ from ....tables.kernels.lookup import Lookup
 from ....tables.kernels.unique import UniqueKeys
 from ....workers.singa.records import NO_ROWS, RECORD_INPUTS, conf_of, open_records, sources_of
 from ....workers.spec import JobInputs, ModelSpec
+from ...compiler.paddle import pipe_command_of
 from ...compiler.spec import model_of
 from ...config.builder import JobBuilder
 from ...config.dummy_data import invent_rows
@@ -72,7 +73,7 @@ def _initialised_net(model: ModelSpec, rng: np.random.Generator) -> Net:
 
 def _sample_rows(job: JobProto, model: ModelSpec, data: JobInputs, rng: np.random.Generator) -> Batch:
     """Return the first few rows of the training data, or made-up rows if there are none."""
-    for split in splits(data.train, job.input, pipe_command=job.trainer.data_desc.pipe_command) if data.train else ():
+    for split in splits(data.train, job.input, pipe_command=pipe_command_of(job)) if data.train else ():
         if len(batch := Reader(job.input).read(split)):
             return batch.slice(0, _CLICK_ROWS)
     assert model.schema is not None

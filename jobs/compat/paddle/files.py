@@ -1,6 +1,6 @@
 """A job from its file and from Paddle's descriptions."""
 
-from ....protos.compat.paddle import name_worker_as_in_2019, read_data_desc, read_trainer_desc, recognise
+from ....protos.compat.paddle import detect_kind, name_worker_as_in_2019, read_data_desc, read_trainer_desc
 from ....protos.errors import InputError
 from ....protos.job_pb2 import JobProto
 from ....protos.reading import read_job
@@ -14,7 +14,7 @@ def read_files(job_file: str | None, options: Options, notices: list[str]) -> Jo
     """Read the job file, and the descriptions that flags name. A description may also stand in for the job file."""
     files = {"trainer": options.get("trainer_desc"), "data": options.get("data_desc")}
     if job_file:
-        kind = recognise(job_file)
+        kind = detect_kind(job_file)
         if files.get(kind):
             raise InputError(f"{job_file} is a {kind} description, and so is --{kind}-desc; keep one")
         files[kind] = job_file

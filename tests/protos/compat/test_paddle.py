@@ -4,7 +4,7 @@ import pytest
 from google.protobuf import text_format
 
 from rayps.protos import paddle_later_pb2
-from rayps.protos.compat.paddle import PaddleTrainer, read_data_desc, read_trainer_desc, recognise
+from rayps.protos.compat.paddle import PaddleTrainer, detect_kind, read_data_desc, read_trainer_desc
 from rayps.protos.compat.trainer_checks import check_trainer
 from rayps.protos.errors import InputError
 from rayps.protos.job_pb2 import JobProto
@@ -178,18 +178,18 @@ def test_check_trainer(old, new, message):
     ],
 )
 def test_recognise(file, text, message, kind):
-    assert recognise(file(text)) == recognise(file(f"{text} misspelt: 1")) == kind
-    assert recognise(file(binary(text, message))) == kind
+    assert detect_kind(file(text)) == detect_kind(file(f"{text} misspelt: 1")) == kind
+    assert detect_kind(file(binary(text, message))) == kind
 
 
 def test_paddles_own_files(shared):
     folder = shared / "compat" / "paddle"
-    assert {path.stem: recognise(path) for path in folder.glob("[!p]*.prototxt")} == {
+    assert {path.stem: detect_kind(path) for path in folder.glob("[!p]*.prototxt")} == {
         **dict.fromkeys(["async_run_train_desc", "downpour_train_desc", "hogwild_train_desc"], "trainer"),
         **dict.fromkeys(["ctr_data_feed", "mixed_slots"], "data"),
     }
     with pytest.raises(InputError, match="fleet description"):
-        recognise(folder / "ps_example.prototxt")
+        detect_kind(folder / "ps_example.prototxt")
 
     hogwild = read_trainer_desc(folder / "hogwild_train_desc.prototxt")
     assert (hogwild.desc.fetch_var_names, hogwild.desc.batch_per_print) == (["mean_0.tmp_0", "auc_0.tmp_0"], 50)

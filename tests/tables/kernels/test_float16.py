@@ -7,8 +7,8 @@ from rayps.tables.optim.schedules import Timestep
 PRECISIONS = ["FLOAT16", "BFLOAT16"]
 
 
-def rounded(values, brain, seed=0):
-    codec, words = HalfCodec(0, 1, brain), np.zeros((len(values), 1), np.uint32)
+def rounded(values, is_bfloat16, seed=0):
+    codec, words = HalfCodec(0, 1, is_bfloat16), np.zeros((len(values), 1), np.uint32)
     codec.write(words, np.arange(len(values)), np.float32(values)[:, None], seed)
     return codec.unpacked(words)[:, 0]
 
@@ -22,28 +22,28 @@ def hard_numbers(largest):
 
 def test_float16_rounds_as_numpy_does():
     values = hard_numbers(65504)
-    assert np.array_equal(rounded(values, brain=False), values.astype(np.float16))
+    assert np.array_equal(rounded(values, is_bfloat16=False), values.astype(np.float16))
 
 
 def test_bfloat16_rounds_as_torch_does():
     torch, values = pytest.importorskip("torch"), hard_numbers(3.38e38)
-    assert np.array_equal(rounded(values, brain=True), torch.tensor(values).bfloat16().float().numpy())
+    assert np.array_equal(rounded(values, is_bfloat16=True), torch.tensor(values).bfloat16().float().numpy())
 
 
-@pytest.mark.parametrize("brain", [False, True])
-def test_what_is_finite_stays_so_and_what_is_not_does_too(brain):
+@pytest.mark.parametrize("is_bfloat16", [False, True])
+def test_what_is_finite_stays_so_and_what_is_not_does_too(is_bfloat16):
     for seed in 0, 1:
-        large, small, *bad = rounded([3.4e38, -3.4e38, np.inf, np.nan], brain, seed)
+        large, small, *bad = rounded([3.4e38, -3.4e38, np.inf, np.nan], is_bfloat16, seed)
         assert 65504 <= large == -small < np.inf and not np.isfinite(bad).any()
 
 
-@pytest.mark.parametrize("brain", [False, True])
-def test_stochastic_rounding_picks_a_neighbour_without_bias(brain):
+@pytest.mark.parametrize("is_bfloat16", [False, True])
+def test_stochastic_rounding_picks_a_neighbour_without_bias(is_bfloat16):
     values = np.float32([1.0001, -3.3333, 1e-3, 1e-7, -2e-8, 0.5, 0])
-    draws = np.array([rounded(values, brain, seed) for seed in range(1, 4001)], float)
+    draws = np.array([rounded(values, is_bfloat16, seed) for seed in range(1, 4001)], float)
     gaps = np.ptp(draws, axis=0)
     assert [len(set(column)) for column in draws.T] == [2, 2, 2, 2, 2, 1, 1]
-    assert (gaps <= np.maximum(abs(values) * (2**-7 if brain else 2**-10), 2**-24)).all()
+    assert (gaps <= np.maximum(abs(values) * (2**-7 if is_bfloat16 else 2**-10), 2**-24)).all()
     assert (abs(draws.mean(axis=0) - values) <= 0.03 * gaps).all()
 
 

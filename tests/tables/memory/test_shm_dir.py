@@ -116,7 +116,7 @@ def test_the_cleaner_clears_the_chosen_folder_after_a_kill(tmp_path, monkeypatch
 import os
 from rayps.tables.memory.shm_dir import ShmDir
 from rayps.tables.memory.cleaner import start_cleaner
-held = start_cleaner("abcdef012345", at_home=True), ShmDir("abcdef012345", "shard")
+held = start_cleaner("abcdef012345", with_coordinator=True), ShmDir("abcdef012345", "shard")
 assert len(os.listdir(os.environ["RAYPS_TMPDIR"])) == 2
 os.kill(os.getpid(), 9)
 """

@@ -153,19 +153,19 @@ def test_an_exchange_that_dies_at_its_very_end_changes_nothing_when_finished(nod
 )
 def test_check_passes_during_an_exchange_and_then_raises_what_ended_the_thread(nodes, cause, raised, message):
     (worker,) = nodes(threshold=1)
-    exchanging = threading.Event()
+    exchange_lock = threading.Event()
     checked_meanwhile = threading.Event()
 
     class FailingShard:
         def call(self, *_):
-            exchanging.set()
+            exchange_lock.set()
             assert checked_meanwhile.wait(60), "check waited for the exchange"
             raise cause
 
     worker._client._counted[0] = DenseShardStub(FailingShard())
     worker.state.steps[:] = 1
     worker.start()
-    assert exchanging.wait(60)
+    assert exchange_lock.wait(60)
     worker.check()
     checked_meanwhile.set()
     worker._thread.join()
