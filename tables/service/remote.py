@@ -79,11 +79,15 @@ class _StubMethod(Generic[P, R]):
         self._name = method.__name__
         self._signature = inspect.signature(method)
         self._waits = waits
+        if any(parameter.kind is parameter.KEYWORD_ONLY for parameter in self._signature.parameters.values()):
+            raise TypeError(f"{method.__qualname__} has a keyword-only parameter, which a channel cannot carry")
 
     def __get__(self, stub: Stub, owner: type | None = None) -> Callable[P, R]:
         def call(*arguments: Any, **keywords: Any) -> Any:
             if keywords:  # a channel takes only positional arguments
-                arguments = self._signature.bind(None, *arguments, **keywords).args[1:]
+                bound = self._signature.bind(None, *arguments, **keywords)
+                bound.apply_defaults()
+                arguments = bound.args[1:]
             future = stub.channel.call(self._name, *arguments)
             return future.result() if self._waits else future
 
