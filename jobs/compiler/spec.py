@@ -65,7 +65,9 @@ def mode_of(job: pb.JobProto) -> modes.Mode:
             return modes.HOGWILD
         case pb.downpour if not in_groups and job.cluster.share_memory and not _discards_lagged_steps(job):
             return modes.DOWNPOUR_ON_SHARD if job.dense_on_shard else modes.DOWNPOUR
-    return modes.SYNC
+        case pb.sync | pb.hogwild | pb.downpour:  # in groups, and wherever else every step is a call
+            return modes.SYNC
+    raise NotImplementedError(f"mode {pb.Mode.Name(job.mode)} has no row in workers/modes.py")
 
 
 def model_of(job: pb.JobProto, shapes: Mapping[str, Sequence[int]] = {}) -> ModelSpec:
