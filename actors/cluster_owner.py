@@ -40,7 +40,7 @@ class ClusterOwner:
         """Start the shards, unless that has been done. Return the node and job of the sparse and the dense ones."""
         with self._lock:
             self._shards = self._shards or start_cluster_shards(self._launcher, shards)
-        return [[(address.node, address.job_id) for address in kind] for kind in self._shards]
+        return [[(shard.node, shard.job_id) for shard in kind] for kind in self._shards]
 
     def channel_to(self, kind: int, number: int) -> Channel:
         return self._shards[kind][number].channel

@@ -36,6 +36,7 @@ class Mode(NamedTuple):
 
 
 HOGWILD = Mode(SparseKind.ASYNCHRONOUS, DenseKind.REPLICA, one_node=True)
+HOGWILD_IN_GROUPS = Mode(SparseKind.ASYNCHRONOUS, DenseKind.GROUP_REDUCE, one_node=True)
 DOWNPOUR = Mode(SparseKind.ASYNCHRONOUS, DenseKind.REPLICA, pulls_dense=True)
 DOWNPOUR_ON_SHARD = Mode(SparseKind.ASYNCHRONOUS, DenseKind.ON_SHARD, pulls_dense=True)
 GEO = Mode(SparseKind.GEO, DenseKind.REPLICA, pulls_dense=True)

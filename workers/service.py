@@ -17,8 +17,8 @@ from .coordinator.stats import JobStats, live_stats
 from .modes import OWLQN
 from .runtime.launcher import Launcher
 from .schedules.early_stopping import EarlyStopping
-from .schedules.epochs import EpochSchedule
 from .schedules.fixed_steps import FixedStepSchedule
+from .schedules.passes import PassSchedule
 from .spec import JobInputs, JobSpec
 
 _LISTEN_S = 1.5
@@ -61,6 +61,8 @@ class Coordinator:
 
 
 class CoordinatorStub(Stub):
+    """The calls that a `Coordinator` takes."""
+
     run = remote(Coordinator.run)
     listen = remote(Coordinator.listen)
     stop = remote(Coordinator.stop)
@@ -73,4 +75,4 @@ def _schedule_class(spec: JobSpec) -> Callable[[JobSpec, JobInputs, JobStats, Ma
         return OwlqnSchedule
     if spec.input.holdout:
         return EarlyStopping
-    return FixedStepSchedule if spec.model.reads_records else EpochSchedule
+    return FixedStepSchedule if spec.model.reads_records else PassSchedule

@@ -33,11 +33,11 @@ def start_proxy(kind: type, *arguments: Any, **options: Any) -> Any:
 
 
 class ProxyChannel:
-    """A channel to an actor from `start_proxy`. `who` names it in errors."""
+    """A channel to an actor from `start_proxy`. Errors call it `name`."""
 
-    def __init__(self, actor: Any, who: str) -> None:
+    def __init__(self, actor: Any, name: str) -> None:
         self.actor = actor
-        self._who = who
+        self._name = name
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         answer: Future[Any] = Future()
@@ -50,7 +50,7 @@ class ProxyChannel:
                 error = failure
             answer.set_result(value) if error is None else answer.set_exception(error)
 
-        ActorChannel(self.actor, self._who).call("ask", cloudpickle.dumps((method, arguments))).add_done_callback(
+        ActorChannel(self.actor, self._name).call("ask", cloudpickle.dumps((method, arguments))).add_done_callback(
             unseal
         )
         return answer

@@ -14,9 +14,9 @@ from ...workers.runtime.launcher import ActorLostError
 class ActorChannel:
     """A `Channel` to a Ray actor, which errors call by a name."""
 
-    def __init__(self, actor: Any, who: str) -> None:
+    def __init__(self, actor: Any, name: str) -> None:
         self.actor = actor
-        self._who = who
+        self._name = name
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         answer: Future[Any] = Future()
@@ -25,20 +25,20 @@ class ActorChannel:
             if (error := done.exception()) is None:
                 answer.set_result(done.result())
             else:
-                answer.set_exception(translate_ray_error(error, self._who))
+                answer.set_exception(translate_ray_error(error, self._name))
 
         getattr(self.actor, method).remote(*arguments).future().add_done_callback(pass_on)
         return answer
 
 
-def translate_ray_error(error: BaseException, who: str) -> BaseException:
+def translate_ray_error(error: BaseException, name: str) -> BaseException:
     """Return what an actor raised, if it is meant for users. Otherwise a JobError that carries the cause."""
     if isinstance(error, RayTaskError):
         if isinstance(error.cause, InputError | JobError):
             return error.cause
-        return JobError(f"{who} failed:\n{error}")
+        return JobError(f"{name} failed:\n{error}")
     if isinstance(error, RayError):
         return ActorLostError(
-            who, next((line for line in reversed(str(error).splitlines()) if line.strip()), "it died").strip()
+            name, next((line for line in reversed(str(error).splitlines()) if line.strip()), "it died").strip()
         )
     return error

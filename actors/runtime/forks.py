@@ -64,10 +64,10 @@ class RayShards:
             ray.util.register_serializer(RayShards, serializer=RayShards._fields, deserializer=_rebuilt)
 
     @classmethod
-    def at(cls, addresses: list[list[ShardLocation]], name: str | None) -> RayShards:
+    def at(cls, locations: list[list[ShardLocation]], name: str | None) -> RayShards:
         """Make one from the locations of the sparse shards and of the dense ones."""
-        handles = [[address.channel for address in kind] for kind in addresses]
-        return cls(addresses[0][0].job_id, [address.node for address in addresses[0]], handles, name)
+        handles = [[location.channel for location in kind] for kind in locations]
+        return cls(locations[0][0].job_id, [location.node for location in locations[0]], handles, name)
 
     @classmethod
     def inherited(cls, name: str | None, count: int | None) -> RayShards:
@@ -93,7 +93,7 @@ class RayShards:
         pickled = _PickledHandles(pickle.dumps(self._handles), os.getpid(), _worker_id())
         return _unpickled, (self.job_id, self._nodes, pickled, self.name)
 
-    def addresses(self) -> list[list[ShardLocation]]:
+    def locations(self) -> list[list[ShardLocation]]:
         """Return the locations of the sparse shards and of the dense ones, for use in this process."""
         return [
             [ShardLocation(self._handle(kind, number), node, self.job_id) for number, node in enumerate(self._nodes)]

@@ -45,15 +45,15 @@ class Watchdog:
         self._watched: dict[str, _Watched] = {}
         self._lock = threading.Lock()
 
-    def watch(self, who: str, actor: Any, node: str) -> None:
+    def watch(self, name: str, actor: Any, node: str) -> None:
         """Watch an actor, instead of any earlier one of that name."""
         with self._lock:
-            self._watched[who] = _Watched(actor, node)
+            self._watched[name] = _Watched(actor, node)
 
-    def expect(self, who: str, request: Future[Any]) -> None:
+    def expect(self, name: str, request: Future[Any]) -> None:
         """Also name the actor if it is alive but spends too long on this request. It takes its requests in order."""
         with self._lock:
-            watched = self._watched[who]
+            watched = self._watched[name]
             _drop_answered(watched)
             if not watched.requests:
                 watched.working_since = time.monotonic()
@@ -64,7 +64,7 @@ class Watchdog:
         with self._lock:
             pings = [watched.ping for watched in self._watched.values() if watched.ping is not None]
             answered = set(ray.wait(pings, num_returns=len(pings), timeout=0)[0]) if pings else set()
-            lines = [_update(who, watched, watched.ping in answered) for who, watched in self._watched.items()]
+            lines = [_update(name, watched, watched.ping in answered) for name, watched in self._watched.items()]
             # While one is frozen, the others may only be waiting for it.
             if all(time.monotonic() - watched.heard_at < SILENCE_S / 2 for watched in self._watched.values()):
                 lines.append(self._name_the_stuck())
@@ -73,7 +73,7 @@ class Watchdog:
     def kill_silent(self, only: str | None = None) -> list[str]:
         """End the processes of the silent actors, or of that one, which frees their locks. Returns their names."""
         with self._lock:
-            silent = {who: actor for who, actor in self._watched.items() if actor.is_silent and only in (None, who)}
+            silent = {name: actor for name, actor in self._watched.items() if actor.is_silent and only in (None, name)}
             for watched in silent.values():
                 watched.heard_at = time.monotonic()  # its successor gets time to start
                 watched.is_reported = False
@@ -95,11 +95,11 @@ class Watchdog:
 
     def _name_the_stuck(self) -> str | None:
         stuck = []
-        for who, watched in self._watched.items():
+        for name, watched in self._watched.items():
             _drop_answered(watched)
             if watched.requests and watched.working_since and time.monotonic() - watched.working_since >= SILENCE_S:
                 watched.working_since = None
-                stuck.append(who)
+                stuck.append(name)
         if not stuck:
             return None
         return f"Still running, but without an answer to one request for {SILENCE_S} s: {', '.join(stuck)}."
@@ -111,7 +111,7 @@ def _drop_answered(watched: _Watched) -> None:
         watched.working_since = time.monotonic()
 
 
-def _update(who: str, watched: _Watched, has_answered: bool) -> str | None:
+def _update(name: str, watched: _Watched, has_answered: bool) -> str | None:
     """Take in the answers that have come.
 
     An error counts as an answer too: a death reaches the coordinator through its own calls.
@@ -124,14 +124,14 @@ def _update(who: str, watched: _Watched, has_answered: bool) -> str | None:
         watched.heard_at = now
         watched.has_started = True
         watched.is_reported = False
-        return f"{who.capitalize()} answers again." if is_back else None
+        return f"{name.capitalize()} answers again." if is_back else None
     if watched.ping is None and (now - watched.heard_at >= _PING_EVERY_S or not watched.has_started):
         watched.heard_at = max(watched.heard_at, now - _PING_EVERY_S)  # time without a poll is not its fault
         watched.ping = ray_internals.ping(watched.actor, concurrency_group=PING_GROUP)
     if watched.is_silent and not watched.is_reported:
         watched.is_reported = True
         trouble = "has not answered for" if watched.has_started else "is still starting after"
-        return f"{who.capitalize()}, on node {watched.node[:12]}, {trouble} {SILENCE_S} s. The job waits for it."
+        return f"{name.capitalize()}, on node {watched.node[:12]}, {trouble} {SILENCE_S} s. The job waits for it."
     return None
 
 

@@ -22,18 +22,18 @@ from ...workers.runtime.local import LocalLauncher
 class LocalShards:
     """Where a local Cluster's shards are. Any process on the machine can map them."""
 
-    def __init__(self, addresses: list[list[ShardLocation]]) -> None:
-        self._addresses = addresses
-        self.job_id = addresses[0][0].job_id
+    def __init__(self, locations: list[list[ShardLocation]]) -> None:
+        self._locations = locations
+        self.job_id = locations[0][0].job_id
 
     def __len__(self) -> int:
-        return len(self._addresses[0])
+        return len(self._locations[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _mapped_again, (self.job_id, len(self))
 
-    def addresses(self) -> list[list[ShardLocation]]:
-        return self._addresses
+    def locations(self) -> list[list[ShardLocation]]:
+        return self._locations
 
     def own_node(self) -> str:
         return LocalLauncher.node
@@ -74,7 +74,7 @@ class ClusterClient:
             if self.closed:
                 raise InputError("this table's Cluster has been closed")
             if self._clients is None:
-                sparse, dense = self._shards.addresses()
+                sparse, dense = self._shards.locations()
                 node = None if self._rpc else self._shards.own_node()
                 self._clients = SparseClient(sparse, node), DenseClient(dense, node)
             yield self._clients

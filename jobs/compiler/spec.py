@@ -61,11 +61,11 @@ def mode_of(job: pb.JobProto) -> modes.Mode:
             return modes.OWLQN
         case pb.geo:
             return modes.GEO_IN_GROUPS if in_groups else modes.GEO
-        case pb.hogwild if not in_groups:
-            return modes.HOGWILD
+        case pb.hogwild:
+            return modes.HOGWILD_IN_GROUPS if in_groups else modes.HOGWILD
         case pb.downpour if not in_groups and job.cluster.share_memory and not _discards_lagged_steps(job):
             return modes.DOWNPOUR_ON_SHARD if job.dense_on_shard else modes.DOWNPOUR
-        case pb.sync | pb.hogwild | pb.downpour:  # in groups, and wherever else every step is a call
+        case pb.sync | pb.downpour:  # in groups, and wherever else every step is a call
             return modes.SYNC
     raise NotImplementedError(f"mode {pb.Mode.Name(job.mode)} has no row in workers/modes.py")
 

@@ -69,6 +69,8 @@ def check_job(job: pb.JobProto, inputs: JobInputs) -> None:
             raise InputError("validate_freq needs rows to validate on; keep some back with input.holdout")
         if mode_of(job) == modes.GEO_IN_GROUPS:
             raise InputError("with several server groups, a click job needs cluster.nworkers_per_group 1")
+        if mode_of(job) == modes.HOGWILD_IN_GROUPS and job.sparse_table:
+            raise InputError("in hogwild mode, a job with sparse tables needs cluster.nworkers_per_group 1")
     for phase, wanted in ((net_pb2.kTest, inputs.test or job.test_steps), (net_pb2.kVal, job.validate_steps)):
         if wanted:
             model.net(phase)

@@ -23,17 +23,17 @@ from .requests import DenseRequest, SparseRequest, SyncStep
 Request = SparseRequest | DenseRequest
 
 _PUSHES, _DISCARDED, _HEAD_WORDS = range(3)
+PushPull = Callable[[Any], dict[str, NDArray[Any]]]
 
 
 class GradientAccumulator:
     """Gathers the gradients of each group's step in mapped files, and applies their sum.
 
-    Any process on the shard's node may open one. `apply` is the shard's own `push_pull`.
+    Any process on the shard's node may open one.
     """
 
-    def __init__(self, folder: Path, groups: int, apply: Callable[[Any], dict[str, NDArray[Any]]]) -> None:
+    def __init__(self, folder: Path, groups: int) -> None:
         self._folder = folder
-        self._apply = apply
         self._file = MappedFile(folder / "steps", ".applied")
         self._file.reserve(8 * (_HEAD_WORDS + 2 * groups))
         self._head = self._file.array(np.int64, _HEAD_WORDS)
@@ -44,8 +44,8 @@ class GradientAccumulator:
     def discarded_steps(self) -> int:
         return int(self._head[_DISCARDED])
 
-    def push_pull(self, sync: SyncStep, request: Request) -> dict[str, NDArray[Any]]:
-        """Take the request's gradients, wait for the steps that its pull needs, and pull."""
+    def push_pull(self, sync: SyncStep, request: Request, apply: PushPull) -> dict[str, NDArray[Any]]:
+        """Take the request's gradients, wait for the steps that its pull needs, and pull. `apply` is the shard's."""
         if sync.step is not None and sync.step >= self._next_step(sync):
             needs_no_file = sync.size == 1 and sync.step == self._next_step(sync)
             paths = [] if needs_no_file else [self._path(sync, rank) for rank in range(sync.size)]
@@ -54,16 +54,14 @@ class GradientAccumulator:
             with self._file:
                 # A trainer's requests come in order, so the step that this one completes, if any, is its own.
                 if sync.step == self._next_step(sync) and all(path.exists() for path in paths):
-                    self._finish_step(sync, request, paths)
+                    self._finish_step(sync, request, paths, apply)
                 if sync.step < self._next_step(sync):
                     for path in paths:
                         path.unlink(missing_ok=True)
         poll_until(lambda: self._next_step(sync) >= sync.needs, self._folder)
-        return self._apply(
-            request._replace(pushes={}) if isinstance(request, SparseRequest) else request._replace(grads={})
-        )
+        return apply(request._replace(pushes={}) if isinstance(request, SparseRequest) else request._replace(grads={}))
 
-    def _finish_step(self, sync: SyncStep, request: Request, paths: Sequence[Path]) -> None:
+    def _finish_step(self, sync: SyncStep, request: Request, paths: Sequence[Path], apply: PushPull) -> None:
         lag = self._head[_PUSHES] + 1 - self._pushes_at_last[sync.group]
         if 0 < sync.max_lag <= lag:
             self._head[_DISCARDED] += 1
@@ -72,7 +70,7 @@ class GradientAccumulator:
                 _gradients_of(request) if rank == sync.rank else read_arrays(paths[rank]) for rank in range(sync.size)
             ]
             request_id = RequestId(int(salt("group", sync.group)) >> 1 | 1, int(self._applied[sync.group]) + 1)
-            self._apply(_summed(request, by_rank)._replace(request_id=request_id))
+            apply(_summed(request, by_rank)._replace(request_id=request_id))
         self._head[_PUSHES] += 1
         self._pushes_at_last[sync.group] = self._head[_PUSHES]
         self._applied[sync.group] += 1

@@ -23,6 +23,7 @@ from ..files.manifest import SavedStore
 from ..files.stores import LoadRequest, SaveRequest, load_store, save_store
 from ..filesystem.path import StoragePath
 from ..filesystem.retries import best_effort
+from ..history.partition import HistoryPartition
 from ..history.service import HistoryService
 from ..kernels.hashing import salt
 from ..memory import array_files
@@ -56,7 +57,7 @@ class Shard(Generic[Partition]):
         self._partitions: dict[str, Partition] = {}
         self._transaction: tuple[str, Collection[str]] | None = None  # set in a view that `in_transaction` makes
         self._views: dict[str, Shard[Partition]] = {}  # by transaction id
-        self._history: HistoryService = HistoryService(self._folder.path, self.partition)
+        self._histories: dict[str, HistoryPartition] = {}
         self._accumulator: GradientAccumulator | None = None
 
     def create(self, table: SparseTableProto | DenseTableProto) -> None:
@@ -94,7 +95,8 @@ class Shard(Generic[Partition]):
 
     def in_history(self, call: Call) -> Any:
         """Pass a call on to this shard's `HistoryService`."""
-        return call.on(self._history)
+        # Kept here, it would hold this shard in a cycle, and with it the mapped files.
+        return call.on(HistoryService(self._folder.path, self.partition, self._histories))
 
     def in_transaction(self, transaction_id: str, existing: Collection[str], call: Call) -> Any:
         """Pass a call on to a transaction's view of this shard, where all tables but the `existing` are its own."""
@@ -144,11 +146,12 @@ class Shard(Generic[Partition]):
         return self._folder.path / stem
 
     def push_pull(self, request: Any) -> dict[str, NDArray[Any]]:
+        """Apply a request's pushes, once for each request id, and return what it pulls, by table."""
         raise NotImplementedError
 
     def _accumulator_for(self, groups: int) -> GradientAccumulator:
         if self._accumulator is None:
-            self._accumulator = GradientAccumulator(self._folder.path, groups, self.push_pull)
+            self._accumulator = GradientAccumulator(self._folder.path, groups)
         return self._accumulator
 
     def _open(self, stem: Path, table: Any) -> Partition:
@@ -179,7 +182,7 @@ class SparseShard(Shard[SparsePartition]):
 
     def push_pull_sync(self, sync: SyncStep, request: SparseRequest) -> dict[str, NDArray[Any]]:
         """`push_pull`, but the pushes are applied with the rest of their group's, and the pull waits for that."""
-        return self._accumulator_for(sync.groups).push_pull(sync, request)
+        return self._accumulator_for(sync.groups).push_pull(sync, request, self.push_pull)
 
     def geo_sync(self, request: GeoRequest) -> KeyedRows:
         """Add a Geo trainer's deltas. Returns its rows that others have changed or made, with distinct keys.
@@ -267,7 +270,7 @@ class DenseShard(Shard[DensePartition]):
 
     def push_pull_sync(self, sync: SyncStep, request: DenseRequest) -> dict[str, Floats]:
         """`push_pull`, but the gradients are applied with the rest of their group's, and the pull waits for that."""
-        return self._accumulator_for(sync.groups).push_pull(sync, request)
+        return self._accumulator_for(sync.groups).push_pull(sync, request, self.push_pull)
 
     def discarded_steps(self, groups: int) -> int:
         """How many steps `push_pull_sync` has dropped because they lagged too far."""

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -139,3 +140,16 @@ def test_making_several_steps_rows_at_once_changes_nothing(setting, clicks, tmp_
     monkeypatch.setattr("rayps.workers.sync.mapped._MOST_STEPS_AHEAD", 1)
     singly = saved_rows(train(**how, out=tmp_path / "singly").out)
     assert all(np.array_equal(together[name], singly[name]) for name in singly)
+
+
+def test_hogwild_in_groups_trains_a_dense_net_and_refuses_sparse_tables(clicks, tmp_path):
+    job = tmp_path / "job.conf"
+    job.write_text('trainer { class_name: "MultiTrainer" } cluster { nworker_groups: 2 nworkers_per_group: 2 }')
+    x = np.random.default_rng(0).normal(size=2000)
+    rows = pa.table({"x": x, "y": x > 0})
+    how = {"model": "lr", "passes": 2, "batch": 20, "local": True}
+    dense = {"train": rows, "test": rows, "label": "y", "dense": "x", "set": "input.bucket_numbers=false"}
+    result = rayps.train(job, **dense, **how, out=tmp_path / "dense")
+    assert result.rows == 4000 and result.test["auc"] > 0.99
+    with pytest.raises(rayps.InputError, match=r"needs cluster\.nworkers_per_group 1"):
+        rayps.train(job, **clicks, **how, out=tmp_path / "sparse")

@@ -120,7 +120,7 @@ class JobController:
             self._stats.started_over = False
             saved = {}
         self._launcher = self._policies.new_launcher()
-        workers = WorkerGroup(self._launcher, spec, self._events.log)
+        workers = WorkerGroup(self._launcher, spec, self._events.warn)
         init_or_restore(workers, self._checkpoint)
         self._policies.checkpoints.base = None
         workers.start(_progress_of_groups(spec, saved.get("marks", ())))

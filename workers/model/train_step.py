@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -102,7 +103,7 @@ class TrainStep:
         self._summed = spec.model.summed_tables & self.pushed_tables
         self.log = LoggingHook(spec.logging, self.net, is_chief=context.world_rank == 0)
         self.after_step: Callable[[], None] | None = None
-        self.total_loss = (0.0, 0)  # and its rows; one value, because another thread may read it
+        self.losses: deque[tuple[float, int]] = deque()  # each step's sum and rows, until any thread takes them
         self._diverged_steps = 0
 
     @property
@@ -137,7 +138,7 @@ class TrainStep:
             self._count_shows_and_clicks(step.batch, lookups)
         if math.isfinite(outcome.loss):
             self._diverged_steps = 0
-            self.total_loss = self.total_loss[0] + outcome.loss, self.total_loss[1] + outcome.rows
+            self.losses.append((outcome.loss, outcome.rows))
         else:
             self._diverged_steps += 1
         if self._diverged_steps >= _MOST_DIVERGED_STEPS:

@@ -23,7 +23,7 @@ from ..coordinator.stats import JobStats
 from ..coordinator.worker_group import WorkerGroup
 from ..model.logging_hook import metrics_line
 from ..spec import NEVER, JobInputs, JobSpec
-from .epochs import EpochSchedule
+from .passes import PassSchedule
 
 Report = dict[str, float | None]
 
@@ -54,7 +54,7 @@ class _Search:
     last_pass: int | None = None  # known once the search is over
 
 
-class EarlyStopping(EpochSchedule):
+class EarlyStopping(PassSchedule):
     """A schedule of passes that keeps the best model.
 
     Validates after each pass, and every `validate_freq` steps.

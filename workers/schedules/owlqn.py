@@ -15,9 +15,9 @@ from ..coordinator.schedule import Purpose
 from ..coordinator.stats import JobStats
 from ..coordinator.worker_group import WorkerGroup
 from ..messages import Progress
-from ..owlqn.data_shard import DataShardStub
 from ..owlqn.history_client import HistoryClient, PartitionId
 from ..owlqn.line_search import LineSearch
+from ..owlqn.trainer_data import TrainerDataStub
 from ..spec import JobInputs, JobSpec
 from ..trainer.service import TrainerStub
 from .dataset import Dataset
@@ -53,7 +53,7 @@ class OwlqnSchedule:
         self._train.check_visibility(workers)
         self._test.check_visibility(workers)
         self._history.warm_up()
-        workers.call_trainers(lambda trainer: _data_shard(trainer).warm_up())
+        workers.call_trainers(lambda trainer: _trainer_data(trainer).warm_up())
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         search = self._search
@@ -104,7 +104,7 @@ class OwlqnSchedule:
         found = self._found
         passes = self._with_data(
             lambda: self._workers.call_trainers(
-                lambda trainer: _data_shard(trainer).evaluate(self._serial, search.trial)
+                lambda trainer: _trainer_data(trainer).evaluate(self._serial, search.trial)
             )
         )
         loss = sum(result.loss for result in passes)
@@ -134,7 +134,9 @@ class OwlqnSchedule:
 
     def _deal(self) -> bool:
         """Each trainer always gets the same leases, and parses those that it lacks. False if one died meanwhile."""
-        counts = list(self._workers.map(lambda lease, trainer: _data_shard(trainer).load(lease), self._train.leases()))
+        counts = list(
+            self._workers.map(lambda lease, trainer: _trainer_data(trainer).load(lease), self._train.leases())
+        )
         trainers = self._spec.cluster.trainers
         rows = sum(rows for rows, _ in counts)
         if self._serial and rows != self._rows:
@@ -145,7 +147,7 @@ class OwlqnSchedule:
         return all(
             list(
                 self._workers.map(
-                    lambda count, trainer: _data_shard(trainer).register_keys(self._serial, count), leases
+                    lambda count, trainer: _trainer_data(trainer).register_keys(self._serial, count), leases
                 )
             )
         )
@@ -155,8 +157,8 @@ class OwlqnSchedule:
         return self._serial
 
 
-def _data_shard(trainer: TrainerStub) -> DataShardStub:
-    return DataShardStub(Via(trainer.in_data_shard))
+def _trainer_data(trainer: TrainerStub) -> TrainerDataStub:
+    return TrainerDataStub(Via(trainer.in_trainer_data))
 
 
 def _dense_roles(spec: JobSpec) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:

@@ -114,6 +114,8 @@ class PullDense:
 
 
 class PullDenseStub(Stub):
+    """The calls that a `PullDense` takes."""
+
     start = remote(PullDense.start)
     poll = remote(PullDense.poll)
     check = remote(PullDense.check)

@@ -76,7 +76,9 @@ class TrainingLoop:
     def _train_window(self, window: PulledWindow) -> None:
         for index, step in enumerate(window.steps):
             self.dense.pull(step)
-            self.model.run(step, window.rows(index))
+            rows = window.rows(index)
+            self._record_committed()  # a synchronous pull's reply says that the last step has been applied
+            self.model.run(step, rows)
             self.dense.push(step)
             self._count(step)
             window.step_done(index)

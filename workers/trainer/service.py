@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from ...protos import net_pb2
 from ...tables.filesystem.files import file_size
 from ...tables.filesystem.retries import best_effort
 from ...tables.kernels.lookup import Lookup
-from ...tables.service.clients import SparseClient
+from ...tables.service.clients import DenseClient, SparseClient
 from ...tables.service.remote import Call, Stub, remote
 from ..messages import Lease, NodeContext, Progress, TrainerContext, TrainReply, TrainRequest
 from ..model.evaluator import Evaluator, split_by_param
@@ -32,7 +32,9 @@ from .parts import LoopAssembly
 from .warmup import warm_up
 
 if TYPE_CHECKING:
-    from ..owlqn.data_shard import DataShard
+    from ..owlqn.trainer_data import TrainerData
+
+T = TypeVar("T")
 
 
 class Trainer:
@@ -132,10 +134,10 @@ class Trainer:
         assert self._assembly is not None and isinstance(self._assembly.loop.sparse, GeoAccess)
         return call.on(self._assembly.loop.sparse.local_shard)
 
-    def in_data_shard(self, call: Call) -> Any:
-        """Pass a call on to an OWL-QN trainer's `DataShard`."""
+    def in_trainer_data(self, call: Call) -> Any:
+        """Pass a call on to an OWL-QN trainer's `TrainerData`."""
         self.check()
-        return call.on(self._data_shard)
+        return call.on(self._trainer_data)
 
     @cached_property
     def _data(self) -> DataSource:
@@ -146,20 +148,24 @@ class Trainer:
         return Batcher(self._spec, self._context)
 
     @cached_property
-    def _data_shard(self) -> DataShard:
-        from ..owlqn.data_shard import DataShard
+    def _trainer_data(self) -> TrainerData:
+        from ..owlqn.trainer_data import TrainerData
 
-        return DataShard(self._spec, self._node, self._context.world_rank)
+        return TrainerData(self._spec, self._node, self._context.world_rank)
 
     @cached_property
     def _test_client(self) -> SparseClient:
         """A client for tests, apart from the loop's, whose traffic is that of training alone."""
         return self._node.sparse_client(self._spec)
 
+    @cached_property
+    def _dense_test_client(self) -> DenseClient:
+        return self._node.dense_client(self._spec)
+
     def _evaluator(self, phase: int) -> Evaluator:
         self.check()
         if phase not in self._evaluators:
-            weights = self._node.dense_client(self._spec).pull(DENSE, served=True)
+            weights = self._dense_test_client.pull(DENSE, served=True)
             params = split_by_param(self._spec.dense_table, weights)
             self._evaluators[phase] = Evaluator(self._spec.model, params, self._pull_for_test, phase)
         return self._evaluators[phase]
@@ -172,21 +178,21 @@ class Trainer:
     def _reply(self, assembly: LoopAssembly, lease_rows: int, skipped_rows: int) -> TrainReply:
         sparse = assembly.sparse_client.traffic
         dense = [assembly.dense_client.traffic, assembly.pull_dense.totals()[1]]
-        loss, loss_rows = assembly.model.total_loss
-        totals: dict[str, Any] = {"loss": loss, "loss_rows": loss_rows}
-        totals["calls"] = sparse.calls + sum(traffic.calls for traffic in dense)
+        totals = {"calls": sparse.calls + sum(traffic.calls for traffic in dense)}
         totals["dense_wire_bytes"] = sum(traffic.bytes for traffic in dense)
         totals["wire_bytes"] = sparse.bytes + totals["dense_wire_bytes"]
         since_last = {name: total - self._reported[name] for name, total in totals.items()}
         self._reported = Counter(totals)
-        lines = assembly.model.log.lines
+        losses = _take_all(assembly.model.losses)
         return TrainReply(
             committed=assembly.loop.committed,
             dispatched=assembly.loop.dispatched,
             lease_rows=lease_rows,
             skipped_rows=skipped_rows,
             rows=int(assembly.pull_dense.state.rows[self._context.local_rank]),
-            lines=[lines.popleft() for _ in range(len(lines))],
+            lines=_take_all(assembly.model.log.lines),
+            loss=sum(loss for loss, _ in losses),
+            loss_rows=sum(rows for _, rows in losses),
             **since_last,
         )
 
@@ -198,7 +204,14 @@ class Trainer:
             self._failure = self._failure or error
 
 
+def _take_all(queue: deque[T]) -> list[T]:
+    """Remove and return what a queue holds, while another thread may add to it."""
+    return [queue.popleft() for _ in range(len(queue))]
+
+
 class TrainerStub(Stub):
+    """The calls that a `Trainer` takes."""
+
     prepare = remote(Trainer.prepare)
     start = remote(Trainer.start)
     check = remote(Trainer.check)
@@ -211,4 +224,4 @@ class TrainerStub(Stub):
     precision = remote(Trainer.precision)
     sees = remote(Trainer.sees)
     in_local_shard = remote(Trainer.in_local_shard)
-    in_data_shard = remote(Trainer.in_data_shard)
+    in_trainer_data = remote(Trainer.in_trainer_data)

@@ -105,7 +105,7 @@ def test_holding_out_nothing_or_too_much(sorted_by_label):
 def test_where_a_streams_tables_end_changes_nothing(sorted_by_label):
     (table,), spec = sorted_by_label("table"), job(holdout=0.1)
     streams = [TableStream(lambda size=size: table.to_batches(size), ROWS) for size in (50, 9000)]
-    assert numbers(streams[:1], spec, subset=Subset.HELD_OUT) == numbers(streams[1:], spec, part=Subset.HELD_OUT)
+    assert numbers(streams[:1], spec, subset=Subset.HELD_OUT) == numbers(streams[1:], spec, subset=Subset.HELD_OUT)
 
 
 def test_a_stream_is_read_only_a_little_ahead(sorted_by_label, monkeypatch):

@@ -1,5 +1,7 @@
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -161,3 +163,22 @@ def test_misuse_is_refused_with_the_remedy(misuse, message, mapped_folders):
     with rayps.Cluster(local=True) as cluster, pytest.raises(rayps.InputError, match=message):
         misuse(cluster, cluster.sparse_table("t", dim=2))
     assert not mapped_folders()
+
+
+def test_closing_frees_the_rows_without_the_garbage_collector():
+    def mapped():
+        return {
+            line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines() if ".rows" in line
+        }
+
+    gc.collect()
+    before = mapped()
+    gc.disable()
+    try:
+        with rayps.Cluster(local=True) as cluster:
+            cluster.sparse_table("items", dim=4).pull([1, 2])
+            assert mapped() - before
+        del cluster
+        assert not mapped() - before
+    finally:
+        gc.enable()

@@ -138,7 +138,7 @@ def test_rows_past_the_memory_bound_and_vectors_of_many_runs_change_nothing(fit,
     monkeypatch.setattr(spill_buffer, "_mapped_bytes", lambda size: files.append(size) or mapped(size))
     monkeypatch.setattr(spill_buffer, "MEMORY_BYTES", 60_000)
     monkeypatch.setattr(spill_buffer, "_FILE_BYTES", 30_000)
-    monkeypatch.setattr(partition, "_RUN", 7)
+    monkeypatch.setattr(partition, "_CHUNK", 7)
     assert fit(data.path, l1=L1).objective == pytest.approx(usual.objective, rel=1e-9)
     assert len(files) > 3
 

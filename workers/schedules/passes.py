@@ -18,7 +18,7 @@ from ..spec import JobInputs, JobSpec
 from .dataset import Dataset
 
 
-class EpochSchedule:
+class PassSchedule:
     """A `TrainingSchedule` of passes.
 
     Its position is the pass, how many of its leases have been dealt, and what is left of the unfinished ones.

@@ -60,7 +60,7 @@ class _Vocabulary:
         return UniqueKeys.of(np.concatenate(self._keys), shards)
 
 
-class DataShard:
+class TrainerData:
     """Holds a trainer's parsed rows, and sums their loss and gradient.
 
     A trainer that replaces a dead one starts with an empty one.
@@ -169,8 +169,8 @@ class DataShard:
         }
 
 
-class DataShardStub(Stub):
-    warm_up = remote(DataShard.warm_up)
-    load = remote(DataShard.load)
-    register_keys = remote(DataShard.register_keys)
-    evaluate = remote(DataShard.evaluate)
+class TrainerDataStub(Stub):
+    warm_up = remote(TrainerData.warm_up)
+    load = remote(TrainerData.load)
+    register_keys = remote(TrainerData.register_keys)
+    evaluate = remote(TrainerData.evaluate)
