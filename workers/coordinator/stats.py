@@ -70,10 +70,14 @@ class JobStats:
         self._loss_rows += rows
         self.seconds = time.monotonic() - self._origin
 
-    def emit_progress(self, *, force: bool = False, **fields: Any) -> None:
-        """Emit the mean loss since the last such event, if one is due."""
+    @property
+    def is_progress_due(self) -> bool:
         every_s = min(max(self._last_progress, _FIRST_PROGRESS_S), _USUAL_PROGRESS_S)
-        if self._loss_rows and (force or self.seconds - self._last_progress >= every_s):
+        return self.seconds - self._last_progress >= every_s
+
+    def emit_progress(self, **fields: Any) -> None:
+        """Emit the mean loss since the last such event, if any rows have been trained since."""
+        if self._loss_rows:
             loss = self._loss / self._loss_rows
             self.events.emit("progress", rows=self.totals["rows"], seconds=self.seconds, loss=loss, **fields)
             self._last_progress = self.seconds

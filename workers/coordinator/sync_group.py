@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from itertools import count
 from typing import Any, NamedTuple
 
 from ...protos.errors import JobError
@@ -47,15 +48,23 @@ class _Held(NamedTuple):
 class SyncGroup:
     """Sends requests to one group of trainers, and tracks what they have committed.
 
-    Every trainer in it is sent the same requests, and takes its own share of each batch.
+    Every trainer in it is sent the same requests, and takes its own share of each batch. `on_answer` is called, on any
+    thread, whenever there may be something to `collect`.
     """
 
-    def __init__(self, trainers: Sequence[TrainerHandle], start: Progress, log: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        trainers: Sequence[TrainerHandle],
+        start: Progress,
+        log: Callable[[str], None],
+        on_answer: Callable[[SyncGroup], None],
+    ) -> None:
         self.trainers = trainers
         self.committed = start
         self.dispatched = start
         self._first_step = start.step
         self._log = log
+        self._on_answer = on_answer
         self._held: deque[_Held] = deque()  # the rows from `committed` on
         self._open: deque[tuple[TrainRequest, list[Future[TrainReply]]]] = deque()
 
@@ -77,7 +86,9 @@ class SyncGroup:
         trainer.stub.start(self.committed, self._first_step, [held.lease for held in self._held])
 
     def send(self, request: TrainRequest) -> None:
-        self._open.append((request, [trainer.stub.train(request) for trainer in self.trainers]))
+        calls = [trainer.stub.train(request) for trainer in self.trainers]
+        self._open.append((request, calls))
+        self._watch(calls)
 
     def collect(self) -> Iterator[tuple[TrainRequest, list[TrainReply]]]:
         """Yield the requests that all have answered. A dead trainer is restarted, and any other failure raised."""
@@ -106,6 +117,18 @@ class SyncGroup:
         self.start(trainer)
         for request, calls in self._open:
             calls[self.trainers.index(trainer)] = trainer.stub.train(request)
+            self._watch(calls)
+
+    def _watch(self, calls: Sequence[Future[TrainReply]]) -> None:
+        """Have `on_answer` called when one of a request's calls fails, and when the last one ends."""
+        ended = count(1)
+
+        def on_end(call: Future[TrainReply]) -> None:
+            if next(ended) == len(calls) or call.cancelled() or call.exception():
+                self._on_answer(self)
+
+        for call in calls:
+            call.add_done_callback(on_end)
 
     def _acknowledge(self, request: TrainRequest, replies: list[TrainReply]) -> None:
         """Move the group's progress on, and let go of the rows that are now committed."""

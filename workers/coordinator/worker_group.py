@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from itertools import count
+from typing import TypeVar
 
 from ...tables.service.clients import DenseClient, SparseClient
-from ...tables.service.remote import Channel, ShardLocation
+from ...tables.service.remote import ShardLocation
 from ...tables.service.shards import DenseShard, SparseShard
 from ..messages import NodeContext, Progress, TrainerContext
 from ..runtime.launcher import Launcher, ResourceRequest
@@ -51,6 +52,7 @@ class WorkerGroup:
         self._launcher = launcher
         self._log = log
         self._answered = threading.Event()
+        self._answered_groups: deque[SyncGroup] = deque()
         self._pull_dense_checks: list[Future[None]] = []
         self._checked_at = time.monotonic()
 
@@ -80,7 +82,7 @@ class WorkerGroup:
         """Bring the replicas and the trainers to the state of the shards, and each group to its progress."""
         size = self.spec.cluster.group_size
         self.groups = [
-            SyncGroup(self.trainers[number * size : (number + 1) * size], start, self._log)
+            SyncGroup(self.trainers[number * size : (number + 1) * size], start, self._log, self._on_answer)
             for number, start in enumerate(progress)
         ]
         warming = self._warm_up_shards()
@@ -130,8 +132,18 @@ class WorkerGroup:
         while waiting:
             yield self._result(*waiting.popleft())
 
-    def wait(self) -> None:
-        """Return once a trainer has answered, or after a short while. Raises if a node or a pull-dense has failed."""
+    def answered_groups(self) -> list[SyncGroup]:
+        """Wait a short while for trainers to answer, and return the groups that may have something to collect."""
+        self._wait()
+        answered = [self._answered_groups.popleft() for _ in range(len(self._answered_groups))]
+        return list(dict.fromkeys(answered))
+
+    def _on_answer(self, group: SyncGroup) -> None:
+        self._answered_groups.append(group)
+        self._answered.set()
+
+    def _wait(self) -> None:
+        """Return once a call has been answered, or after a short while. Raises if a node or a pull-dense has failed."""
         self._answered.wait(_LONGEST_WAIT_S)
         self._answered.clear()
         self._launcher.check()
@@ -162,7 +174,7 @@ class WorkerGroup:
 
     def _launch_trainer(self, name: str, node: NodeContext, context: TrainerContext) -> TrainerStub:
         channel = self._launcher.start(Trainer, name, node.node, (self.spec, node, context), rank=context.world_rank)
-        trainer = TrainerStub(_Notifying(channel, self._answered))
+        trainer = TrainerStub(channel)
         trainer.prepare()
         return trainer
 
@@ -190,20 +202,7 @@ class WorkerGroup:
     def _finished(self, reply: Future[R]) -> Future[R]:
         reply.add_done_callback(lambda _: self._answered.set())
         while not reply.done():
-            self.wait()
-        return reply
-
-
-class _Notifying:
-    """A channel that sets an event whenever one of its calls ends."""
-
-    def __init__(self, channel: Channel, answered: threading.Event) -> None:
-        self._channel = channel
-        self._answered = answered
-
-    def call(self, method: str, *arguments: Any) -> Future[Any]:
-        reply = self._channel.call(method, *arguments)
-        reply.add_done_callback(lambda _: self._answered.set())
+            self._wait()
         return reply
 
 
@@ -215,12 +214,14 @@ def _contexts(
         (node, rank // cluster.group_size * cluster.replica_groups // cluster.groups)
         for rank, node in enumerate(trainer_nodes)
     ]
+    on_node = Counter(trainer_nodes)
     nodes = {}
-    for number, replica in enumerate(dict.fromkeys(replicas)):
-        weight = trainer_nodes.count(replica[0]) / len(trainer_nodes)
-        nodes[replica] = NodeContext(replica[0], number, replicas.count(replica), sparse, dense, weight)
+    for number, (replica, sharers) in enumerate(Counter(replicas).items()):
+        weight = on_node[replica[0]] / len(trainer_nodes)
+        nodes[replica] = NodeContext(replica[0], number, sharers, sparse, dense, weight)
+    local_ranks = {replica: count() for replica in nodes}
     trainers = [
-        (nodes[replica], TrainerContext(rank, replicas[:rank].count(replica), *divmod(rank, cluster.group_size)))
+        (nodes[replica], TrainerContext(rank, next(local_ranks[replica]), *divmod(rank, cluster.group_size)))
         for rank, replica in enumerate(replicas)
     ]
     return list(nodes.values()), trainers

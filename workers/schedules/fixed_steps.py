@@ -43,16 +43,16 @@ class FixedStepSchedule:
                     group.send(TrainRequest(until=step, drain=pausing or step >= until))
                     if pausing or step >= until:
                         del requested[group]
-            self._workers.wait()
-            for group in groups:
+            for group in self._workers.answered_groups():
                 if self._stats.collect(group) and group is groups[0]:
                     quick = time.monotonic() - answered_at < _REQUEST_S
                     answered_at = time.monotonic()
                     self._stride = min(self._stride * 2, 4096) if quick else max(self._stride * 3 // 4, 1)
-            self._stats.emit_progress(step=self._workers.step)
+            if self._stats.is_progress_due:
+                self._stats.emit_progress(step=self._workers.step)
         reached = min(group.committed.step for group in groups) >= until
         if reached and until == self._spec.schedule.last_step:
-            self._stats.emit_progress(force=True, step=until)
+            self._stats.emit_progress(step=until)
             self._workers.call_trainers(lambda trainer: trainer.close_outputs())
         return reached
 

@@ -120,7 +120,8 @@ class OwlqnSchedule:
             stats.totals.update(traffic)
         stats.add_loss(self._loss, self._rows)
         shown = {name: found[name] for name in ("passes", "objective", "nonzeros")}
-        stats.emit_progress(force=self.finished, step=self._workers.step, **shown)
+        if self.finished or stats.is_progress_due:
+            stats.emit_progress(step=self._workers.step, **shown)
         return accepted
 
     def _with_data(self, ask: Callable[[], list[Any]]) -> list[Any]:

@@ -52,23 +52,11 @@ class PassSchedule:
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         groups = self._workers.groups
-        active = list(groups)
-        paused = False
-        while active or any(group.open_requests for group in groups):
-            paused = paused or (bool(active) and must_pause())
-            for depth in range(REQUESTS_IN_FLIGHT):  # everyone's first lease before anyone's second
-                for group in [group for group in active if group.open_requests <= depth]:
-                    request = TrainRequest(until=until, drain=True) if paused else self._next_request(group, until)
-                    group.send(request)
-                    if request.drain:
-                        active.remove(group)
-            self._workers.wait()
-            for group in groups:
-                self._collect(group)
+        paused = self._deal(until, must_pause)
         if not any(group.unfinished() for group in groups) and self._is_dry():
             if self._skipped and not self._workers.step:
                 raise InputError(f"all {self._skipped:,} rows are bad; leave --skip-bad-rows out to see why")
-            self._stats.emit_progress(force=True, step=self._workers.step, passes=self._pass + 1)
+            self._stats.emit_progress(step=self._workers.step, passes=self._pass + 1)
             self._pass = self._pass + 1
             self._dealt = 0
             self._seen = set()
@@ -94,6 +82,30 @@ class PassSchedule:
 
     def result(self) -> dict[str, Any]:
         return {"skipped_rows": self._skipped + self._skipped_in_test, "passes": self._pass}
+
+    def _deal(self, until: int, must_pause: Callable[[], bool]) -> bool:
+        """Keep every group supplied until all have drained. Returns whether they did so for `must_pause`.
+
+        It looks only at the groups that have answered, so a lease costs the same however many there are.
+        """
+        answered = self._workers.groups
+        active = set(answered)  # not yet told to drain
+        busy = set(answered)
+        paused = False
+        while busy:
+            paused = paused or (bool(active) and must_pause())
+            for depth in range(REQUESTS_IN_FLIGHT):  # everyone's first lease before anyone's second
+                for group in [group for group in answered if group in active and group.open_requests <= depth]:
+                    request = TrainRequest(until=until, drain=True) if paused else self._next_request(group, until)
+                    group.send(request)
+                    if request.drain:
+                        active.remove(group)
+            answered = self._workers.answered_groups()
+            for group in answered:
+                self._collect(group)
+                if group not in active and not group.open_requests:
+                    busy.discard(group)
+        return paused
 
     def _subset(self) -> Subset:
         """The rows that this pass trains on."""
@@ -125,4 +137,5 @@ class PassSchedule:
         for request, replies in self._stats.collect(group):
             if request.lease and self._pass == 0 and request.lease.number not in self._seen:
                 self._skipped += replies[0].skipped_rows
-        self._stats.emit_progress(step=self._workers.step)
+        if self._stats.is_progress_due:
+            self._stats.emit_progress(step=self._workers.step)
