@@ -79,7 +79,9 @@ class _StubMethod(Generic[P, R]):
         self._name = method.__name__
         self._signature = inspect.signature(method)
         self._waits = waits
-        if any(parameter.kind is parameter.KEYWORD_ONLY for parameter in self._signature.parameters.values()):
+        # Ray adds a private keyword of its own to the methods that an actor inherits.
+        own = [parameter for name, parameter in self._signature.parameters.items() if not name.startswith("_")]
+        if any(parameter.kind is parameter.KEYWORD_ONLY for parameter in own):
             raise TypeError(f"{method.__qualname__} has a keyword-only parameter, which a channel cannot carry")
 
     def __get__(self, stub: Stub, owner: type | None = None) -> Callable[P, R]:
