@@ -148,7 +148,7 @@ class RMSPropProto(_message.Message):
     def __init__(self, rho: _Optional[float] = ...) -> None: ...
 
 class LRGenProto(_message.Message):
-    __slots__ = ("type", "user_type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf", "schedule", "decay_a", "decay_b", "args")
+    __slots__ = ("type", "user_type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf", "schedule", "decay_a", "decay_b", "args", "warmup_samples", "cooldown_samples", "total_samples")
     Extensions: _python_message._ExtensionDict
     TYPE_FIELD_NUMBER: _ClassVar[int]
     USER_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +163,9 @@ class LRGenProto(_message.Message):
     DECAY_A_FIELD_NUMBER: _ClassVar[int]
     DECAY_B_FIELD_NUMBER: _ClassVar[int]
     ARGS_FIELD_NUMBER: _ClassVar[int]
+    WARMUP_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    COOLDOWN_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     type: ChangeMethod
     user_type: str
     base_lr: float
@@ -176,7 +179,10 @@ class LRGenProto(_message.Message):
     decay_a: float
     decay_b: float
     args: str
-    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., user_type: _Optional[str] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ..., schedule: _Optional[str] = ..., decay_a: _Optional[float] = ..., decay_b: _Optional[float] = ..., args: _Optional[str] = ...) -> None: ...
+    warmup_samples: int
+    cooldown_samples: int
+    total_samples: int
+    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., user_type: _Optional[str] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ..., schedule: _Optional[str] = ..., decay_a: _Optional[float] = ..., decay_b: _Optional[float] = ..., args: _Optional[str] = ..., warmup_samples: _Optional[int] = ..., cooldown_samples: _Optional[int] = ..., total_samples: _Optional[int] = ...) -> None: ...
 
 class FixedStepProto(_message.Message):
     __slots__ = ("step", "step_lr")

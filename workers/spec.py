@@ -106,12 +106,14 @@ class SyncSpec:
 
     window_steps: int  # whose rows travel in one call
     overlaps: bool  # whether a window trains while the next one's rows are on their way
+    hot_key_count: int  # the row of a key that a window has so often is extrapolated; 0 for none
     dense_pushes: int  # that may be unanswered, where the shards apply dense gradients
     staleness: int  # steps that a synchronous trainer may run ahead
     max_lag: int  # above 0: the shards drop a step if this many pushes have come since its group's last
     counts_discards: bool  # whether the result says how many were dropped
     pull_steps: int  # that the gating trainers make between two exchanges of dense weights
     pull_sleep_s: float
+    pull_share: float  # of the way to the shards' values that a replica goes, between pauses
     gating_trainers: int  # the first so many of a node
 
 

@@ -7,6 +7,7 @@ last checks. Nothing changes the job after that: it is saved, and compiled into 
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ from ..compiler.spec import model_of
 from ..inputs import sources_in
 from ..options import OPTIONS, Options, flag_of
 from ..presets import preset_net
-from . import defaults, warm_start
+from . import defaults, scaling, warm_start
 from .checks import check_fields, check_job, check_warm_start
 from .diff import changed_learning, changed_roles, changed_shape
 from .dummy_data import invent_columns
@@ -64,7 +65,10 @@ class JobBuilder:
         self._options = options
         self.job = paddle.read_files(job_file, options, self.notices)
         self._written = explicit_fields(self.job, options)
+        scaling.unfit(self.job)
         if saved is not None:
+            saved = copy.deepcopy(saved)
+            scaling.unfit(saved)
             self._inherit(saved)
         self._saved = saved
         given = JobProto.FromString(self.job.SerializePartialToString())
@@ -140,6 +144,8 @@ class JobBuilder:
             self.without_columns.sparse_table.extend(job.sparse_table)
         fill_widths(job)
         defaults.fill_schedule(job, inputs.rows)
+        scaling.fill_windows(job, inputs.rows)
+        scaling.forget_given_rates(job, self._options)
         return inputs
 
     def _bind_params(self, inputs: JobInputs) -> None:
@@ -304,7 +310,7 @@ def finish_job(job: JobProto, inputs: JobInputs, *, free_cpus: Sequence[int] | N
     run. `nodes` is how many hold trainers. Raises InputError for a job that could not run.
     """
     notices = defaults.fill_trainers(job, inputs.rows, free_cpus)
-    paddle.fields.fill_pull_dense(job, nodes)
+    scaling.fit_to_cluster(job, inputs, nodes)
     check_job(job, inputs)
     return notices
 

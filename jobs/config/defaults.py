@@ -35,7 +35,6 @@ _LEAST_PATIENCE = 3
 _MOST_PATIENCE = 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
-_FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # in a pass: a short one cannot afford stale rows
 _SAMPLED_SPLITS = 4
 
 _SHALLOW = ("lr", "fm")
@@ -68,19 +67,23 @@ def fill_preset(job: pb.JobProto) -> None:
 
 def fit_output(job: pb.JobProto, train: Sequence[Any]) -> None:
     """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
-    spec = job.input
-    layers = {layer.name: layer for layer in job.neuralnet.layer}
-    if not traits_of(job).by_batches or not (spec.regression or spec.holdout):
+    if not traits_of(job).by_batches:
         return
-    labels = _some_labels(job, train)
-    if not len(labels):
-        return
-    if spec.regression:
-        conf = layers["loss"].squaredloss_conf
+    if job.input.holdout:
+        fill_bias(job, train)
+    if job.input.regression and len(labels := _some_labels(job, train)):
+        conf = next(layer for layer in job.neuralnet.layer if layer.name == "loss").squaredloss_conf
         conf.center = labels.mean() if job.bias else 0
         conf.spread = math.sqrt(np.square(labels - conf.center).mean()) or 1
-    elif job.bias:
-        layers["logit"].param[0].init.value = math.log((labels.sum() + 1) / ((1 - labels).sum() + 1))
+
+
+def fill_bias(job: pb.JobProto, train: Sequence[Any]) -> None:
+    """Start the bias of a preset that classifies at the log-odds of the labels, in place, unless it has a start."""
+    biases = [layer.param[0] for layer in job.neuralnet.layer if layer.name == "logit" and layer.param]
+    if not (job.model and biases) or job.input.regression or biases[0].init.value:
+        return
+    if len(labels := _some_labels(job, train)):
+        biases[0].init.value = math.log((labels.sum() + 1) / ((1 - labels).sum() + 1))
 
 
 def row_initialiser(job: pb.JobProto) -> ParamGenProto:
@@ -126,7 +129,7 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
 
 
 def fill_schedule(job: pb.JobProto, rows: int) -> None:
-    """Fill in batch size, passes, patience and window length where unset, in place.
+    """Fill in batch size, passes and patience where unset, in place.
 
     Call it after the update rules are chosen: `refit` depends on their schedules.
     """
@@ -147,9 +150,6 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
         spec.full_divisor = True
         if spec.holdout and rows < _TINY_ROWS:
             _hasten_numbers(job)
-    for name, exchanges in _FEWEST_EXCHANGES.items():
-        if not job.HasField(name):
-            setattr(job, name, max(min(getattr(job, name), steps // exchanges), 1))
 
 
 def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) -> list[str]:

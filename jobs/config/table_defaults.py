@@ -65,10 +65,13 @@ def _fill_rules(job: job_pb2.JobProto, options: Options, rows: int) -> None:
     names_rule = job.HasField("updater")
     if not names_rule:
         job.updater.CopyFrom(defaults.dense_rule(job, rows))
+        job.chosen.dense_rate.plain.CopyFrom(job.updater.learning_rate)
     for table in job.sparse_table:
         if not table.HasField("updater"):
             usual = job.updater if names_rule else defaults.sparse_rule(job, rows)
             table.updater.CopyFrom(updater_for("ctr") if table.counters and not names_rule else usual)
+            if not (names_rule or table.counters):
+                job.chosen.sparse_rate.plain.CopyFrom(usual.learning_rate)
     rules: list[UpdaterProto] = [*(table.updater for table in job.sparse_table), job.updater]
     if "optimizer" in options:
         for rule in rules:

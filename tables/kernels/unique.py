@@ -170,6 +170,10 @@ class UniqueKeys(NamedTuple):
     def of_shard(self, shard: int) -> NDArray[np.uint64]:
         return self.keys[self.by_shard[shard]]
 
+    def chosen_by_shard(self, places: NDArray[np.int64]) -> list[NDArray[np.uint64]]:
+        """Return, for each shard, its keys among those at these rising places."""
+        return np.split(self.keys[places], np.searchsorted(places, [span.stop for span in self.by_shard[:-1]]))
+
     def counts(self) -> NDArray[np.int64]:
         """Return how often each distinct key occurs in the call."""
         return np.bincount(self.inverse, minlength=len(self.keys))

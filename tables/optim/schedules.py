@@ -19,6 +19,8 @@ class Timestep(NamedTuple):
 
 Schedule = Callable[[Timestep], float]
 
+_LEAST_RAMP = 0.05
+
 # A user's schedule, by `user_type`: given the settings, it returns the function.
 USER_SCHEDULES: dict[str, Callable[[pb.LRGenProto], Schedule]] = {}
 
@@ -27,6 +29,30 @@ def schedule_of(conf: pb.LRGenProto) -> Schedule:
     """Return the learning rate as a function of a Timestep. Raises InputError if `conf` is not usable."""
     if not 0 <= conf.base_lr < math.inf:
         raise InputError(f"learning_rate.base_lr must be 0 or more, not {conf.base_lr}")
+    schedule = _plain_schedule(conf)
+    return _with_ramps(schedule, conf) if conf.warmup_samples or conf.cooldown_samples else schedule
+
+
+def _with_ramps(schedule: Schedule, conf: pb.LRGenProto) -> Schedule:
+    """Return a schedule that warms up and cools down in straight lines.
+
+    It ends above zero, because a job's length may be only an estimate, and no rows should go unlearned.
+    """
+    warmup = conf.warmup_samples
+    cooldown = conf.cooldown_samples
+    total = conf.total_samples
+    if warmup < 0 or not 0 <= cooldown <= total:
+        raise InputError("learning_rate needs warmup_samples of 0 or more, and cooldown_samples up to total_samples")
+
+    def ramped(at: Timestep) -> float:
+        rising = at.samples / warmup if warmup else 1
+        falling = (total - at.samples) / cooldown if cooldown else 1
+        return schedule(at) * max(min(rising, falling, 1), _LEAST_RAMP)
+
+    return ramped
+
+
+def _plain_schedule(conf: pb.LRGenProto) -> Schedule:
     if conf.user_type:
         if conf.user_type not in USER_SCHEDULES:
             raise InputError(f"learning_rate.user_type {conf.user_type!r} is not registered")

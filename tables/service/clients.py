@@ -169,12 +169,18 @@ class SparseClient(Client[SparseShardStub]):
         at: Timestep | None = None,
         batches: int = 1,
         sync: SyncStep | None = None,
+        whole: Mapping[str, NDArray[np.int64]] = {},
     ) -> ShardFuture[Arrays]:
         """Push and then pull, for all tables, by one call to each shard. It does not wait for those on other nodes.
 
         Pulls from the tables in `create` make the rows that are missing. With `sync`, it is part of a synchronous step.
+        `whole` has rising places among a table's pulled keys, whose whole rows come too, under `whole_rows_of(table)`.
         """
         requests = self.requests(pushes, pulls, create, served, at, batches)
+        if whole:
+            by_shard = {name: pulls[name].chosen_by_shard(places) for name, places in whole.items()}
+            for number, request in enumerate(requests):
+                requests[number] = request._replace(whole_pulls={name: by_shard[name][number] for name in whole})
         if sync is not None:
             return self.scatter(lambda shard, number: shard.push_pull_sync(sync, requests[number]))
         for number, mapped in enumerate(self.mapped):

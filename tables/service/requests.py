@@ -25,6 +25,12 @@ class SparseRequest(NamedTuple):
     served: bool  # pull the values to test and predict with, which may be averages
     counts: dict[str, NDArray[Any]] | None = None  # how often each pulled key occurs, where admission asks
     packed: bool = False  # gradients and values are in each table's `wire_precision`
+    whole_pulls: dict[str, Keys] | None = None  # the reply also has these whole rows, under `whole_rows_of(table)`
+
+
+def whole_rows_of(table: str) -> str:
+    """Name the entry of a reply that holds a table's whole rows, [keys, cells]."""
+    return f"{table}\0whole"
 
 
 class DenseRequest(NamedTuple):

@@ -38,7 +38,7 @@ from .accumulator import GradientAccumulator
 from .all_to_all import all_to_all
 from .catalog_file import Entries, add_entries, read_entries, write_entries
 from .remote import Call
-from .requests import AllToAllRequest, DenseRequest, Floats, GeoRequest, KeyedRows, Keys, SparseRequest, SyncStep
+from .requests import AllToAllRequest, DenseRequest, Floats, GeoRequest, KeyedRows, Keys, SparseRequest, SyncStep, whole_rows_of
 from .wire_format import gradient_codec, value_codec
 
 Partition = TypeVar("Partition", SparsePartition, DensePartition)
@@ -178,6 +178,8 @@ class SparseShard(Shard[SparsePartition]):
             values = partition.pull(keys, create=name in request.create, served=request.served, counts=counts)
             codec = request.packed and value_codec(partition.table)
             reply[name] = codec.packed(values) if codec else values
+        for name, keys in (request.whole_pulls or {}).items():
+            reply[whole_rows_of(name)] = self.partition(name).pull_whole(keys)
         return reply
 
     def push_pull_sync(self, sync: SyncStep, request: SparseRequest) -> dict[str, NDArray[Any]]:

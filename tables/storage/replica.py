@@ -64,23 +64,27 @@ class Replica:
         """Set the values alone, in place and without a lock."""
         self.values[:] = values
 
-    def reconcile(self, add_and_pull: Callable[[Floats, RequestId], Floats]) -> None:
+    def reconcile(self, add_and_pull: Callable[[Floats, RequestId], Floats], share: float = 1.0) -> None:
         """Send the change since the last exchange, and take in the other nodes', keeping the steps made meanwhile.
 
         Hold `exchange_lock`. `add_and_pull(delta, request_id)` adds to the shards' values and returns them. If it
         raises, or a kill cuts the exchange short, the next call first finishes that one, under its old request id.
+
+        It takes in only a `share` of the difference. The steps made meanwhile have already undone some of it, so with
+        late answers taking all would overshoot. What is left is part of the next exchange's difference.
         """
         if self._head[_STAGES] % 4 != _IDLE:
-            self._finish(add_and_pull)
+            self._finish(add_and_pull, share)
         np.subtract(self.values, self._base, out=self._delta)
         self._head[_STAGES] += 1
-        self._finish(add_and_pull)
+        self._finish(add_and_pull, share)
 
-    def _finish(self, add_and_pull: Callable[[Floats, RequestId], Floats]) -> None:
+    def _finish(self, add_and_pull: Callable[[Floats, RequestId], Floats], share: float) -> None:
         """Take the present exchange through its remaining phases. Each may be repeated."""
         request_id = RequestId(int(self._head[_SENDER]), int(self._head[_STAGES]) // 4 + 1)
         if self._head[_STAGES] % 4 == _DELTA_STORED:
-            self._reply[:] = add_and_pull(self._delta, request_id)
+            theirs = add_and_pull(self._delta, request_id)
+            self._reply[:] = theirs - np.float32(1 - share) * (theirs - (self._base + self._delta))
             self._head[_STAGES] += 1
         if self._head[_STAGES] % 4 == _REPLY_STORED:
             # The shard added in this same order, so a lone node's correction is exactly zero and its run repeats.

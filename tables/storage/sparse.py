@@ -46,7 +46,7 @@ def _named(table: SparseTableProto) -> Iterator[None]:
         raise InputError(f"sparse table {table.name!r}: {error}") from None
 
 
-def sparse_optimizer(table: SparseTableProto) -> Optimizer:
+def sparse_optimizer(table: SparseTableProto, lr_scale: float = 1.0) -> Optimizer:
     """Check a table's description, and return its optimizer. Raises InputError if it is not usable."""
     first = COUNTERS if table.counters else 0
     with _named(table):
@@ -59,7 +59,8 @@ def sparse_optimizer(table: SparseTableProto) -> Optimizer:
             raise InputError("Geo trainers keep whole copies, so a Geo table has no admission, eviction or precision")
         # Paddle's click tables give their first weight a state of its own.
         blocks = [Block(first, 1), Block(first + 1, table.dim - first - 1)] if table.counters else [Block(0, table.dim)]
-        return Optimizer(table.updater, table.dim, [b for b in blocks if b.width], counters=table.counters)
+        blocks = [block._replace(lr_scale=lr_scale) for block in blocks if block.width]
+        return Optimizer(table.updater, table.dim, blocks, counters=table.counters)
 
 
 def store_optimizers(table: SparseTableProto) -> dict[str, Optimizer]:
@@ -144,6 +145,11 @@ class SparsePartition(RowStore):
             evicting = self.table.eviction.automatic
             rows = self._find_or_admit(keys, counts, evicting=evicting) if create else self.index.find(keys)
             return self.rows.values(rows, served=served)
+
+    def pull_whole(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
+        """Return a copy of the keys' rows with their optimizer state, [len(keys), cells]. A new key reads as zeros."""
+        with self.locked():
+            return self.rows.copy(self.index.find(keys))
 
     def push(
         self,

@@ -234,8 +234,13 @@ class JobController:
 
 
 def _progress_of_groups(spec: JobSpec, saved: Sequence[Sequence[int]]) -> list[Progress]:
-    """Where each group starts. With another number of groups than were saved, they all go on from the furthest."""
+    """Where each group starts. With another number of groups than were saved, they all go on from the furthest step.
+
+    They then share the rows equally, so that a schedule which counts the job's samples goes on where it was.
+    """
     progress = [Progress(*pair) for pair in saved]
     if len(progress) == spec.cluster.groups:
         return progress
-    return [max(progress, default=Progress(spec.schedule.first_step, 0))] * spec.cluster.groups
+    step = max((each.step for each in progress), default=spec.schedule.first_step)
+    rows = sum(each.rows for each in progress) // spec.cluster.groups
+    return [Progress(step, rows)] * spec.cluster.groups

@@ -57,7 +57,7 @@ class PullDense:
             with self._replica.exchange_lock:
                 if self._is_due():  # in a local run, every trainer polls
                     self.state.steps_at_pull[:] = self.state.steps
-                    self._exchange()
+                    self._exchange(self._spec.sync.pull_share)
                     self.state.pulls += 1
 
     def check(self) -> None:
@@ -101,9 +101,9 @@ class PullDense:
         gating = [trainer for trainer in working if trainer < sync.gating_trainers] or working
         return bool(gating) and all(steps[trainer] - before[trainer] >= sync.pull_steps for trainer in gating)
 
-    def _exchange(self) -> None:
+    def _exchange(self, share: float = 1.0) -> None:
         if self._spec.mode.trains_replica:
-            self._replica.reconcile(self._add_and_pull)
+            self._replica.reconcile(self._add_and_pull, share)
         else:
             self._replica.overwrite(self._client.pull(DENSE))
 

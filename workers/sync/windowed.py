@@ -25,6 +25,7 @@ class WindowKeys:
         self.steps = steps
         self.distinct: dict[str, UniqueKeys] = {}
         self.spans: dict[str, list[slice]] = {}
+        self.whole: dict[str, NDArray[np.int64]] = {}  # which of the distinct keys are pulled with their state
         by_step = [model.keys(step.batch) for step in steps]
         for name in by_step[0]:
             runs = [keys[name] for keys in by_step]
@@ -102,12 +103,15 @@ class WindowedAccess:
     def _send(self, coming: WindowKeys | None) -> None:
         trained = self._unpushed
         self._unpushed = None
+        if coming:
+            coming.whole = self._pulled_whole(coming)
         reply = self._client.push_pull(
             trained.gradients() if trained else {},
             coming.distinct if coming else {},
             create=self._model.pushed_tables,
             at=trained.steps[-1].at if trained else None,
             batches=len(trained.steps) if trained else 1,
+            whole=coming.whole if coming else {},
         )
         self._call = _Call(reply, coming, trained.steps[-1].end if trained else None)
 
@@ -120,6 +124,10 @@ class WindowedAccess:
         values = call.reply.values()
         self.committed = call.pushed_up_to or self.committed
         return self._window(call.pulled_for, values) if call.pulled_for else None
+
+    def _pulled_whole(self, keys: WindowKeys) -> dict[str, NDArray[np.int64]]:
+        """Choose, by table, the distinct keys whose optimizer state the window needs. A plain one needs none."""
+        return {}
 
     def _window(self, keys: WindowKeys, values: Arrays) -> CopiedWindow:
         return CopiedWindow(self._model, keys, values)

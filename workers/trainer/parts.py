@@ -9,6 +9,7 @@ from ..modes import DenseKind, SparseKind
 from ..spec import JobSpec
 from ..sync.dense import GroupReduceSync, OnShardSync, ReplicaSync
 from ..sync.geo import GeoAccess
+from ..sync.hot_rows import ExtrapolatedAccess
 from ..sync.interfaces import DenseSync, SparseAccess
 from ..sync.mapped import MappedAccess
 from ..sync.pull_dense import PullDense
@@ -64,6 +65,8 @@ class LoopAssembly:
         mapped = {table.name: client.mapped_partitions(table.name) or [] for table in spec.sparse_tables}
         if all(mapped.values()):
             return TrainingLoop, MappedAccess(model, mapped, spec.input.batch, start)
+        if spec.sync.hot_key_count:
+            return TrainingLoop, ExtrapolatedAccess(spec, model, client, start)
         return TrainingLoop, WindowedAccess(model, client, spec.sync.window_steps, start, overlaps=spec.sync.overlaps)
 
     def _dense_sync(self) -> DenseSync:

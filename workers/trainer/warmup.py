@@ -13,7 +13,7 @@ from ..spec import JobSpec
 
 def warm_up(spec: JobSpec, *, updates_rows: bool) -> None:
     """Run the job's optimizers and its net on scratch data."""
-    if updates_rows:
+    if updates_rows or spec.sync.hot_key_count:
         for table in spec.trained_tables:
             warm_sparse(table)
     UniqueKeys.of(np.arange(2, dtype=np.uint64), 2)

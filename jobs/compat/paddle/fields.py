@@ -2,12 +2,9 @@
 
 from collections.abc import MutableSequence
 
-from ....protos.job_pb2 import JobProto, geo
+from ....protos.job_pb2 import JobProto
 from ....protos.trainer_pb2 import DataFeedDesc
 from ...compiler.paddle import threads_of
-
-_STEPS_BETWEEN_DISTANT_PULLS = 8
-_LONE_PULLS = 64, 20  # threshold and sleep_time_ms
 
 
 def is_described(job: JobProto) -> bool:
@@ -55,18 +52,3 @@ def lower_threads(job: JobProto, threads: int) -> str:
     asked = threads_of(job)
     job.trainer.thread_num = threads
     return f"thread_num {asked} is more than these CPUs can hold, so each node gets {threads}."
-
-
-def fill_pull_dense(job: JobProto, nodes: int) -> None:
-    """Choose how often dense weights are exchanged where the job is silent, in place, for trainers on so many nodes."""
-    pulls = job.trainer.pull_dense_param
-    if pulls.HasField("threshold"):
-        return
-    if job.mode == geo:
-        pulls.threshold = job.geo_steps
-    elif job.dense_on_shard:
-        return
-    elif nodes > 1:
-        pulls.threshold = min(_STEPS_BETWEEN_DISTANT_PULLS, job.window)
-    elif not job.trainer.HasField("pull_dense_param"):  # a lone replica has nothing to learn from the shards
-        pulls.threshold, pulls.sleep_time_ms = _LONE_PULLS

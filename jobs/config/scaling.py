@@ -1,0 +1,163 @@
+"""Fitting rates, windows and thresholds to the numbers of nodes and trainers. docs/sizing.md has the measurements.
+
+Only what rayps has chosen is fitted. `job.chosen` records that, so a resumed run, or a resolved job that is run again,
+is fitted to its own cluster.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+
+from ...protos import job_pb2 as pb
+from ...protos.updater_pb2 import LRGenProto
+from ...workers.spec import JobInputs, reads_records
+from ..compiler.spec import mode_of
+from ..options import Options
+from . import defaults
+
+_FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # by each trainer: a short job cannot afford stale rows
+_MOST_STEPS_BETWEEN_PULLS = 8
+_LONE_PULLS = 64, 20  # threshold and sleep_time_ms
+_PULL_SHARE = 0.5
+
+_FEW_TRAINERS = 2  # on one node, so many learn as one does
+_DENSE_RATE_POWER = 2 / 3  # of the number of nodes
+_HIGHEST_DENSE_RATE = 0.01
+_SPARSE_RATE_POWER = 1 / 4  # of the number of trainers
+_MOST_SPARSE_FACTOR = 2
+_DENSE_WARMUP = 25, 0.05  # steps of each trainer, but at most this share of the job
+_SPARSE_WARMUP = 200, 0.4
+_COOLDOWN_SHARE = 0.3
+
+
+def unfit(job: pb.JobProto) -> None:
+    """Undo, in place, what a resolved job was given for its cluster. A value that has been changed since stays."""
+    if not job.HasField("chosen"):
+        return
+    chosen: Message = job.chosen
+    for name, message in _holders(job).items():
+        if chosen.HasField(name) and getattr(message, name) == getattr(chosen, name):
+            message.ClearField(name)
+        chosen.ClearField(name)
+    for record, rates in _chosen_rates(job):
+        if record.HasField("fitted"):
+            for rate in rates:
+                rate.CopyFrom(record.plain)
+            record.ClearField("fitted")
+
+
+def forget_given_rates(job: pb.JobProto, options: Options) -> None:
+    """Record, in place, that the rates which the options name are the user's, even if they equal the defaults."""
+    paths = [assignment.partition("=")[0].strip() for assignment in options.get("set", ())]
+    of_rates = [path for path in paths if "learning_rate" in path or path.endswith(("updater.rule", "type"))]
+    for name, prefix in (("dense_rate", "updater"), ("sparse_rate", "sparse_table")):
+        is_given = {"lr", "optimizer"} & options.keys() or any(path.startswith(prefix) for path in of_rates)
+        if is_given and job.HasField("chosen"):
+            job.chosen.ClearField(name)  # type: ignore[arg-type]
+
+
+def fill_windows(job: pb.JobProto, rows: int) -> None:
+    """Fill in `window` and `geo_steps` where unset, in place, as they suit one node."""
+    for name in _FEWEST_EXCHANGES:
+        if not job.HasField(name):  # type: ignore[arg-type]
+            _choose(job, name, _window(name, rows // job.input.batch))
+
+
+def fit_to_cluster(job: pb.JobProto, inputs: JobInputs, nodes: int) -> None:
+    """Fit a resolved job, in place, to its trainers on so many nodes. This may sample the data."""
+    mode = mode_of(job)
+    if not reads_records(job.neuralnet) and (nodes > 1 or job.trainers > _FEW_TRAINERS):
+        samples = _samples(job, inputs.rows)
+        for name in _FEWEST_EXCHANGES:
+            if job.chosen.HasField(name):  # type: ignore[arg-type]
+                _choose(job, name, _window(name, samples // (job.input.batch * job.trainers)))
+        if mode.trains_replica:
+            _fit_rates(job, samples, nodes)
+            # Else all the trainers' first gradients agree, and swell the sums of squares of hot rows for good.
+            defaults.fill_bias(job, inputs.train)
+        if mode.trains_replica and nodes > 1 and not job.HasField("pull_share"):
+            _choose(job, "pull_share", _PULL_SHARE)
+    _fill_pull_dense(job, nodes)
+
+
+def _fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
+    """Choose how often dense weights are exchanged, where the job is silent."""
+    if job.trainer.pull_dense_param.HasField("threshold") or job.dense_on_shard:
+        return
+    if job.mode == pb.geo and (nodes == 1 or reads_records(job.neuralnet)):
+        _choose(job, "threshold", job.geo_steps)
+    elif nodes > 1:
+        window = job.geo_steps if job.mode == pb.geo else job.window
+        _choose(job, "threshold", min(_MOST_STEPS_BETWEEN_PULLS, math.ceil(window / 2)))
+    elif not job.trainer.pull_dense_param.ListFields():  # a lone replica has nothing to learn from the shards
+        for name, value in zip(("threshold", "sleep_time_ms"), _LONE_PULLS, strict=True):
+            _choose(job, name, value)
+
+
+def _fit_rates(job: pb.JobProto, samples: int, nodes: int) -> None:
+    """Raise the chosen rates, and let them warm up and cool down.
+
+    The mean of the nodes' changes is one step on a larger batch, which needs a higher rate. Rows bear a higher one
+    once their sums of squares have grown, and need it to make up for their slow start.
+    """
+    dense, sparse = _chosen_rates(job)
+    plain_lr = dense.record.plain.base_lr
+    raised_lr = min(plain_lr * nodes**_DENSE_RATE_POWER, _HIGHEST_DENSE_RATE)
+    if job.input.holdout:  # nobody knows when it ends, and its weights are averaged instead
+        dense.fit(base_lr=max(raised_lr, plain_lr))
+        return
+
+    def ramps(steps: int, share: float) -> dict[str, int]:
+        warmup = min(steps * job.input.batch * job.trainers, int(share * samples))
+        return {"warmup_samples": warmup, "cooldown_samples": int(_COOLDOWN_SHARE * samples), "total_samples": samples}
+
+    dense.fit(base_lr=max(raised_lr, plain_lr), **ramps(*_DENSE_WARMUP))
+    factor = min(job.trainers**_SPARSE_RATE_POWER, _MOST_SPARSE_FACTOR)
+    sparse.fit(base_lr=sparse.record.plain.base_lr * factor, **ramps(*_SPARSE_WARMUP))
+
+
+class _ChosenRates(NamedTuple):
+    """The record of a rate that rayps has chosen, and those of the job's rates that still equal it."""
+
+    record: pb.ChosenProto.Rate
+    rates: list[LRGenProto]
+
+    def fit(self, base_lr: float, **ramps: Any) -> None:
+        if self.rates:
+            self.record.fitted.CopyFrom(LRGenProto(base_lr=float(f"{base_lr:.3g}"), **ramps))
+        for rate in self.rates:
+            rate.CopyFrom(self.record.fitted)
+
+
+def _chosen_rates(job: pb.JobProto) -> tuple[_ChosenRates, _ChosenRates]:
+    """Find the dense rate and the sparse ones that are still as rayps has chosen them."""
+
+    def among(record: pb.ChosenProto.Rate, rates: list[LRGenProto]) -> _ChosenRates:
+        current = record.fitted if record.HasField("fitted") else record.plain
+        return _ChosenRates(record, [rate for rate in rates if record.HasField("plain") and rate == current])
+
+    sparse_rates = [table.updater.learning_rate for table in job.sparse_table]
+    return among(job.chosen.dense_rate, [job.updater.learning_rate]), among(job.chosen.sparse_rate, sparse_rates)
+
+
+def _samples(job: pb.JobProto, rows: int) -> int:
+    """Estimate how many samples the job trains. With early stopping, that is one pass."""
+    samples = rows if job.input.holdout else rows * job.input.passes
+    return min(samples, job.train_steps * job.input.batch * job.trainers) if job.HasField("train_steps") else samples
+
+
+def _window(name: str, steps: int) -> int:
+    longest = pb.JobProto.DESCRIPTOR.fields_by_name[name].default_value
+    return int(max(min(longest, steps // _FEWEST_EXCHANGES[name]), 1))
+
+
+def _choose(job: pb.JobProto, name: str, value: float) -> None:
+    setattr(_holders(job)[name], name, value)
+    setattr(job.chosen, name, value)
+
+
+def _holders(job: pb.JobProto) -> dict[str, Message]:
+    """Return, for each plain field of `job.chosen`, the message that has the job's field of that name."""
+    pulls = job.trainer.pull_dense_param
+    return {"window": job, "geo_steps": job, "pull_share": job, "threshold": pulls, "sleep_time_ms": pulls}
