@@ -16,6 +16,7 @@ from ...protos.errors import InputError, JobError
 from ...tables.files.manifest import MANIFEST
 from ...tables.filesystem.files import file_size, is_address, local_files
 from ...tables.filesystem.path import StoragePath
+from ...tables.filesystem.ranges import map_paths
 from ...tables.filesystem.retries import best_effort, call_storage, storage_errors
 from ...workers.coordinator.checkpoints import CHECKPOINTS, MODEL, newest_in
 from ...workers.coordinator.events import Event
@@ -55,7 +56,7 @@ def _unseen(staging: StagingStub, spec: JobSpec, data: JobInputs) -> tuple[list[
     out.write_atomic(marker, marker.encode())
     try:
         theirs = staging.fingerprints(paths)
-        ours = list(map(file_fingerprint, paths))
+        ours = map_paths(file_fingerprint, paths)
         unseen = [path for path, here, there in zip(paths, ours, theirs.result(), strict=True) if here != there]
     finally:
         out.delete([marker])

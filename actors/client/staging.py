@@ -12,6 +12,7 @@ from pathlib import Path
 from ...protos.errors import InputError, JobError
 from ...tables.files.manifest import MANIFEST
 from ...tables.filesystem.files import file_size, is_address, local_files
+from ...tables.filesystem.ranges import map_paths
 from ...tables.filesystem.retries import call_storage
 from ...tables.memory.cleaner import start_cleaner
 from ...tables.memory.shm_dir import ShmDir, make_disk_root, remove_shm_dirs
@@ -58,7 +59,7 @@ class StagingDir:
     def fingerprints(self, paths: Sequence[str]) -> list[Fingerprint | None]:
         """Return each file's fingerprint as this node sees it."""
         try:
-            return list(map(file_fingerprint, paths))
+            return map_paths(file_fingerprint, paths)
         except InputError as error:
             raise InputError(
                 f"the cluster cannot reach a file of the job ({error}); give its nodes access, "

@@ -6,9 +6,9 @@ import os
 import posixpath
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -40,12 +40,28 @@ def file_system_of(address: str) -> tuple[Any, str]:
     """Return Arrow's file system for an address, and the path in it. Raises InputError if Arrow refuses the address."""
     address = escape_passwords(address)
     try:
-        return call_storage(f"open {address}", lambda: fs.FileSystem.from_uri(address))  # type: ignore[no-any-return]
-    except (pa.ArrowException, ImportError) as error:
+        return call_storage(f"open {address}", lambda: _from_uri(address))
+    except (pa.ArrowException, ImportError, ValueError) as error:
         raise InputError(f"cannot open {address}: {error}") from None
 
 
-class _RetryingFile(io.RawIOBase):
+def _from_uri(address: str) -> tuple[Any, str]:
+    """As Arrow's `from_uri`, but the files of an S3 bucket share one client, and so its connections and its region."""
+    if not address.startswith("s3://"):
+        return fs.FileSystem.from_uri(address)  # type: ignore[no-any-return]
+    parts = urlsplit(address)
+    settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
+    system, bucket = _bucket(parts._replace(path="").geturl(), os.getpid(), settings)
+    return system, bucket + unquote(parts.path)
+
+
+@lru_cache(16)
+def _bucket(address: str, pid: int, settings: tuple[tuple[str, str], ...]) -> tuple[Any, str]:
+    """A fork, or a change of the environment's credentials, gets a new client."""
+    return fs.FileSystem.from_uri(address)  # type: ignore[no-any-return]
+
+
+class RetryingFile(io.RawIOBase):
     """A file that is open for reading. A read whose error may pass is retried; others raise InputError."""
 
     def __init__(self, file: pa.NativeFile, action: str) -> None:
@@ -75,6 +91,10 @@ class _RetryingFile(io.RawIOBase):
         count = call_storage(self._action, read_once)
         self._position += count
         return count
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        """Read a range in one request, or as much of it as there is. Any thread may call it."""
+        return call_storage(self._action, lambda: self._file.read_at(size, offset))  # type: ignore[no-any-return]
 
 
 class _CheckedStream:
@@ -149,10 +169,10 @@ class StoragePath:
             raise InputError(f"{self.address}: no such file")
         return int(info.size)
 
-    def open(self) -> io.RawIOBase:
+    def open(self) -> RetryingFile:
         """Open the file at this path itself for unbuffered reading. Each read is retried on its own."""
         action = f"read {self.address}"
-        return _RetryingFile(call_storage(action, lambda: self._system.open_input_file(self.path)), action)
+        return RetryingFile(call_storage(action, lambda: self._system.open_input_file(self.path)), action)
 
     def has_file(self, name: str) -> bool:
         """Return whether the folder has this file."""
