@@ -7,12 +7,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray import cloudpickle
 from ray.exceptions import RayError
 
+from ..feeds.references import Reference
 from ..tables.memory.shm_dir import remove_shm_dirs
 from ..tables.service.remote import Channel
 from ..workers.runtime.launcher import ActorLostError, ResourceRequest, new_job_id
@@ -23,8 +24,11 @@ from .runtime import ray_internals
 from .runtime.channel import ActorChannel
 from .runtime.malloc_tuning import FOR_LARGE_CALLS
 from .runtime.nodes import live_nodes, on_node, usable_nodes
+from .runtime.references import ReferenceChannel, share
 from .runtime.user_registry import RegistrySnapshot
 from .runtime.watchdog import PING_GROUP, Watchdog
+
+T = TypeVar("T")
 
 _CHECK_EVERY_S = 1
 _CLOSING_S = 20
@@ -102,6 +106,17 @@ class RayLauncher:
         self.watchdog.watch(name, self.actors[name], node)
         channel = ActorChannel(self.actors[name], name)
         return channel if rank is None else _WatchedTrainer(channel, name, self.watchdog)
+
+    def start_reader(self, kind: type, name: str, arguments: Sequence[Any]) -> Channel:
+        self.start(kind, name, self.node, arguments)
+        actor = self.actors[name]
+        return ReferenceChannel(lambda call: getattr(actor, call.method).remote(*call.arguments), name)
+
+    def trainer_reader(self, name: str, find: Callable[[], object]) -> Channel:
+        return ReferenceChannel(lambda call: self.actors[name].in_reader.remote(call), name)  # also after a restart
+
+    def share(self, value: T) -> Reference[T]:
+        return share(value)
 
     def check(self) -> None:
         if time.monotonic() - self._checked >= _CHECK_EVERY_S:

@@ -1,7 +1,12 @@
 """The actors of a node that trains."""
 
+from typing import Any
+
+import ray
+
 from ..tables.kernels.jit import limit_threads
 from ..tables.memory.cleaner import start_cleaner
+from ..tables.service.remote import Call
 from ..workers.messages import NodeContext, TrainerContext
 from ..workers.spec import JobSpec
 from ..workers.sync import pull_dense
@@ -9,6 +14,8 @@ from ..workers.trainer import service
 from .runtime.malloc_tuning import keep_freed_memory
 from .runtime.user_registry import RegistrySnapshot
 from .shards import is_restart
+
+READING_GROUP = "reading"  # a thread beside a trainer's own, on which it reads for others
 
 
 class PullDense(pull_dense.PullDense):
@@ -31,3 +38,8 @@ class Trainer(service.Trainer):
         limit_threads(threads)
         super().__init__(spec, node, context)
         self._hold = start_cleaner(node.job_id)
+
+    @ray.method(concurrency_group=READING_GROUP)
+    def in_reader(self, call: Call) -> Any:
+        """Pass a call on to the trainer's `LeaseReader`, without waiting for the request that it is training."""
+        return call.on(self._reader)

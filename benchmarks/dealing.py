@@ -10,12 +10,15 @@ import tempfile
 import time
 from collections import defaultdict, deque
 from concurrent.futures import Future
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from rayps.actors.runtime.channel import ActorChannel
+from rayps.feeds.detection.inspect import inspect_file
 from rayps.jobs.compiler.spec import compile_job
 from rayps.jobs.config.builder import JobBuilder, finish_job
 from rayps.jobs.options import parse_options
@@ -37,10 +40,13 @@ class StandIns:
 
     def __init__(self) -> None:
         self._progress: defaultdict[int, Progress] = defaultdict(Progress)
+        self._inspect = cache(inspect_file)
 
     def answer(self, rank: int, method: str, *arguments: Any) -> Any:
         if method == "train":
             return self._train(rank, *arguments)
+        if method == "inspect":
+            return [replace(self._inspect(path)) for path in arguments[0]]  # each is sent as a file of its own
         return "float32" if method == "precision" else True
 
     def _train(self, rank: int, request: TrainRequest) -> TrainReply:

@@ -42,6 +42,10 @@ class Reader:
 
     def warm(self) -> None:
         """Load the kernels, so that the first split does not wait for them."""
+        self.no_rows()
+
+    def no_rows(self) -> Batch:
+        """Return an empty batch of the job's schema."""
         names = tuple(column.name for column in self._spec.column)
         file_format = FileFormat("", self._spec.format, names=names)
         nothing = padded(b"")
@@ -49,13 +53,15 @@ class Reader:
             from .formats.arrow import empty_table
 
             nothing = empty_table(names)
-        self._parser(file_format.format).parse(nothing, file_format)
+        return self._parser(file_format.format).parse(nothing, file_format)[0]  # type: ignore[no-any-return]
 
     def read(self, split: Split) -> Batch:
         """Return the split's rows, in new arrays.
 
         A bad row raises InputError with its file and line or, with `skip_bad_rows`, is counted and left out.
         """
+        if not split.blocks:
+            return self.no_rows()
         skipped = self.skipped_rows
         batch = Batch.join([self._parse(blocks, rows) for blocks, rows in self._read_runs(split.blocks)])
         if split.subset is Subset.ALL:

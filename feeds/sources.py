@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import io
 import os
 import signal
 import subprocess
@@ -12,17 +13,56 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
+from itertools import accumulate
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from ..protos.errors import InputError
 from ..protos.utf8 import decode_text
 from ..tables.filesystem.files import find_files, is_address, open_file
+from ..tables.filesystem.ranges import PrefetchingFile
 from . import limits
 from .bad_rows import TOO_LONG
+from .references import Reference
 
 if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.parquet as pq
+
+_REQUEST_BYTES = 1 << 22  # where a whole file at an address is read
+_REQUESTS_AHEAD = 2
+_END_ROWS = 8
+
+
+@dataclass(frozen=True)
+class SharedTable:
+    """A table whose rows any of a job's processes can take by reference, from the Arrow tables that are its `parts`."""
+
+    name: str  # for errors
+    parts: tuple[Reference[Any], ...]
+    starts: tuple[int, ...]  # the number of each part's first row
+    column_names: tuple[str, ...]
+    shape: tuple[int, int]
+    nbytes: int
+    ends: Sequence[Any] = ()  # its first and last rows, which tell it from another of its shape
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[tuple[Reference[Any], int, int]], names: tuple[str, ...]) -> SharedTable:
+        """Join the tables of a dataset, each given with its rows and its bytes."""
+        filled = [(reference, rows) for reference, rows, _ in parts if rows]
+        *starts, total = accumulate((rows for _, rows in filled), initial=0)
+        references = tuple(reference for reference, _ in filled)
+        nbytes = sum(size for _, _, size in parts)
+        return cls("the dataset", references, tuple(starts), names, (total, len(names)), nbytes)
+
+    def tables(self) -> Iterator[Any]:
+        """Yield its parts."""
+        return (part.result() for part in self.parts)
+
+
+class RowGroups(NamedTuple):
+    """A source that is some of the row groups of a Parquet file."""
+
+    numbers: range
 
 
 @dataclass(frozen=True)
@@ -34,21 +74,24 @@ class TableStream:
 
     tables: Callable[[], Iterable[Any]]
     rows: int = 0  # about how many there are in all, if that is known
+    shared: SharedTable | None = None  # the same rows, if they are all kept
 
     @cached_property
-    def first(self) -> tuple[tuple[str, ...], int]:
-        """The column names and the length of the first table that has any rows."""
+    def first(self) -> tuple[tuple[str, ...], int, int]:
+        """The column names, the length and the bytes of the first table that has any rows."""
+        if self.shared:
+            return self.shared.column_names, self.shared.shape[0], self.shared.nbytes
         filled = (table for table in map(as_table, self.tables()) if len(table))
-        return next(((tuple(table.column_names), len(table)) for table in filled), ((), 0))
+        return next(((tuple(table.column_names), len(table), table.nbytes) for table in filled), ((), 0, 0))
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and of columns. The rows are an estimate, and 0 only if there are none."""
-        names, rows = self.first
+        names, rows, _ = self.first
         return max(rows, self.rows) if rows else 0, len(names)
 
 
-Source: TypeAlias = "str | pa.Table | TableStream"
+Source: TypeAlias = "str | pa.Table | TableStream | SharedTable"
 
 
 def expand(paths: Sequence[str]) -> list[str]:
@@ -80,6 +123,11 @@ def as_table(frame: Any) -> pa.Table:
         raise InputError(f"cannot read this {type(frame).__name__} as a table: {error}") from None
 
 
+def ends_of(table: pa.Table) -> list[Any]:
+    """Return a table's first and last rows, as Python values."""
+    return [table.slice(start, _END_ROWS).to_pylist() for start in (0, max(len(table) - _END_ROWS, 0))]
+
+
 def _from_pandas(column: Any) -> pa.Array:
     import pyarrow as pa
 
@@ -98,16 +146,17 @@ def is_piped(pipe_command: str) -> bool:
 
 
 @contextmanager
-def open_bytes(path: str, pipe_command: str = "") -> Iterator[IO[bytes]]:
+def open_bytes(path: str, pipe_command: str = "", *, whole: bool = False) -> Iterator[IO[bytes]]:
     """Open a file's bytes, gunzipped if need be, or what the shell command makes of them.
 
-    An error in opening or reading is raised as InputError.
+    A file at an address is requested ahead of need if the `whole` of it will be read. An error in opening or reading
+    is raised as InputError.
     """
     remote = is_address(path)
     if remote and is_piped(pipe_command):
         raise InputError(f"{path}: pipe_command reads only local files; copy the file, or leave the command out")
     try:
-        with open_file(path) as file:
+        with _prefetching(path) if remote and whole else open_file(path) as file:
             if is_piped(pipe_command):
                 with _piped(file, pipe_command) as output:
                     yield output
@@ -119,6 +168,12 @@ def open_bytes(path: str, pipe_command: str = "") -> Iterator[IO[bytes]]:
         raise InputError(f"{path}: the gzip data is cut short or corrupt ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def _prefetching(address: str) -> io.BufferedReader:
+    file = PrefetchingFile(address)
+    file.expect(0, file.size, chunk_bytes=_REQUEST_BYTES, ahead=_REQUESTS_AHEAD)
+    return io.BufferedReader(file, 1 << 16)
 
 
 @contextmanager
@@ -153,16 +208,13 @@ def finish_line(stream: IO[bytes], path: str) -> bytes:
 
 
 @contextmanager
-def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
-    """Open a Parquet file. An error in opening or reading is raised as InputError."""
+def open_parquet(path: str, remote: PrefetchingFile | None = None) -> Iterator[pq.ParquetFile]:
+    """Open a Parquet file, through `remote` if that is given. An error in opening or reading is an InputError."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from ..tables.filesystem.path import StoragePath
-
-    remote = is_address(path)
     try:
-        with StoragePath(path).open() if remote else pa.OSFile(path) as source:
-            yield pq.ParquetFile(source, buffer_size=1 << (20 if remote else 16), pre_buffer=False)
+        with remote or (PrefetchingFile(path) if is_address(path) else pa.OSFile(path)) as source:
+            yield pq.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: the Parquet file is cut short or corrupt ({error})") from None

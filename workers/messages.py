@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..feeds.batch import Batch
+from ..feeds.references import Reference
+from ..feeds.splitting.cursors import Absent, StreamSplit
 from ..feeds.splitting.splits import Split
+from ..protos.errors import InputError
 from ..tables.service.clients import DenseClient, SparseClient
 from ..tables.service.remote import ShardLocation
 from .spec import NEVER, JobSpec
@@ -46,13 +50,28 @@ class Progress(NamedTuple):
     rows: int = 0
 
 
+class Chunk(NamedTuple):
+    """The parsed rows of a lease."""
+
+    batch: Batch
+    skipped_rows: int  # bad ones
+    absent: Absent | None  # why it has none, if its stream gave no split
+
+
 class Lease(NamedTuple):
-    """A chunk of one pass. Its rows are shuffled by the job's seed and its two numbers, whoever holds it."""
+    """Says where a chunk of one pass lies, and holds none of its bytes.
+
+    Its rows are shuffled by the job's seed and its two numbers, whoever holds it.
+    """
 
     pass_number: int
     number: int
-    split: Split
+    split: Split | StreamSplit
     skip: int = 0  # rows at its start that have been trained already
+    following: Split | None = None  # the split that its trainer will most likely get next, to fetch meanwhile
+    # What a `LeaseReader` has been asked to do for it, ahead of need.
+    fetched: Reference[Split | Absent | InputError] | None = None
+    parsed: Reference[Chunk | InputError] | None = None
 
 
 class TrainRequest(NamedTuple):
@@ -79,3 +98,4 @@ class TrainReply(NamedTuple):
     calls: int  # to shards
     wire_bytes: int
     dense_wire_bytes: int  # of those
+    absent: Absent | None = None  # why the lease added nothing, if its stream gave no split

@@ -23,9 +23,12 @@ class FileFormat:
     separator: str = "\t"
     names: tuple[str, ...] = ()  # the columns, where the file decides them
     decimal_commas: tuple[int, ...] = ()  # the columns in which 1.234,5 is a number
-    streamed: bool = False  # can be read only from its start
+    streamed: bool = False  # is read only from its start
     rows: int = 0  # an estimate, and 0 only if there are none
     row_bytes: float = 1.0  # where rows are shortest
+    size: int = 0  # of a text file as it is stored, in bytes
+    gzipped: bool = False
+    row_groups: tuple[int, ...] = ()  # the rows in each, for Parquet
 
     @property
     def dialect(self) -> tuple[object, ...]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import codecs
 import gzip
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import IO
 
 from ...protos.errors import InputError
 from ...tables.filesystem.files import file_size, is_address
+from ...tables.filesystem.ranges import map_paths
 from .. import limits
-from ..sources import Source, TableStream, finish_line, is_piped, open_bytes, open_parquet
+from ..sources import SharedTable, Source, TableStream, finish_line, is_piped, open_bytes, open_parquet
 from .detect import detect_format
 from .file_format import ARROW_FORMATS, TABLE, FileFormat
 
@@ -31,6 +33,11 @@ _UNREADABLE = {
 }
 
 
+def inspect_files(sources: Sequence[Source], format: str = "", pipe_command: str = "") -> list[FileFormat]:
+    """Inspect each source. Those at addresses are read many at a time."""
+    return map_paths(lambda source: inspect_file(source, format, pipe_command), sources)
+
+
 def inspect_file(source: Source, format: str = "", pipe_command: str = "") -> FileFormat:
     """Read a small part of a source, and return how it is written. Raises InputError if rayps cannot read it.
 
@@ -40,6 +47,8 @@ def inspect_file(source: Source, format: str = "", pipe_command: str = "") -> Fi
         file_format = _inspect_path(source, format, pipe_command)
     elif isinstance(source, TableStream):
         file_format = FileFormat("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
+    elif isinstance(source, SharedTable):
+        file_format = FileFormat(source.name, TABLE, names=source.column_names, rows=source.shape[0])
     else:
         file_format = FileFormat("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
     columns = len(file_format.names)
@@ -54,7 +63,8 @@ def _inspect_path(path: str, format: str, pipe_command: str) -> FileFormat:
         if head.startswith(b"PAR1") and b"\0" in head:
             with open_parquet(path) as file:
                 names = tuple(file.schema_arrow.names)
-                return FileFormat(path, "parquet", names=names, streamed=True, rows=file.metadata.num_rows)
+                groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+                return FileFormat(path, "parquet", names=names, streamed=True, rows=sum(groups), row_groups=groups)
         _require_text(path, head)
         whole = len(head) < _HEAD_BYTES
         head += finish_line(stream, path)
@@ -64,8 +74,10 @@ def _inspect_path(path: str, format: str, pipe_command: str) -> FileFormat:
         if format in ARROW_FORMATS and file_format.format == "criteo":
             file_format = replace(file_format, format="csv")
         start = min(skipped + file_format.start, len(head))
-        streamed = isinstance(stream, gzip.GzipFile) or is_piped(pipe_command) or is_address(path)
-        file_format = replace(file_format, start=start, streamed=streamed)
+        gzipped = isinstance(stream, gzip.GzipFile)
+        streamed = gzipped or is_piped(pipe_command) or is_address(path)
+        stored = len(head) if whole and not gzipped else file_size(path)
+        file_format = replace(file_format, start=start, streamed=streamed, size=stored, gzipped=gzipped)
         if whole and not head[start:].strip():
             return file_format
         size, probes = (len(head), []) if whole else _probe(stream, file_format, len(head))
@@ -87,7 +99,7 @@ def _require_text(path: str, head: bytes) -> None:
 
 def _probe(stream: IO[bytes], file_format: FileFormat, read: int) -> tuple[int, list[bytes]]:
     """Return about how many bytes the stream holds in all, and some further runs of its lines."""
-    size = file_size(file_format.path)
+    size = file_format.size
     if isinstance(stream, gzip.GzipFile):
         more = stream.read(8 * _HEAD_BYTES)  # enough that the decompressor's read-ahead hardly counts
         return (read + len(more)) * size // stream.fileobj.tell(), []  # type: ignore[union-attr]

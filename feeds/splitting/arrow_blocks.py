@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, groupby
+from typing import Any
 
 import pyarrow as pa
 
 from ...protos.input_pb2 import Column, InputProto
+from ...tables.filesystem.files import is_address
+from ...tables.filesystem.ranges import PrefetchingFile
 from ..detection.file_format import FileFormat
-from ..sources import TableStream, as_table, open_parquet
+from ..references import Reference
+from ..sources import SharedTable, TableStream, as_table, ends_of, open_parquet
 from ..values.arrow_convert import is_list
 from ..values.column_names import folded
+from .row_groups import prefetched
 from .text_blocks import BLOCK_BYTES, Block
 
 _BLOCKS_DECODED = 8  # at once
@@ -33,21 +38,23 @@ class TableBlocks:
 
 
 def stream_parquet(
-    file_format: FileFormat, rows: int, spec: InputProto, rng: random.Random | None, lane: int, lanes: int
+    file_format: FileFormat, rows: int, spec: InputProto, rng: random.Random | None, row_groups: range
 ) -> Iterator[Block]:
-    """Yield the blocks of one of `lanes` runs of row groups. With `rng`, the groups come shuffled.
+    """Yield the blocks of a run of row groups. With `rng`, the groups come shuffled.
 
     A group can be far larger than a split, so it is decoded once, here.
     """
+    if not row_groups:
+        return
     names = [file_format.names[index] for index in _needed_columns(file_format.names, spec)]
-    with open_parquet(file_format.path) as file:
+    remote = PrefetchingFile(file_format.path) if is_address(file_format.path) else None
+    with open_parquet(file_format.path, remote) as file:
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         starts = list(accumulate(sizes, initial=0))
-        in_lane = range(len(sizes) * lane // lanes, len(sizes) * (lane + 1) // lanes)
-        groups = [group for group in in_lane if sizes[group]]
+        groups = [group for group in row_groups if sizes[group]]
         if rng is not None:
             rng.shuffle(groups)
-        for group in groups:
+        for group in prefetched(remote, file.metadata, groups, names) if remote else groups:
             start = starts[group]
             stored = file.metadata.row_group(group).total_byte_size
             most = min(rows, max(BLOCK_BYTES * sizes[group] // max(stored, 1), 1))
@@ -80,12 +87,36 @@ def stream_tables(stream: TableStream, file_format: FileFormat, rows: int, spec:
         yield from _blocks_of(left, file_format, start, rows)
 
 
+def shared_table(table: pa.Table, spec: InputProto, share: Callable[[Any], Reference[Any]]) -> SharedTable:
+    """Hand the columns that a job reads to `share`, which puts them where the job's processes can take them."""
+    narrowed = _narrowed(table, spec)
+    names = tuple(table.column_names)
+    return SharedTable("the table", (share(narrowed),), (0,), names, table.shape, narrowed.nbytes, ends_of(table))
+
+
+def shared_stream(stream: TableStream, share: Callable[[Any], Reference[Any]]) -> SharedTable:
+    """Read a stream, and hand each of its tables to `share`."""
+    parts = [(share(table), len(table), table.nbytes) for table in map(as_table, stream.tables())]
+    return SharedTable.of_parts(parts, stream.first[0])
+
+
 def joined_tables(blocks: Sequence[Block]) -> Iterator[tuple[list[Block], pa.Table]]:
     """Yield each run of blocks whose columns have the same types, with its rows as one table."""
-    tables = [(block, pa.ipc.open_stream(block.data).read_all()) for block in blocks]
+    tables = [(block, _table_of(block)) for block in blocks]
     for _, alike in groupby(tables, lambda pair: pair[1].schema):
         run, parts = zip(*alike, strict=True)
         yield list(run), pa.concat_tables(parts)
+
+
+def with_needed_columns(table: pa.Table, spec: InputProto) -> pa.Table:
+    """Leave out the columns that the job does not read."""
+    return table.select(_needed_columns(tuple(table.column_names), spec))
+
+
+def _table_of(block: Block) -> pa.Table:
+    if block.table is None:
+        return pa.ipc.open_stream(block.data).read_all()
+    return _without_dictionaries(_recast(block.table, dictionaries=True))
 
 
 def _blocks_of(table: pa.Table, file_format: FileFormat, start: int, rows: int) -> Iterator[Block]:
@@ -107,7 +138,7 @@ def _needed_columns(names: tuple[str, ...], spec: InputProto) -> list[int]:
 
 def _narrowed(table: pa.Table, spec: InputProto) -> pa.Table:
     """Keep the needed columns, without the views that Polars makes: a slice of one holds on to all of its text."""
-    return _recast(table.select(_needed_columns(tuple(table.column_names), spec)), dictionaries=True)
+    return _recast(with_needed_columns(table, spec), dictionaries=True)
 
 
 def _without_dictionaries(table: pa.Table) -> pa.Table:

@@ -8,25 +8,28 @@ import random
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
-from typing import Protocol
+from typing import Any, Protocol
 
 from ...protos.errors import InputError
 from ...protos.input_pb2 import InputProto
+from ...tables.filesystem.files import is_address
 from ..detection.file_format import TABLE, FileFormat
-from ..detection.inspect import inspect_file
-from ..sources import Source, TableStream
-from .text_blocks import BLOCKS_PER_SPLIT, Block, TextBlocks, stream_text
+from ..detection.inspect import inspect_files
+from ..sources import RowGroups, Source, TableStream
+from .read_ahead import opened_ahead
+from .text_blocks import BLOCKS_PER_SPLIT, Block, Stream, TextBlocks, stream_text
+
+OPEN_STREAMS = 4
 
 _USUAL_ROWS = 16_384
 _FEWEST_ROWS = 512
 _FEWEST_SPLITS = 16
-_OPEN_STREAMS = 4
 _SHUFFLED_BYTES = 1 << 25
 
 Blocks = tuple[Block, ...]
-Stream = tuple[Iterator[Block], float]  # with about how many rows it has
+Part = tuple[Any, FileFormat]  # a source, or a piece of one
 
 
 class Subset(enum.Enum):
@@ -55,7 +58,7 @@ class _Seekable(Protocol):
 
 def estimate_rows(paths: Sequence[Source], spec: InputProto, *, pipe_command: str = "") -> int:
     """Estimate how many rows these files or tables hold, from a small part of each. Held-out rows count."""
-    return sum(inspect_file(path, spec.format, pipe_command).rows for path in paths)
+    return sum(file_format.rows for file_format in inspect_files(paths, spec.format, pipe_command))
 
 
 def splits(
@@ -73,25 +76,44 @@ def splits(
     With `inline` every split carries its bytes, for a node that cannot see the files.
     Each row is in the same `subset` whatever the seed, given the same paths and spec.
     """
-    if not 0 <= spec.holdout < 1:
-        raise InputError(f"input.holdout is a share of the rows, at least 0 and below 1, not {spec.holdout:g}")
     if subset is Subset.HELD_OUT and not spec.holdout:
         return
-    subset = subset if spec.holdout else Subset.ALL
-    order = None if shuffle_seed is None else random.Random(shuffle_seed)
-    # A row is held out by its position in its split, so then the seed may change only the order of the splits.
-    mixing = order
-    if subset is not Subset.ALL:
-        mixing = random.Random(0) if spec.shuffle else None
-    inspected = ((path, inspect_file(path, spec.format, pipe_command)) for path in paths)
-    sources = [(path, file_format) for path, file_format in inspected if file_format.rows]
-    for _, file_format in sources:
+    sources = readable(list(zip(paths, inspect_files(paths, spec.format, pipe_command), strict=True)), spec)
+    rows = split_rows(sum(file_format.rows for _, file_format in sources))
+    yield from deal(sources, Splitter(spec, rows // BLOCKS_PER_SPLIT, inline, pipe_command), shuffle_seed, subset)
+
+
+def readable(sources: Sequence[Part], spec: InputProto) -> list[Part]:
+    """Return the sources that have rows. Raises InputError if the job cannot read them."""
+    if not 0 <= spec.holdout < 1:
+        raise InputError(f"input.holdout is a share of the rows, at least 0 and below 1, not {spec.holdout:g}")
+    filled = [(source, file_format) for source, file_format in sources if file_format.rows]
+    for _, file_format in filled:
         _require_format(file_format, spec)
-    total = sum(file_format.rows for _, file_format in sources)
-    split_rows = min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS)
-    splitter = _Splitter(spec, split_rows // BLOCKS_PER_SPLIT, inline, pipe_command)
+    return filled
+
+
+def split_rows(total: int) -> int:
+    """Return about how many rows a split has, in input of that many."""
+    return min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS)
+
+
+def generators(
+    spec: InputProto, shuffle_seed: int | None, subset: Subset
+) -> tuple[random.Random | None, random.Random | None]:
+    """Return the generator that decides what the splits hold, and the one that decides their order."""
+    order = None if shuffle_seed is None else random.Random(shuffle_seed)
+    if subset is Subset.ALL or not spec.holdout:
+        return order, order
+    # A row is held out by its position in its split, so then the seed may change only the order of the splits.
+    return random.Random(0) if spec.shuffle else None, order
+
+
+def deal(sources: Sequence[Part], splitter: Splitter, shuffle_seed: int | None, subset: Subset) -> Iterator[Split]:
+    """Yield splits of the blocks that `splitter` cuts these sources into."""
+    mixing, order = generators(splitter.spec, shuffle_seed, subset)
     dealt = _in_order(sources, splitter) if mixing is None else _mixed(sources, splitter, mixing, order)
-    yield from (Split(blocks, subset) for blocks in dealt if blocks)
+    return (Split(blocks, subset if splitter.spec.holdout else Subset.ALL) for blocks in dealt if blocks)
 
 
 def _require_format(file_format: FileFormat, spec: InputProto) -> None:
@@ -105,53 +127,65 @@ def _require_format(file_format: FileFormat, spec: InputProto) -> None:
 
 
 @dataclass(frozen=True)
-class _Splitter:
+class Splitter:
     """Cuts sources into blocks. It imports Arrow on demand, so a job that reads only text never waits for it."""
 
     spec: InputProto
     rows: int  # of a block
     inline: bool
     pipe_command: str
+    blocks_per_split: int = BLOCKS_PER_SPLIT  # where they can be taken in any order
+    open_streams: int = OPEN_STREAMS
 
-    def seekable(self, source: Source, file_format: FileFormat) -> _Seekable:
+    def seekable(self, source: Any, file_format: FileFormat) -> _Seekable:
         if file_format.format != TABLE:
             return TextBlocks(file_format, self.rows, self.inline)
         from .arrow_blocks import TableBlocks
 
         return TableBlocks(source, file_format, self.rows, self.spec)
 
-    def streams(self, source: Source, file_format: FileFormat, rng: random.Random | None, lanes: int) -> list[Stream]:
+    def streams(self, source: Any, file_format: FileFormat, rng: random.Random | None, lanes: int) -> list[Stream]:
         if file_format.format not in (TABLE, "parquet"):
             return [(stream_text(file_format, self.rows, self.pipe_command), file_format.rows)]
         from .arrow_blocks import stream_parquet, stream_tables
 
         if isinstance(source, TableStream):
             return [(stream_tables(source, file_format, self.rows, self.spec), file_format.rows)]
-        streams = (stream_parquet(file_format, self.rows, self.spec, rng, lane, lanes) for lane in range(lanes))
-        return [(stream, file_format.rows / lanes) for stream in streams]
+        groups = source.numbers if isinstance(source, RowGroups) else range(len(file_format.row_groups))
+        file_format = replace(file_format, row_groups=())  # every split would carry them
+        runs = (groups[len(groups) * lane // lanes : len(groups) * (lane + 1) // lanes] for lane in range(lanes))
+        return [(stream_parquet(file_format, self.rows, self.spec, rng, run), file_format.rows / lanes) for run in runs]
 
 
-def _in_order(sources: Sequence[tuple[Source, FileFormat]], splitter: _Splitter) -> Iterator[Blocks]:
+def _in_order(sources: Sequence[Part], splitter: Splitter) -> Iterator[Blocks]:
+    streamed = [source for source in sources if source[1].streamed]
+    streams = iter(_prepared([splitter.streams(*each, None, 1)[0] for each in streamed], streamed, 1))
+
     def blocks_of(source: Source, file_format: FileFormat) -> Iterator[Block]:
         if file_format.streamed:
-            return splitter.streams(source, file_format, None, 1)[0][0]
+            return next(streams)[0]
         seekable = splitter.seekable(source, file_format)
         return filter(None, map(seekable.block, range(seekable.count)))
 
     blocks = chain.from_iterable(blocks_of(*source) for source in sources)
-    return iter(lambda: tuple(islice(blocks, BLOCKS_PER_SPLIT)), ())
+    return iter(lambda: tuple(islice(blocks, splitter.blocks_per_split)), ())
+
+
+def _prepared(streams: list[Stream], sources: Sequence[Part], at_once: int) -> list[Stream]:
+    is_remote = any(is_address(file_format.path) for _, file_format in sources)
+    return opened_ahead(streams, at_once) if is_remote else streams
 
 
 def _mixed(
-    sources: Sequence[tuple[Source, FileFormat]],
-    splitter: _Splitter,
+    sources: Sequence[Part],
+    splitter: Splitter,
     mixing: random.Random,
     order: random.Random | None,
 ) -> Iterator[Blocks]:
     """Make splits of blocks from all over the sources. `mixing` decides their contents, and `order` their order."""
     streamed = [source for source in sources if source[1].streamed]
     # Each stream has a generator of its own, so that what it draws does not depend on when it is read.
-    lanes = max(_OPEN_STREAMS // max(len(streamed), 1), 1)
+    lanes = max(OPEN_STREAMS // max(len(streamed), 1), 1)
     streams = [lane for each in streamed for lane in splitter.streams(*each, random.Random(mixing.random()), lanes)]
     mixing.shuffle(streams)
     seekables = [splitter.seekable(source, file_format) for source, file_format in sources if not file_format.streamed]
@@ -161,14 +195,18 @@ def _mixed(
         source = bisect_right(starts, number) - 1
         return seekables[source].block(number - starts[source])
 
-    from_seekables = (tuple(filter(None, map(block, numbers))) for numbers in _strides(starts[-1], order))
+    strides = _strides(starts[-1], order, splitter.blocks_per_split)
+    from_seekables = (tuple(filter(None, map(block, numbers))) for numbers in strides)
     streamed_ratio = sum(rows for _, rows in streams) / splitter.rows / max(starts[-1], 1)
-    return _merged(from_seekables, _buffered_shuffle(_interleaved(streams), order), streamed_ratio)
+    if lanes == 1:  # the lanes of a file share its generator, so they must begin in turn
+        streams = _prepared(streams, streamed, splitter.open_streams)
+    arriving = _interleaved(streams, splitter.open_streams)
+    return _merged(from_seekables, _buffered_shuffle(arriving, order), streamed_ratio)
 
 
-def _strides(blocks: int, order: random.Random | None) -> Iterator[range]:
+def _strides(blocks: int, order: random.Random | None, per_split: int = BLOCKS_PER_SPLIT) -> Iterator[range]:
     """Deal blocks out like cards, so that each split has some from every part of the run."""
-    firsts = list(range(-(-blocks // BLOCKS_PER_SPLIT)))
+    firsts = list(range(-(-blocks // per_split)))
     if order is not None:
         order.shuffle(firsts)
     return (range(first, blocks, len(firsts)) for first in firsts)
@@ -186,9 +224,9 @@ def _merged(first: Iterator[Blocks], second: Iterator[Blocks], second_per_first:
     yield from second
 
 
-def _interleaved(streams: Sequence[Stream]) -> Iterator[Block]:
+def _interleaved(streams: Sequence[Stream], at_once: int) -> Iterator[Block]:
     """Yield the blocks of a few streams at a time, each at a pace that suits its length."""
-    reading = [(0.0, number) for number in range(min(len(streams), _OPEN_STREAMS))]
+    reading = [(0.0, number) for number in range(min(len(streams), at_once))]
     waiting = deque(range(len(reading), len(streams)))
     while reading:
         time, number = heapq.heappop(reading)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from ..sources import finish_line, open_bytes
 
 BLOCKS_PER_SPLIT = 16
 BLOCK_BYTES = 1 << 20
+QUOTE_REACH = 1 << 16  # CSV with no quote in this many bytes is taken not to start within quotes
 _BLOCK_LINES = 4096
-_QUOTE_REACH = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Block:
     stop: int
     data: bytes | None = field(default=None, repr=False)  # text or an Arrow stream; None: the reader opens the file
     lines_before: int | None = None  # known for streams, which cannot be read again to locate an error
+    table: Any = field(default=None, repr=False)  # a slice of an Arrow table, in place of `data`
 
     @property
     def size(self) -> int:
@@ -40,7 +41,11 @@ class Block:
         return self.start < self.stop
 
 
-def _bytes_for(file_format: FileFormat, rows: int) -> int:
+Stream = tuple[Iterator[Block], float]  # with about how many rows it has
+
+
+def bytes_for(file_format: FileFormat, rows: int) -> int:
+    """Return the size of a block of about so many rows."""
     return max(min(round(rows * file_format.row_bytes), BLOCK_BYTES), 1)
 
 
@@ -70,7 +75,7 @@ class TextBlocks:
         self._file_format = file_format
         self._inline = inline
         self._size = file_size(file_format.path) - file_format.start
-        self.count = max(round(self._size / _bytes_for(file_format, rows)), 1)
+        self.count = max(round(self._size / bytes_for(file_format, rows)), 1)
         self._cuts = {0: file_format.start, self.count: file_format.start + self._size}
         self._last_line = range(0)
 
@@ -99,7 +104,7 @@ class TextBlocks:
         known = index
         while known not in self._cuts:
             file.seek(self._target(known))
-            if self._file_format.format == "csv" and b'"' in file.read(_QUOTE_REACH):
+            if self._file_format.format == "csv" and b'"' in file.read(QUOTE_REACH):
                 known -= 1  # this may be within quotes, which only reading from a row's start can tell
             else:
                 self._cuts[known] = self._end_of_line(file, self._target(known))
@@ -114,9 +119,9 @@ class TextBlocks:
 def stream_text(file_format: FileFormat, rows: int, pipe_command: str) -> Iterator[Block]:
     """Yield the blocks of a file that can be read only from its start, each with its bytes."""
     start = file_format.start
-    with open_bytes(file_format.path, pipe_command) as stream:
+    with open_bytes(file_format.path, pipe_command, whole=True) as stream:
         before = stream.read(start).count(b"\n")
-        for data, lines in _runs(stream, _bytes_for(file_format, rows), file_format):
+        for data, lines in _runs(stream, bytes_for(file_format, rows), file_format):
             yield Block(file_format, start, start + len(data), data, before)
             start += len(data)
             before += lines

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+from ...feeds.references import Reference
 from ...feeds.sources import TableStream
 from ...protos.errors import JobError
+from ...protos.input_pb2 import InputProto
 from ...protos.job_pb2 import JobProto
 from ...tables.filesystem.path import StoragePath
 from ...tables.filesystem.retries import best_effort
@@ -55,7 +57,7 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
     from ...actors.client import file_sync
     from ...actors.client.staging import StagingStub
     from ...actors.placement.placer import Placer
-    from ...actors.runtime import connection, environment
+    from ...actors.runtime import connection, environment, references
     from ...actors.runtime.hardware import ClusterHardware
     from ...actors.runtime.nodes import free_cpus_of, usable_nodes
 
@@ -68,10 +70,10 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
             logger.warning(notice)
         needs_for = partial(_needs_of, job, inputs.rows)
         if any(isinstance(source, TableStream) for source in (*inputs.train, *inputs.test)):
-            from ...actors.ray_data import materialised_if_needed
+            from ...actors.ray_data import materialised_if_possible
 
             trainers = needs_for(free_cpus_of(usable_nodes().values())).trainers
-            inputs = materialised_if_needed(inputs, trainers=trainers, holds_out=bool(job.input.holdout))
+            inputs = materialised_if_possible(inputs, trainers=trainers, holds_out=bool(job.input.holdout))
         placement = placer.place(needs_for, logger.warning)
         check_pytorch(job, hardware)
         nodes = len({trainer.node for trainer in placement.trainers})
@@ -84,6 +86,8 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
             )
         folder.begin(job)
         spec = compile_job(job, inputs, out=folder.place.address)
+        if not connection.through_client():  # through which no reference passes, so the coordinator shares them
+            inputs = _with_shared_frames(inputs, spec.input, references.share)
         actor = stack.enter_context(coordinator.start_coordinator(placer, placement, runtime_env))
         try:
             staging = StagingStub(Via(actor.in_staging))
@@ -91,6 +95,19 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
             yield RunningJob(stub, stub.run(spec, inputs))
         except ActorLostError as lost:  # the coordinator deals with every loss but its own
             raise JobError(f"{str(lost).rstrip('.')}. {_resume_advice(folder.place.address)}") from None
+
+
+def _with_shared_frames(inputs: JobInputs, spec: InputProto, share: Callable[[Any], Reference[Any]]) -> JobInputs:
+    """Replace each frame by a reference to it, so that its rows do not pass through the coordinator."""
+
+    def shared(part: Any) -> Any:
+        if isinstance(part, str | TableStream):
+            return part
+        from ...feeds.splitting.arrow_blocks import shared_table
+
+        return shared_table(part, spec, share)
+
+    return inputs._replace(train=list(map(shared, inputs.train)), test=list(map(shared, inputs.test)))
 
 
 def _needs_of(job: JobProto, rows: int, free_cpus: Sequence[int]) -> ResourceRequest:

@@ -1,8 +1,11 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import rayps
+from rayps.actors import ray_data
 from rayps.feeds.sources import as_table
 from rayps.jobs.inputs import sources_in
 from rayps.workers.spec import JobInputs
@@ -31,19 +34,39 @@ def test_a_dataset_trains_and_predicts_as_its_frame_does(ray_cluster, dataset, f
     assert not dataset.context.execution_options.preserve_order
 
 
-@pytest.mark.parametrize(("trainers", "holdout", "kept"), [(0, 0, False), (2, 0, True), (0, 0.1, True)])
-def test_a_dataset_is_kept_only_where_streaming_would_hang_or_leak(
-    ray_cluster, eventually, dataset, frame, trainers, holdout, kept
+@pytest.mark.parametrize(
+    ("fits", "trainers", "holdout", "kept"), [(1, 0, 0, True), (0, 0, 0, False), (0, 2, 0, True), (0, 0, 0.1, True)]
+)
+def test_a_dataset_is_kept_if_it_fits_or_streaming_would_hang_or_leak(
+    ray_cluster, eventually, monkeypatch, dataset, frame, fits, trainers, holdout, kept
 ):
-    from ray.data.dataset import MaterializedDataset
-
-    from rayps.actors.ray_data import materialised_if_needed
-
+    monkeypatch.setattr(ray_data, "_SHARE_OF_STORE", fits)
+    inputs = JobInputs(sources_in([dataset]))
     eventually(lambda: ray_cluster.available_resources().get("CPU") == 2)  # making the dataset took some
-    inputs = JobInputs(sources_in([dataset], counted=False))
-    (stream,) = materialised_if_needed(inputs, trainers=trainers, holds_out=holdout > 0).train
-    assert isinstance(stream.tables.dataset, MaterializedDataset) == kept
+    (stream,) = ray_data.materialised_if_possible(inputs, trainers=trainers, holds_out=holdout > 0).train
+    assert (stream.shared is not None) == kept and stream.shape == inputs.train[0].shape == frame.shape
     assert [kind for table in stream.tables() for kind in as_table(table)["kind"].to_pylist()] == list(frame["kind"])
+
+
+@pytest.mark.slow
+def test_a_run_resumes_from_a_dataset_with_other_blocks(ray_cluster, counted_job, saved_rows):
+    job = counted_job() | {"format": None, "passes": 1, "batch": 100}
+    rows = pd.DataFrame({"id": [f"r{row}" for row in range(4000)], "click": np.arange(4000) % 2})
+    job["train"] = ray_cluster.data.from_pandas([rows[:1500], rows[:0], rows[1500:]])
+    rayps.train(**job, trainers=2, set="checkpoint_freq=12")
+    shutil.rmtree(job["out"] / "model")
+    other_blocks = ray_cluster.data.from_pandas([rows[:100], rows[100:3000], rows[3000:]])
+    rayps.train(train=other_blocks, out=job["out"], resume=True, local=True)
+    assert saved_rows(job["out"])["value"][:, 0].tolist() == [1] * 4000
+
+
+@pytest.mark.slow
+def test_a_dataset_that_does_not_fit_is_streamed(ray_cluster, eventually, monkeypatch, dataset, tmp_path):
+    monkeypatch.setattr(ray_data, "_SHARE_OF_STORE", 0)
+    monkeypatch.setattr(ray_data, "_materialised", None)
+    monkeypatch.setattr(ray_cluster, "available_resources", lambda: {"CPU": 2})
+    result = rayps.train(train=dataset, test=dataset, label="click", trainers=1, passes=2, out=tmp_path / "run")
+    assert (result.rows, result.test["rows"]) == (8000, 4000)
 
 
 def test_a_failing_pipeline_is_bad_input(dataset, tmp_path):

@@ -7,14 +7,16 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import TypeVar
 
+from ...feeds.references import Reference
 from ...tables.service.clients import DenseClient, SparseClient
 from ...tables.service.remote import ShardLocation
 from ...tables.service.shards import DenseShard, SparseShard
 from ..messages import NodeContext, Progress, TrainerContext
+from ..reading import LeaseReader, LeaseReaderStub, reader_of_trainer
 from ..runtime.launcher import Launcher, ResourceRequest
 from ..runtime.servers import start_shards
 from ..spec import DENSE, ClusterSpec, JobSpec
@@ -53,6 +55,7 @@ class WorkerGroup:
         self._log = log
         self._answered = threading.Event()
         self._answered_groups: deque[SyncGroup] = deque()
+        self._readers: dict[int, LeaseReaderStub] = {}  # by rank
         self._pull_dense_checks: list[Future[None]] = []
         self._checked_at = time.monotonic()
 
@@ -77,6 +80,22 @@ class WorkerGroup:
     def step(self) -> int:
         """The committed step of the group that is furthest."""
         return max(group.committed.step for group in self.groups)
+
+    @cached_property
+    def streamer(self) -> LeaseReaderStub:
+        """The reader that has a process of its own, on this node. The first use starts it."""
+        return LeaseReaderStub(self._launcher.start_reader(LeaseReader, "the streamer", [self.spec]))
+
+    def reader(self, rank: int) -> LeaseReaderStub:
+        """Return a trainer's reader, which works while it trains."""
+        if rank not in self._readers:
+            find = partial(reader_of_trainer, self.spec, self._launcher.job_id, rank)
+            self._readers[rank] = LeaseReaderStub(self._launcher.trainer_reader(self.trainers[rank].name, find))
+        return self._readers[rank]
+
+    def share(self, value: T) -> Reference[T]:
+        """Put a value where all the workers can take it."""
+        return self._launcher.share(value)
 
     def start(self, progress: Sequence[Progress]) -> None:
         """Bring the replicas and the trainers to the state of the shards, and each group to its progress."""

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
-from ...feeds.reader import Reader
+from ...feeds.splitting.cursors import Absent
 from ...tables.history.kernels import add_at, warm_up
 from ...tables.history.partition import Doubles
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.service.remote import Stub, remote
 from ...tables.storage.index import KeyIndex
 from ..messages import Lease, NodeContext
+from ..reading import LeaseReader
 from ..spec import JobSpec
 from .history_client import HistoryClient, PartitionId
 from .losses import loss_of
@@ -39,6 +40,14 @@ class _Block(NamedTuple):
     batch: Batch
     places: dict[str, NDArray[np.int64]]  # by table: where its distinct keys are among the trainer's
     inverses: dict[str, NDArray[np.int32]]
+
+
+class _Loaded(NamedTuple):
+    """What a lease held."""
+
+    blocks: list[_Block]
+    skipped_rows: int
+    absent: Absent | None
 
 
 class _Vocabulary:
@@ -66,15 +75,15 @@ class TrainerData:
     A trainer that replaces a dead one starts with an empty one.
     """
 
-    def __init__(self, spec: JobSpec, node: NodeContext, world_rank: int) -> None:
+    def __init__(self, spec: JobSpec, node: NodeContext, world_rank: int, reader: LeaseReader) -> None:
         self._rank = world_rank
-        self._reader = Reader(spec.input)
+        self._reader = reader
         self._history = HistoryClient(spec, node)
         self._buffer = SpillBuffer()
         self._loss = loss_of(spec.model)
         self._net = self._loss.net
         self._vocabularies = {name: _Vocabulary() for name in self._net.tables}
-        self._leases: dict[int, tuple[list[_Block], int]] = {}  # with how many of its rows were bad
+        self._leases: dict[int, _Loaded] = {}
         self._keys: dict[str, UniqueKeys] = {}
         self.registered = False
 
@@ -82,15 +91,14 @@ class TrainerData:
         """Load the kernels, so that the first pass does not wait."""
         warm_up()
 
-    def load(self, lease: Lease) -> tuple[int, int]:
-        """Parse a lease. Returns how many rows it has, and how many bad ones were left out. May be repeated."""
+    def load(self, lease: Lease) -> tuple[tuple[int, int], Absent | None]:
+        """Parse a lease. Returns its numbers of good and of bad rows, and why any split is absent. May be repeated."""
         if lease.number not in self._leases:
-            before = self._reader.skipped_rows
-            chunk = self._reader.read(lease.split)
+            chunk, skipped, absent = self._reader.read(lease)
             blocks = [self._block(chunk.slice(at, at + _BLOCK_ROWS)) for at in range(0, len(chunk), _BLOCK_ROWS)]
-            self._leases[lease.number] = blocks, self._reader.skipped_rows - before
-        blocks, skipped = self._leases[lease.number]
-        return sum(len(block.batch) for block in blocks), skipped
+            self._leases[lease.number] = _Loaded(blocks, skipped, absent)
+        blocks, skipped, absent = self._leases[lease.number]
+        return (sum(len(block.batch) for block in blocks), skipped), absent
 
     def register_keys(self, serial: int, leases: int) -> bool:
         """Tell the shards its keys, and how sharply the loss may curve along each. False if it lacks some leases."""
@@ -154,7 +162,7 @@ class TrainerData:
 
     def _blocks(self) -> Iterator[tuple[tuple[int, int], _Block]]:
         for lease in sorted(self._leases):
-            for number, block in enumerate(self._leases[lease][0]):
+            for number, block in enumerate(self._leases[lease].blocks):
                 yield (lease, number), block
 
     def _zeros(self) -> tuple[dict[str, Doubles], Doubles]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from ...feeds.references import Reference
 from ...protos.errors import InputError, JobError
 from ...tables.service.remote import Channel
+
+T = TypeVar("T")
 
 MOST_TRAINERS_A_CPU = 8  # where they have to share
 
@@ -54,6 +57,18 @@ class Launcher(Protocol):
 
     def start(self, kind: type, name: str, node: str, arguments: Sequence[Any], *, rank: int | None = None) -> Channel:
         """Build `kind(*arguments)` on a node. A trainer, which has a `rank`, takes its calls in order."""
+
+    def start_reader(self, kind: type, name: str, arguments: Sequence[Any]) -> Channel:
+        """Build `kind(*arguments)` on the caller's node. Each reply is a `Reference`, whose value stays there."""
+
+    def trainer_reader(self, name: str, find: Callable[[], object]) -> Channel:
+        """Reach a trainer's reader, on a thread beside the trainer's own. Each reply is a `Reference`.
+
+        `find` returns that reader if it is called in the trainer's process.
+        """
+
+    def share(self, value: T) -> Reference[T]:
+        """Put a value where all the job's processes can take it."""
 
     def check(self) -> None:
         """Raise ActorLostError if a node of the job has gone."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from ...feeds.references import InMemory, Reference
 from ...tables.memory.cleaner import start_cleaner
 from ...tables.memory.shm_dir import remove_shm_dirs
 from ...tables.service.remote import Channel, InProcess
 from .launcher import ResourceRequest, new_job_id
+
+T = TypeVar("T")
 
 
 class ThreadChannel:
@@ -43,6 +46,7 @@ class LocalLauncher:
     def __init__(self) -> None:
         self.job_id = new_job_id()
         self._trainers: list[ThreadChannel] = []
+        self._readers: list[ThreadChannel] = []
         self._blas_limit: Any = None
         self._hold = start_cleaner(self.job_id, with_coordinator=True)
 
@@ -59,6 +63,17 @@ class LocalLauncher:
         self._trainers.append(ThreadChannel(kind(*arguments), name))
         return self._trainers[-1]
 
+    def start_reader(self, kind: type, name: str, arguments: Sequence[Any]) -> Channel:
+        self._readers.append(ThreadChannel(kind(*arguments), name))
+        return self._readers[-1]
+
+    def trainer_reader(self, name: str, find: Callable[[], object]) -> Channel:
+        self._readers.append(ThreadChannel(find(), f"reader of {name}"))
+        return self._readers[-1]
+
+    def share(self, value: T) -> Reference[T]:
+        return InMemory(value)
+
     def check(self) -> None:
         """There is one node, and this is it."""
 
@@ -68,6 +83,8 @@ class LocalLauncher:
         remove_shm_dirs(self.job_id)  # which also frees a trainer that waits for the others
         for trainer in self._trainers:
             trainer.close()
+        for reader in self._readers:  # only now, since a trainer may have been waiting for one
+            reader.close()
         remove_shm_dirs(self.job_id)
         if self._blas_limit:
             self._blas_limit.restore_original_limits()

@@ -120,13 +120,13 @@ class EarlyStopping(PassSchedule):
         workers = self._workers
         search = self._search
         workers.call_trainers(lambda trainer: trainer.drop_evaluators())
-        metrics, _ = self._train.evaluate(workers, Subset.HELD_OUT)
+        metrics = self._train.validate(self._cut)
         search.validations += search.validated_at != workers.step
         search.validated_at = workers.step
         report = metrics.report()
         loss = _loss(report) if _can_judge(report) else math.nan
         least = self._best.loss if self._best else math.inf
-        passes = self._pass + bool(self._dealt)
+        passes = self._pass + bool(self._place()["dealt"])
         if loss <= least * (1 + _AS_GOOD):  # more rows bear more training, so a refit takes the longest of a tie
             search.good_passes = passes
         if loss < least * (1 - _LEAST_GAIN):

@@ -50,8 +50,8 @@ class OwlqnSchedule:
     def begin(self, workers: WorkerGroup) -> None:
         self._workers = workers
         self._history = HistoryClient(self._spec, workers.nodes[0]._replace(node=workers.node))
-        self._train.check_visibility(workers)
-        self._test.check_visibility(workers)
+        self._train.begin(workers)
+        self._test.begin(workers)
         self._history.warm_up()
         workers.call_trainers(lambda trainer: _trainer_data(trainer).warm_up())
 
@@ -81,7 +81,7 @@ class OwlqnSchedule:
     def evaluate(self, purpose: Purpose) -> Metrics | None:
         if purpose == "validate" or not self._test.parts:
             return None
-        metrics, self._skipped_in_test = self._test.evaluate(self._workers)
+        metrics, self._skipped_in_test = self._test.evaluate()
         return metrics
 
     def result(self) -> dict[str, Any]:
@@ -135,10 +135,9 @@ class OwlqnSchedule:
 
     def _deal(self) -> bool:
         """Each trainer always gets the same leases, and parses those that it lacks. False if one died meanwhile."""
-        counts = list(
-            self._workers.map(lambda lease, trainer: _trainer_data(trainer).load(lease), self._train.leases())
-        )
         trainers = self._spec.cluster.trainers
+        cut = self._train.choose_cut(trainers)
+        counts = list(self._train.map(lambda lease, trainer: _trainer_data(trainer).load(lease), cut))
         rows = sum(rows for rows, _ in counts)
         if self._serial and rows != self._rows:
             raise JobError(f"the training data has changed from {self._rows:,} rows to {rows:,} during the search")

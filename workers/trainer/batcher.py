@@ -5,38 +5,34 @@ from collections import deque
 import numpy as np
 
 from ...feeds.batch import Batch
-from ...feeds.reader import Reader
 from ...nets.sharding import share_of
 from ...tables.optim.schedules import Timestep
-from ..messages import Lease, Progress, TrainerContext
+from ..messages import Chunk, Lease, Progress, TrainerContext
 from ..model.train_step import Step
+from ..reading import LeaseReader
 from ..spec import JobSpec
 
 
 class Batcher:
     """The `DataSource` of leases. Batches run across the ends of chunks and files, so the cuts change no step."""
 
-    def __init__(self, spec: JobSpec, context: TrainerContext) -> None:
+    def __init__(self, spec: JobSpec, context: TrainerContext, reader: LeaseReader) -> None:
         self._spec = spec
         self._rank = context.group_rank
-        self.reader = Reader(spec.input)
+        self._reader = reader
         self._pass_number = 0
         self._chunks: deque[Batch] = deque()
         self._rows = 0
 
-    def add(self, lease: Lease) -> tuple[int, int]:
-        """Parse and shuffle a lease. Returns how many rows it added, and how many bad ones were left out of it."""
+    def add(self, lease: Lease) -> Chunk:
+        """Add the rows of a lease that have not been trained yet, and return them."""
         self._pass_number = lease.pass_number
-        skipped_before = self.reader.skipped_rows
-        chunk = self.reader.read(lease.split)
-        if self._spec.input.shuffle:
-            random = np.random.default_rng([self._spec.model.seed, lease.pass_number, lease.number])
-            chunk = chunk.take(random.permutation(len(chunk)))
-        chunk = chunk.slice(lease.skip, len(chunk))
-        if len(chunk):
-            self._chunks.append(chunk)
-            self._rows += len(chunk)
-        return len(chunk), self.reader.skipped_rows - skipped_before
+        chunk = self._reader.for_training(lease)
+        rows = chunk.batch.slice(lease.skip, len(chunk.batch))
+        if len(rows):
+            self._chunks.append(rows)
+            self._rows += len(rows)
+        return chunk._replace(batch=rows)
 
     def next_window(self, start: Progress, steps: int, *, end_of_pass: bool) -> list[Step]:
         cluster = self._spec.cluster
@@ -49,7 +45,8 @@ class Batcher:
             at = Timestep(start.step, start.rows * cluster.groups, self._pass_number)
             start = Progress(start.step + 1, start.rows + len(batch))
             span = share_of(len(batch), self._rank, cluster.group_size)
-            share = batch.slice(span.start, span.stop) if cluster.group_size > 1 else batch
+            # A share is copied, because the rows that another trainer has parsed are read-only.
+            share = batch.take(np.arange(span.start, span.stop)) if cluster.group_size > 1 else batch
             divisor = step_rows if self._spec.input.full_divisor else len(batch)
             window.append(Step(share, divisor, at, start, span.start))
         return window

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ...feeds.detection.file_format import FileFormat
+from ...feeds.splitting.cursors import Absent
 from ...nets.metrics import Metrics
 from ...protos import net_pb2
 from ...tables.filesystem.files import file_size
@@ -20,9 +22,10 @@ from ...tables.filesystem.retries import best_effort
 from ...tables.kernels.lookup import Lookup
 from ...tables.service.clients import DenseClient, SparseClient
 from ...tables.service.remote import Call, Stub, remote
-from ..messages import Lease, NodeContext, Progress, TrainerContext, TrainReply, TrainRequest
+from ..messages import Chunk, Lease, NodeContext, Progress, TrainerContext, TrainReply, TrainRequest
 from ..model.evaluator import Evaluator, split_by_param
 from ..modes import SparseKind
+from ..reading import reader_of_trainer
 from ..singa import records
 from ..spec import DENSE, JobSpec
 from ..sync.geo import GeoAccess
@@ -47,6 +50,7 @@ class Trainer:
         self._spec = spec
         self._node = node
         self._context = context
+        self._reader = reader_of_trainer(spec, node.job_id, context.world_rank)
         self._assembly: LoopAssembly | None = None
         self._outputs: records.Outputs | None = None
         self._evaluators: dict[int, Evaluator] = {}  # by phase
@@ -63,7 +67,7 @@ class Trainer:
             if cluster.blas_threads > 1:
                 threadpool_limits(cluster.blas_threads, "blas")
             if isinstance(self._data, Batcher):
-                self._data.reader.warm()
+                self._reader.warm()
             maps_a_shard = not cluster.always_rpc and any(shard.node == self._node.node for shard in self._node.sparse)
             warm_up(self._spec, updates_rows=maps_a_shard or self._spec.mode.sparse is SparseKind.GEO)
 
@@ -94,17 +98,16 @@ class Trainer:
         assert self._assembly is not None
         with self._keeping_failure():
             self.drop_evaluators()
-            lease_rows, skipped_rows = self._batcher.add(request.lease) if request.lease else (0, 0)
+            added = self._batcher.add(request.lease) if request.lease else None
             self._assembly.loop.train(request.until, end_of_pass=request.end_of_pass, drain=request.drain)
         self.check()
-        return self._reply(self._assembly, lease_rows, skipped_rows)
+        return self._reply(self._assembly, added)
 
-    def evaluate(self, lease: Lease) -> tuple[Metrics, int]:
-        """Test on a chunk, at a pause. Also returns how many of its rows were bad."""
-        reader = self._batcher.reader
-        skipped_before = reader.skipped_rows
-        metrics = self._evaluator(net_pb2.kTest).measure(reader.read(lease.split))
-        return metrics, reader.skipped_rows - skipped_before
+    def evaluate(self, lease: Lease) -> tuple[tuple[Metrics, int], Absent | None]:
+        """Test on a lease, at a pause. Returns the metrics with how many rows were bad, and why any split is absent."""
+        chunk = self._reader.read(lease)
+        metrics = Metrics() if chunk.absent else self._evaluator(net_pb2.kTest).measure(chunk.batch)
+        return (metrics, chunk.skipped_rows), chunk.absent
 
     def evaluate_records(self, phase: int, first: int, count: int) -> Metrics:
         """Test on `count` batches of a phase's records, from number `first` on; with a count of 0, on all."""
@@ -124,10 +127,20 @@ class Trainer:
         return self._assembly.model.net.precision if self._assembly else self._spec.model.precision
 
     def sees(self, sizes: Mapping[str, int]) -> bool:
-        """Whether these local files are here too, with these sizes. An error counts as no."""
+        """Whether these files can be reached from here too, and have these sizes. An error counts as no."""
         with best_effort():
             return all(file_size(path) == size for path, size in sizes.items())
         return False
+
+    def can_pipe(self, path: str) -> bool:
+        """Whether the job's `pipe_command` works here too, on this file."""
+        with best_effort():
+            return bool(self.inspect([path]))
+        return False
+
+    def inspect(self, paths: Sequence[str]) -> list[FileFormat]:
+        """Return how each file is written. Raises InputError if one cannot be read."""
+        return self._reader.inspect(paths)
 
     def in_local_shard(self, call: Call) -> Any:
         """Pass a call on to a Geo trainer's local tables, which answer as a sparse shard."""
@@ -145,13 +158,13 @@ class Trainer:
 
     @cached_property
     def _batcher(self) -> Batcher:
-        return Batcher(self._spec, self._context)
+        return Batcher(self._spec, self._context, self._reader)
 
     @cached_property
     def _trainer_data(self) -> TrainerData:
         from ..owlqn.trainer_data import TrainerData
 
-        return TrainerData(self._spec, self._node, self._context.world_rank)
+        return TrainerData(self._spec, self._node, self._context.world_rank, self._reader)
 
     @cached_property
     def _test_client(self) -> SparseClient:
@@ -175,7 +188,7 @@ class Trainer:
         values = self._test_client.push_pull({}, distinct, served=True).values() if distinct else {}
         return {name: Lookup(values[name], unique.inverse) for name, unique in distinct.items()}
 
-    def _reply(self, assembly: LoopAssembly, lease_rows: int, skipped_rows: int) -> TrainReply:
+    def _reply(self, assembly: LoopAssembly, added: Chunk | None) -> TrainReply:
         sparse = assembly.sparse_client.traffic
         dense = [assembly.dense_client.traffic, assembly.pull_dense.totals()[1]]
         totals = {"calls": sparse.calls + sum(traffic.calls for traffic in dense)}
@@ -187,8 +200,9 @@ class Trainer:
         return TrainReply(
             committed=assembly.loop.committed,
             dispatched=assembly.loop.dispatched,
-            lease_rows=lease_rows,
-            skipped_rows=skipped_rows,
+            lease_rows=len(added.batch) if added else 0,
+            skipped_rows=added.skipped_rows if added else 0,
+            absent=added.absent if added else None,
             rows=int(assembly.pull_dense.state.rows[self._context.local_rank]),
             lines=_take_all(assembly.model.log.lines),
             loss=sum(loss for loss, _ in losses),
@@ -223,5 +237,7 @@ class TrainerStub(Stub):
     close_outputs = remote(Trainer.close_outputs)
     precision = remote(Trainer.precision)
     sees = remote(Trainer.sees)
+    can_pipe = remote(Trainer.can_pipe)
+    inspect = remote(Trainer.inspect)
     in_local_shard = remote(Trainer.in_local_shard)
     in_trainer_data = remote(Trainer.in_trainer_data)

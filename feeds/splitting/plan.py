@@ -1,0 +1,229 @@
+"""Cutting a job's input from what inspection has shown, without opening it.
+
+Plain text and shared tables can be read anywhere, so a split of them lists its ranges. A gzip file, a command's output
+and a Parquet row group can be read only from their start. Such parts are dealt into streams, and a split of those is
+known only by its number in its stream.
+
+Saved positions count these splits, so a change to the rows that they hold needs a new field in `Cut`.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+from ...protos.input_pb2 import InputProto
+from ...tables.filesystem.files import is_address
+from ..detection.file_format import FileFormat
+from ..sources import RowGroups, SharedTable, is_piped
+from .splits import (
+    OPEN_STREAMS,
+    Part,
+    Split,
+    Splitter,
+    Subset,
+    deal,
+    generators,
+    readable,
+    split_rows,
+    splits,
+)
+from .table_ranges import KEPT_BYTES, TableRanges
+from .text_blocks import BLOCK_BYTES, BLOCKS_PER_SPLIT
+from .text_ranges import TextRanges
+
+_TRAINERS_FED = 4  # by one reader, since unpacking a row costs about a quarter as much as training it
+_BUFFERED_ROWS = 1 << 18  # about what one stream mixes wholly
+_STREAM_ROWS = 1 << 21  # longer streams are divided if they can be, since a new reader must start at the beginning
+_LARGE_FILE_BYTES = 1 << 23
+_REQUESTS_PER_SPLIT = 4  # of large files at addresses
+
+
+class SplitStream(Protocol):
+    """Splits that can be made only in order. They are the same whenever and wherever they are made."""
+
+    @property
+    def rows(self) -> int:
+        """About how many rows it has, to weigh it against the input's other streams."""
+
+    def splits(self) -> Iterator[Split]: ...
+
+
+class Cut(NamedTuple):
+    """The choices that decide, with the data and the seed, which rows each split holds. A saved position has them."""
+
+    streams: int  # 0: every split lists its ranges
+    table_rows: int  # in a range of a shared table
+
+
+@dataclass(frozen=True)
+class WholeInput:
+    """The `SplitStream` of all the input, which its reader inspects and cuts."""
+
+    sources: Sequence[Any]
+    spec: InputProto
+    pipe_command: str
+    shuffle_seed: int | None
+    subset: Subset
+    inline: bool
+    rows: int = 1  # it has no others to be weighed against
+
+    def splits(self) -> Iterator[Split]:
+        sources = [each.parts[0].result() if isinstance(each, SharedTable) else each for each in self.sources]
+        return splits(
+            sources,
+            self.spec,
+            shuffle_seed=self.shuffle_seed,
+            inline=self.inline,
+            pipe_command=self.pipe_command,
+            subset=self.subset,
+        )
+
+
+@dataclass(frozen=True)
+class _RangeSplitter(Splitter):
+    """Cuts what can be read anywhere into ranges, which it does not read."""
+
+    table_rows: int = 1
+
+    def seekable(self, source: Any, file_format: FileFormat) -> TextRanges | TableRanges:
+        if isinstance(source, _TableSpan):
+            return TableRanges(source.table, file_format, source.rows, self.table_rows)
+        return TextRanges(file_format, self.rows)
+
+
+class _TableSpan(NamedTuple):
+    table: SharedTable
+    rows: range
+
+
+@dataclass(frozen=True)
+class _PartStream:
+    """The `SplitStream` of some of the input's parts."""
+
+    parts: Sequence[Part]
+    splitter: Splitter
+    shuffle_seed: int | None
+    subset: Subset
+
+    @property
+    def rows(self) -> int:
+        return sum(file_format.rows for _, file_format in self.parts)
+
+    def splits(self) -> Iterator[Split]:
+        return deal(self.parts, self.splitter, self.shuffle_seed, self.subset)
+
+
+class Plan:
+    """Cuts inspected files and shared tables. Raises InputError if the job cannot read one of them."""
+
+    def __init__(self, sources: Sequence[Part], spec: InputProto, pipe_command: str = "") -> None:
+        self._spec = spec
+        self._pipe_command = pipe_command
+        self._names: dict[tuple[str, ...], tuple[str, ...]] = {}  # one copy of each, so a lease holds it once
+        self._parts = [self._part(*each) for each in readable(sources, spec)]
+        self._rows = sum(file_format.rows for _, file_format in self._parts)
+        self._tables = [source.table for source, _ in self._parts if isinstance(source, _TableSpan)]
+        self._blocks_per_split = _REQUESTS_PER_SPLIT if self._is_large_and_remote() else BLOCKS_PER_SPLIT
+        self._block_rows = split_rows(self._rows) // self._blocks_per_split
+
+    @property
+    def is_seekable(self) -> bool:
+        """Whether all of the input can be read from anywhere."""
+        return not any(file_format.streamed for _, file_format in self._parts)
+
+    def choose_cut(self, groups: int, *, in_order: bool = False) -> Cut:
+        """Choose a cut for so many groups of trainers. Only input that `is_seekable` can be dealt `in_order`."""
+        fitting = (int(BLOCK_BYTES * table.shape[0] // max(table.nbytes, 1)) for table in self._tables)
+        table_rows = max(min([self._block_rows, *fitting]), 1)
+        # A large dataset is dealt into streams too, or every node would fetch all of it.
+        scattered = sum(table.nbytes for table in self._tables if len(table.parts) > 1)
+        if self.is_seekable and (in_order or scattered <= KEPT_BYTES):
+            return Cut(0, table_rows)
+        # A stream mixes several parts. It gets fewer only where its reader could not keep up with the trainers.
+        parts = len(self._divided(groups))
+        needed = math.ceil(groups / _TRAINERS_FED) if self._rows > _BUFFERED_ROWS else 1
+        readers = max(min(groups, parts, max(parts // OPEN_STREAMS, needed)), 1)
+        rounds = min(parts // OPEN_STREAMS, self._rows // _STREAM_ROWS) // readers
+        return Cut(readers * max(rounds, 1), table_rows)
+
+    def splits(self, cut: Cut, shuffle_seed: int | None = None, subset: Subset = Subset.ALL) -> Iterator[Split]:
+        """Yield the splits of a cut that has no streams. Each lists its ranges."""
+        return deal(self._parts, self._splitter(cut), shuffle_seed, subset)
+
+    def streams(self, cut: Cut, shuffle_seed: int | None = None, subset: Subset = Subset.ALL) -> list[SplitStream]:
+        """Deal the parts into streams of about equal length, each with parts from all over the input."""
+        mixing, order = generators(self._spec, shuffle_seed, subset)
+        parts = self._divided(cut.streams)
+        dealt: list[list[Part]] = [[] for _ in range(cut.streams)]
+        lengths = [(0, number) for number in range(cut.streams)]
+        for first in range(0, len(parts), cut.streams):
+            hand = parts[first : first + cut.streams]
+            if mixing:
+                mixing.shuffle(hand)
+            for part in hand:
+                rows, number = lengths[0]
+                dealt[number].append(part)
+                heapq.heapreplace(lengths, (rows + part[1].rows, number))
+        if order:
+            order.shuffle(dealt)
+        seeds = [None if shuffle_seed is None else shuffle_seed + (number << 64) for number in range(cut.streams)]
+        return [
+            _PartStream(each, self._splitter(cut, each), seed, subset) for each, seed in zip(dealt, seeds, strict=True)
+        ]
+
+    def _part(self, source: Any, file_format: FileFormat) -> Part:
+        if isinstance(source, SharedTable):
+            return _TableSpan(source, range(file_format.rows)), replace(file_format, streamed=False)
+        streamed = file_format.format == "parquet" or file_format.gzipped or is_piped(self._pipe_command)
+        names = self._names.setdefault(file_format.names, file_format.names)
+        return source, replace(file_format, streamed=streamed, names=names)
+
+    def _is_large_and_remote(self) -> bool:
+        """Whether the input is large plain files at addresses, which are worth fewer and longer requests."""
+        sizes = [each.size for _, each in self._parts if is_address(each.path) and not each.streamed]
+        is_large = self._rows > _BUFFERED_ROWS and sum(sizes) >= _LARGE_FILE_BYTES * len(sizes)
+        return len(sizes) == len(self._parts) and is_large
+
+    def _splitter(self, cut: Cut, parts: Sequence[Part] = ()) -> Splitter:
+        # A few parts are all read at once. Otherwise the last would be left to go on alone, and unmixed.
+        at_once = len(parts) if OPEN_STREAMS < len(parts) < 2 * OPEN_STREAMS else OPEN_STREAMS
+        return _RangeSplitter(
+            self._spec,
+            self._block_rows,
+            inline=False,
+            pipe_command=self._pipe_command,
+            blocks_per_split=self._blocks_per_split,
+            open_streams=at_once,
+            table_rows=cut.table_rows,
+        )
+
+    def _divided(self, streams: int) -> list[Part]:
+        """Return the parts, with Parquet files and tables divided so that this many streams can have several each."""
+        rows = max(min(self._rows // (streams * OPEN_STREAMS), _STREAM_ROWS // OPEN_STREAMS), self._block_rows)
+        return [piece for part in self._parts for piece in _pieces(part, rows)]
+
+
+def _pieces(part: Part, rows: int) -> Iterator[Part]:
+    """Divide a part into pieces of about so many rows, as far as its form allows."""
+    source, file_format = part
+    count = max(round(file_format.rows / rows), 1)
+    if isinstance(source, _TableSpan):
+        for number in range(count):
+            span = range(file_format.rows * number // count, file_format.rows * (number + 1) // count)
+            yield source._replace(rows=span), replace(file_format, rows=len(span))
+    elif file_format.format == "parquet":
+        first = 0
+        before = 0
+        total = 0
+        for group, size in enumerate(file_format.row_groups):
+            total += size
+            if total * count // file_format.rows > before * count // file_format.rows:
+                yield RowGroups(range(first, group + 1)), replace(file_format, rows=total - before, row_groups=())
+                first = group + 1
+                before = total
+    else:
+        yield part
