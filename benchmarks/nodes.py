@@ -228,8 +228,9 @@ class SimulatedLauncher(LocalLauncher):
 
 
 def simulate(machines: Machines, **options: Any) -> tuple[JobProto, dict[str, Any]]:
-    """Run `rayps.train(**options)` on these machines. Returns the resolved job and the result's figures."""
-    job, inputs, _ = JobBuilder(None, parse_options(options)).resolve()
+    """Run `rayps.train(**options)` with a trainer on each CPU. Returns the resolved job and the result's figures."""
+    trainers = machines.nodes * machines.cpus
+    job, inputs, _ = JobBuilder(None, parse_options({**options, "trainers": trainers})).resolve()
     finish_job(job, inputs, free_cpus=[machines.cpus] * machines.nodes, nodes=machines.nodes)
     with tempfile.TemporaryDirectory() as out:
         return job, Coordinator(lambda: SimulatedLauncher(machines, job)).run(compile_job(job, inputs, out=out), inputs)

@@ -86,6 +86,7 @@ class ClusterSpec:
     trainers: int
     group_size: int  # trainers that share each batch
     per_node: int  # trainers that must share a node
+    packed: bool  # put them on as few nodes as will hold them
     replica_groups: int  # sets of groups that never share a replica, even on one node
     shards: int  # 0: one on each node that trains
     separate_shards: bool  # put them on nodes without trainers, if there are any

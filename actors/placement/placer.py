@@ -140,7 +140,8 @@ class _Request:
             remove_placement_group(self._group)
         self._needs = needs
         self._cpus_each = cpus_each
-        self._group = placement_group(bundles_for(needs, cpus_each), "SPREAD", name=self._name)
+        strategy = "PACK" if needs.packed else "SPREAD"
+        self._group = placement_group(bundles_for(needs, cpus_each), strategy, name=self._name)
 
     def _cpus_for_each(self, needs: ResourceRequest) -> float:
         """Choose a trainer's share: a whole CPU, unless the cluster has too few and no more are to be expected."""

@@ -60,14 +60,19 @@ class Reservation:
         return {node: count for node, count in cpus.items() if count}
 
     def _places(self, needs: ResourceRequest, reserved: dict[str, float]) -> list[TrainerPlace]:
-        """Give each bundle of trainers its GPU's node, or else the emptiest. They reserve no CPU themselves."""
+        """Give each bundle of trainers its GPU's node, or else the emptiest; if packed, the largest that has room.
+
+        They reserve no CPU themselves.
+        """
         gpus = self._spare_gpus()[: needs.gpus]
         trainers_on: Counter[str] = Counter()
         node_of_bundle: dict[int, str] = {}
         chosen: list[tuple[str, dict[str, Any]]] = []
         for trainer, bundle in enumerate(bundle_of_each_trainer(needs)):
             emptiest = min(reserved, key=lambda node: (trainers_on[node] + 1) / reserved[node])
-            node = gpus[trainer][0] if trainer < len(gpus) else node_of_bundle.get(bundle, emptiest)
+            roomy = [node for node in reserved if needs.packed and trainers_on[node] + 1 <= reserved[node]]
+            best = max(roomy, key=lambda node: reserved[node], default=emptiest)
+            node = gpus[trainer][0] if trainer < len(gpus) else node_of_bundle.get(bundle, best)
             options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": on_node(node)}
             if self.group and trainer < len(gpus):
                 strategy = PlacementGroupSchedulingStrategy(self.group, gpus[trainer][1])

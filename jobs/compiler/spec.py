@@ -119,6 +119,7 @@ def cluster_of(job: pb.JobProto) -> ClusterSpec:
         trainers=job.trainers,
         group_size=job.trainers if job.mode == pb.sync else job.cluster.nworkers_per_group,
         per_node=job.trainers if job.mode == pb.hogwild else min(per_node, job.trainers),
+        packed=job.default_trainers and not threads_of(job),
         replica_groups=job.cluster.nserver_groups,
         shards=job.shards,
         separate_shards=job.cluster.server_worker_separate,

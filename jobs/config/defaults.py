@@ -35,10 +35,11 @@ _LEAST_PATIENCE = 3
 _MOST_PATIENCE = 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
+_ROWS_WORTH_A_DISTANT_TRAINER = 200_000  # where they are on several nodes, and so see staler weights
 _SAMPLED_SPLITS = 4
 
 _SHALLOW = ("lr", "fm")
-_WITHOUT_FIRST_ORDER = ("dnn", "dcn")
+WITHOUT_FIRST_ORDER = ("dnn", "dcn")
 _SPARSE_RULE = "rowwise_adagrad"
 _DENSE_RULE = "adam"
 
@@ -112,12 +113,12 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
         return updater_for("sgd")
     if job.model == "lr":
         return updater_for(_SPARSE_RULE, _searching_rate(job) if job.input.holdout else 0.03, **_averaging(job))
-    if not job.input.holdout and job.model in _WITHOUT_FIRST_ORDER and rows >= _LARGE_BATCH_ROWS:
+    if not job.input.holdout and job.model in WITHOUT_FIRST_ORDER and rows >= _LARGE_BATCH_ROWS:
         # Most keys come once or twice. With a floor under the sum of squares, their first steps are not full ones.
         return updater_for(_SPARSE_RULE, 0.05, delta=_FIRST_SQUARES / (job.input.batch or _batch(rows)) ** 2)
     if not job.input.holdout:
         # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
-        return updater_for(_SPARSE_RULE, 0.02 if job.model in _WITHOUT_FIRST_ORDER else 0.01)
+        return updater_for(_SPARSE_RULE, 0.02 if job.model in WITHOUT_FIRST_ORDER else 0.01)
     # Penalties are on the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
     if job.model == "fm":
         penalty = 3.0
@@ -165,7 +166,9 @@ def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) 
         usable = sorted(usable)[-1:]
     threads = threads_of(job)
     if not threads:
-        job.trainers = max(min(sum(usable), rows // _ROWS_WORTH_A_TRAINER, MOST_TRAINERS), 1)
+        on_one_node = min(max(usable, default=0), rows // _ROWS_WORTH_A_TRAINER)
+        on_several = min(sum(usable), rows // _ROWS_WORTH_A_DISTANT_TRAINER, MOST_TRAINERS)
+        job.trainers = max(min(on_one_node, MOST_TRAINERS), on_several, 1)
         return []
     notices = []
     if free_cpus and threads > MOST_TRAINERS_A_CPU * sum(usable) // len(usable):
@@ -174,6 +177,16 @@ def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) 
     roomy = [cpus for cpus in usable if cpus >= threads]
     job.trainers = threads * max(len(roomy or usable), 1)
     return notices
+
+
+def unused_nodes(job: pb.JobProto, rows: int, free_cpus: Sequence[int], nodes: int) -> list[str]:
+    """Return a notice if the default trainers, which are on so many nodes, leave some free ones out."""
+    if not job.default_trainers or traits_of(job).one_node or threads_of(job) or nodes >= len(free_cpus):
+        return []
+    return [
+        f"About {rows:,} rows are too few to keep {len(free_cpus)} nodes learning well, so the job uses {nodes}. "
+        "--trainers overrules that."
+    ]
 
 
 def _batch(rows: int) -> int:

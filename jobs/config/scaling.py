@@ -16,7 +16,8 @@ from ..compiler.spec import mode_of
 from ..options import Options
 from . import defaults
 
-_FEWEST_EXCHANGES = {"window": 64, "geo_steps": 24}  # by each trainer: a short job cannot afford stale rows
+_FEWEST_WINDOWS = 64  # of each trainer: a short job cannot afford stale rows
+_FEWEST_ON_ONE_NODE = {"window": _FEWEST_WINDOWS, "geo_steps": 24}  # in a pass
 _MOST_STEPS_BETWEEN_PULLS = 8
 _LONE_PULLS = 64, 20  # threshold and sleep_time_ms
 _PULL_SHARE = 0.5
@@ -26,8 +27,9 @@ _DENSE_RATE_POWER = 2 / 3  # of the number of nodes
 _HIGHEST_DENSE_RATE = 0.01
 _SPARSE_RATE_POWER = 1 / 4  # of the number of trainers
 _MOST_SPARSE_FACTOR = 2
-_DENSE_WARMUP = 25, 0.05  # steps of each trainer, but at most this share of the job
-_SPARSE_WARMUP = 200, 0.4
+_DENSE_WARMUP = 4, 0.05  # windows of each trainer, but at most this share of the job
+_SPARSE_WARMUP = 32, 0.4
+_DEEP_ONLY_WARMUP = 16, 0.25  # first-order weights overshoot most, so a net without them needs less
 _COOLDOWN_SHARE = 0.3
 
 
@@ -59,9 +61,9 @@ def forget_given_rates(job: pb.JobProto, options: Options) -> None:
 
 def fill_windows(job: pb.JobProto, rows: int) -> None:
     """Fill in `window` and `geo_steps` where unset, in place, as they suit one node."""
-    for name in _FEWEST_EXCHANGES:
+    for name, windows in _FEWEST_ON_ONE_NODE.items():
         if not job.HasField(name):  # type: ignore[arg-type]
-            _choose(job, name, _window(name, rows // job.input.batch))
+            _choose(job, name, _window(name, rows // job.input.batch // windows))
 
 
 def fit_to_cluster(job: pb.JobProto, inputs: JobInputs, nodes: int) -> None:
@@ -69,9 +71,9 @@ def fit_to_cluster(job: pb.JobProto, inputs: JobInputs, nodes: int) -> None:
     mode = mode_of(job)
     if not reads_records(job.neuralnet) and (nodes > 1 or job.trainers > _FEW_TRAINERS):
         samples = _samples(job, inputs.rows)
-        for name in _FEWEST_EXCHANGES:
+        for name in _FEWEST_ON_ONE_NODE:
             if job.chosen.HasField(name):  # type: ignore[arg-type]
-                _choose(job, name, _window(name, samples // (job.input.batch * job.trainers)))
+                _choose(job, name, _window(name, samples // (job.input.batch * job.trainers * _FEWEST_WINDOWS)))
         if mode.trains_replica:
             _fit_rates(job, samples, nodes)
             # Else all the trainers' first gradients agree, and swell the sums of squares of hot rows for good.
@@ -108,13 +110,14 @@ def _fit_rates(job: pb.JobProto, samples: int, nodes: int) -> None:
         dense.fit(base_lr=max(raised_lr, plain_lr))
         return
 
-    def ramps(steps: int, share: float) -> dict[str, int]:
-        warmup = min(steps * job.input.batch * job.trainers, int(share * samples))
+    def ramps(windows: int, share: float) -> dict[str, int]:
+        warmup = min(windows * job.window * job.input.batch * job.trainers, int(share * samples))
         return {"warmup_samples": warmup, "cooldown_samples": int(_COOLDOWN_SHARE * samples), "total_samples": samples}
 
     dense.fit(base_lr=max(raised_lr, plain_lr), **ramps(*_DENSE_WARMUP))
     factor = min(job.trainers**_SPARSE_RATE_POWER, _MOST_SPARSE_FACTOR)
-    sparse.fit(base_lr=sparse.record.plain.base_lr * factor, **ramps(*_SPARSE_WARMUP))
+    warmup = _DEEP_ONLY_WARMUP if job.model in defaults.WITHOUT_FIRST_ORDER else _SPARSE_WARMUP
+    sparse.fit(base_lr=sparse.record.plain.base_lr * factor, **ramps(*warmup))
 
 
 class _ChosenRates(NamedTuple):
@@ -148,8 +151,9 @@ def _samples(job: pb.JobProto, rows: int) -> int:
 
 
 def _window(name: str, steps: int) -> int:
+    """Bring a window's length between one step and its field's default."""
     longest = pb.JobProto.DESCRIPTOR.fields_by_name[name].default_value
-    return int(max(min(longest, steps // _FEWEST_EXCHANGES[name]), 1))
+    return int(max(min(longest, steps), 1))
 
 
 def _choose(job: pb.JobProto, name: str, value: float) -> None:

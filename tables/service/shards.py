@@ -38,7 +38,17 @@ from .accumulator import GradientAccumulator
 from .all_to_all import all_to_all
 from .catalog_file import Entries, add_entries, read_entries, write_entries
 from .remote import Call
-from .requests import AllToAllRequest, DenseRequest, Floats, GeoRequest, KeyedRows, Keys, SparseRequest, SyncStep, whole_rows_of
+from .requests import (
+    AllToAllRequest,
+    DenseRequest,
+    Floats,
+    GeoRequest,
+    KeyedRows,
+    Keys,
+    SparseRequest,
+    SyncStep,
+    whole_rows_of,
+)
 from .wire_format import gradient_codec, value_codec
 
 Partition = TypeVar("Partition", SparsePartition, DensePartition)

@@ -36,7 +36,7 @@ _CHECK_PULL_DENSE_EVERY_S = 1
 
 def resources_for(cluster: ClusterSpec) -> ResourceRequest:
     gpus = len(cluster.gpus) if cluster.torch_device == "cuda" else 0
-    return ResourceRequest(cluster.trainers, cluster.per_node, gpus, cluster.always_rpc)
+    return ResourceRequest(cluster.trainers, cluster.per_node, gpus, cluster.always_rpc, cluster.packed)
 
 
 class WorkerGroup:

@@ -41,6 +41,7 @@ class ResourceRequest(NamedTuple):
     per_node: int = 0  # 0: as the cluster has room
     gpus: int = 0  # the first so many trainers get one each
     always_rpc: bool = False  # they call even the shards on their own node
+    packed: bool = False  # on as few nodes as will hold them, and not on as many as there are
 
 
 class Launcher(Protocol):

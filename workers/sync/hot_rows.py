@@ -13,8 +13,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tables.kernels.lookup import Lookup
-from ...tables.optim.optimizer import Optimizer, stamp, stamp_column
+from ...protos.table_pb2 import SparseTableProto
+from ...tables.optim.optimizer import stamp, stamp_column
 from ...tables.optim.schedules import Timestep
 from ...tables.service.clients import Arrays, SparseClient
 from ...tables.service.requests import whole_rows_of
@@ -24,31 +24,63 @@ from ..model.train_step import StepModel
 from ..spec import JobSpec
 from .windowed import CopiedWindow, WindowedAccess, WindowKeys
 
+# An overlapped pull is answered before the last window's pushes have come, so its rows lack those too. Making up for
+# none of them lets stiff rows oscillate, and for all of them adds too much of one trainer's noise.
+_SHARE_OF_LAST_WINDOW = 0.5
+
+
+class ScaledRule:
+    """A table's update rule, applied as if so many trainers had each pushed the same gradient."""
+
+    def __init__(self, table: SparseTableProto, trainers: int) -> None:
+        # Gradient and rate each take the root, so that a sum of squared gradients grows as it does on the shard.
+        self._root = math.sqrt(trainers)
+        self._optimizer = sparse_optimizer(table, lr_scale=self._root)
+
+    def apply(self, cells: NDArray[np.float32], grads: NDArray[np.float32], at: Timestep) -> None:
+        """Update whole rows, [rows, cells], in place."""
+        self._optimizer.update(cells.ctypes.data, np.arange(len(cells)), self._root * grads, 0, at)
+
 
 class HotRows:
-    """One table's hot rows in one window.
+    """One table's hot rows in one window, whose pulled `values` it changes in place.
 
-    `places` says which of the window's distinct keys they are. `cells` are their whole rows, as the shards hold them.
+    `places` says which of the window's distinct `keys` are hot. `cells` are their whole rows, as the shards hold them.
     """
 
-    def __init__(self, optimizer: Optimizer, places: NDArray[np.int64], cells: NDArray[np.float32], scale: float):
+    def __init__(
+        self,
+        rule: ScaledRule,
+        keys: NDArray[np.uint64],
+        values: NDArray[np.float32],
+        places: NDArray[np.int64],
+        cells: NDArray[np.float32],
+    ) -> None:
         has_row = cells.view(np.uint32).any(axis=1)  # a key that was not admitted stays at zero
-        self._optimizer = optimizer
+        self._rule = rule
+        self._values = values
         self._places = places[has_row]
+        self._keys = keys[self._places]
         self._cells = cells[has_row]
-        self._scale = np.float32(scale)
-        self._rows = np.arange(len(self._cells))
-        self._summed = np.zeros((len(self._cells), optimizer.width), np.float32)
+        self._summed = np.zeros((len(self._cells), values.shape[1]), np.float32)
         stamp_column(self._cells)[:] = stamp(0)  # a hot row is never idle
 
-    def extrapolate(self, window: Lookup, at: Timestep) -> None:
-        """Apply the table's rule to the gradients added since the last call, times `scale`, in `window.values`."""
-        assert window.grads is not None
-        summed = window.grads.take(self._places, axis=0)
-        grads = self._scale * (summed - self._summed)
+    def catch_up(self, last: HotRows, at: Timestep) -> None:
+        """Move the rows for the pushes of the last window, which they were pulled without."""
+        _, here, there = np.intersect1d(self._keys, last._keys, assume_unique=True, return_indices=True)
+        grads = np.zeros_like(self._summed)
+        grads[here] = _SHARE_OF_LAST_WINDOW * last._summed[there]
+        self._move(grads, at)
+
+    def follow(self, window_grads: NDArray[np.float32], at: Timestep) -> None:
+        """Move the rows for what has been added to the window's summed gradients since the last call."""
+        summed = window_grads.take(self._places, axis=0)
+        self._move(summed - self._summed, at)
         self._summed = summed
-        self._optimizer.update(self._cells.ctypes.data, self._rows, grads, 0, at)
-        window.values[self._places] = self._cells[:, : self._optimizer.width]
+
+    def _move(self, grads: NDArray[np.float32], at: Timestep) -> None:
+        self._rule.apply(self._cells, grads, at)
+        self._values[self._places] = self._cells[:, : grads.shape[1]]
 
 
 class _ExtrapolatedWindow(CopiedWindow):
@@ -59,8 +91,8 @@ class _ExtrapolatedWindow(CopiedWindow):
         self._hot = hot
 
     def step_done(self, index: int) -> None:
-        for name, rows in self._hot.items():
-            rows.extrapolate(self._whole[name], self.steps[index].at)
+        for name, (_, grads) in self.gradients().items():
+            self._hot[name].follow(grads, self.steps[index].at)
 
 
 class ExtrapolatedAccess(WindowedAccess):
@@ -68,18 +100,23 @@ class ExtrapolatedAccess(WindowedAccess):
 
     def __init__(self, spec: JobSpec, model: StepModel, client: SparseClient, start: Progress) -> None:
         super().__init__(model, client, spec.sync.window_steps, start, overlaps=spec.sync.overlaps)
-        # Gradient and rate each take the root, so that a sum of squared gradients grows as it does on the shard.
-        self._scale = math.sqrt(spec.cluster.trainers)
         self._least_count = spec.sync.hot_key_count
-        self._optimizers = {table.name: sparse_optimizer(table, self._scale) for table in spec.sparse_tables}
+        self._rules = {table.name: ScaledRule(table, spec.cluster.trainers) for table in spec.sparse_tables}
+        self._last: dict[str, HotRows] = {}
 
     def _pulled_whole(self, keys: WindowKeys) -> dict[str, NDArray[np.int64]]:
-        trained = self._model.pushed_tables & keys.distinct.keys() if len(keys.steps) > 1 else ()
+        trained = self._model.pushed_tables & keys.distinct.keys()
         return {name: np.flatnonzero(keys.distinct[name].counts() >= self._least_count) for name in trained}
 
     def _window(self, keys: WindowKeys, values: Arrays) -> CopiedWindow:
         hot = {
-            name: HotRows(self._optimizers[name], places, values[whole_rows_of(name)], self._scale)
+            name: HotRows(
+                self._rules[name], keys.distinct[name].keys, values[name], places, values[whole_rows_of(name)]
+            )
             for name, places in keys.whole.items()
         }
+        if self._overlaps and self._unpushed:  # it was trained while these rows were on their way
+            for name, rows in hot.items():
+                rows.catch_up(self._last[name], keys.steps[0].at)
+        self._last = hot
         return _ExtrapolatedWindow(self._model, keys, values, hot)
