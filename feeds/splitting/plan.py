@@ -10,7 +10,6 @@ Saved positions count these splits, so a change to the rows that they hold needs
 from __future__ import annotations
 
 import heapq
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +25,7 @@ from .splits import (
     Splitter,
     Subset,
     deal,
+    equal_runs,
     generators,
     readable,
     split_rows,
@@ -35,7 +35,6 @@ from .table_ranges import KEPT_BYTES, TableRanges
 from .text_blocks import BLOCK_BYTES, BLOCKS_PER_SPLIT
 from .text_ranges import TextRanges
 
-_TRAINERS_FED = 4  # by one reader, since unpacking a row costs about a quarter as much as training it
 _BUFFERED_ROWS = 1 << 18  # about what one stream mixes wholly
 _STREAM_ROWS = 1 << 21  # longer streams are divided if they can be, since a new reader must start at the beginning
 _LARGE_FILE_BYTES = 1 << 23
@@ -135,20 +134,18 @@ class Plan:
         """Whether all of the input can be read from anywhere."""
         return not any(file_format.streamed for _, file_format in self._parts)
 
-    def choose_cut(self, groups: int, *, in_order: bool = False) -> Cut:
-        """Choose a cut for so many groups of trainers. Only input that `is_seekable` can be dealt `in_order`."""
+    def choose_cut(self, groups: int, *, in_order: bool = False, mixed: bool = True) -> Cut:
+        """Choose a cut for so many groups of trainers. Only input that `is_seekable` can be dealt `in_order`.
+
+        Splits that need not be `mixed`, as in a test, can come from more streams.
+        """
         fitting = (int(BLOCK_BYTES * table.shape[0] // max(table.nbytes, 1)) for table in self._tables)
         table_rows = max(min([self._block_rows, *fitting]), 1)
         # A large dataset is dealt into streams too, or every node would fetch all of it.
         scattered = sum(table.nbytes for table in self._tables if len(table.parts) > 1)
         if self.is_seekable and (in_order or scattered <= KEPT_BYTES):
             return Cut(0, table_rows)
-        # A stream mixes several parts. It gets fewer only where its reader could not keep up with the trainers.
-        parts = len(self._divided(groups))
-        needed = math.ceil(groups / _TRAINERS_FED) if self._rows > _BUFFERED_ROWS else 1
-        readers = max(min(groups, parts, max(parts // OPEN_STREAMS, needed)), 1)
-        rounds = min(parts // OPEN_STREAMS, self._rows // _STREAM_ROWS) // readers
-        return Cut(readers * max(rounds, 1), table_rows)
+        return Cut(self._count_streams(groups, mixed), table_rows)
 
     def splits(self, cut: Cut, shuffle_seed: int | None = None, subset: Subset = Subset.ALL) -> Iterator[Split]:
         """Yield the splits of a cut that has no streams. Each lists its ranges."""
@@ -182,6 +179,16 @@ class Plan:
         names = self._names.setdefault(file_format.names, file_format.names)
         return source, replace(file_format, streamed=streamed, names=names)
 
+    def _count_streams(self, groups: int, mixed: bool) -> int:
+        """Return how many streams to make: the same number for each group that reads, and none too short of parts."""
+        if mixed and self._rows <= _BUFFERED_ROWS:
+            return 1
+        parts = len(self._divided(groups))
+        most = max(parts // OPEN_STREAMS, 1) if mixed else parts
+        readers = min(groups, most)
+        streams_each = min(most, self._rows // _STREAM_ROWS) // readers
+        return readers * max(streams_each, 1)
+
     def _is_large_and_remote(self) -> bool:
         """Whether the input is large plain files at addresses, which are worth fewer and longer requests."""
         sizes = [each.size for _, each in self._parts if is_address(each.path) and not each.streamed]
@@ -203,27 +210,36 @@ class Plan:
 
     def _divided(self, streams: int) -> list[Part]:
         """Return the parts, with Parquet files and tables divided so that this many streams can have several each."""
-        rows = max(min(self._rows // (streams * OPEN_STREAMS), _STREAM_ROWS // OPEN_STREAMS), self._block_rows)
-        return [piece for part in self._parts for piece in _pieces(part, rows)]
+        rows = min(self._rows // streams, _STREAM_ROWS) // OPEN_STREAMS
+        rows = max(rows, self._block_rows)
+        pieces: list[Part] = []
+        for source, file_format in self._parts:
+            count = max(round(file_format.rows / rows), 1)
+            if isinstance(source, _TableSpan):
+                pieces += _table_pieces(source.table, file_format, count)
+            elif file_format.format == "parquet":
+                sections = max(round(OPEN_STREAMS * file_format.rows / self._rows), 1)
+                pieces += _parquet_pieces(file_format, count, sections)
+            else:
+                pieces.append((source, file_format))
+        return pieces
 
 
-def _pieces(part: Part, rows: int) -> Iterator[Part]:
-    """Divide a part into pieces of about so many rows, as far as its form allows."""
-    source, file_format = part
-    count = max(round(file_format.rows / rows), 1)
-    if isinstance(source, _TableSpan):
-        for number in range(count):
-            span = range(file_format.rows * number // count, file_format.rows * (number + 1) // count)
-            yield source._replace(rows=span), replace(file_format, rows=len(span))
-    elif file_format.format == "parquet":
-        first = 0
-        before = 0
-        total = 0
-        for group, size in enumerate(file_format.row_groups):
-            total += size
-            if total * count // file_format.rows > before * count // file_format.rows:
-                yield RowGroups(range(first, group + 1)), replace(file_format, rows=total - before, row_groups=())
-                first = group + 1
-                before = total
-    else:
-        yield part
+def _table_pieces(table: SharedTable, file_format: FileFormat, count: int) -> Iterator[Part]:
+    """Divide a table into `count` equal spans of rows."""
+    for span in equal_runs(range(file_format.rows), count):
+        yield _TableSpan(table, span), replace(file_format, rows=len(span))
+
+
+def _parquet_pieces(file_format: FileFormat, count: int, sections: int) -> Iterator[Part]:
+    """Divide a Parquet file into about `count` sets of row groups, or fewer if it has fewer groups.
+
+    The file is first cut into `sections`. A piece takes every nth group of one, so that it is a fair sample of that
+    section even if the rows are sorted.
+    """
+    step = max(round(count / sections), 1)
+    for section in equal_runs(range(len(file_format.row_groups)), sections):
+        for first in range(step):
+            groups = section[first::step]
+            if rows := sum(file_format.row_groups[group] for group in groups):
+                yield RowGroups(groups), replace(file_format, rows=rows, row_groups=())

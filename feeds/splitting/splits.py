@@ -98,6 +98,11 @@ def split_rows(total: int) -> int:
     return min(max(total // _FEWEST_SPLITS, _FEWEST_ROWS), _USUAL_ROWS)
 
 
+def equal_runs(numbers: range, count: int) -> list[range]:
+    """Cut a range into `count` consecutive ones, whose lengths differ by at most 1."""
+    return [numbers[len(numbers) * run // count : len(numbers) * (run + 1) // count] for run in range(count)]
+
+
 def generators(
     spec: InputProto, shuffle_seed: int | None, subset: Subset
 ) -> tuple[random.Random | None, random.Random | None]:
@@ -153,7 +158,7 @@ class Splitter:
             return [(stream_tables(source, file_format, self.rows, self.spec), file_format.rows)]
         groups = source.numbers if isinstance(source, RowGroups) else range(len(file_format.row_groups))
         file_format = replace(file_format, row_groups=())  # every split would carry them
-        runs = (groups[len(groups) * lane // lanes : len(groups) * (lane + 1) // lanes] for lane in range(lanes))
+        runs = equal_runs(groups, lanes)
         return [(stream_parquet(file_format, self.rows, self.spec, rng, run), file_format.rows / lanes) for run in runs]
 
 

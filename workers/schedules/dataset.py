@@ -67,13 +67,13 @@ class Dataset:
         ]
         self._is_visible = not self._paths or self._trainers_can_read()
 
-    def choose_cut(self, groups: int, *, in_order: bool = False) -> Cut | None:
-        """Choose how to cut the data for so many groups. With `in_order` they go through it together."""
+    def choose_cut(self, groups: int, *, in_order: bool = False, mixed: bool = True) -> Cut | None:
+        """Choose how to cut the data for so many groups. See `Plan.choose_cut` for the options."""
         if any(isinstance(part, TableStream) and not part.shared for part in self.parts):
             return None
         if in_order and not self._plan.is_seekable:
             return None
-        return self._plan.choose_cut(groups, in_order=in_order)
+        return self._plan.choose_cut(groups, in_order=in_order, mixed=mixed)
 
     def dealer(self, cut: Cut | None, pass_number: int, subset: Subset, position: Mapping[str, Any]) -> Dealer:
         """Return the dealer of a pass of training, from a position in it."""
@@ -107,7 +107,7 @@ class Dataset:
 
     def evaluate(self) -> tuple[Metrics, int]:
         """Test on every row. Also returns how many were bad."""
-        return self._evaluate(self.choose_cut(len(self._workers.trainers)), Subset.ALL)
+        return self._evaluate(self.choose_cut(len(self._workers.trainers), mixed=False), Subset.ALL)
 
     def validate(self, cut: Cut | None) -> Metrics:
         """Test on the rows that training with this cut holds out."""

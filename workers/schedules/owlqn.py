@@ -136,7 +136,7 @@ class OwlqnSchedule:
     def _deal(self) -> bool:
         """Each trainer always gets the same leases, and parses those that it lacks. False if one died meanwhile."""
         trainers = self._spec.cluster.trainers
-        cut = self._train.choose_cut(trainers)
+        cut = self._train.choose_cut(trainers, mixed=False)
         counts = list(self._train.map(lambda lease, trainer: _trainer_data(trainer).load(lease), cut))
         rows = sum(rows for rows, _ in counts)
         if self._serial and rows != self._rows:

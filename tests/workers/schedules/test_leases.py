@@ -178,7 +178,7 @@ def test_the_coordinator_neither_opens_the_data_nor_sends_it(job, monkeypatch, k
 
 @pytest.mark.parametrize(
     ("kind", "trainers", "streams"),
-    [("gzip parts", 2, False), ("row groups", 9, False), ("one gzip", 1, False), ("one gzip", 2, True)],
+    [("gzip parts", 2, False), ("parquet parts", 9, False), ("one gzip", 1, False), ("one gzip", 2, True)],
 )
 def test_only_one_stream_for_several_trainers_needs_the_streamer(job, monkeypatch, kind, trainers, streams):
     readers = spy(monkeypatch, LocalLauncher, "start_reader", lambda _, kind, name, *__: name)

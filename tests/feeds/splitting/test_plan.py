@@ -1,0 +1,68 @@
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from rayps.feeds.detection.inspect import inspect_file
+from rayps.feeds.splitting import plan, splits
+from rayps.feeds.splitting.plan import Plan
+from rayps.protos.input_pb2 import InputProto
+
+ROWS = 16_000
+SPEC = InputProto(shuffle=True)
+
+
+def written(folder, labels, files, row_groups):
+    """Write Parquet files or, with no row groups, gzip files. Returns their paths."""
+    paths = [str(folder / f"{number}.data") for number in range(files)]
+    for path, part in zip(paths, np.split(labels.astype(int), files), strict=True):
+        if row_groups:
+            pq.write_table(pa.table({"click": part}), path, row_group_size=len(part) // row_groups)
+        else:
+            with gzip.open(path, "wt") as file:
+                file.write("click,id\n" + "".join(f"{label},{row:05}\n" for row, label in enumerate(part)))
+    return paths
+
+
+def plan_of(paths):
+    return Plan([(path, inspect_file(path)) for path in paths], SPEC)
+
+
+def labels_of(block):
+    if block.file_format.format == "parquet":
+        return pa.ipc.open_stream(block.data).read_all()["click"].to_pylist()
+    return [int(line[:1]) for line in block.data.splitlines()]
+
+
+def labels_by_split(streams):
+    every = (split for stream in streams for split in stream.splits())
+    return [[label for block in split.blocks for label in labels_of(block)] for split in every]
+
+
+@pytest.mark.parametrize(
+    ("files", "row_groups", "trainers", "sorted_rows", "buffered_rows", "streams", "most"),
+    [
+        pytest.param(1, 4, 8, ROWS, 2000, 1, 0.06, id="few row groups"),
+        pytest.param(8, 0, 12, ROWS, 2000, 2, 0.06, id="few gzip files"),
+        pytest.param(1, 64, 8, ROWS, 2000, 8, 0.06, id="many row groups"),
+        pytest.param(8, 16, 8, ROWS, 2000, 8, 0.06, id="a file for each trainer"),
+        pytest.param(8, 16, 8, ROWS // 8, 2000, 8, 0.16, id="each file sorted"),
+        pytest.param(8, 0, 12, ROWS // 2, 2 * ROWS, 1, 0.06, id="all in one buffer"),
+    ],
+)
+def test_sorted_parts_are_mixed_however_many_trainers_there_are(
+    tmp_path, monkeypatch, files, row_groups, trainers, sorted_rows, buffered_rows, streams, most
+):
+    monkeypatch.setattr(plan, "_BUFFERED_ROWS", buffered_rows)
+    monkeypatch.setattr(splits, "_SHUFFLED_BYTES", 16 * buffered_rows)
+    cutting = plan_of(written(tmp_path, np.arange(ROWS) % sorted_rows < sorted_rows // 4, files, row_groups))
+    cut = cutting.choose_cut(trainers)
+    labels = labels_by_split(cutting.streams(cut, 0))
+    assert (cut.streams, sum(map(len, labels))) == (streams, ROWS)
+    assert np.std([np.mean(each) for each in labels]) < most
+
+
+def test_rows_that_need_no_mixing_are_read_by_as_many_trainers_as_there_are_parts(tmp_path):
+    assert plan_of(written(tmp_path, np.zeros(80), 8, 0)).choose_cut(12, mixed=False).streams == 8
