@@ -21,6 +21,7 @@ from .text_blocks import QUOTE_REACH, Block, bytes_for
 ReadAt = Callable[[int, int], bytes]  # takes an offset and a size
 
 _LINE_REACH = 1 << 12  # the first look for a line's end; each further one is eight times as long
+_MARGIN_BYTES = 8 * _LINE_REACH
 _OPEN_FILES = 256
 
 
@@ -67,9 +68,9 @@ class RangeReader:
         file_format = run[0].file_format
         request = self._open(file_format.path)
         is_csv = file_format.format == "csv"
-        first = max(run[0].start - is_csv * 8 * _LINE_REACH, 0)
-        margin = QUOTE_REACH if is_csv else 8 * _LINE_REACH
-        held = request(first, run[-1].stop + margin - first)
+        first = max(run[0].start - (_MARGIN_BYTES if is_csv else 0), 0)
+        last = run[-1].stop + _MARGIN_BYTES + (QUOTE_REACH if is_csv else 0)
+        held = request(first, last - first)
 
         def read_at(offset: int, size: int) -> bytes:
             if first <= offset and min(offset + size, file_format.size) <= first + len(held):
@@ -126,7 +127,7 @@ def _row_end(read_at: ReadAt, file_format: FileFormat, offset: int) -> int:
         return offset
     lines = _lines(read_at, file_format, offset)
     line_end = offset + len(next(lines))
-    if file_format.format != "csv" or not _has_quoted_text(read_at(offset, QUOTE_REACH), file_format.separator):
+    if file_format.format != "csv" or not _has_quoted_text(read_at(line_end - 1, QUOTE_REACH), file_format.separator):
         return line_end
     from ..values.quoting import ends_in_quotes
 

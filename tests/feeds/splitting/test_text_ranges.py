@@ -48,6 +48,12 @@ def test_ranges_end_where_pythons_csv_writer_ended_rows(write, cells, quoting, s
     assert len(blocks) > 2 and {block.stop for block in blocks} <= set(accumulate(map(len, lines)))
 
 
+def test_a_range_may_begin_far_before_the_quotes_of_its_line(write):
+    line = b"x" * 200_000 + b',"a\nb"\n'
+    blocks = blocks_of(write(line * 3), len(line) * 3, 90_000)
+    assert [block.data for block in blocks] == [line] * 3
+
+
 @pytest.mark.parametrize("line", ['"1","ab"\n', '1,"",ab\n', "1,ab\n"])
 def test_finding_a_rows_end_reads_only_around_it(write, monkeypatch, line):
     content = line * 300_000
