@@ -1,4 +1,4 @@
-"""Choosing which lease of a pass each group of trainers gets next. It takes the same time however many there are."""
+"""Choosing which lease of a pass each group of trainers gets next, at a cost that does not grow with their number."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Dealer(Protocol):
         """Whether it is known that no lease is left."""
 
     def position(self) -> dict[str, Any]:
-        """How many leases were `dealt`, and the rows to skip of the `unfinished` ones that it will deal again."""
+        """Return how many leases were `dealt`, and the `unfinished` ones to deal again, each with its rows to skip."""
 
 
 class RangeDealer:
@@ -46,8 +46,7 @@ class RangeDealer:
     ) -> None:
         self._read_ahead = read_ahead
         self._dealt = position.get("dealt", 0)
-        self._returned: dict[int, int] = dict(position.get("unfinished", ()))
-        self._unread: set[int] = set(position.get("unread", ()))  # of those, the ones that no group has had
+        self._returned: dict[int, int] = dict(position.get("unfinished", ()))  # the rows to skip, by lease number
         self._leases = (
             Lease(pass_number, number, split, self._returned.get(number, 0))
             for number, split in enumerate(splits)
@@ -63,7 +62,6 @@ class RangeDealer:
         if lease is None:
             return None
         del self._returned[lease.number]
-        self._unread.discard(lease.number)
         if self._read_ahead.names_following and (following := self._draw()):
             self._reserved[group] = following
             lease = lease._replace(following=cast(Split, following.split))
@@ -76,15 +74,14 @@ class RangeDealer:
         return self._next is None and not self._reserved
 
     def position(self) -> dict[str, Any]:
-        return {"dealt": self._dealt, "unfinished": sorted(self._returned.items()), "unread": sorted(self._unread)}
+        return {"dealt": self._dealt, "unfinished": sorted(self._returned.items())}
 
     def _draw(self) -> Lease | None:
-        """Move on by one lease, which counts as unfinished until a group has it."""
+        """Return the pass's next lease, which counts as unfinished until a group has it."""
         lease = self._next
         if lease and lease.number >= self._dealt:
             self._dealt = lease.number + 1
             self._returned[lease.number] = 0
-            self._unread.add(lease.number)
         self._next = next(self._leases, None)
         return lease
 
@@ -97,15 +94,23 @@ class _Stream:
         self.rows = max(rows, 1)
         self.dealt = dealt
         self.returned: list[tuple[int, int]] = []  # a heap of splits to deal again, with the rows to skip
-        self.has_ended = False
-        self.is_open = False
-        self.is_seeking = dealt > 0  # until its reader has given a split
+        self.has_ended = False  # a lease has proved to lie past its end
+        self.is_open = False  # it has been begun, and is not dry
+        self.is_seeking = dealt > 0  # its reader is still on the way to a saved position
         self.reader = 0  # the group that reads it
-        self.shared: Reference[SplitStream] | None = None
+        self.feeds_others = False  # a group other than its reader has taken a lease
+        self.reference: Reference[SplitStream] | None = None  # by which leases name it
 
     @property
     def is_dry(self) -> bool:
         return self.has_ended and not self.returned
+
+    def next_split(self) -> tuple[int, int]:
+        """Return the index of the split to deal now, and its rows to skip. Returned splits come first."""
+        if self.returned:
+            return heapq.heappop(self.returned)
+        self.dealt += 1
+        return self.dealt - 1, 0
 
 
 class StreamDealer:
@@ -133,40 +138,44 @@ class StreamDealer:
         self._share = share
         dealt = position.get("dealt_by_stream") or [position.get("dealt", 0)] * len(streams)
         self._streams = [_Stream(number, streams[number].rows, count) for number, count in enumerate(dealt)]
-        for number, skip in sorted(position.get("unfinished", ())):
-            self._streams[number % len(streams)].returned.append((number // len(streams), skip))
+        for lease_number, skip in sorted(position.get("unfinished", ())):
+            index, number = divmod(lease_number, len(streams))
+            self._streams[number].returned.append((index, skip))
         for number in position.get("ended_streams", ()):
             self._streams[number].has_ended = not self._streams[number].returned
-        self._waiting = deque(stream for stream in self._streams if not stream.is_dry)
+        self._waiting = deque(stream for stream in self._streams if not stream.is_dry)  # for a reader
         self._open: list[_Stream] = []
         self._own: dict[int, _Stream] = {}  # by reader
-        self._running_rows: list[int] = []  # of the open streams, once they are needed
+        self._running_rows: list[int] = []  # running totals over the open streams; emptied when those change
         self._turns = 0
 
     def take(self, group: int) -> Lease | None:
         stream = self._stream_for(group)
         if stream is None:
             return None
-        if stream.returned:
-            index, skip = heapq.heappop(stream.returned)
-        else:
-            index = stream.dealt
-            skip = 0
-            stream.dealt += 1
-        self._update(stream)
-        stream.shared = stream.shared or self._share(self._sources[stream.number])
-        split = StreamSplit((self._key, stream.number), stream.shared, index)
+        index, skip = stream.next_split()
+        self._open_or_close(stream)
+        if stream.reference is None:
+            stream.reference = self._share(self._sources[stream.number])
+        if group != stream.reader:
+            stream.feeds_others = True
+        split = StreamSplit((self._key, stream.number), stream.reference, index)
         lease = Lease(self._pass_number, index * len(self._streams) + stream.number, split, skip)
-        return self._read_ahead.of_stream(lease, group, stream.reader, is_seeking=stream.is_seeking)
+        # Where others wait for the stream, its reader must wait in line: it would pass their splits and drop them.
+        # A seeking stream answers by the clock, and only a reference repeats that answer to a restarted trainer.
+        by_reference = stream.feeds_others or stream.is_seeking
+        return self._read_ahead.of_stream(lease, group, stream.reader, by_reference=by_reference)
 
     def note(self, lease: Lease, absent: Absent | None) -> None:
         index, number = divmod(lease.number, len(self._streams))
         stream = self._streams[number]
         if absent is Absent.NOT_YET:
             heapq.heappush(stream.returned, (index, lease.skip))
-        stream.is_seeking &= absent is not None
-        stream.has_ended |= absent is Absent.PAST_THE_END
-        self._update(stream)
+        elif absent is Absent.PAST_THE_END:
+            stream.has_ended = True
+        else:
+            stream.is_seeking = False
+        self._open_or_close(stream)
 
     def is_dry(self) -> bool:
         return not (self._open or self._waiting)
@@ -182,17 +191,21 @@ class StreamDealer:
         }
 
     def _stream_for(self, group: int) -> _Stream | None:
+        """Return the stream that a group's next lease comes from, or None if all are dry."""
         reader = self._read_ahead.reader_for(group)
         own = self._own.get(reader)
         if (own is None or own.is_dry) and self._waiting:
-            own = self._own[reader] = self._waiting.popleft()
-            own.reader = reader
-            self._update(own)
-            return own
-        # Where streams are too few to go round, each has few files, so every group mixes them all.
+            return self._begin_next(reader)
+        # Where streams are fewer than readers, every group takes from all of them, so that they end together.
         if own and not own.is_dry and len(self._streams) >= self._read_ahead.readers:
             return own
         return self._next_in_turn() if self._open else None
+
+    def _begin_next(self, reader: int) -> _Stream:
+        stream = self._waiting.popleft()
+        stream.reader = reader
+        self._own[reader] = stream
+        return stream
 
     def _next_in_turn(self) -> _Stream:
         """Choose each open stream as often as its length asks, so that they stay mixed until they end together."""
@@ -201,11 +214,12 @@ class StreamDealer:
         row = self._turns * _GOLDEN_RATIO % 1 * self._running_rows[-1]
         return self._open[bisect_right(self._running_rows, row)]
 
-    def _update(self, stream: _Stream) -> None:
+    def _open_or_close(self, stream: _Stream) -> None:
         """Keep a begun stream among the open ones for as long as it has leases."""
-        if stream.is_open != stream.is_dry:
+        has_leases = not stream.is_dry
+        if stream.is_open == has_leases:
             return
-        stream.is_open = not stream.is_dry
+        stream.is_open = has_leases
         self._running_rows = []
         if stream.is_open:
             self._open.append(stream)

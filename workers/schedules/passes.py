@@ -18,7 +18,7 @@ from ..spec import JobInputs, JobSpec
 from .dataset import Dataset
 from .dealers import Dealer
 
-_IN_A_PASS = ("dealt", "unfinished", "unread", "dealt_by_stream", "ended_streams")
+_IN_A_PASS = ("dealt", "unfinished", "dealt_by_stream", "ended_streams")
 
 
 class PassSchedule:
@@ -67,7 +67,7 @@ class PassSchedule:
             if self._skipped and not self._workers.step:
                 raise InputError(f"all {self._skipped:,} rows are bad; leave --skip-bad-rows out to see why")
             self._stats.emit_progress(step=self._workers.step, passes=self._pass + 1)
-            self._pass = self._pass + 1
+            self._pass += 1
             self._saved_place = {}
             self._dealer = None
             self._seen = set()
@@ -79,12 +79,14 @@ class PassSchedule:
     def position(self) -> dict[str, Any]:
         held = {lease.number: lease.skip for group in self._workers.groups for lease in group.unfinished()}
         place = self._place()
+        returned = dict(place["unfinished"])
         return {
             "data": self._fingerprint,
             "pass": self._pass,
             "cut": self._cut and self._cut._asdict(),
             **place,
-            "unfinished": sorted((dict(place["unfinished"]) | held).items()),
+            "unfinished": sorted((returned | held).items()),
+            "unread": sorted(returned.keys() - self._seen),
             "skipped_rows": self._skipped,
         }
 
@@ -127,6 +129,8 @@ class PassSchedule:
         return Subset.ALL
 
     def _choose_cut(self) -> None:
+        """Cut a pass that has not begun to suit these trainers. A place in the earlier cut means nothing in it."""
+        self._saved_place = {}
         self._cut = self._train.choose_cut(self._spec.cluster.groups, in_order=not self._spec.input.shuffle)
 
     def _place(self) -> dict[str, Any]:

@@ -45,13 +45,12 @@ class ReadAhead:
             lease = lease._replace(fetched=self.workers.streamer.fetch(lease.split, True, math.inf))
         return self._parsed_once(lease, group)
 
-    def of_stream(self, lease: Lease, group: int, reader: int, *, is_seeking: bool) -> Lease:
-        """Start on a lease of a stream that this reader has begun, and may still be reading up to a saved position.
+    def of_stream(self, lease: Lease, group: int, reader: int, *, by_reference: bool) -> Lease:
+        """Start on a lease of a stream that this reader has begun.
 
-        A trainer reads ahead in its own stream unasked. But a stream that is seeking answers by the clock, and only a
-        reference gives that same answer again to a trainer that replaces a dead one.
+        Unless `by_reference`, a lone trainer reads its own stream unasked, which saves a call.
         """
-        if reader == group and self.group_size == 1 and not (self.uses_streamer or is_seeking):
+        if reader == group and self.group_size == 1 and not (self.uses_streamer or by_reference):
             return lease
         stub = self.workers.streamer if self.uses_streamer else self.workers.reader(reader * self.group_size)
         fetched = stub.fetch(lease.split, not self.is_visible, self.patience_s)

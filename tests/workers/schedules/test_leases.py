@@ -5,6 +5,7 @@ import io
 import pickle
 import shutil
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -18,8 +19,9 @@ import rayps
 from rayps.feeds import sources
 from rayps.feeds.reader import Reader
 from rayps.feeds.references import InMemory
-from rayps.feeds.splitting import plan, splits
+from rayps.feeds.splitting import cursors, plan, splits
 from rayps.feeds.splitting.arrow_blocks import shared_stream
+from rayps.workers.coordinator.policies import Triggers
 from rayps.workers.coordinator.sync_group import SyncGroup
 from rayps.workers.model.evaluator import Evaluator
 from rayps.workers.reading import LeaseReader
@@ -52,8 +54,8 @@ def job(tmp_path):
             path.write_bytes(gzip.compress(text.getvalue()) if form == "gz" else text.getvalue())
         return str(path)
 
-    def make(kind, bad_row=None):
-        labels = ["?" if row == bad_row else str(int(row < ROWS // 4)) for row in range(ROWS)]
+    def make(kind, bad_rows=()):
+        labels = ["?" if row in bad_rows else str(int(row < ROWS // 4)) for row in range(ROWS)]
         table = pa.table({"click": labels, "id": [f"r{row}" for row in range(ROWS)]})
         forms = {
             "address": ["csv"] * 2,
@@ -114,6 +116,30 @@ def test_each_row_is_trained_and_tested_once_across_a_resume(job, saved_rows, ki
     result = rayps.train(train=job["train"], out=job["out"], resume=True, local=True, **how)
     assert shows(saved_rows, job["out"]) == {2: ROWS}
     assert (result.rows, result.test["rows"]) == (2 * ROWS, ROWS)
+
+
+def test_a_pass_that_was_saved_before_its_first_lease_is_cut_anew(job, saved_rows, monkeypatch):
+    job = job("tiny gzip")
+    is_due = iter([True, True])  # before the first lease, and at the pause that follows
+    monkeypatch.setattr(Triggers, "is_time_to_save", lambda _: next(is_due, False))
+    rayps.train(**job, trainers=2, passes=1, set={"checkpoint_freq": 999, "keep_checkpoints": 99})
+    shutil.rmtree(job["out"] / "model")
+    assert max(job["out"].glob("checkpoints/*-step-*")).name == "000002-step-0"
+    rayps.train(out=job["out"], resume=True, local=True, trainers=5)
+    assert shows(saved_rows, job["out"]) == {1: ROWS}
+
+
+def test_bad_rows_are_counted_once_though_a_run_is_saved_while_its_stream_is_slow_to_get_there(job, monkeypatch):
+    job = job("one gzip", bad_rows=range(0, ROWS, 50)) | {"skip_bad_rows": True, "passes": 1}
+    rayps.train(**job, set={"checkpoint_freq": 110, "keep_checkpoints": 99})
+    go_back(job["out"])
+    with monkeypatch.context() as slow:
+        slow.setattr(dataset, "_PATIENCE_S", 0)
+        is_due = iter([False, False, True, True])
+        slow.setattr(Triggers, "is_time_to_save", lambda _: next(is_due, False))
+        rayps.train(out=job["out"], resume=True, local=True, trainers=2)
+    shutil.rmtree(job["out"] / "model")
+    assert rayps.train(out=job["out"], resume=True, local=True).skipped_rows == ROWS // 50
 
 
 @pytest.mark.parametrize("is_small", [True, False])
@@ -191,6 +217,16 @@ def test_each_stream_is_read_once_though_trainers_take_leases_from_each_other(jo
     begun = spy(monkeypatch, plan._PartStream, "splits", lambda stream, _: id(stream))
     rayps.train(**job("gzip parts"), trainers=trainers, passes=1)
     assert len(begun) == len(set(begun)) > 1
+
+
+def test_a_trainer_does_not_overtake_the_others_that_wait_for_its_stream(job, monkeypatch):
+    fetch = LeaseReader.fetch
+    monkeypatch.setattr(LeaseReader, "fetch", lambda *arguments: time.sleep(0.02) or fetch(*arguments))
+    monkeypatch.setattr(splits, "_USUAL_ROWS", 160)
+    monkeypatch.setattr(cursors, "_KEPT_SPLITS", 3)
+    begun = spy(monkeypatch, plan._PartStream, "splits", lambda *_: None)
+    rayps.train(**job("gzip parts"), trainers=9, passes=1)
+    assert len(begun) == 2
 
 
 def test_a_trainer_fetches_its_next_lease_from_an_address_in_the_background(job, monkeypatch):
@@ -278,7 +314,7 @@ def test_a_pipe_command_runs_in_the_trainers_where_it_can(job, saved_rows, monke
     ],
 )
 def test_a_bad_row_is_named_or_counted_once(job, kind, place, mode):
-    job = job(kind, bad_row=5500) | {"trainers": 2, "passes": 2, "mode": mode}
+    job = job(kind, bad_rows=[5500]) | {"trainers": 2, "passes": 2, "mode": mode}
     with pytest.raises(rayps.InputError, match=f"{place}: column 'click'"):
         rayps.train(**job)
     assert rayps.train(**job | {"out": job["out"].with_name("next")}, skip_bad_rows=True).skipped_rows == 1
