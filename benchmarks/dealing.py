@@ -31,8 +31,7 @@ from .criteo_dnn import click_log
 from .options import CHECKOUT, count, folder
 
 _FILE_ROWS = 1_000_000
-_LEASE_ROWS = 16_384
-_LEASE_STEPS = 32
+_BATCH_ROWS = 512
 
 
 class StandIns:
@@ -50,10 +49,15 @@ class StandIns:
         return "float32" if method == "precision" else True
 
     def _train(self, rank: int, request: TrainRequest) -> TrainReply:
-        rows = _LEASE_ROWS if request.lease else 0
+        rows = _rows_in(request.lease.split) if request.lease else 0
         before = self._progress[rank]
-        after = self._progress[rank] = Progress(before.step + _LEASE_STEPS * bool(rows), before.rows + rows)
+        after = self._progress[rank] = Progress(before.step + rows // _BATCH_ROWS, before.rows + rows)
         return TrainReply(after, after, rows, 0, after.rows, 0.5 * rows, rows, [], 0, 0, 0)
+
+
+def _rows_in(split: Any) -> int:
+    """Return the rows in a split's byte ranges, by their share of the file."""
+    return sum(_FILE_ROWS * block.size // block.file_format.size for block in split.blocks)
 
 
 class OneAtATime:
@@ -104,7 +108,7 @@ class StandInLauncher(LocalLauncher):
 
 
 def deal(stand_ins: Channel, train: Path, trainers: int, rows: int) -> tuple[float, float]:
-    """Return the rows dealt a second, and the microseconds of this process's CPU time for a lease."""
+    """Return the rows dealt a second, and the microseconds of this process's CPU time for a thousand rows."""
     job, inputs, _ = JobBuilder(None, parse_options({"train": train, "trainers": trainers, "passes": 1})).resolve()
     finish_job(job, inputs, free_cpus=None, nodes=1)
     inputs = inputs._replace(train=[*inputs.train] * (rows // _FILE_ROWS), rows=rows)
@@ -114,7 +118,7 @@ def deal(stand_ins: Channel, train: Path, trainers: int, rows: int) -> tuple[flo
             compile_job(job, inputs, local=True, out=out), inputs
         )
         cpu_s = time.process_time() - began
-    return result["samples_per_s"], 1e6 * cpu_s * _LEASE_ROWS / result["rows"]
+    return result["samples_per_s"], 1e9 * cpu_s / result["rows"]
 
 
 def main() -> None:
@@ -128,7 +132,7 @@ def main() -> None:
     actor = ray.remote(enable_task_events=False)(StandIns)
     channels = {"in-process": OneAtATime, "ray": lambda: ActorChannel(actor.remote(), "the stand-ins")}
     deal(OneAtATime(), train, 1, _FILE_ROWS)  # loads the kernels
-    print("| Stand-ins | Trainers | Million rows a second | CPU time a lease, µs |\n|---|--:|--:|--:|")
+    print("| Stand-ins | Trainers | Million rows a second | CPU time for 1,000 rows, µs |\n|---|--:|--:|--:|")
     for name, channel in channels.items():
         for trainers in options.trainers:
             rate, cpu_us = deal(channel(), train, trainers, options.rows)

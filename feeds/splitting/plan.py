@@ -10,6 +10,7 @@ Saved positions count these splits, so a change to the rows that they hold needs
 from __future__ import annotations
 
 import heapq
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -37,6 +38,8 @@ from .text_ranges import TextRanges
 
 _BUFFERED_ROWS = 1 << 18  # about what one stream mixes wholly
 _STREAM_ROWS = 1 << 21  # longer streams are divided if they can be, since a new reader must start at the beginning
+_SCALING_ROWS = 1 << 25  # splits grow by their usual size for every so many rows, since each costs a call to deal
+_LARGEST_SCALE = 4
 _LARGE_FILE_BYTES = 1 << 23
 _REQUESTS_PER_SPLIT = 4  # of large files at addresses
 
@@ -48,7 +51,8 @@ class SplitStream(Protocol):
     def rows(self) -> int:
         """About how many rows it has, to weigh it against the input's other streams."""
 
-    def splits(self) -> Iterator[Split]: ...
+    def splits(self) -> Iterator[Split]:
+        """Yield its splits, from the first."""
 
 
 class Cut(NamedTuple):
@@ -56,6 +60,7 @@ class Cut(NamedTuple):
 
     streams: int  # 0: every split lists its ranges
     table_rows: int  # in a range of a shared table
+    scale: int  # how many times the usual rows a split has
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ class _RangeSplitter(Splitter):
 
 
 class _TableSpan(NamedTuple):
+    """A source that is some of the rows of a shared table."""
+
     table: SharedTable
     rows: range
 
@@ -126,8 +133,9 @@ class Plan:
         self._parts = [self._part(*each) for each in readable(sources, spec)]
         self._rows = sum(file_format.rows for _, file_format in self._parts)
         self._tables = [source.table for source, _ in self._parts if isinstance(source, _TableSpan)]
-        self._blocks_per_split = _REQUESTS_PER_SPLIT if self._is_large_and_remote() else BLOCKS_PER_SPLIT
-        self._block_rows = split_rows(self._rows) // self._blocks_per_split
+        self._has_long_requests = self._is_large_and_remote()
+        self._usual_blocks = _REQUESTS_PER_SPLIT if self._has_long_requests else BLOCKS_PER_SPLIT  # in a split
+        self._usual_block_rows = split_rows(self._rows) // self._usual_blocks
 
     @property
     def is_seekable(self) -> bool:
@@ -139,13 +147,15 @@ class Plan:
 
         Splits that need not be `mixed`, as in a test, can come from more streams.
         """
-        fitting = (int(BLOCK_BYTES * table.shape[0] // max(table.nbytes, 1)) for table in self._tables)
-        table_rows = max(min([self._block_rows, *fitting]), 1)
         # A large dataset is dealt into streams too, or every node would fetch all of it.
-        scattered = sum(table.nbytes for table in self._tables if len(table.parts) > 1)
-        if self.is_seekable and (in_order or scattered <= KEPT_BYTES):
-            return Cut(0, table_rows)
-        return Cut(self._count_streams(groups, mixed), table_rows)
+        dataset_bytes = sum(table.nbytes for table in self._tables if len(table.parts) > 1)
+        lists_ranges = self.is_seekable and (in_order or dataset_bytes <= KEPT_BYTES)
+        streams = 0 if lists_ranges else self._count_streams(groups, mixed)
+        scale = min(max(self._rows // _SCALING_ROWS, 1), _LARGEST_SCALE)
+        _, block_rows = self._split_shape(streams, scale)
+        fitting = [int(BLOCK_BYTES * table.shape[0] // max(table.nbytes, 1)) for table in self._tables]
+        table_rows = max(min([block_rows, *fitting]), 1)
+        return Cut(streams, table_rows, scale)
 
     def splits(self, cut: Cut, shuffle_seed: int | None = None, subset: Subset = Subset.ALL) -> Iterator[Split]:
         """Yield the splits of a cut that has no streams. Each lists its ranges."""
@@ -154,25 +164,17 @@ class Plan:
     def streams(self, cut: Cut, shuffle_seed: int | None = None, subset: Subset = Subset.ALL) -> list[SplitStream]:
         """Deal the parts into streams of about equal length, each with parts from all over the input."""
         mixing, order = generators(self._spec, shuffle_seed, subset)
-        parts = self._divided(cut.streams)
-        dealt: list[list[Part]] = [[] for _ in range(cut.streams)]
-        lengths = [(0, number) for number in range(cut.streams)]
-        for first in range(0, len(parts), cut.streams):
-            hand = parts[first : first + cut.streams]
-            if mixing:
-                mixing.shuffle(hand)
-            for part in hand:
-                rows, number = lengths[0]
-                dealt[number].append(part)
-                heapq.heapreplace(lengths, (rows + part[1].rows, number))
+        shares = _deal_parts(self._divided(cut.streams), cut.streams, mixing)
         if order:
-            order.shuffle(dealt)
-        seeds = [None if shuffle_seed is None else shuffle_seed + (number << 64) for number in range(cut.streams)]
-        return [
-            _PartStream(each, self._splitter(cut, each), seed, subset) for each, seed in zip(dealt, seeds, strict=True)
-        ]
+            order.shuffle(shares)
+        streams: list[SplitStream] = []
+        for number, parts in enumerate(shares):
+            seed = None if shuffle_seed is None else shuffle_seed + (number << 64)
+            streams.append(_PartStream(parts, self._splitter(cut, parts), seed, subset))
+        return streams
 
     def _part(self, source: Any, file_format: FileFormat) -> Part:
+        """Return a source as a part, which is `streamed` only if it cannot be read by ranges."""
         if isinstance(source, SharedTable):
             return _TableSpan(source, range(file_format.rows)), replace(file_format, streamed=False)
         streamed = file_format.format == "parquet" or file_format.gzipped or is_piped(self._pipe_command)
@@ -195,15 +197,26 @@ class Plan:
         is_large = self._rows > _BUFFERED_ROWS and sum(sizes) >= _LARGE_FILE_BYTES * len(sizes)
         return len(sizes) == len(self._parts) and is_large
 
+    def _split_shape(self, streams: int, scale: int) -> tuple[int, int]:
+        """Return the blocks in a split, and the rows in a block.
+
+        Ranges grow longer, which keeps a lease small. Requests and a stream's blocks are as long as they may be.
+        """
+        if streams or self._has_long_requests:
+            return self._usual_blocks * scale, self._usual_block_rows
+        return self._usual_blocks, self._usual_block_rows * scale
+
     def _splitter(self, cut: Cut, parts: Sequence[Part] = ()) -> Splitter:
+        """Return the splitter of a cut, or of its stream that has these parts."""
+        blocks, block_rows = self._split_shape(cut.streams, cut.scale)
         # A few parts are all read at once. Otherwise the last would be left to go on alone, and unmixed.
         at_once = len(parts) if OPEN_STREAMS < len(parts) < 2 * OPEN_STREAMS else OPEN_STREAMS
         return _RangeSplitter(
             self._spec,
-            self._block_rows,
+            block_rows,
             inline=False,
             pipe_command=self._pipe_command,
-            blocks_per_split=self._blocks_per_split,
+            blocks_per_split=blocks,
             open_streams=at_once,
             table_rows=cut.table_rows,
         )
@@ -211,7 +224,7 @@ class Plan:
     def _divided(self, streams: int) -> list[Part]:
         """Return the parts, with Parquet files and tables divided so that this many streams can have several each."""
         rows = min(self._rows // streams, _STREAM_ROWS) // OPEN_STREAMS
-        rows = max(rows, self._block_rows)
+        rows = max(rows, self._usual_block_rows)
         pieces: list[Part] = []
         for source, file_format in self._parts:
             count = max(round(file_format.rows / rows), 1)
@@ -223,6 +236,21 @@ class Plan:
             else:
                 pieces.append((source, file_format))
         return pieces
+
+
+def _deal_parts(parts: list[Part], streams: int, mixing: random.Random | None) -> list[list[Part]]:
+    """Deal the parts out in rounds of neighbours, each to the stream that has the fewest rows so far."""
+    shares: list[list[Part]] = [[] for _ in range(streams)]
+    lengths = [(0, number) for number in range(streams)]  # a heap
+    for first in range(0, len(parts), streams):
+        neighbours = parts[first : first + streams]
+        if mixing:
+            mixing.shuffle(neighbours)
+        for source, file_format in neighbours:
+            rows, shortest = lengths[0]
+            shares[shortest].append((source, file_format))
+            heapq.heapreplace(lengths, (rows + file_format.rows, shortest))
+    return shares
 
 
 def _table_pieces(table: SharedTable, file_format: FileFormat, count: int) -> Iterator[Part]:

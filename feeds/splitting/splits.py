@@ -139,7 +139,7 @@ class Splitter:
     rows: int  # of a block
     inline: bool
     pipe_command: str
-    blocks_per_split: int = BLOCKS_PER_SPLIT  # where they can be taken in any order
+    blocks_per_split: int = BLOCKS_PER_SPLIT
     open_streams: int = OPEN_STREAMS
 
     def seekable(self, source: Any, file_format: FileFormat) -> _Seekable:
@@ -206,10 +206,11 @@ def _mixed(
     if lanes == 1:  # the lanes of a file share its generator, so they must begin in turn
         streams = _prepared(streams, streamed, splitter.open_streams)
     arriving = _interleaved(streams, splitter.open_streams)
-    return _merged(from_seekables, _buffered_shuffle(arriving, order), streamed_ratio)
+    from_streams = _buffered_shuffle(arriving, order, splitter.blocks_per_split)
+    return _merged(from_seekables, from_streams, streamed_ratio)
 
 
-def _strides(blocks: int, order: random.Random | None, per_split: int = BLOCKS_PER_SPLIT) -> Iterator[range]:
+def _strides(blocks: int, order: random.Random | None, per_split: int) -> Iterator[range]:
     """Deal blocks out like cards, so that each split has some from every part of the run."""
     firsts = list(range(-(-blocks // per_split)))
     if order is not None:
@@ -243,7 +244,7 @@ def _interleaved(streams: Sequence[Stream], at_once: int) -> Iterator[Block]:
             heapq.heappush(reading, (time, waiting.popleft()))
 
 
-def _buffered_shuffle(arriving: Iterable[Block], order: random.Random | None) -> Iterator[Blocks]:
+def _buffered_shuffle(arriving: Iterable[Block], order: random.Random | None, per_split: int) -> Iterator[Blocks]:
     """Mix as much as a buffer holds. The next buffer fills as this one leaves, so splits come at a steady pace."""
     leaving: deque[Blocks] = deque()
     filling: list[Block] = []
@@ -251,7 +252,7 @@ def _buffered_shuffle(arriving: Iterable[Block], order: random.Random | None) ->
 
     def dealt() -> list[Blocks]:
         filling.sort(key=lambda block: (block.file_format.path, block.start))
-        return [tuple(filling[number] for number in numbers) for numbers in _strides(len(filling), order)]
+        return [tuple(filling[number] for number in numbers) for numbers in _strides(len(filling), order, per_split)]
 
     for block in arriving:
         filling.append(block)
@@ -262,7 +263,7 @@ def _buffered_shuffle(arriving: Iterable[Block], order: random.Random | None) ->
             leaving.extend(dealt())
             filling = []
             size = 0
-        if leaving and len(filling) % BLOCKS_PER_SPLIT == 0:
+        if leaving and len(filling) % per_split == 0:
             yield leaving.popleft()
     yield from leaving
     yield from dealt()

@@ -118,6 +118,20 @@ def test_each_row_is_trained_and_tested_once_across_a_resume(job, saved_rows, ki
     assert (result.rows, result.test["rows"]) == (2 * ROWS, ROWS)
 
 
+@pytest.mark.parametrize("kind", ["address", "mix", "frame"])
+def test_large_input_has_larger_leases_and_a_resume_keeps_their_size(job, saved_rows, monkeypatch, kind):
+    job = job(kind)
+    monkeypatch.setattr(splits, "_SHUFFLED_BYTES", 10**6)
+    rows = spy(monkeypatch, Batcher, "add", lambda _, lease, chunk: len(chunk.batch))
+    with monkeypatch.context() as large:
+        large.setattr(plan, "_SCALING_ROWS", 100)
+        rayps.train(**job, passes=1, set={"checkpoint_freq": 90, "keep_checkpoints": 99})
+    assert 2 * 512 < max(rows) < 5 * 512  # they would have 512
+    go_back(job["out"])
+    rayps.train(train=job["train"], out=job["out"], resume=True, local=True, trainers=2)
+    assert shows(saved_rows, job["out"]) == {1: ROWS}
+
+
 def test_a_pass_that_was_saved_before_its_first_lease_is_cut_anew(job, saved_rows, monkeypatch):
     job = job("tiny gzip")
     is_due = iter([True, True])  # before the first lease, and at the pause that follows
