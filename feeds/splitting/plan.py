@@ -10,6 +10,7 @@ Saved positions count these splits, so a change to the rows that they hold needs
 from __future__ import annotations
 
 import heapq
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -223,11 +224,11 @@ class Plan:
 
     def _divided(self, streams: int) -> list[Part]:
         """Return the parts, with Parquet files and tables divided so that this many streams can have several each."""
-        rows = min(self._rows // streams, _STREAM_ROWS) // OPEN_STREAMS
-        rows = max(rows, self._usual_block_rows)
+        stream_rows = min(self._rows / streams, _STREAM_ROWS)
+        piece_rows = max(stream_rows / OPEN_STREAMS, self._usual_block_rows)
         pieces: list[Part] = []
         for source, file_format in self._parts:
-            count = max(round(file_format.rows / rows), 1)
+            count = math.ceil(file_format.rows / piece_rows)
             if isinstance(source, _TableSpan):
                 pieces += _table_pieces(source.table, file_format, count)
             elif file_format.format == "parquet":
@@ -260,12 +261,12 @@ def _table_pieces(table: SharedTable, file_format: FileFormat, count: int) -> It
 
 
 def _parquet_pieces(file_format: FileFormat, count: int, sections: int) -> Iterator[Part]:
-    """Divide a Parquet file into about `count` sets of row groups, or fewer if it has fewer groups.
+    """Divide a Parquet file into at least `count` sets of row groups, or fewer if it has fewer groups.
 
     The file is first cut into `sections`. A piece takes every nth group of one, so that it is a fair sample of that
     section even if the rows are sorted.
     """
-    step = max(round(count / sections), 1)
+    step = math.ceil(count / sections)
     for section in equal_runs(range(len(file_format.row_groups)), sections):
         for first in range(step):
             groups = section[first::step]

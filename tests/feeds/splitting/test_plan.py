@@ -64,5 +64,11 @@ def test_sorted_parts_are_mixed_however_many_trainers_there_are(
     assert np.std([np.mean(each) for each in labels]) < most
 
 
+@pytest.mark.parametrize(("files", "trainers"), [(1, 5), (5, 8), (10, 3), (25, 8)])
+def test_parquet_files_of_many_row_groups_give_each_trainer_a_stream(tmp_path, monkeypatch, files, trainers):
+    monkeypatch.setattr(plan, "_BUFFERED_ROWS", 2000)
+    assert plan_of(written(tmp_path, np.zeros(ROWS), files, 32)).choose_cut(trainers).streams == trainers
+
+
 def test_rows_that_need_no_mixing_are_read_by_as_many_trainers_as_there_are_parts(tmp_path):
     assert plan_of(written(tmp_path, np.zeros(80), 8, 0)).choose_cut(12, mixed=False).streams == 8
