@@ -3,7 +3,6 @@
 The hosts share this machine's cores, so their rates say little. The counts are those of real machines.
 """
 
-import contextlib
 import json
 import os
 import subprocess
@@ -13,28 +12,19 @@ import time
 from pathlib import Path
 
 from .criteo_dnn import MODEL, click_log
-from .namespaces import Host, delayed, hosts
+from .namespaces import Host, hosts
 from .options import chosen, common_options, count
 
 BIN = Path(sys.executable).parent
-SETTINGS = {  # flags, and the delay in ms
-    "usual": ("", 0),
-    "1-ms": ("", 1),
-    "2-shards": ("--shards 2", 0),
-    "4-shards": ("--shards 4", 0),
-    "8-shards": ("--shards 8", 0),
-    "6-trainers": ("--trainers 6", 0),
-    "16-bits": ("--set sparse_table.0.wire_precision=BFLOAT16", 0),
-    "geo": ("--mode geo", 0),
+SETTINGS = {
+    "usual": "",
+    "2-shards": "--shards 2",
+    "4-shards": "--shards 4",
+    "8-shards": "--shards 8",
+    "6-trainers": "--trainers 6",
+    "16-bits": "--set sparse_table.0.wire_precision=BFLOAT16",
+    "geo": "--mode geo",
 }
-_ROUND_TRIP = """
-import socket, statistics, sys, time
-def once():
-    began = time.perf_counter()
-    socket.create_connection((sys.argv[1], 6379)).close()
-    return time.perf_counter() - began
-print(1000 * statistics.median(once() for _ in range(21)))
-"""
 
 
 def start_ray(cluster: list[Host], env: dict[str, str]) -> None:
@@ -65,6 +55,12 @@ def submit(cluster: list[Host], env: dict[str, str], job: list[object]) -> dict:
     return json.loads(next(line for line in output.splitlines() if line.startswith('{"')))
 
 
+def environment(cluster: list[Host]) -> dict[str, str]:
+    direct = ",".join(["127.0.0.1", "localhost", *(host.address for host in cluster)])
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "no_proxy": direct, "NO_PROXY": direct}
+    return env | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
 def main() -> None:
     parser = common_options(__doc__, cores=2)
     parser.add_argument("--rows", type=count, default=4_000_000)
@@ -73,25 +69,16 @@ def main() -> None:
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, options.rows // 10, 1)
     job = ["python", "-m", "rayps", "train", "--train", train, "--test", test, *MODEL.split(), "--json"]
     with hosts(3) as cluster, tempfile.TemporaryDirectory(dir=options.cache) as out:
-        direct = ",".join(["127.0.0.1", "localhost", *(host.address for host in cluster)])
-        env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "no_proxy": direct, "NO_PROXY": direct}
-        env |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+        env = environment(cluster)
         alone = json.loads(cluster[0].run(*job, "--trainers=1", "--local", f"--out={out}/alone", env=env))
         start_ray(cluster, env)
         print(f"One local trainer reaches AUC {alone['test']['auc']:.4f} on {options.rows:,} rows.\n")
-        print(
-            "| Three hosts | Round trip, ms | Samples/s | AUC | Calls a 1,000 samples | Bytes a sample | Dense bytes |"
-        )
-        print("|---|--:|--:|--:|--:|--:|--:|")
-        for number, name in enumerate(settings):
-            flags, delay_ms = settings[name]
-            with contextlib.ExitStack() as stack:
-                for host in cluster[1:] if delay_ms else ():
-                    stack.enter_context(delayed(host, delay_ms))
-                round_trip = float(cluster[1].run("python", "-c", _ROUND_TRIP, cluster[0].address, env=env))
-                run = submit(cluster, env, [*job, "--trainers=3", *flags.split(), f"--out={out}/{number}"])
+        print("| Three hosts | Samples/s | AUC | Calls a 1,000 samples | Bytes a sample | Dense bytes |")
+        print("|---|--:|--:|--:|--:|--:|")
+        for name, flags in settings.items():
+            run = submit(cluster, env, [*job, "--trainers=3", *flags.split(), f"--out={out}/{name}"])
             calls, sent, dense = (run[count] / run["rows"] for count in ("calls", "wire_bytes", "dense_wire_bytes"))
-            cells = f"{round_trip:.1f} | {run['samples_per_s']:,.0f} | {run['test']['auc']:.4f} | {1000 * calls:.2f}"
+            cells = f"{run['samples_per_s']:,.0f} | {run['test']['auc']:.4f} | {1000 * calls:.2f}"
             print(f"| {name} | {cells} | {sent:,.0f} | {dense:,.0f} |", flush=True)
     print("\nNo host mapped another's memory.")
 

@@ -49,6 +49,12 @@ class Host:
                 found |= {(words[3], Path(words[5]).parent.name) for words in lines}
         return found
 
+    def segments(self) -> tuple[int, int]:
+        """How many TCP segments the host has sent, and how many of them again."""
+        lines = Path(f"/proc/{self.pid}/net/snmp").read_text().splitlines()
+        counts = dict(zip(*(line.split() for line in lines if line.startswith("Tcp:")), strict=True))
+        return int(counts["OutSegs"]), int(counts["RetransSegs"])
+
     def close(self) -> None:
         """The end of its first process ends all the others."""
         self._holder.kill()
@@ -65,8 +71,11 @@ def hosts(count: int) -> Iterator[list[Host]]:
 
 
 @contextlib.contextmanager
-def delayed(host: Host, delay_ms: int) -> Iterator[None]:
-    """Lead the host's link through VDE's wirefilter, which needs no netem. It delays each direction."""
+def delayed(host: Host, delay_ms: int) -> Iterator[list[int]]:
+    """Lead the host's link through VDE's wirefilter, which needs no netem. It delays each direction.
+
+    Yields the ids of the relays' processes.
+    """
     link, near, far, side = (f"{name}{host.number}" for name in ("host", "near", "far", "side"))
     _ip(
         f"link add {side} type bridge",
@@ -84,7 +93,7 @@ def delayed(host: Host, delay_ms: int) -> Iterator[None]:
         )
         time.sleep(1)
         try:
-            yield
+            yield [program.pid for program in programs]
         finally:
             for program in programs:
                 os.kill(program.pid, signal.SIGKILL)

@@ -98,4 +98,6 @@ class TrainReply(NamedTuple):
     calls: int  # to shards
     wire_bytes: int
     dense_wire_bytes: int  # of those
+    shard_wait_s: float = 0.0
+    lease_wait_s: float = 0.0  # for a request and its lease's rows, apart from this trainer's own parsing
     absent: Absent | None = None  # why the lease added nothing, if its stream gave no split

@@ -108,6 +108,7 @@ class SyncSpec:
     window_steps: int  # whose rows travel in one call
     overlaps: bool  # whether a window trains while the next one's rows are on their way
     hot_key_count: int  # the row of a key that a window has so often is extrapolated; 0 for none
+    local_steps: int  # above 0: a trainer steps its own dense weights, and merges them after so many steps
     dense_pushes: int  # that may be unanswered, where the shards apply dense gradients
     staleness: int  # steps that a synchronous trainer may run ahead
     max_lag: int  # above 0: the shards drop a step if this many pushes have come since its group's last

@@ -46,6 +46,8 @@ class Result:
     wire_bytes: int  # of the arrays in those calls
     dense_wire_bytes: int  # the dense weights' share of `wire_bytes`
     dense_pulls: int  # exchanges between a node's dense weights and the shards'
+    shard_wait_seconds: float  # that a mean trainer has waited for the shards' replies
+    lease_wait_seconds: float  # and for rows to train
 
     # Only some runs have these.
     passes: int  # over a click log; a job that reads records has none

@@ -148,6 +148,7 @@ def _sync_of(job: pb.JobProto, local: bool) -> SyncSpec:
         window_steps=job.geo_steps if job.mode == pb.geo else job.window,
         overlaps=(program.sparse_wait or (1 if local else 2)) > 1,
         hot_key_count=job.hot_key_count if job.trainers > 1 else 0,
+        local_steps=job.local_steps,
         dense_pushes=min(program.dense_wait or (1 if local else _USUAL_DENSE_PUSHES), MAX_IN_FLIGHT),
         staleness=job.staleness,
         # Trainers that take strict turns lag by their number, and must not be dropped.

@@ -23,7 +23,7 @@ _LEAST = {
     **dict.fromkeys(
         ("shards", "staleness", "checkpoint_seconds", "train_steps", "step", "test_steps", "validate_steps"), 0
     ),
-    **dict.fromkeys(("async_lagged_grad_discard_ratio", "patience", "wait_seconds", "hot_key_count"), 0),
+    **dict.fromkeys(("async_lagged_grad_discard_ratio", "patience", "wait_seconds", "hot_key_count", "local_steps"), 0),
     **{f"{action}_{what}": 0 for action in ("disp", "test", "validate", "checkpoint") for what in ("freq", "after")},
 }
 _MOST = {"trainers": MOST_TRAINERS, "shards": 256, "window": 4096, "geo_steps": 1 << 16, "batch": 1 << 20}
@@ -41,6 +41,8 @@ def check_fields(job: pb.JobProto) -> None:
                 raise InputError(f"{prefix}{field.name} is {value}; the limit is {most:,}")
     if not 0 < job.pull_share <= 1:
         raise InputError(f"pull_share is {job.pull_share:g}; it must be above 0 and at most 1")
+    if job.local_steps and job.updater.average_window:
+        raise InputError("local_steps cannot go with updater.average_window, which early stopping sets; leave one out")
     for mode, traits in TRAITS.items():
         for name in traits.exclusive_fields:
             if getattr(job, name) and job.mode != mode:

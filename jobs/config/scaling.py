@@ -21,12 +21,13 @@ _FEWEST_ON_ONE_NODE = {"window": _FEWEST_WINDOWS, "geo_steps": 24}  # in a pass
 _MOST_STEPS_BETWEEN_PULLS = 8
 _LONE_PULLS = 64, 20  # threshold and sleep_time_ms
 _PULL_SHARE = 0.5
+_MERGES_A_WINDOW = 4
 
 _FEW_TRAINERS = 2  # on one node, so many learn as one does
-_DENSE_RATE_POWER = 2 / 3  # of the number of nodes
+_DENSE_RATE_POWER = 2 / 3  # of the number of copies that are averaged
 _HIGHEST_DENSE_RATE = 0.01
-_SPARSE_RATE_POWER = 1 / 4  # of the number of trainers
-_MOST_SPARSE_FACTOR = 2
+_SPARSE_RATE_POWER = 0.3  # of the number of trainers
+_MOST_SPARSE_FACTOR = 2.3
 _DENSE_WARMUP = 4, 0.05  # windows of each trainer, but at most this share of the job
 _SPARSE_WARMUP = 32, 0.4
 _DEEP_ONLY_WARMUP = 16, 0.25  # first-order weights overshoot most, so a net without them needs less
@@ -75,7 +76,8 @@ def fit_to_cluster(job: pb.JobProto, inputs: JobInputs, nodes: int) -> None:
             if job.chosen.HasField(name):  # type: ignore[arg-type]
                 _choose(job, name, _window(name, samples // (job.input.batch * job.trainers * _FEWEST_WINDOWS)))
         if mode.trains_replica:
-            _fit_rates(job, samples, nodes)
+            _fill_local_steps(job, nodes)
+            _fit_rates(job, samples, job.trainers if job.local_steps else nodes)
             # Else all the trainers' first gradients agree, and swell the sums of squares of hot rows for good.
             defaults.fill_bias(job, inputs.train)
         if mode.trains_replica and nodes > 1 and not job.HasField("pull_share"):
@@ -97,15 +99,23 @@ def _fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
             _choose(job, name, value)
 
 
-def _fit_rates(job: pb.JobProto, samples: int, nodes: int) -> None:
-    """Raise the chosen rates, and let them warm up and cool down.
+def _fill_local_steps(job: pb.JobProto, nodes: int) -> None:
+    """Give trainers their own dense weights where a node has many. Their mean needs a rate that rayps may raise."""
+    dense, _ = _chosen_rates(job)
+    is_crowded = job.trainers > _FEW_TRAINERS * nodes
+    if is_crowded and dense.rates and not (job.HasField("local_steps") or job.updater.average_window):
+        _choose(job, "local_steps", math.ceil(job.window / _MERGES_A_WINDOW))
 
-    The mean of the nodes' changes is one step on a larger batch, which needs a higher rate. Rows bear a higher one
+
+def _fit_rates(job: pb.JobProto, samples: int, copies: int) -> None:
+    """Raise the chosen rates for so many copies of the dense weights, and let them warm up and cool down.
+
+    The mean of the copies' changes is one step on a larger batch, which needs a higher rate. Rows bear a higher one
     once their sums of squares have grown, and need it to make up for their slow start.
     """
     dense, sparse = _chosen_rates(job)
     plain_lr = dense.record.plain.base_lr
-    raised_lr = min(plain_lr * nodes**_DENSE_RATE_POWER, _HIGHEST_DENSE_RATE)
+    raised_lr = min(plain_lr * copies**_DENSE_RATE_POWER, _HIGHEST_DENSE_RATE)
     if job.input.holdout:  # nobody knows when it ends, and its weights are averaged instead
         dense.fit(base_lr=max(raised_lr, plain_lr))
         return
@@ -164,4 +174,5 @@ def _choose(job: pb.JobProto, name: str, value: float) -> None:
 def _holders(job: pb.JobProto) -> dict[str, Message]:
     """Return, for each plain field of `job.chosen`, the message that has the job's field of that name."""
     pulls = job.trainer.pull_dense_param
-    return {"window": job, "geo_steps": job, "pull_share": job, "threshold": pulls, "sleep_time_ms": pulls}
+    of_job = dict.fromkeys(("window", "geo_steps", "pull_share", "local_steps"), job)
+    return {**of_job, "threshold": pulls, "sleep_time_ms": pulls}

@@ -71,6 +71,12 @@ def _unused_fields(job: pb.JobProto, options: Options) -> Iterator[tuple[str, st
     by_calls = on_device or any(table.eviction.automatic for table in job.sparse_table)
     if not (downpour or (job.mode == pb.hogwild and by_calls)):
         yield "window", f"hogwild on a GPU, and for {_USUAL_DOWNPOUR}"
+    if not downpour:
+        yield "hot_key_count", _USUAL_DOWNPOUR
+    if mode_of(job).dense is not modes.DenseKind.REPLICA:
+        yield "local_steps", "the modes in which each trainer steps its node's dense weights"
+    if not (mode_of(job).trains_replica and mode_of(job).pulls_dense):
+        yield "pull_share", "the modes in which nodes exchange their changes to the dense weights"
     if not geo:
         yield "geo_steps", "mode geo"
     if not (geo and singa.uses_sync_freq(job)):

@@ -6,6 +6,7 @@ A client belongs to one thread, and keeps at most MAX_IN_FLIGHT requests unanswe
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -50,6 +51,7 @@ class Traffic:
 
     calls: int = 0
     bytes: int = 0
+    wait_s: float = 0.0  # for their replies
 
 
 class _Counted:
@@ -74,7 +76,9 @@ class ShardFuture(Generic[R]):
 
     def results(self) -> list[R]:
         """Wait for each shard's reply."""
+        began = time.monotonic()
         replies = [future.result() for future in self._futures]
+        self._client.traffic.wait_s += time.monotonic() - began
         called = [reply for reply, mapped in zip(replies, self._client.mapped, strict=True) if not mapped]
         self._client.traffic.bytes += array_bytes(called)
         return replies

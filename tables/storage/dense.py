@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto
+from ...protos.updater_pb2 import PARAMETER_VALUE
 from ..optim.optimizer import Block, Optimizer, stamp
 from ..optim.schedules import Timestep
 from .dedup import RequestId
@@ -134,12 +135,13 @@ class DensePartition:
         with self.rows.locked():
             return DenseState.of(self._cells.copy(), self.rows.optimizer, *self.rows.time)
 
-    def restore(self, state: DenseState) -> None:
+    def restore(self, state: DenseState, *, keep_values: bool = False) -> None:
         """Overwrite the values, the rule's buffers and the clock with a state of this partition's size."""
         optimizer = self.rows.optimizer
         with self.rows.locked(), self.rows.exclusive():
             self.rows.set_time(state.clock, state.at)  # first, since it ages the row that is there
             for columns, given in ((optimizer.buffers, state.buffers), (optimizer.block_buffers, state.block_buffers)):
                 for kind, span in columns.items():
-                    self._cells[span] = given.get(kind, 0)
+                    if not (keep_values and kind == PARAMETER_VALUE):
+                        self._cells[span] = given.get(kind, 0)
             self._cells.view(np.uint32)[-1] = stamp(state.clock)

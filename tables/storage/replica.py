@@ -49,6 +49,14 @@ class Replica:
         """
         self._partition.step_in_place(grad, at)
 
+    def add(self, change: Floats, request_id: RequestId) -> Floats:
+        """Add a change to `values` exactly, and return a copy of them."""
+        return self._partition.add(change, request_id)
+
+    def take_optimizer_state(self, state: DenseState) -> None:
+        """Overwrite the rule's buffers and the clock with those of a state, and keep the values."""
+        self._partition.restore(state, keep_values=True)
+
     def state(self) -> DenseState:
         """Return a copy of the values, the rule's buffers and the clock."""
         return self._partition.state()

@@ -60,6 +60,9 @@ class JobStats:
         self.totals["rows"] += sum(trainer.rows for trainer in group.trainers) - before
         for reply in (reply for _, replies in answered for reply in replies):
             self.totals.update(calls=reply.calls, wire_bytes=reply.wire_bytes, dense_wire_bytes=reply.dense_wire_bytes)
+            self.totals.update(
+                shard_wait_us=round(1e6 * reply.shard_wait_s), lease_wait_us=round(1e6 * reply.lease_wait_s)
+            )
             self.add_loss(reply.loss, reply.loss_rows)
             for line in reply.lines:
                 self.events.log(line)
@@ -128,6 +131,8 @@ def final_stats(workers: WorkerGroup, stats: JobStats) -> dict[str, Any]:
         "calls": totals["calls"] + sum(client.calls for client in traffic),
         "wire_bytes": totals["wire_bytes"] + pull_bytes,
         "dense_wire_bytes": totals["dense_wire_bytes"] + pull_bytes,
+        "shard_wait_seconds": totals["shard_wait_us"] / 1e6 / spec.cluster.trainers,
+        "lease_wait_seconds": totals["lease_wait_us"] / 1e6 / spec.cluster.trainers,
         "rollbacks": totals["rollbacks"],
     }
     if spec.sync.counts_discards:

@@ -11,6 +11,7 @@ from ..sync.dense import GroupReduceSync, OnShardSync, ReplicaSync
 from ..sync.geo import GeoAccess
 from ..sync.hot_rows import ExtrapolatedAccess
 from ..sync.interfaces import DenseSync, SparseAccess
+from ..sync.local_steps import LocalStepsSync
 from ..sync.mapped import MappedAccess
 from ..sync.pull_dense import PullDense
 from ..sync.synchronous import StepNumbering, SyncAccess, SyncDense
@@ -34,6 +35,7 @@ class LoopAssembly:
         first_step: int,
     ) -> None:
         self._spec = spec
+        self._node = node
         self._context = context
         self._start = start
         self._numbering = StepNumbering(spec, context, first_step)
@@ -79,4 +81,6 @@ class LoopAssembly:
                 return OnShardSync(*on_replica, self.dense_client, spec.sync.dense_pushes)
             case DenseKind.GROUP_REDUCE:
                 return GroupReduceSync(*on_replica, self._all_to_all, self._context.group_rank, spec.cluster.group_size)
+        if spec.sync.local_steps:
+            return LocalStepsSync(*on_replica, spec, self._node, self._context)
         return ReplicaSync(*on_replica)

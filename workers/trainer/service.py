@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, deque
+import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -54,8 +55,10 @@ class Trainer:
         self._assembly: LoopAssembly | None = None
         self._outputs: records.Outputs | None = None
         self._evaluators: dict[int, Evaluator] = {}  # by phase
-        self._reported: Counter[str] = Counter()
+        self._reported: dict[str, Any] = {}
         self._failure: Exception | None = None
+        self._trained_at: float | None = None  # by `_waiting_clock`; None at a pause
+        self._lease_wait_s = 0.0
 
     def prepare(self) -> None:
         """Do what needs no shard, while those start. Nobody waits for this or for `start`: `check` tells."""
@@ -75,6 +78,7 @@ class Trainer:
         """Build the loop where the group stands, with the leases that hold its next rows."""
         with self._keeping_failure():
             self._reported.clear()
+            self._lease_wait_s = 0.0
             if self._spec.mode.dense is None:
                 return
             self._assembly = LoopAssembly(self._spec, self._node, self._context, self._data, committed, first_step)
@@ -98,8 +102,11 @@ class Trainer:
         assert self._assembly is not None
         with self._keeping_failure():
             self.drop_evaluators()
+            began = self._trained_at or _waiting_clock()
             added = self._batcher.add(request.lease) if request.lease else None
+            self._lease_wait_s += max(_waiting_clock() - began, 0)
             self._assembly.loop.train(request.until, end_of_pass=request.end_of_pass, drain=request.drain)
+            self._trained_at = None if request.drain else _waiting_clock()
         self.check()
         return self._reply(self._assembly, added)
 
@@ -191,11 +198,13 @@ class Trainer:
     def _reply(self, assembly: LoopAssembly, added: Chunk | None) -> TrainReply:
         sparse = assembly.sparse_client.traffic
         dense = [assembly.dense_client.traffic, assembly.pull_dense.totals()[1]]
-        totals = {"calls": sparse.calls + sum(traffic.calls for traffic in dense)}
+        totals: dict[str, Any] = {"calls": sparse.calls + sum(traffic.calls for traffic in dense)}
         totals["dense_wire_bytes"] = sum(traffic.bytes for traffic in dense)
         totals["wire_bytes"] = sparse.bytes + totals["dense_wire_bytes"]
-        since_last = {name: total - self._reported[name] for name, total in totals.items()}
-        self._reported = Counter(totals)
+        totals["shard_wait_s"] = sparse.wait_s + assembly.dense_client.traffic.wait_s
+        totals["lease_wait_s"] = self._lease_wait_s
+        since_last = {name: total - self._reported.get(name, 0) for name, total in totals.items()}
+        self._reported = totals
         losses = _take_all(assembly.model.losses)
         return TrainReply(
             committed=assembly.loop.committed,
@@ -216,6 +225,11 @@ class Trainer:
             yield
         except Exception as error:
             self._failure = self._failure or error
+
+
+def _waiting_clock() -> float:
+    """Return a time in seconds that stands still while this thread computes."""
+    return time.monotonic() - time.thread_time()
 
 
 def _take_all(queue: deque[T]) -> list[T]:

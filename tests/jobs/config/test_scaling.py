@@ -36,12 +36,12 @@ def test_rates_windows_and_thresholds_follow_the_cluster(fitted):
     job, _ = fitted(8)
     dense, sparse = rates(job)
     assert dense.base_lr == pytest.approx(0.001 * 4)
-    assert sparse.base_lr == pytest.approx(0.02 * 8**0.25, abs=1e-4)
+    assert sparse.base_lr == pytest.approx(0.02 * 8**0.3, abs=1e-4)
     assert (dense.warmup_samples, sparse.warmup_samples) == (0.05 * ROWS, 0.25 * ROWS)
     assert {(rate.cooldown_samples, rate.total_samples) for rate in rates(job)} == {(0.3 * ROWS, ROWS)}
     assert (job.window, job.trainer.pull_dense_param.threshold, job.pull_share) == (16, 8, 0.5)
     job, _ = fitted(64)
-    assert [rate.base_lr for rate in rates(job)] == pytest.approx([0.01, 0.04])
+    assert [rate.base_lr for rate in rates(job)] == pytest.approx([0.01, 0.046])
     assert (job.window, job.trainer.pull_dense_param.threshold) == (2, 1)
 
 
