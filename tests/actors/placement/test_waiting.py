@@ -101,6 +101,18 @@ def test_default_trainers_fill_the_worker_that_comes(cluster, eventually):
     placer.release()
 
 
+def test_packed_trainers_take_one_node_where_others_take_all(cluster):
+    for _ in range(2):
+        cluster.add_node(num_cpus=2)
+    nodes = []
+    for packed in True, False:
+        placer = Placer(60)
+        trainers = placer.place(lambda _, packed=packed: ResourceRequest(2, packed=packed), print).trainers
+        nodes.append(len({trainer.node for trainer in trainers}))
+        placer.release()
+    assert nodes == [1, 2]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["time is up", "interrupt"])
 def test_a_rollback_that_finds_no_worker_ends_at_its_checkpoint(cluster, counted_job, monkeypatch, ending):

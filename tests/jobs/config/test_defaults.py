@@ -9,7 +9,7 @@ import pytest
 from sklearn import datasets, linear_model, metrics
 
 import rayps
-from rayps.jobs.config import builder, defaults
+from rayps.jobs.config import builder, defaults, scaling
 from rayps.jobs.config.builder import JobBuilder
 from rayps.jobs.options import parse_options
 from rayps.jobs.saves import job_in
@@ -28,6 +28,7 @@ def for_rows(rows, **fields):
     job.updater.CopyFrom(defaults.dense_rule(job, rows))
     job.sparse_table.add(updater=defaults.sparse_rule(job, rows))
     defaults.fill_schedule(job, rows)
+    scaling.fill_windows(job, rows)
     return job
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from rayps.protos.errors import JobError
+from rayps.workers.coordinator.controller import _progress_of_groups
 from rayps.workers.coordinator.policies import RollbackPolicy, Triggers
 from rayps.workers.runtime.launcher import ActorLostError
 
@@ -24,3 +25,8 @@ def test_rollbacks_are_counted_for_each_checkpoint():
         policy.allow(lost, "b")
     with pytest.raises(JobError, match="no checkpoint to go back to"):
         policy.allow(lost, None)
+
+
+def test_other_trainers_share_the_rows_that_a_saved_run_had_trained(clicks, compiled):
+    spec, _ = compiled(**clicks, model="lr", passes=1, trainers=4)
+    assert _progress_of_groups(spec, [(5, 500), (7, 700)]) == [(7, 300)] * 4

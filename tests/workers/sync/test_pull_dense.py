@@ -23,10 +23,10 @@ def nodes(clicks, compiled):
     """Makes the pull-dense workers of some nodes with three trainers each, over one dense shard."""
     launcher = LocalLauncher()
 
-    def make(count=1, weight=1, **rule):
+    def make(count=1, weight=1, share=1, **rule):
         settings = {"train": clicks["train"], "model": "lr", "optimizer": "sgd", "lr": 1, "trainers": 3 * count}
         fields = {f"trainer.pull_dense_param.{name}": value for name, value in rule.items()}
-        spec, _ = compiled(**settings, set=fields)
+        spec, _ = compiled(**settings, set={**fields, "pull_share": share})
         dense = start_shards(launcher, DenseShard, 1, [launcher.node])
         DenseClient(dense, None).create(spec.dense_table)
         workers = [PullDense(spec, NodeContext(launcher.node, number, 3, [], dense, weight)) for number in range(count)]
@@ -172,3 +172,16 @@ def test_check_passes_during_an_exchange_and_then_raises_what_ended_the_thread(n
     for _ in range(2):
         with pytest.raises(raised, match=message):
             worker.check()
+
+
+def test_a_pull_takes_in_its_share_of_the_difference_and_a_pause_the_rest(nodes):
+    first, second = nodes(2, weight=0.5, share=0.25, threshold=1)
+    first.state.replica.values[:] += 8
+    first.exchange()
+    taken = []
+    for step in 1, 2:
+        second.state.steps[:] = step
+        second.poll()
+        taken.append(second.state.replica.values[0])
+    second.exchange()
+    assert [*taken, second.state.replica.values[0]] == [1, 1.75, 4]
