@@ -54,6 +54,11 @@ class Clock:
         self._order = itertools.count()
         self._running = threading.current_thread()
 
+    @property
+    def is_callers_turn(self) -> bool:
+        """Whether the calling thread is the clock's. Those that a save starts are not."""
+        return threading.current_thread() is self._running
+
     def spawn(self, work: Callable[[], None]) -> None:
         """Start a thread, which gets its turn now or soon."""
         turn = self._turn_at(self.now)
@@ -69,7 +74,7 @@ class Clock:
 
     def sleep(self, seconds: float) -> None:
         """Let the others run until that much time has passed. For a thread that is not the clock's, none does."""
-        if seconds > 0 and threading.current_thread() is self._running:
+        if seconds > 0 and self.is_callers_turn:
             turn = self._turn_at(self.now + seconds)
             self._pass_on()
             self._await(turn)
@@ -134,6 +139,9 @@ class _Process:
 
     def call(self, method: str, *arguments: Any) -> Future:
         reply = _Reply(self._launcher.clock)
+        if not self._launcher.clock.is_callers_turn:  # time stands still, and the job is at a pause
+            reply.run(self._target, method, arguments)
+            return reply
         self._calls.append((reply, method, arguments))
         if len(self._calls) == 1:
             self._launcher.clock.spawn(self._serve)
