@@ -71,8 +71,8 @@ def _unused_fields(job: pb.JobProto, options: Options) -> Iterator[tuple[str, st
     by_calls = on_device or any(table.eviction.automatic for table in job.sparse_table)
     if not (downpour or (job.mode == pb.hogwild and by_calls)):
         yield "window", f"hogwild on a GPU, and for {_USUAL_DOWNPOUR}"
-    if not downpour:
-        yield "hot_key_count", _USUAL_DOWNPOUR
+    if not (downpour or geo):
+        yield "hot_key_count", f"mode geo, and for {_USUAL_DOWNPOUR}"
     if mode_of(job).dense is not modes.DenseKind.REPLICA:
         yield "local_steps", "the modes in which each trainer steps its node's dense weights"
     if not (mode_of(job).trains_replica and mode_of(job).pulls_dense):

@@ -6,7 +6,11 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from ...protos.counters import COUNTERS
 from ...protos.table_pb2 import SparseTableProto
+from ...tables.kernels.unique import UniqueKeys
 from ...tables.optim.config import updater_for
 from ...tables.service.clients import ShardFuture, SparseClient
 from ...tables.service.requests import Floats, GeoRequest, KeyedRows, Keys
@@ -18,6 +22,9 @@ from ..spec import JobSpec
 from .interfaces import PulledWindow
 from .mapped import MappedWindow, steps_ahead
 from .windowed import WindowKeys
+
+_MOST_TRAINERS_SUMMED = 4  # the whole changes of more overshoot
+_MERGING_POWER = 0.6  # between the sum of the trainers' changes, at 0, and their mean, which learns too slowly
 
 
 class GeoLocalTable:
@@ -40,10 +47,16 @@ class GeoLocalTable:
             self.rows.restore(loaded, self._known.pull(loaded, create=False))
         return new
 
-    def take_deltas(self, keys: Keys) -> Floats:
-        """Return how these rows have changed since they were last sent, and count that as sent."""
+    def take_deltas(self, keys: Keys, shares: Floats | None = None) -> Floats:
+        """Return how these rows have changed since they were last sent, and count that as sent.
+
+        With `shares`, [len(keys)], only so much of each change is kept, here too. Shows and clicks are kept whole.
+        """
         known = self._known.pull(keys, create=False)
         deltas = self.rows.pull(keys, create=True) - known
+        if shares is not None:
+            deltas[:, COUNTERS * self.rows.table.counters :] *= shares[:, None]
+            self.rows.restore(keys, known + deltas)
         self._known.restore(keys, known + deltas)
         return deltas
 
@@ -82,6 +95,8 @@ class GeoAccess:
         self._model = model
         self._client = client
         self._rank = world_rank
+        self._trainers = spec.cluster.trainers
+        self._hot_key_count = spec.sync.hot_key_count
         self._tables = {table.name: GeoLocalTable(table) for table in spec.trained_tables}
         self._partitions = {name: [table.rows] for name, table in self._tables.items()}
         self._steps_ahead = steps_ahead(self._partitions, spec.input.batch)
@@ -115,10 +130,18 @@ class GeoAccess:
                     self._tables[name].apply_remote(keys, values)
             self.committed = pushed_up_to
 
+    def _shares(self, keys: UniqueKeys) -> Floats | None:
+        """Choose how much of each row's change to send: less, the more trainers have probably corrected it too."""
+        if self._trainers <= _MOST_TRAINERS_SUMMED or not self._hot_key_count:
+            return None
+        chance = np.minimum((keys.counts() - 1) / (self._hot_key_count / 4), 1)  # that another trainer has the key
+        sharers = 1 + (self._trainers - 1) * chance
+        return np.asarray(sharers**-_MERGING_POWER, np.float32)
+
     def _send(self, trained: WindowKeys | None, coming: WindowKeys | None) -> None:
         used = trained.distinct if trained else {}
         changed = {name: keys for name, keys in used.items() if name in self._model.pushed_tables}
-        deltas = {name: self._tables[name].take_deltas(keys.keys) for name, keys in changed.items()}
+        deltas = {name: self._tables[name].take_deltas(keys.keys, self._shares(keys)) for name, keys in changed.items()}
         wanted = coming.distinct if coming else {}
         last = trained.steps[-1] if trained else None
         request_id = next(self._client.request_ids)

@@ -95,3 +95,13 @@ def test_a_request_that_is_repeated_adds_once_and_reports_all_that_its_lost_repl
     expected = [FIRST_VALUE + 3, FIRST_VALUE + 5, FIRST_VALUE + 8]
     assert values_in(shard.partition("t"), [7, 8, 9]) == values_in(ours.local.rows, [7, 8, 9]) == expected
     assert len(shard.geo_sync(ours.next_request())["t"][0]) == 0
+
+
+def test_a_share_of_a_change_is_sent_and_kept_but_counters_stay_whole():
+    init = {"type": "kConstant", "value": 0}
+    local = GeoLocalTable(SparseTableProto(name="t", dim=3, counters=True, init=init, updater=updater_for("sum")))
+    keys = local.register_keys(as_keys([1, 2]))
+    local.rows.push(keys, np.array([[1, 1, 8], [1, 0, 8]], np.float32), next(request_ids()))
+    sent = local.take_deltas(keys, np.array([0.25, 1], np.float32))
+    assert sent.tolist() == local.rows.pull(keys, create=False).tolist() == [[1, 1, 2], [1, 0, 8]]
+    assert not local.take_deltas(keys).any()
