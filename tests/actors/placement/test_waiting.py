@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -101,11 +102,13 @@ def test_default_trainers_fill_the_worker_that_comes(cluster, eventually):
     placer.release()
 
 
-def test_packed_trainers_take_one_node_where_others_take_all(cluster):
+def test_packed_trainers_take_one_node_where_others_take_all(cluster, eventually):
     for _ in range(2):
         cluster.add_node(num_cpus=2)
     nodes = []
     for packed in True, False:
+        eventually(lambda: ray.available_resources().get("CPU") == 4 and not groups("CREATED"))
+        time.sleep(1)  # Ray's scheduler hears of freed CPUs a little later
         placer = Placer(60)
         trainers = placer.place(lambda _, packed=packed: ResourceRequest(2, packed=packed), print).trainers
         nodes.append(len({trainer.node for trainer in trainers}))
