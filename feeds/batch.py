@@ -18,6 +18,8 @@ class Schema:
 
     slots: tuple[str, ...]
     numbers: tuple[tuple[str, int], ...]  # a name, and how many columns of `Batch.dense` it fills
+    sequences: tuple[tuple[str, int], ...] = ()  # a slot whose keys are in order, and the most that it holds
+    shares: tuple[tuple[str, str], ...] = ()  # a slot, and a name that all the slots which share its rows have
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,24 @@ def names(value: Any) -> list[str]:
     return [name for name in map(str, value) if name]
 
 
+def separator(value: Any) -> str:
+    """Parse what divides cells. A tab is hard to type in a shell, so it may be spelled `\\t` or `tab`."""
+    if not isinstance(value, str) or not value or len(value) > 16 or re.search('["\r\n]', value):
+        raise ValueError("1 to 16 characters, with no quote or line end")
+    return "\t" if value.lower() == "tab" else value.replace("\\t", "\t")
+
+
+def name_sets(value: Any) -> list[dict[str, list[str]]]:
+    """Parse one or more sets of two or more names, each a list or text with commas, into `ColumnSet`s."""
+    sets = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+    if sets and all(isinstance(each, str) and "," not in each for each in sets):
+        sets = [sets]
+    parsed = [names(each) for each in sets]
+    if any(len(each) < 2 for each in parsed):
+        raise ValueError("two or more columns, such as item_id,history")
+    return [{"column": each} for each in parsed]
+
+
 def widths(value: Any) -> list[int]:
     try:
         return [integer(1, 1 << 20)(width.strip()) for width in names(value) or [""]]

@@ -15,10 +15,12 @@ from .option_parsers import (
     column,
     data,
     integer,
+    name_sets,
     names,
     non_negative,
     one_of,
     path,
+    separator,
     size_in_bytes,
     switch,
     widths,
@@ -31,7 +33,7 @@ Options = dict[str, Any]  # the parsed values, by keyword, of only those options
 Data = Any  # a path, a pandas, Polars or Arrow table, a Ray Data dataset, or a list of them
 Path = str | os.PathLike[str]
 Columns = str | int | Iterable[str | int]
-Format = Literal["criteo", "csv", "parquet", "libsvm", "libffm", "multislot", "slot"]
+Format = Literal["criteo", "csv", "jsonl", "parquet", "libsvm", "libffm", "multislot", "slot"]
 Preset = Literal["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn"]
 Precision = Literal["float32", "bf16"]
 Mode = Literal["hogwild", "downpour", "geo", "sync", "owlqn"]
@@ -54,9 +56,14 @@ def _choice(literal: Any, help: str, field: str) -> Option:
 class _DataOptions(TypedDict, total=False):
     train: Annotated[Data, Option(data, "PATH", "files, folders or globs to train on")]
     test: Annotated[Data, Option(data, "PATH", "files, folders or globs to test on")]
+    validation: Annotated[Data, Option(data, "PATH", "stop early by these rows, and not by held-out ones")]
     format: Annotated[
-        Format | None, _choice(Format, "criteo, csv, parquet, libsvm, libffm, multislot or slot", "input.format")
+        Format | None, _choice(Format, "criteo, csv, jsonl, parquet, libsvm, libffm, multislot or slot", "input.format")
     ]
+    columns: Annotated[
+        Columns | None, Option(names, "COL,COL", "the names, for a table with no header", "input.header")
+    ]
+    separator: Annotated[str | None, Option(separator, "TEXT", "what divides a row into cells", "input.separator")]
     label: Annotated[str | int | None, Option(column, "COL", "the column to predict", "input.label")]
     dense: Annotated[Columns | None, Option(names, "COL,COL", "columns to read as numbers", "input.dense")]
     category: Annotated[Columns | None, Option(names, "COL,COL", "columns to read as categories", "input.category")]
@@ -76,12 +83,27 @@ class _DataOptions(TypedDict, total=False):
     skip_bad_rows: Annotated[bool | None, Option(switch, "", "count a bad row and go on", "input.skip_bad_rows")]
 
 
+class _FeatureOptions(TypedDict, total=False):
+    share: Annotated[
+        Iterable[Columns] | str | None,
+        Option(name_sets, "COL,COL", "these columns use the same rows; may be repeated", "input.share"),
+    ]
+    sequence: Annotated[
+        Columns | None, Option(names, "COL,COL", "columns that hold ordered lists, oldest first", "input.sequence")
+    ]
+    sequence_length: Annotated[
+        int | None,
+        Option(integer(1, 10_000), "N", "keep a sequence's last N items; 50 by default", "input.sequence_length"),
+    ]
+
+
 class _ModelOptions(TypedDict, total=False):
     model: Annotated[Preset | None, _choice(Preset, "lr, fm, dnn, wide_deep, deepfm (the default) or dcn", "model")]
     dim: Annotated[int | None, Option(integer(1, 1 << 15), "N", "the width of an embedding", "dim")]
     hidden: Annotated[
         Iterable[int] | int | str | None, Option(widths, "N,N", "the widths of the hidden layers", "hidden")
     ]
+    item: Annotated[Columns | None, Option(names, "COL,COL", "for two_tower: the item's columns", "input.item")]
     no_bias: Annotated[bool | None, Option(switch, "", "leave the intercept out")]
 
 
@@ -130,6 +152,10 @@ class _DistributionOptions(TypedDict, total=False):
 class _SavingOptions(TypedDict, total=False):
     out: Annotated[Path | None, Option(path, "DIR", "the run's folder; by default a new one under runs/")]
     resume: Annotated[bool | None, Option(switch, "", "go on from the last save in --out", "resume")]
+    warm_start: Annotated[
+        Path | None,
+        Option(path, "DIR", "begin from that model and its settings, with columns matched by name", "warm_start"),
+    ]
     checkpoint_every: Annotated[
         float | None, Option(non_negative, "SECONDS", "time between checkpoints", "checkpoint_seconds")
     ]
@@ -150,7 +176,14 @@ class _JobFileOptions(TypedDict, total=False):
 
 
 class TrainOptions(
-    _DataOptions, _ModelOptions, _LearningOptions, _DistributionOptions, _SavingOptions, _JobFileOptions, total=False
+    _DataOptions,
+    _FeatureOptions,
+    _ModelOptions,
+    _LearningOptions,
+    _DistributionOptions,
+    _SavingOptions,
+    _JobFileOptions,
+    total=False,
 ):
     """The keywords of `rayps.train`, with their types. Any may be left out, or be None, for its default."""
 
@@ -162,6 +195,7 @@ def _options_of(group: type) -> dict[str, Option]:
 OPTIONS = _options_of(TrainOptions)
 GROUPS = {  # by their heading in `--help`
     "data": _options_of(_DataOptions),
+    "features": _options_of(_FeatureOptions),
     "model": _options_of(_ModelOptions),
     "learning": _options_of(_LearningOptions),
     "distribution": _options_of(_DistributionOptions),

@@ -17,7 +17,7 @@ from ..batch import Batch, offsets_of
 from ..detection.file_format import FileFormat
 from ..limits import IDS_PER_SLOT
 from ..values import arrow_convert
-from ..values.column_names import ColumnNames
+from ..values.column_names import ColumnNames, key_name
 from ..values.numeric import NumericTransform
 from ..values.scaling import Numbers
 
@@ -129,9 +129,13 @@ def _slot(column: Column, cells: pa.Array) -> Slot:
     if column.separator and not arrow_convert.is_list(cells.type):
         cells = arrow_convert.split_items(cells, column.separator)
     if not arrow_convert.is_list(cells.type):
-        return arrow_convert.keys(cells, salt(column.name)), None
+        return arrow_convert.keys(cells, salt(key_name(column))), None
     items, counts = arrow_convert.flattened(cells)
-    return arrow_convert.keys(items, salt(column.name)), counts
+    if column.sequence_length and counts.max(initial=0) > column.sequence_length:
+        from_end = np.cumsum(counts).repeat(counts) - np.arange(len(items))
+        items = items.filter(from_end <= column.sequence_length)
+        counts = np.minimum(counts, column.sequence_length)
+    return arrow_convert.keys(items, salt(key_name(column))), counts
 
 
 def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[Any]:

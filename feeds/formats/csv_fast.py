@@ -16,7 +16,7 @@ from ...tables.kernels.simd import lowest_bit
 from ..batch import Batch
 from ..detection.file_format import FileFormat
 from ..values import tokens
-from ..values.column_names import ColumnNames
+from ..values.column_names import ColumnNames, key_name
 from ..values.numeric import NumericTransform
 from ..values.tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, text_inline, text_kernel
 
@@ -30,8 +30,9 @@ class FastCsvParser:
         self._spec = spec
         self._labelled = labelled
         self._numeric = NumericTransform(spec)
-        self._categories = [column.name for column in spec.column if column.role == Column.category]
-        self._salts = np.array([salt(name) for name in self._categories], np.uint64)
+        categories = [column for column in spec.column if column.role == Column.category]
+        self._categories = [column.name for column in categories]
+        self._salts = np.array([salt(key_name(column)) for column in categories], np.uint64)
         lists = any(column.separator or column.width != 1 for column in spec.column)
         self._suits = not lists and (not spec.group or spec.group in self._categories)
 

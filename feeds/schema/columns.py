@@ -17,6 +17,7 @@ from ..splitting.splits import Split, splits
 from ..values.column_names import ColumnNames, chosen_roles
 from ..values.scaling import bucket_slot
 from . import slots
+from .features import apply_features
 
 _SAMPLED_FILES = 16
 _SAMPLED_SPLITS = 32
@@ -54,6 +55,7 @@ def describe(
         raise InputError(
             f"{file_format.path}: no column is left to learn from; ignore fewer, or set is_used on some slots"
         )
+    apply_features(spec, file_format, columns)
     if spec.group:
         spec.group = _group(spec.group, columns, file_format)
     spec.format = file_format.format
@@ -71,7 +73,9 @@ def schema(spec: InputProto) -> Schema:
     names = [column.name for column in spec.column if column.role == Column.category]
     if spec.bucket_numbers:
         names += [bucket_slot(name, i, width) for name, width in numbers for i in range(width)]
-    return Schema(tuple(names), numbers)
+    sequences = tuple((column.name, column.sequence_length) for column in spec.column if column.sequence_length)
+    shares = tuple((column.name, column.shares) for column in spec.column if column.shares)
+    return Schema(tuple(names), numbers, sequences, shares)
 
 
 def _group(name: str, columns: list[Column], file_format: FileFormat) -> str:

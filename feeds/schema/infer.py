@@ -52,9 +52,9 @@ def table_columns(spec: InputProto, file_format: FileFormat, sample: Iterable[Sp
             roles.setdefault(index, Column.ignored)
     if spec.group:
         roles.setdefault(names.index(spec.group), Column.category)
-    multi_valued = {names.index(name) for name in spec.multi_valued}
+    multi_valued = {names.index(name) for name in (*spec.multi_valued, *spec.sequence)}
     used = {index: name for index, name in enumerate(file_format.names) if roles.get(index) != Column.ignored}
-    values = _sampled_columns(_sampled_tables(sample, spec.multi_valued), used)
+    values = _sampled_columns(_sampled_tables(sample, [*spec.multi_valued, *spec.sequence]), used)
     columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(file_format.names)]
     labels = np.full(max(map(len, values.values()), default=0), np.nan)
     if label is not None:

@@ -18,6 +18,11 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
+def key_name(column: Column) -> str:
+    """Return the name from which a category's keys are made."""
+    return column.shares or column.name
+
+
 class ColumnNames:
     """Finds a column by its exact name or, failing that, whatever its letter case. Errors name `source`."""
 
@@ -61,6 +66,8 @@ def chosen_roles(spec: InputProto, names: ColumnNames) -> dict[int, Column.Role]
         (spec.dense, Column.number),
         (spec.category, Column.category),
         (spec.multi_valued, Column.category),
+        (spec.sequence, Column.category),
+        ([name for shared in spec.share for name in shared.column], Column.category),
         (weight, Column.weight),
         (spec.ignore, Column.ignored),
     )

@@ -29,8 +29,7 @@ from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
 from ..inputs import sources_in
 from ..options import OPTIONS, Options, flag_of
-from ..presets import preset_net
-from . import defaults, scaling, warm_start
+from . import data_sample, defaults, scaling, warm_start
 from .checks import check_fields, check_job, check_warm_start
 from .diff import changed_learning, changed_roles, changed_shape
 from .dummy_data import invent_columns
@@ -293,12 +292,11 @@ class JobBuilder:
         if anew or paddle.fields.slots_by_table(job):
             defaults.fill_preset(job)
             schema = columns.schema(job.input)
-            shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
-            preset = preset_net(job.model, schema, **shape)  # type: ignore[arg-type]
+            preset = defaults.net_of_preset(job)
             net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._options)
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
-                defaults.fit_output(job, inputs.train)
+                data_sample.fit_output(job, inputs.train)
                 for saved in self._saved_models:
                     warm_start.adopt_label_scale(job, saved)
 

@@ -2,26 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ...feeds.detection.file_format import GENERAL_FORMATS
-from ...feeds.reader import Reader
 from ...feeds.schema.columns import schema
-from ...feeds.splitting.splits import splits
 from ...protos import job_pb2 as pb
-from ...protos.input_pb2 import InputProto
+from ...protos.net_pb2 import NetProto
 from ...protos.param_pb2 import ParamGenProto, kConstant, kUniform
 from ...protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
 from ...tables.optim.config import updater_for
 from ...workers.runtime.launcher import MOST_TRAINERS_A_CPU
 from ..compat import paddle
-from ..compiler.paddle import pipe_command_of, threads_of
+from ..compiler.paddle import threads_of
 from ..options import MOST_TRAINERS
-from .mode_traits import traits_of
+from ..presets import preset_net
+from .mode_traits import stops_early, traits_of
 
 _TINY_ROWS = 2_000
 _LARGE_BATCH_ROWS = 200_000
@@ -36,7 +30,6 @@ _MOST_PATIENCE = 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
 _ROWS_WORTH_A_DISTANT_TRAINER = 200_000  # where they are on several nodes, and so see staler weights
-_SAMPLED_SPLITS = 4
 
 _SHALLOW = ("lr", "fm")
 WITHOUT_FIRST_ORDER = ("dnn", "dcn")
@@ -56,7 +49,12 @@ def fill_reading(job: pb.JobProto, rows: int) -> None:
         spec.bucket_numbers = job.model != "dnn" and traits.by_batches
     # In Paddle, a job is one pass.
     has_length = spec.HasField("passes") or job.HasField("train_steps") or paddle.fields.is_described(job)
-    if traits.by_batches and not has_length and not spec.HasField("holdout") and 0 < rows < _SMALL_ROWS:
+    if (
+        traits.by_batches
+        and not has_length
+        and not (spec.HasField("holdout") or spec.validation)
+        and 0 < rows < _SMALL_ROWS
+    ):
         spec.holdout = round(min(_HELD_OUT_ROWS / rows, _MOST_HELD_OUT), 2)
 
 
@@ -66,25 +64,10 @@ def fill_preset(job: pb.JobProto) -> None:
     job.hidden[:] = list(job.hidden) or [64, 32]
 
 
-def fit_output(job: pb.JobProto, train: Sequence[Any]) -> None:
-    """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
-    if not traits_of(job).by_batches:
-        return
-    if job.input.holdout:
-        fill_bias(job, train)
-    if job.input.regression and len(labels := _some_labels(job, train)):
-        conf = next(layer for layer in job.neuralnet.layer if layer.name == "loss").squaredloss_conf
-        conf.center = labels.mean() if job.bias else 0
-        conf.spread = math.sqrt(np.square(labels - conf.center).mean()) or 1
-
-
-def fill_bias(job: pb.JobProto, train: Sequence[Any]) -> None:
-    """Start the bias of a preset that classifies at the log-odds of the labels, in place, unless it has a start."""
-    biases = [layer.param[0] for layer in job.neuralnet.layer if layer.name == "logit" and layer.param]
-    if not (job.model and biases) or job.input.regression or biases[0].init.value:
-        return
-    if len(labels := _some_labels(job, train)):
-        biases[0].init.value = math.log((labels.sum() + 1) / ((1 - labels).sum() + 1))
+def net_of_preset(job: pb.JobProto) -> NetProto:
+    """Build the net of the job's preset, over its described columns. Call `fill_preset` first."""
+    shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
+    return preset_net(job.model, schema(job.input), **shape)  # type: ignore[arg-type]
 
 
 def row_initialiser(job: pb.JobProto) -> ParamGenProto:
@@ -100,7 +83,7 @@ def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
         return updater_for("sgd")
     if job.model in _SHALLOW:
         rate = 0.01
-    elif job.input.holdout and rows >= _TINY_ROWS:
+    elif stops_early(job) and rows >= _TINY_ROWS:
         rate = 0.0003  # over many passes, fast hidden layers learn to read rows' own labels from their rare keys
     else:
         rate = 0.001
@@ -112,11 +95,11 @@ def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     if not traits_of(job).by_batches:
         return updater_for("sgd")
     if job.model == "lr":
-        return updater_for(_SPARSE_RULE, _searching_rate(job) if job.input.holdout else 0.03, **_averaging(job))
-    if not job.input.holdout and job.model in WITHOUT_FIRST_ORDER and rows >= _LARGE_BATCH_ROWS:
+        return updater_for(_SPARSE_RULE, _searching_rate(job) if stops_early(job) else 0.03, **_averaging(job))
+    if not stops_early(job) and job.model in WITHOUT_FIRST_ORDER and rows >= _LARGE_BATCH_ROWS:
         # Most keys come once or twice. With a floor under the sum of squares, their first steps are not full ones.
         return updater_for(_SPARSE_RULE, 0.05, delta=_FIRST_SQUARES / (job.input.batch or _batch(rows)) ** 2)
-    if not job.input.holdout:
+    if not stops_early(job):
         # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
         return updater_for(_SPARSE_RULE, 0.02 if job.model in WITHOUT_FIRST_ORDER else 0.01)
     # Penalties are on the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
@@ -139,17 +122,17 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
         spec.batch = paddle.fields.batch_size(job) or _batch(rows)
     steps = rows // spec.batch
     rules = [job.updater, *(table.updater for table in job.sparse_table)]
-    if spec.holdout and not spec.HasField("passes"):
+    if stops_early(job) and not spec.HasField("passes"):
         spec.passes = _MOST_PASSES
         if not job.HasField("refit"):  # a schedule would go on from where the search left it
-            job.refit = all(_is_constant(rule) for rule in rules)
-    if spec.holdout and not job.HasField("patience"):
+            job.refit = not spec.validation and all(_is_constant(rule) for rule in rules)
+    if stops_early(job) and not job.HasField("patience"):
         job.patience = min(max(_PATIENCE_STEPS // (job.validate_freq or steps or 1), _LEAST_PATIENCE), _MOST_PATIENCE)
     if not spec.HasField("passes"):
         spec.passes = traits_of(job).passes
     if job.model and not spec.HasField("full_divisor") and _has_usual_rules(job):
         spec.full_divisor = True
-        if spec.holdout and rows < _TINY_ROWS:
+        if stops_early(job) and rows < _TINY_ROWS:
             _hasten_numbers(job)
 
 
@@ -214,7 +197,7 @@ def _hasten_numbers(job: pb.JobProto) -> None:
 
 def _averaging(job: pb.JobProto) -> dict[str, float]:
     """Average the weights where rows are held out, so that validation does not judge the last steps' noise."""
-    return {"average_window": _AVERAGED_SHARE, "min_average_window": 1} if job.input.holdout else {}
+    return {"average_window": _AVERAGED_SHARE, "min_average_window": 1} if stops_early(job) else {}
 
 
 def _has_usual_rules(job: pb.JobProto) -> bool:
@@ -224,12 +207,3 @@ def _has_usual_rules(job: pb.JobProto) -> bool:
 def _is_constant(rule: UpdaterProto) -> bool:
     rate = rule.learning_rate
     return rate.type in (kFixed, kUserChange) and not rate.user_type and rate.schedule in ("", "constant")
-
-
-def _some_labels(job: pb.JobProto, train: Sequence[Any]) -> NDArray[np.float64]:
-    """Sample labels from all over the data. Bad rows are left for training to report."""
-    spec = InputProto.FromString(job.input.SerializeToString())
-    spec.skip_bad_rows = True
-    reader = Reader(spec)
-    sample = islice(splits(train, spec, shuffle_seed=0, pipe_command=pipe_command_of(job)), _SAMPLED_SPLITS)
-    return np.concatenate([np.empty(0), *(reader.read(split).labels for split in sample)])  # type: ignore[list-item]

@@ -14,7 +14,8 @@ from ...protos.updater_pb2 import LRGenProto
 from ...workers.spec import JobInputs, reads_records
 from ..compiler.spec import mode_of
 from ..options import Options
-from . import defaults
+from . import data_sample, defaults
+from .mode_traits import stops_early
 
 _FEWEST_WINDOWS = 64  # of each trainer: a short job cannot afford stale rows
 _FEWEST_ON_ONE_NODE = {"window": _FEWEST_WINDOWS, "geo_steps": 24}  # in a pass
@@ -79,7 +80,7 @@ def fit_to_cluster(job: pb.JobProto, inputs: JobInputs, nodes: int) -> None:
             _fill_local_steps(job, nodes)
             _fit_rates(job, samples, job.trainers if job.local_steps else nodes)
             # Else all the trainers' first gradients agree, and swell the sums of squares of hot rows for good.
-            defaults.fill_bias(job, inputs.train)
+            data_sample.fill_bias(job, inputs.train)
         if mode.trains_replica and nodes > 1 and not job.HasField("pull_share"):
             _choose(job, "pull_share", _PULL_SHARE)
     _fill_pull_dense(job, nodes)
@@ -116,7 +117,7 @@ def _fit_rates(job: pb.JobProto, samples: int, copies: int) -> None:
     dense, sparse = _chosen_rates(job)
     plain_lr = dense.record.plain.base_lr
     raised_lr = min(plain_lr * copies**_DENSE_RATE_POWER, _HIGHEST_DENSE_RATE)
-    if job.input.holdout:  # nobody knows when it ends, and its weights are averaged instead
+    if stops_early(job):  # nobody knows when it ends, and its weights are averaged instead
         dense.fit(base_lr=max(raised_lr, plain_lr))
         return
 
@@ -156,7 +157,7 @@ def _chosen_rates(job: pb.JobProto) -> tuple[_ChosenRates, _ChosenRates]:
 
 def _samples(job: pb.JobProto, rows: int) -> int:
     """Estimate how many samples the job trains. With early stopping, that is one pass."""
-    samples = rows if job.input.holdout else rows * job.input.passes
+    samples = rows if stops_early(job) else rows * job.input.passes
     return min(samples, job.train_steps * job.input.batch * job.trainers) if job.HasField("train_steps") else samples
 
 
