@@ -22,6 +22,7 @@ from .sources import open_bytes
 from .splitting.splits import Split, Subset
 from .splitting.text_blocks import Block
 from .values.tokens import LINE_FEED, PADDING, Text, ended, padded
+from .weights import divide_counts, scaled, weight_column
 
 
 class Reader:
@@ -64,10 +65,16 @@ class Reader:
             return self.no_rows()
         skipped = self.skipped_rows
         batch = Batch.join([self._parse(blocks, rows) for blocks, rows in self._read_runs(split.blocks)])
+        column = weight_column(self._spec)
+        if column and self._labelled:
+            batch = scaled(batch, column)
         if split.subset is Subset.ALL:
             return batch
         if split.subset is Subset.HELD_OUT:
             self.skipped_rows = skipped  # training counts them
+        if column and column.mean_count:
+            trained, kept_back = divide_counts(batch, column, self._spec.holdout, split.blocks[0].start)
+            return kept_back if split.subset is Subset.HELD_OUT else trained
         # Multiples of the golden ratio spread evenly, so even a short run of rows gives up just its share.
         spread = (np.arange(len(batch), dtype=np.uint64) + np.uint64(split.blocks[0].start + 1)) * GOLDEN
         held_out = spread < np.uint64(self._spec.holdout * 2.0**64)

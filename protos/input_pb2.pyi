@@ -71,7 +71,7 @@ class ColumnSet(_message.Message):
     def __init__(self, column: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "role", "warning", "floats", "separator", "shares", "sequence_length", "unseen_share", "mean", "counts", "width", "scaling", "unit", "center", "spread", "edge")
+    __slots__ = ("name", "role", "warning", "floats", "separator", "shares", "sequence_length", "unseen_share", "mean", "mean_count", "width", "scaling", "unit", "center", "spread", "edge")
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ignored: _ClassVar[Column.Role]
@@ -103,7 +103,7 @@ class Column(_message.Message):
     SEQUENCE_LENGTH_FIELD_NUMBER: _ClassVar[int]
     UNSEEN_SHARE_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
-    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    MEAN_COUNT_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     SCALING_FIELD_NUMBER: _ClassVar[int]
     UNIT_FIELD_NUMBER: _ClassVar[int]
@@ -119,11 +119,11 @@ class Column(_message.Message):
     sequence_length: int
     unseen_share: float
     mean: float
-    counts: bool
+    mean_count: float
     width: int
     scaling: Column.Scaling
     unit: float
     center: float
     spread: float
     edge: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., mean: _Optional[float] = ..., counts: bool = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., mean: _Optional[float] = ..., mean_count: _Optional[float] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ...) -> None: ...

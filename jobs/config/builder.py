@@ -130,6 +130,8 @@ class JobBuilder:
         job = self.job
         inputs = self._find_inputs(needs_data)
         paddle.check_label(job, self.notices, chosen="label" in self._options)
+        self._sample = data_sample.DataSample(job, inputs.train)
+        self._sample.fit_columns(keep_weights=bool(self._saved))
         self._build_net(inputs)
         self._apply_assignments(deferring=_FILLED_LAST)
         paddle.resolve_skip_ops(job, self.notices)
@@ -296,7 +298,7 @@ class JobBuilder:
             net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._options)
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
-                data_sample.fit_output(job, inputs.train)
+                self._sample.fit_output()
                 for saved in self._saved_models:
                     warm_start.adopt_label_scale(job, saved)
 

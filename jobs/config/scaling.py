@@ -14,7 +14,7 @@ from ...protos.updater_pb2 import LRGenProto
 from ...workers.spec import JobInputs, reads_records
 from ..compiler.spec import mode_of
 from ..options import Options
-from . import data_sample, defaults
+from . import defaults
 from .mode_traits import stops_early
 
 _FEWEST_WINDOWS = 64  # of each trainer: a short job cannot afford stale rows
@@ -79,8 +79,6 @@ def fit_to_cluster(job: pb.JobProto, inputs: JobInputs, nodes: int) -> None:
         if mode.trains_replica:
             _fill_local_steps(job, nodes)
             _fit_rates(job, samples, job.trainers if job.local_steps else nodes)
-            # Else all the trainers' first gradients agree, and swell the sums of squares of hot rows for good.
-            data_sample.fill_bias(job, inputs.train)
         if mode.trains_replica and nodes > 1 and not job.HasField("pull_share"):
             _choose(job, "pull_share", _PULL_SHARE)
     _fill_pull_dense(job, nodes)
