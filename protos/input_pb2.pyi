@@ -71,7 +71,7 @@ class ColumnSet(_message.Message):
     def __init__(self, column: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "role", "warning", "floats", "separator", "shares", "sequence_length", "unseen_share", "mean", "mean_count", "width", "scaling", "unit", "center", "spread", "edge")
+    __slots__ = ("name", "role", "warning", "floats", "separator", "shares", "sequence_length", "unseen_share", "key_rule", "weight_mark", "scaled_index", "divisor", "time_part", "mean", "mean_count", "width", "scaling", "unit", "center", "spread", "edge", "seconds")
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ignored: _ClassVar[Column.Role]
@@ -79,11 +79,25 @@ class Column(_message.Message):
         category: _ClassVar[Column.Role]
         number: _ClassVar[Column.Role]
         weight: _ClassVar[Column.Role]
+        time: _ClassVar[Column.Role]
     ignored: Column.Role
     label: Column.Role
     category: Column.Role
     number: Column.Role
     weight: Column.Role
+    time: Column.Role
+    class KeyRule(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        by_text: _ClassVar[Column.KeyRule]
+        by_value: _ClassVar[Column.KeyRule]
+    by_text: Column.KeyRule
+    by_value: Column.KeyRule
+    class TimePart(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        hour: _ClassVar[Column.TimePart]
+        weekday: _ClassVar[Column.TimePart]
+    hour: Column.TimePart
+    weekday: Column.TimePart
     class Scaling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         none: _ClassVar[Column.Scaling]
@@ -102,6 +116,11 @@ class Column(_message.Message):
     SHARES_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_LENGTH_FIELD_NUMBER: _ClassVar[int]
     UNSEEN_SHARE_FIELD_NUMBER: _ClassVar[int]
+    KEY_RULE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_MARK_FIELD_NUMBER: _ClassVar[int]
+    SCALED_INDEX_FIELD_NUMBER: _ClassVar[int]
+    DIVISOR_FIELD_NUMBER: _ClassVar[int]
+    TIME_PART_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     MEAN_COUNT_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +129,7 @@ class Column(_message.Message):
     CENTER_FIELD_NUMBER: _ClassVar[int]
     SPREAD_FIELD_NUMBER: _ClassVar[int]
     EDGE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: Column.Role
     warning: _containers.RepeatedScalarFieldContainer[str]
@@ -118,6 +138,11 @@ class Column(_message.Message):
     shares: str
     sequence_length: int
     unseen_share: float
+    key_rule: Column.KeyRule
+    weight_mark: str
+    scaled_index: _containers.RepeatedScalarFieldContainer[int]
+    divisor: _containers.RepeatedScalarFieldContainer[float]
+    time_part: _containers.RepeatedScalarFieldContainer[Column.TimePart]
     mean: float
     mean_count: float
     width: int
@@ -126,4 +151,5 @@ class Column(_message.Message):
     center: float
     spread: float
     edge: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., mean: _Optional[float] = ..., mean_count: _Optional[float] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ...) -> None: ...
+    seconds: bool
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., key_rule: _Optional[_Union[Column.KeyRule, str]] = ..., weight_mark: _Optional[str] = ..., scaled_index: _Optional[_Iterable[int]] = ..., divisor: _Optional[_Iterable[float]] = ..., time_part: _Optional[_Iterable[_Union[Column.TimePart, str]]] = ..., mean: _Optional[float] = ..., mean_count: _Optional[float] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ..., seconds: bool = ...) -> None: ...
