@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
@@ -24,7 +25,8 @@ Text = NDArray[np.uint8]
 PADDING = 64
 TAB, LINE_FEED, RETURN, SPACE, QUOTE, HASH, PLUS, MINUS, POINT, ZERO, COLON = b'\t\n\r "#+-.0:'
 _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"TRUE", b"FALSE"))
-_LOWER_CASE = np.uint64(0x2020202020202020)
+LOWER_CASE = np.uint64(0x2020202020202020)
+HIGH_BITS = np.uint64(0x8080808080808080)
 _ZEROS = np.uint64(0x3030303030303030)
 _POWERS = 10.0 ** np.arange(309)
 _MISSING = (b"NA", b"N/A", b"#N/A", b"<NA>", b"NAN", b"NULL", b"NONE", b"\\N", b"?", b"-")
@@ -43,6 +45,16 @@ def text_kernel(function: Callable[..., Any]) -> Any:
 def text_inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into its callers. It counts no references: that would cost more than the parsing."""
     return inline(function, _nrt=False)
+
+
+def text_helper(function: Callable[..., Any], allocates: bool = False) -> Any:
+    """Compile a helper that is too long, or too seldom needed, to copy into the loops that call it."""
+    return numba.njit(function, error_model="numpy", _nrt=allocates)  # type: ignore[call-overload]
+
+
+def word_of(word: bytes) -> np.uint64:
+    """Return what `word_at` reads where the text has these bytes, or their first eight."""
+    return np.uint64(int.from_bytes(word[:8], "little"))
 
 
 def padded(data: Any) -> Text:
@@ -123,18 +135,16 @@ def bucket_key(salt: Any, bucket: Any) -> Any:
 
 @text_inline
 def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
-    """Return the key of a category. Saved models depend on it, so it never changes; docs/data.md spells it out."""
+    """Return the key of a category. Saved models depend on it, so it never changes; docs/columns.md spells it out."""
     size = min(stop - start, 8)
     word = word_at(text, start, size)
-    filled = word | (_ZEROS << np.uint64(4 * size) << np.uint64(4 * size))
-    below_zero = (filled - _ZEROS) & ~filled & np.uint64(0x8080808080808080)  # as blanks and points are
-    if (size == stop - start) & (below_zero == 0) & (not _is_truth_value(word, size)):
+    if (size == stop - start) & (below_zero(word, size) == 0) & (not is_truth_value(word, size)):
         return word_key(salt, word, size)
     start, stop = trimmed(text, start, stop)
     stop = _without_zero_fraction(text, start, stop)
     word = word_at(text, start, min(stop - start, 8))
-    if _is_truth_value(word, stop - start):
-        word |= _LOWER_CASE >> np.uint64(64 - 8 * (stop - start))
+    if is_truth_value(word, stop - start):
+        word |= LOWER_CASE >> np.uint64(64 - 8 * (stop - start))
     key = word_key(salt, word, stop - start)
     for at in range(start + 8, stop, 8):
         key = mix(key ^ word_at(text, at, min(stop - at, 8)))
@@ -142,8 +152,15 @@ def text_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
 
 
 @text_inline
-def _is_truth_value(word: Any, size: Any) -> Any:
-    return ((word & ~_LOWER_CASE == _TRUE) & (size == 4)) | ((word & ~_LOWER_CASE == _FALSE) & (size == 5))
+def below_zero(word: Any, size: Any) -> Any:
+    """Return 0 unless one of a word's `size` bytes comes before "0", as blanks, signs and points do."""
+    filled = word | (_ZEROS << np.uint64(4 * size) << np.uint64(4 * size))
+    return (filled - _ZEROS) & ~filled & HIGH_BITS
+
+
+@text_inline
+def is_truth_value(word: Any, size: Any) -> Any:
+    return ((word & ~LOWER_CASE == _TRUE) & (size == 4)) | ((word & ~LOWER_CASE == _FALSE) & (size == 5))
 
 
 @text_inline
@@ -265,7 +282,7 @@ def label(text: Any, start: Any, stop: Any) -> Any:
     """Return 1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
     word = word_at(text, start, min(stop - start, 8))
     value = (
-        np.float64(word & ~_LOWER_CASE == _TRUE) if _is_truth_value(word, stop - start) else number(text, start, stop)
+        np.float64(word & ~LOWER_CASE == _TRUE) if is_truth_value(word, stop - start) else number(text, start, stop)
     )
     return 1.0 if value == 1 else 0.0 if value == 0 or value == -1 else np.nan
 
