@@ -15,6 +15,7 @@ from .scaling import MISSING_BUCKET, bucket_slot
 from .tokens import bucket_key, text_kernel
 
 _MOST_SPREADS = 6.0
+_EDGES_SCANNED = 40  # up to so many, a scan is faster than a binary search
 _NONE = Column.none
 _LOG_COUNT = Column.log_count
 _LOG_STANDARD = Column.log_standard
@@ -73,7 +74,13 @@ def _bucket(raw: Any, scalings: Any, edges: Any, first_edges: Any, salts: Any, k
             value = raw[row, i]
             bucket = 0
             if scalings[i] != _LOG_COUNT:
-                for edge in range(np.uint64(first_edges[i]), np.uint64(first_edges[i + 1])):
+                low = first_edges[i]
+                high = first_edges[i + 1]
+                while high - low > _EDGES_SCANNED:
+                    middle = (low + high) // 2
+                    low, high = (middle, high) if edges[middle] <= value else (low, middle)
+                bucket = low - first_edges[i]
+                for edge in range(np.uint64(low), np.uint64(high)):
                     bucket += edges[edge] <= value
             elif value > 2:
                 bucket = int(2 + np.log(value) ** 2)

@@ -10,6 +10,8 @@ from ...protos.input_pb2 import Column
 Numbers = NDArray[np.float64]
 MISSING_BUCKET = -(1 << 62)
 _MOST_BUCKETS = 32
+_MOST_COMMON_VALUES = 128
+_COMMON_COUNT = 5
 
 
 def fit_scaling(column: Column, sample: Numbers) -> None:
@@ -43,6 +45,15 @@ def bucket_edges(values: Numbers) -> list[float]:
     if counts[commonest] * _MOST_BUCKETS > len(values):
         edges = np.append(edges, distinct[commonest : commonest + 2])
     return _just_below(np.unique(edges), distinct)
+
+
+def separate_common_values(column: Column, sample: Numbers) -> None:
+    """Add edges, in place, so that each of the common values of a column has a bucket to itself."""
+    distinct, counts = np.unique(sample[np.isfinite(sample)], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_COMMON_VALUES]
+    common = commonest[counts[commonest] >= _COMMON_COUNT]
+    edges = distinct[np.union1d(common, np.minimum(common + 1, len(distinct) - 1))]
+    column.edge[:] = np.union1d(column.edge, _just_below(edges, distinct)).tolist()
 
 
 def _just_below(edges: Numbers, distinct: Numbers) -> list[float]:
