@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,25 +11,36 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ...protos.input_pb2 import Column, InputProto
-from ...tables.kernels.hashing import salt
 from ..bad_rows import BAD_NUMBER, BAD_WEIGHT, TOO_MANY, BadRows, bad_label, quoted
 from ..batch import Batch, offsets_of
 from ..detection.file_format import FileFormat
 from ..limits import IDS_PER_SLOT
-from ..values import arrow_convert
-from ..values.column_names import ColumnNames, key_name
+from ..values import arrow_convert, categories, lists
+from ..values.column_names import ColumnNames
+from ..values.extensions import plain_cells
 from ..values.numeric import NumericTransform
 from ..values.scaling import Numbers
+from ..values.time_cells import seconds_of
+from ..values.time_parts import TimeSlots
 
 _BLOCK_ROWS = 1024
 _BAD_CELL = {
     Column.weight: BAD_WEIGHT,
-    Column.number: BAD_NUMBER + "; mend it, or list the column in input.category",
+    Column.number: BAD_NUMBER + "; mend it, or list the column in input.category or input.multi_valued",
     Column.category: TOO_MANY,
+    Column.time: "{column}: {found} is not a time such as 2024-01-31 09:30:00; mend it, or list it in input.category",
 }
 _BAD_VECTOR = "{column}: {found} is not a list of finite numbers, as long as those of the training data"
+_BAD_TAG = "{column}: {found} has a tag whose weight is not a number"
+_SHORTENED = "{column}: {found} was shortened with '...' when it was printed; save arrays as lists, or use Parquet"
 
-Slot = tuple[NDArray[np.uint64], NDArray[np.int64] | None]  # keys and, unless each row has one, how many it has
+
+class Slot(NamedTuple):
+    """The keys of one column."""
+
+    keys: NDArray[np.uint64]
+    counts: NDArray[np.int64] | None  # how many each row has; None means one
+    values: NDArray[np.float32] | None  # a weight for each key; None means 1
 
 
 class TableParser:
@@ -39,8 +50,9 @@ class TableParser:
         unread = (Column.ignored,) if labelled else (Column.ignored, Column.label, Column.weight)
         self._columns = [each for each in spec.column if each.role not in unread]
         self._numeric = NumericTransform(spec)
+        self._times = TimeSlots(spec)
         self._regression = spec.regression
-        self._group = spec.group if labelled else ""
+        self._group = next((each for each in spec.column if labelled and spec.group and each.name == spec.group), None)
         self._reasons = _BAD_CELL | {Column.label: bad_label(spec.regression)}
 
     def parse(self, table: pa.Table, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
@@ -49,6 +61,7 @@ class TableParser:
         rows = table.num_rows
         slots: list[Slot] = []
         raw = []
+        times = []
         labels = None
         weights = None
         bad = np.zeros(rows, bool)
@@ -57,8 +70,11 @@ class TableParser:
         for column in self._columns:
             if column.role == Column.weight and column.name not in names:
                 continue
-            cells = table.column(names.index(column.name)).combine_chunks()
+            index = names.index(column.name)
             try:
+                cells = plain_cells(table, index, column.key_rule)
+                if column.time_part:
+                    times.append(seconds_of(cells, epoch=True)[:, None])
                 if column.role == Column.label:
                     labels = arrow_convert.labels(cells, self._regression).astype(np.float32)
                     wrong = np.isnan(labels)
@@ -68,38 +84,48 @@ class TableParser:
                 elif column.role == Column.number:
                     raw.append(_numbers(column, cells))
                     wrong = np.isinf(raw[-1][:, 0] if column.width == 1 else np.nansum(raw[-1], axis=1))
+                elif column.role == Column.time:
+                    wrong = np.isinf(times[-1][:, 0]) if column.time_part else np.zeros(0, bool)
                 else:
-                    slots.append(_slot(column, cells))
-                    counts = slots[-1][1]
-                    wrong = np.zeros(0, bool) if counts is None else counts > IDS_PER_SLOT
+                    items = categories.items_of(column, cells)
+                    slots.append(Slot(categories.keys_of(column, items.values), items.counts, items.weights))
+                    wrong = np.zeros(0, bool) if items.counts is None else items.damaged | (items.counts > IDS_PER_SLOT)
             except pa.ArrowException:
-                raise unreadable(file_format.path, column.name, cells.type) from None
+                raise unreadable(file_format.path, column.name, table.field(index).type) from None
             if wrong.any():
                 bad |= wrong
                 row = int(wrong.argmax())
                 if row < first:
-                    form = _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
+                    form = self._reason(column, cells.slice(row, 1))
                     first = row
                     reason = form.format(column=f"column {column.name!r}", found=quoted(cells[row]))
         numbers: Any = _side_by_side(raw, rows, np.float64)
-        keys, offsets = _row_by_row(slots, rows)
-        batch = Batch(
-            numbers, keys, len(slots), offsets, None, labels, weights, self._groups(table, names, file_format)
-        )
+        keys, offsets, values = _row_by_row(slots, rows)
+        groups = self._groups(table, names, file_format)
+        batch = Batch(numbers, keys, len(slots), offsets, values, labels, weights, groups)
+        batch = self._times.apply(batch, _side_by_side(times, rows, np.float64))
         bad_rows = None
         if reason:
             batch = batch.take(np.flatnonzero(~bad))
             bad_rows = BadRows(int(bad.sum()), first, reason)
         return self._numeric.apply(batch, batch.dense), bad_rows
 
+    def _reason(self, column: Column, cell: pa.Array) -> str:
+        """Return the message template for a column's bad cell."""
+        if column.separator and lists.shortened(cell).any():
+            return _SHORTENED
+        if column.weight_mark and categories.items_of(column, cell).damaged.any():
+            return _BAD_TAG
+        return _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
+
     def _groups(self, table: pa.Table, names: ColumnNames, file_format: FileFormat) -> NDArray[np.uint64] | None:
-        if not self._group:
+        if self._group is None:
             return None
-        cells = table.column(names.index(self._group)).combine_chunks()
+        index = names.index(self._group.name)
         try:
-            return arrow_convert.keys(cells, salt(self._group))
+            return categories.keys_of(self._group, plain_cells(table, index, self._group.key_rule))
         except pa.ArrowException:
-            raise unreadable(file_format.path, self._group, cells.type) from None
+            raise unreadable(file_format.path, self._group.name, table.field(index).type) from None
 
 
 def unreadable(path: str, name: str, kind: pa.DataType) -> InputError:
@@ -115,27 +141,13 @@ def _numbers(column: Column, cells: pa.Array) -> Numbers:
     """Return a column as [rows, width]. NaN marks a missing value, and infinity a bad one."""
     if not arrow_convert.is_list(cells.type):
         if column.width == 1 and not column.separator:
-            return arrow_convert.numbers(cells)[:, None]
-        cells = arrow_convert.split_items(cells, ",")
+            return (seconds_of(cells, epoch=False) if column.seconds else arrow_convert.numbers(cells))[:, None]
+        cells = lists.split(cells, column.separator or ",")
     items, counts = arrow_convert.flattened(cells)
     values = np.where(counts == 0, np.nan, np.inf)[:, None].repeat(column.width, axis=1)
     whole = counts == column.width
     values[whole] = arrow_convert.numbers(items)[whole.repeat(counts)].reshape(-1, column.width)
     return values
-
-
-def _slot(column: Column, cells: pa.Array) -> Slot:
-    """Hash a column of categories, or of lists of them, to keys."""
-    if column.separator and not arrow_convert.is_list(cells.type):
-        cells = arrow_convert.split_items(cells, column.separator)
-    if not arrow_convert.is_list(cells.type):
-        return arrow_convert.keys(cells, salt(key_name(column))), None
-    items, counts = arrow_convert.flattened(cells)
-    if column.sequence_length and counts.max(initial=0) > column.sequence_length:
-        from_end = np.cumsum(counts).repeat(counts) - np.arange(len(items))
-        items = items.filter(from_end <= column.sequence_length)
-        counts = np.minimum(counts, column.sequence_length)
-    return arrow_convert.keys(items, salt(key_name(column))), counts
 
 
 def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[Any]:
@@ -147,14 +159,20 @@ def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[
     return joined
 
 
-def _row_by_row(slots: list[Slot], rows: int) -> tuple[NDArray[np.uint64], NDArray[np.int64] | None]:
-    """Interleave the slots' keys into a batch's `keys` and `offsets`."""
-    if all(counts is None for _, counts in slots):
-        return _side_by_side([keys[:, None] for keys, _ in slots], rows, np.uint64).ravel(), None
-    every = [np.ones(rows, np.int64) if counts is None else counts for _, counts in slots]
+def _row_by_row(
+    slots: list[Slot], rows: int
+) -> tuple[NDArray[np.uint64], NDArray[np.int64] | None, NDArray[np.float32] | None]:
+    """Interleave the slots into a batch's `keys`, `offsets` and `values`."""
+    if all(slot.counts is None for slot in slots):
+        return _side_by_side([slot.keys[:, None] for slot in slots], rows, np.uint64).ravel(), None, None
+    every = [np.ones(rows, np.int64) if slot.counts is None else slot.counts for slot in slots]
     offsets = offsets_of(np.stack(every, axis=1))
-    joined = np.empty(offsets[-1], np.uint64)
-    for index, ((keys, _), counts) in enumerate(zip(slots, every, strict=True)):
+    keys = np.empty(offsets[-1], np.uint64)
+    values = np.ones(len(keys), np.float32) if any(slot.values is not None for slot in slots) else None
+    for index, (slot, counts) in enumerate(zip(slots, every, strict=True)):
         shifts = offsets[index : -1 : len(slots)] - offsets_of(counts)[:-1]
-        joined[shifts.repeat(counts) + np.arange(len(keys))] = keys
-    return joined, offsets
+        positions = shifts.repeat(counts) + np.arange(len(slot.keys))
+        keys[positions] = slot.keys
+        if values is not None and slot.values is not None:
+            values[positions] = slot.values
+    return keys, offsets, values

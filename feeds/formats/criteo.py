@@ -13,7 +13,7 @@ from ...tables.kernels.simd import lowest_bit
 from ..bad_rows import BadRows, bad_label, new_report
 from ..batch import Batch
 from ..detection.file_format import CRITEO_CATEGORIES, CRITEO_NUMBERS, FileFormat
-from ..values import tokens
+from ..values import spelling, tokens
 from ..values.scaling import MISSING_BUCKET, bucket_slot, count_buckets
 from ..values.tokens import (
     LINE_FEED,
@@ -26,7 +26,6 @@ from ..values.tokens import (
     find_all,
     note_fault,
     text_inline,
-    text_kernel,
     word_at,
 )
 
@@ -54,6 +53,9 @@ class CriteoParser:
         slots = [name in used for name in CRITEO_CATEGORIES] + (list(self._numbers) if spec.bucket_numbers else [])
         self._slots = np.array(slots)
         self._salts = np.array([salt(name) for name in (*CRITEO_CATEGORIES, *map(bucket_slot, CRITEO_NUMBERS))])
+        by_value = {column.name for column in spec.column if column.key_rule == Column.by_value}
+        # With None, Numba builds the kernel without that rule, which only columns saved from a table have.
+        self._by_value = np.array([name in by_value for name in CRITEO_CATEGORIES]) if by_value else None
         counts = np.arange(_TABULATED, dtype=np.float64)
         self._logs = np.log1p(counts).astype(np.float32)
         self._buckets = count_buckets(counts).astype(np.uint8)
@@ -68,7 +70,8 @@ class CriteoParser:
         keys = np.empty((max_rows, len(self._slots)), np.uint64)
         report = new_report()
         form = ord(file_format.separator), has_label, self._labelled
-        rows = _parse(text, *form, self._numbers, self._salts, self._logs, self._buckets, dense, keys, labels, report)
+        constants = self._numbers, self._salts, self._by_value, self._logs, self._buckets
+        rows = _parse(text, *form, *constants, dense, keys, labels, report)
         dense = dense[:rows]
         keys = keys[:rows]
         if not (self._numbers.all() and self._slots.all()):
@@ -111,7 +114,7 @@ def _unquoted(text: Any, start: Any, stop: Any) -> Any:
     return start + quoted, stop - quoted
 
 
-@text_kernel
+@spelling.value_kernel
 def _parse(
     text: Any,
     separator: Any,
@@ -119,6 +122,7 @@ def _parse(
     labelled: Any,
     checked: Any,
     salts: Any,
+    by_value: Any,
     logs: Any,
     buckets: Any,
     dense: Any,
@@ -193,5 +197,7 @@ def _parse(
                 if good and start < stop and text[start] == QUOTE and text[start - 1] != QUOTE:
                     note_fault(report, _QUOTED, 1 + _NUMBERS + i, start, stop)
                     good = False
+            if by_value is not None and by_value[i]:
+                keys[row, i] = spelling.value_key(salts[i], text, start, stop)
         row += good
     return row

@@ -15,10 +15,11 @@ from ...tables.kernels.hashing import salt
 from ...tables.kernels.simd import lowest_bit
 from ..batch import Batch
 from ..detection.file_format import FileFormat
-from ..values import tokens
+from ..values import spelling, times, tokens
 from ..values.column_names import ColumnNames, key_name
 from ..values.numeric import NumericTransform
-from ..values.tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, text_inline, text_kernel
+from ..values.time_parts import TimeSlots
+from ..values.tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, text_inline
 
 _DECLINED = -1
 
@@ -33,7 +34,9 @@ class FastCsvParser:
         categories = [column for column in spec.column if column.role == Column.category]
         self._categories = [column.name for column in categories]
         self._salts = np.array([salt(key_name(column)) for column in categories], np.uint64)
-        lists = any(column.separator or column.width != 1 for column in spec.column)
+        self._by_value = np.array([column.key_rule == Column.by_value for column in categories], bool)
+        self._times = TimeSlots(spec)
+        lists = any(column.separator or column.width != 1 or column.seconds for column in spec.column)
         self._suits = not lists and (not spec.group or spec.group in self._categories)
 
     def parse(self, text: Text, file_format: FileFormat) -> Batch | None:
@@ -50,19 +53,22 @@ class FastCsvParser:
             return np.array([] if unread or absent else [names.index(name) for name in wanted], np.int64)
 
         label, weight, numbers, categories = map(fields, (Column.label, Column.weight, Column.number, Column.category))
+        timed = np.array([names.index(column.name) for column in self._times.columns], np.int64)
         # A row takes a byte for each field, which bounds the rows even where most lines are empty.
         max_rows = min(tokens.count_byte(text, LINE_FEED), len(text) // max(len(file_format.names), 1))
         labels = np.empty(max_rows, np.float32)
         weights = np.empty(max_rows, np.float32)
         raw = np.empty((max_rows, len(numbers)))
         keys = np.empty((max_rows, len(categories)), np.uint64)
+        seconds = np.empty((max_rows, len(timed)))
         form = ord(file_format.separator), len(file_format.names), self._spec.regression
-        rows = _parse(text, *form, label, weight, numbers, categories, self._salts, labels, weights, raw, keys)
+        wanted = label, weight, numbers, categories, timed
+        rows = _parse(text, *form, *wanted, self._salts, self._by_value, labels, weights, raw, keys, seconds)
         if rows == _DECLINED:
             return None
         known = labels[:rows] if len(label) else None, weights[:rows] if len(weight) else None
         batch = Batch(np.empty((rows, 0), np.float32), keys[:rows].ravel(), len(categories), None, None, *known)
-        return self._numeric.apply(batch, raw[:rows])
+        return self._numeric.apply(self._times.apply(batch, seconds[:rows]), raw[:rows])
 
 
 @text_inline
@@ -96,7 +102,7 @@ def _cell(text: Any, edges: Any, field: Any, quotes: Any) -> Any:
     return start + quoted, stop - quoted
 
 
-@text_kernel
+@spelling.value_kernel
 def _parse(
     text: Any,
     separator: Any,
@@ -106,13 +112,16 @@ def _parse(
     weight: Any,
     numbers: Any,
     categories: Any,
+    timed: Any,
     salts: Any,
+    by_value: Any,
     labels: Any,
     weights: Any,
     raw: Any,
     keys: Any,
+    seconds: Any,
 ) -> Any:
-    """Fill `labels`, `weights`, `raw` and `keys`. Returns the number of rows, or _DECLINED."""
+    """Fill `labels`, `weights`, `raw`, `keys` and `seconds`. Returns the number of rows, or _DECLINED."""
     edges = np.empty(width + 2 + 64, np.int64)
     row = following = 0
     while following < len(text) - tokens.PADDING:
@@ -146,7 +155,14 @@ def _parse(
             good &= value != np.inf
         for i in range(len(categories)):
             start, stop = _cell(text, edges, categories[i], quotes)
-            keys[row, i] = tokens.text_key(salts[i], text, start, stop)
+            if by_value[i]:
+                keys[row, i] = spelling.value_key(salts[i], text, start, stop)
+            else:
+                keys[row, i] = tokens.text_key(salts[i], text, start, stop)
+        for i in range(len(timed)):
+            start, stop = _cell(text, edges, timed[i], quotes)
+            seconds[row, i] = value = times.cell_seconds(text, start, stop, True)
+            good &= value != np.inf
         if not good:
             return _DECLINED
         row += 1

@@ -15,6 +15,7 @@ from .scaling import Numbers
 from .tokens import Text, text_kernel
 
 _PRINTED_ITEM = r"""(?:'([^']*)'|"([^"]*)"|([-+.\deE]+)(?:[,\s]|$)|([^,]+))[,\s]*"""
+_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _MARK = "\x1f"  # ASCII's own separator of items
 
 
@@ -26,7 +27,7 @@ def is_numeric(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _is_binary(kind: pa.DataType) -> bool:
+def is_binary(kind: pa.DataType) -> bool:
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
 
 
@@ -41,7 +42,7 @@ def printed_lists(text: pa.Array) -> pa.Array:
 
 
 def split_items(cells: pa.Array, separator: str) -> pa.Array:
-    """Split each cell into a list of its items. An empty cell has none."""
+    """Split each cell into a list of its items, as the rule `by_text` does. An empty cell has none."""
     text = pc.utf8_trim_whitespace(as_text(cells))
     if separator == " ":
         text = pc.replace_substring_regex(text, r"\s\s+", " ")
@@ -63,16 +64,36 @@ def as_text(cells: pa.Array) -> pa.Array:
         cells = pc.if_else(whole | np.isnan(values), integers, cells.cast(pa.string()))
     elif pa.types.is_timestamp(cells.type):  # alike whatever the unit
         cells = pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+(Z|[-+]\d+)?$", r"\1")
-    cells = cells.cast(pa.binary()).view(pa.string()) if _is_binary(cells.type) else cells.cast(pa.string())
+    cells = cells.cast(pa.binary()).view(pa.string()) if is_binary(cells.type) else cells.cast(pa.string())
     return cells.fill_null("") if cells.null_count else cells
 
 
+def value_text(cells: pa.Array) -> pa.Array:
+    """Cast cells to strings from which the rule `by_value` reads their values, with a null as ""."""
+    kind = cells.type
+    if pa.types.is_timestamp(kind):
+        cells = cells.cast(pa.timestamp(kind.unit))  # in UTC
+    elif pa.types.is_duration(kind):
+        cells = pc.binary_join_element_wise(cells.cast(pa.int64()).cast(pa.string()), _UNIT_NAMES[kind.unit], " ")
+    elif pa.types.is_floating(kind):
+        # Past this size a float is printed with fewer digits than its value has, and the file must agree.
+        rounded = abs(cells.to_numpy(zero_copy_only=False)) > largest_exact(kind)
+        if rounded.any():
+            cells = pc.if_else(rounded, cells.cast(pa.string()), as_text(cells))
+    return as_text(cells)
+
+
+def largest_exact(kind: pa.DataType) -> float:
+    """Return the size up to which a type of float holds every whole number."""
+    return {16: 2.0**11, 32: 2.0**24, 64: 2.0**53}[kind.bit_width]
+
+
 def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
-    """Hash each cell to its key, with the salt of its column."""
+    """Hash each cell to its key by the rule `by_text`, with the salt of its column."""
     found = np.empty(len(cells), np.uint64)
-    text, offsets = _spans(cells)
-    if text.max() > 127 and not _is_binary(cells.type):  # an accent can be part of its letter, or follow it
-        text, offsets = _spans(pc.utf8_normalize(as_text(cells), "NFD"))
+    text, offsets = spans(cells)
+    if text.max() > 127 and not is_binary(cells.type):  # an accent can be part of its letter, or follow it
+        text, offsets = spans(pc.utf8_normalize(as_text(cells), "NFD"))
     _hash(text, offsets, salt, found)
     return found
 
@@ -84,7 +105,7 @@ def numbers(cells: pa.Array) -> Numbers:
         absurd = abs(values) > LARGEST_VALUE
         return np.where(absurd, np.inf, values) if absurd.any() else values
     values = np.empty(len(cells))
-    _read(*_spans(cells), False, values)
+    _read(*spans(cells), False, values)
     return values
 
 
@@ -93,11 +114,11 @@ def labels(cells: pa.Array, regression: bool) -> Numbers:
     if regression:
         return np.nan_to_num(numbers(cells), nan=np.nan, posinf=np.nan)
     values = np.empty(len(cells))
-    _read(*_spans(cells), True, values)
+    _read(*spans(cells), True, values)
     return values
 
 
-def _spans(cells: pa.Array) -> tuple[Text, NDArray[np.int32]]:
+def spans(cells: pa.Array) -> tuple[Text, NDArray[np.int32]]:
     """Return the cells' text end to end, and where each starts."""
     cells = as_text(cells)
     if not len(cells):
