@@ -39,6 +39,8 @@ class PairParser(SlotParser):
         hashes = np.array([_name_hash(name) for name in spelled], np.uint64)
         self._by_hash = np.argsort(hashes)
         self._hashes = np.sort(hashes)
+        self._scaled = np.array([index for column in spec.column for index in column.scaled_index], np.uint64)
+        self._divisors = np.array([divisor for column in spec.column for divisor in column.divisor], np.float32)
 
     def parse(self, text: Text, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
         max_rows = tokens.count_byte(text, tokens.LINE_FEED)
@@ -51,6 +53,9 @@ class PairParser(SlotParser):
         report = new_report()
         constants = self._format, self._labelled, self._actions, self._salts, self._hashes, self._by_hash, self._slots
         rows, filled = _parse(text, *constants, raw, keys, values, cells, labels, report)
+        if len(self._scaled):
+            nearest = np.minimum(self._scaled.searchsorted(keys[:filled]), len(self._scaled) - 1)
+            values[:filled] /= np.where(self._scaled[nearest] == keys[:filled], self._divisors[nearest], 1)
         cells = cells[:filled]
         order = slice(filled) if (cells[1:] >= cells[:-1]).all() else np.argsort(cells, kind="stable")
         offsets = offsets_of(np.bincount(cells, minlength=rows * self._slots))
