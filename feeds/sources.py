@@ -81,8 +81,19 @@ class TableStream:
         """The column names, the length and the bytes of the first table that has any rows."""
         if self.shared:
             return self.shared.column_names, self.shared.shape[0], self.shared.nbytes
-        filled = (table for table in map(as_table, self.tables()) if len(table))
-        return next(((tuple(table.column_names), len(table), table.nbytes) for table in filled), ((), 0, 0))
+        return self._first_table[:3]
+
+    @property
+    def types(self) -> tuple[pa.DataType, ...]:
+        """The Arrow types of the columns of `first`, or none once the rows are `shared`."""
+        return () if self.shared else self._first_table[3]
+
+    @cached_property
+    def _first_table(self) -> tuple[tuple[str, ...], int, int, tuple[pa.DataType, ...]]:
+        for table in map(as_table, self.tables()):
+            if len(table):
+                return tuple(table.column_names), len(table), table.nbytes, tuple(table.schema.types)
+        return (), 0, 0, ()
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 FORMATS = ("criteo", "csv", "parquet", "libsvm", "libffm", "multislot", "slot")
 TABLE = "table"  # the format of a frame in memory
@@ -29,6 +30,7 @@ class FileFormat:
     size: int = 0  # of a text file as it is stored, in bytes
     gzipped: bool = False
     row_groups: tuple[int, ...] = ()  # the rows in each, for Parquet
+    types: tuple[Any, ...] = ()  # the Arrow type of each of `names`; none for text, and none in a lease
 
     @property
     def dialect(self) -> tuple[object, ...]:

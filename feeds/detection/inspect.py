@@ -47,10 +47,12 @@ def inspect_file(source: Source, format: str = "", pipe_command: str = "") -> Fi
         file_format = _inspect_path(source, format, pipe_command)
     elif isinstance(source, TableStream):
         file_format = FileFormat("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
+        file_format = replace(file_format, types=source.types)
     elif isinstance(source, SharedTable):
         file_format = FileFormat(source.name, TABLE, names=source.column_names, rows=source.shape[0])
     else:
         file_format = FileFormat("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
+        file_format = replace(file_format, types=tuple(source.schema.types))
     columns = len(file_format.names)
     if columns > limits.COLUMNS:
         raise InputError(f"{file_format.path} has {columns:,} columns, and the limit is {limits.COLUMNS:,}")
@@ -64,7 +66,10 @@ def _inspect_path(path: str, format: str, pipe_command: str) -> FileFormat:
             with open_parquet(path) as file:
                 names = tuple(file.schema_arrow.names)
                 groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
-                return FileFormat(path, "parquet", names=names, streamed=True, rows=sum(groups), row_groups=groups)
+                types = tuple(file.schema_arrow.types)
+                return FileFormat(
+                    path, "parquet", names=names, streamed=True, rows=sum(groups), row_groups=groups, types=types
+                )
         _require_text(path, head)
         whole = len(head) < _HEAD_BYTES
         head += finish_line(stream, path)

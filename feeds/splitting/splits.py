@@ -84,10 +84,10 @@ def splits(
 
 
 def readable(sources: Sequence[Part], spec: InputProto) -> list[Part]:
-    """Return the sources that have rows. Raises InputError if the job cannot read them."""
+    """Return the sources that have rows, without their `types`. Raises InputError if the job cannot read them."""
     if not 0 <= spec.holdout < 1:
         raise InputError(f"input.holdout is a share of the rows, at least 0 and below 1, not {spec.holdout:g}")
-    filled = [(source, file_format) for source, file_format in sources if file_format.rows]
+    filled = [(source, replace(file_format, types=())) for source, file_format in sources if file_format.rows]
     for _, file_format in filled:
         _require_format(file_format, spec)
     return filled
