@@ -72,7 +72,7 @@ class TableParser:
                 continue
             index = names.index(column.name)
             try:
-                cells = plain_cells(table, index, column.key_rule)
+                cells = plain_cells(table.column(index), column.key_rule, field=table.field(index))
                 if column.time_part:
                     times.append(seconds_of(cells, epoch=True)[:, None])
                 if column.role == Column.label:
@@ -123,7 +123,7 @@ class TableParser:
             return None
         index = names.index(self._group.name)
         try:
-            return categories.keys_of(self._group, plain_cells(table, index, self._group.key_rule))
+            return categories.keys_of(self._group, table.column(index))
         except pa.ArrowException:
             raise unreadable(file_format.path, self._group.name, table.field(index).type) from None
 

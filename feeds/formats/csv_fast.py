@@ -35,8 +35,9 @@ class FastCsvParser:
         self._categories = [column.name for column in categories]
         self._salts = np.array([salt(key_name(column)) for column in categories], np.uint64)
         self._by_value = np.array([column.key_rule == Column.by_value for column in categories], bool)
+        self._as_seconds = np.array([column.seconds for column in spec.column if column.role == Column.number], bool)
         self._times = TimeSlots(spec)
-        lists = any(column.separator or column.width != 1 or column.seconds for column in spec.column)
+        lists = any(column.separator or column.width != 1 for column in spec.column)
         self._suits = not lists and (not spec.group or spec.group in self._categories)
 
     def parse(self, text: Text, file_format: FileFormat) -> Batch | None:
@@ -63,7 +64,8 @@ class FastCsvParser:
         seconds = np.empty((max_rows, len(timed)))
         form = ord(file_format.separator), len(file_format.names), self._spec.regression
         wanted = label, weight, numbers, categories, timed
-        rows = _parse(text, *form, *wanted, self._salts, self._by_value, labels, weights, raw, keys, seconds)
+        rules = self._salts, self._by_value, self._as_seconds
+        rows = _parse(text, *form, *wanted, *rules, labels, weights, raw, keys, seconds)
         if rows == _DECLINED:
             return None
         known = labels[:rows] if len(label) else None, weights[:rows] if len(weight) else None
@@ -115,6 +117,7 @@ def _parse(
     timed: Any,
     salts: Any,
     by_value: Any,
+    as_seconds: Any,
     labels: Any,
     weights: Any,
     raw: Any,
@@ -151,7 +154,10 @@ def _parse(
             good &= 0 <= weights[row] < np.inf
         for i in range(len(numbers)):
             start, stop = _cell(text, edges, numbers[i], quotes)
-            raw[row, i] = value = tokens.cell_number(text, start, stop)
+            value = (
+                times.cell_seconds(text, start, stop, False) if as_seconds[i] else tokens.cell_number(text, start, stop)
+            )
+            raw[row, i] = value
             good &= value != np.inf
         for i in range(len(categories)):
             start, stop = _cell(text, edges, categories[i], quotes)

@@ -39,8 +39,9 @@ class PairParser(SlotParser):
         hashes = np.array([_name_hash(name) for name in spelled], np.uint64)
         self._by_hash = np.argsort(hashes)
         self._hashes = np.sort(hashes)
-        self._scaled = np.array([index for column in spec.column for index in column.scaled_index], np.uint64)
-        self._divisors = np.array([divisor for column in spec.column for divisor in column.divisor], np.float32)
+        divisors = {key: by for each in spec.column for key, by in zip(each.scaled_index, each.divisor, strict=False)}
+        self._scaled = np.array(sorted(divisors), np.uint64)
+        self._divisors = np.array([divisors[key] for key in sorted(divisors)], np.float32)
 
     def parse(self, text: Text, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
         max_rows = tokens.count_byte(text, tokens.LINE_FEED)

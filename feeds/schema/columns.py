@@ -16,8 +16,10 @@ from ..sources import Source
 from ..splitting.splits import Split, splits
 from ..values.column_names import ColumnNames, chosen_roles
 from ..values.scaling import bucket_slot
+from ..values.time_parts import time_slots, timed_columns
 from . import slots
 from .features import apply_features
+from .pairs import check_pairs
 
 _SAMPLED_FILES = 16
 _SAMPLED_SPLITS = 32
@@ -26,11 +28,17 @@ _SAMPLED_LINES = 4096
 
 
 def describe(
-    spec: InputProto, data_desc: DataFeedDesc | None = None, *, table: Source | None = None, pipe_command: str = ""
+    spec: InputProto,
+    data_desc: DataFeedDesc | None = None,
+    *,
+    table: Source | None = None,
+    pipe_command: str = "",
+    rescale: bool = False,
 ) -> None:
     """Fill in `format`, `label` and `column` from a sample of `spec.train` or of `table`, unless that has been done.
 
     The spec alone then reads any other file in the same way. With a `data_desc` there need be no data.
+    With `rescale`, large values of LIBSVM and libffm are scaled down; otherwise they only draw a warning.
     """
     if spec.format not in ("", TABLE, *FORMATS):
         raise InputError(f"there is no format {spec.format!r}; choose from {', '.join(FORMATS)}")
@@ -50,8 +58,8 @@ def describe(
     else:
         raise InputError(f"{', '.join(spec.train[:3]) or 'the training data'}: there are no rows to train on")
     sample = _sample([source for source, _ in found], file_format.format, pipe_command)
-    columns = _columns(spec, data_desc, file_format, sample)
-    if found and not any(column.role in (Column.category, Column.number) for column in columns):
+    columns = _columns(spec, data_desc, file_format, sample, rescale)
+    if found and not any(column.role in (Column.category, Column.number, Column.time) for column in columns):
         raise InputError(
             f"{file_format.path}: no column is left to learn from; ignore fewer, or set is_used on some slots"
         )
@@ -68,9 +76,10 @@ def describe(
 
 
 def schema(spec: InputProto) -> Schema:
-    """Return the slots and numbers of a described job's batches. Slots are the categories, then any buckets."""
+    """Return the slots and numbers of a described job's batches. Slots are the categories, parts of times and buckets."""
     numbers = tuple((column.name, column.width) for column in spec.column if column.role == Column.number)
     names = [column.name for column in spec.column if column.role == Column.category]
+    names += [name for column in timed_columns(spec) for name in time_slots(column)]
     if spec.bucket_numbers:
         names += [bucket_slot(name, i, width) for name, width in numbers for i in range(width)]
     sequences = tuple((column.name, column.sequence_length) for column in spec.column if column.sequence_length)
@@ -119,7 +128,7 @@ def _lines(sample: Iterator[Split]) -> list[str]:
 
 
 def _columns(
-    spec: InputProto, data_desc: DataFeedDesc | None, file_format: FileFormat, sample: Iterator[Split]
+    spec: InputProto, data_desc: DataFeedDesc | None, file_format: FileFormat, sample: Iterator[Split], rescale: bool
 ) -> list[Column]:
     """Give each column its role: by the format's own rule, or else from the sample."""
     path = file_format.path
@@ -135,10 +144,14 @@ def _columns(
             numbers = [Column(name=name, role=Column.number, scaling=Column.log_count) for name in CRITEO_NUMBERS]
             categories = [Column(name=name, role=Column.category) for name in CRITEO_CATEGORIES]
             return _fixed(spec, file_format, [label, *numbers, *categories])
-        case "libsvm":
-            return _fixed(spec, file_format, [label, Column(name="features", role=Column.category)])
-        case "libffm":
-            return _fixed(spec, file_format, [label, *slots.libffm_columns(path, _lines(sample))])
+        case "libsvm" | "libffm":
+            lines = _lines(sample)
+            features = [Column(name="features", role=Column.category)]
+            columns = _fixed(
+                spec, file_format, [label, *(features if format == "libsvm" else slots.libffm_columns(path, lines))]
+            )
+            check_pairs(spec, file_format, columns, lines, rescale=rescale)
+            return columns
         case "multislot":
             return slots.multislot_columns(spec, data_desc, file_format, _lines(sample))
         case "slot":

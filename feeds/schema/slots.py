@@ -18,6 +18,9 @@ from ..values.column_names import ColumnNames, chosen_roles
 from ..values.scaling import bucket_edges
 
 Cells = list[list[str]]  # one slot's values in each sampled row
+MERGED_CLASSES = (
+    "has both -1 and 0, which are read as one class; leave out the rows that are neither class, or ask for regression"
+)
 
 
 def multislot_columns(

@@ -13,7 +13,7 @@ from ...protos.input_pb2 import Column
 from ...tables.kernels.hashing import salt
 from . import arrow_convert, lists, spelling
 from .column_names import key_name
-from .extensions import plain_array
+from .extensions import plain_cells
 
 
 class Items(NamedTuple):
@@ -27,7 +27,7 @@ class Items(NamedTuple):
 
 def keys_of(column: Column, values: pa.Array) -> NDArray[np.uint64]:
     """Return the key that each of these single values has in a column."""
-    values = plain_array(values)
+    values = plain_cells(values, column.key_rule)
     column_salt = salt(key_name(column))
     if column.key_rule == Column.by_text or pa.types.is_integer(values.type):  # the rules agree on integers
         return arrow_convert.keys(values, column_salt)
@@ -43,7 +43,7 @@ def keys_of(column: Column, values: pa.Array) -> NDArray[np.uint64]:
 
 def items_of(column: Column, cells: pa.Array) -> Items:
     """Return the single values that a column's cells hold: the last of a sequence, and tags without their weights."""
-    cells = plain_array(cells)
+    cells = plain_cells(cells, column.key_rule)
     damaged = np.zeros(len(cells), bool)
     if column.separator and not arrow_convert.is_list(cells.type):
         if column.key_rule == Column.by_text:

@@ -14,32 +14,36 @@ from .arrow_convert import flattened, is_list
 _PANDAS_TYPES = ("pandas.period", "pandas.interval")
 
 
-def plain_cells(table: pa.Table, index: int, key_rule: Column.KeyRule = Column.by_value) -> pa.Array:
-    """Return a table's column as one array of single values, or of flat lists of them."""
-    field = table.field(index)
-    column = table.column(index)
-    if isinstance(field.type, pa.BaseExtensionType):
-        column = pa.chunked_array([chunk.storage for chunk in column.chunks], field.type.storage_type)
-    cells = column.combine_chunks()
+def plain_cells(
+    cells: pa.Array | pa.ChunkedArray, key_rule: Column.KeyRule = Column.by_value, *, field: pa.Field | None = None
+) -> pa.Array:
+    """Return a column as one array of single values, or of flat lists of them. Give its `field`, if it has one."""
+    field = pa.field("", cells.type) if field is None else field
+    if isinstance(cells, pa.ChunkedArray):
+        if isinstance(cells.type, pa.BaseExtensionType):
+            cells = pa.chunked_array([chunk.storage for chunk in cells.chunks], cells.type.storage_type)
+        cells = cells.combine_chunks()
+    elif isinstance(cells.type, pa.BaseExtensionType):
+        cells = cells.storage
     name, settings = _extension_of(field)
     if name in _PANDAS_TYPES and key_rule == Column.by_value:
         return _as_pandas_prints(cells, field.name, json.loads(settings))
-    return plain_array(cells)
+    return _plain_array(cells)
 
 
-def plain_array(cells: pa.Array) -> pa.Array:
+def _plain_array(cells: pa.Array) -> pa.Array:
     """Return an array without extension types and dictionaries. Each tensor or list of lists becomes a flat list."""
     kind = cells.type
     if isinstance(kind, pa.BaseExtensionType):
-        return plain_array(cells.storage)
+        return _plain_array(cells.storage)
     if pa.types.is_dictionary(kind):
-        return plain_array(cells.dictionary_decode())
+        return _plain_array(cells.dictionary_decode())
     if pa.types.is_struct(kind) and [field.name for field in kind] == ["data", "shape"]:  # tensors of varying shape
-        return plain_array(cells.flatten()[0])
+        return _plain_array(cells.flatten()[0])
     if not is_list(kind) or _is_plain(kind.value_type):
         return cells
     items, counts = flattened(cells)
-    items = plain_array(items)
+    items = _plain_array(items)
     offsets = offsets_of(counts)
     if is_list(items.type):
         items, inner_counts = flattened(items)

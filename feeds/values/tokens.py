@@ -281,9 +281,7 @@ def cell_number(text: Any, start: Any, stop: Any) -> Any:
 def label(text: Any, start: Any, stop: Any) -> Any:
     """Return 1 for 1 and true; 0 for 0, -1 and false; otherwise NaN."""
     word = word_at(text, start, min(stop - start, 8))
-    value = (
-        np.float64(word & ~LOWER_CASE == _TRUE) if is_truth_value(word, stop - start) else number(text, start, stop)
-    )
+    value = np.float64(word & ~LOWER_CASE == _TRUE) if is_truth_value(word, stop - start) else number(text, start, stop)
     return 1.0 if value == 1 else 0.0 if value == 0 or value == -1 else np.nan
 
 
