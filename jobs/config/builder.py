@@ -266,7 +266,9 @@ class JobBuilder:
         defaults.fill_reading(job, rows)
         table = next((part for part in train if not isinstance(part, str)), None)
         listed = bool(spec.column)
-        columns.describe(spec, paddle.fields.data_desc(job), table=table, pipe_command=pipe_command_of(job))
+        rescale = traits_of(job).by_batches  # OWL-QN's penalties are defined against the values as they are written
+        command = pipe_command_of(job)
+        columns.describe(spec, paddle.fields.data_desc(job), table=table, pipe_command=command, rescale=rescale)
         for saved in saves:
             warm_start.adopt_columns(job, saved, self.notices, listed=listed)
 
