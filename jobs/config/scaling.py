@@ -40,10 +40,13 @@ def unfit(job: pb.JobProto) -> None:
     if not job.HasField("chosen"):
         return
     chosen: Message = job.chosen
+    chose_pulls = chosen.HasField("threshold")
     for name, message in _holders(job).items():
         if chosen.HasField(name) and getattr(message, name) == getattr(chosen, name):
             message.ClearField(name)
         chosen.ClearField(name)
+    if chose_pulls and not job.trainer.pull_dense_param.ListFields():  # an empty one asks for Paddle's defaults
+        job.trainer.ClearField("pull_dense_param")
     for record, rates in _chosen_rates(job):
         if record.HasField("fitted"):
             for rate in rates:
@@ -93,7 +96,7 @@ def _fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
     elif nodes > 1:
         window = job.geo_steps if job.mode == pb.geo else job.window
         _choose(job, "threshold", min(_MOST_STEPS_BETWEEN_PULLS, math.ceil(window / 2)))
-    elif not job.trainer.pull_dense_param.ListFields():  # a lone replica has nothing to learn from the shards
+    elif not job.trainer.HasField("pull_dense_param"):  # a lone replica has nothing to learn from the shards
         for name, value in zip(("threshold", "sleep_time_ms"), _LONE_PULLS, strict=True):
             _choose(job, name, value)
 

@@ -123,3 +123,14 @@ def test_the_default_leaves_out_nodes_that_the_data_is_too_small_for(rows, free_
 def test_settings_out_of_range_are_refused(fitted, field):
     with pytest.raises(rayps.InputError, match=field.partition("=")[0]):
         fitted(2, set=[field])
+
+
+def test_an_empty_pull_dense_param_keeps_paddles_defaults_and_an_absent_one_is_chosen_again(fitted, clicks):
+    def pulls(job):
+        return job.trainer.pull_dense_param.threshold, job.trainer.pull_dense_param.sleep_time_ms
+
+    written, _ = fitted(1, "trainer { pull_dense_param {} }", train=clicks["train"])
+    assert pulls(written) == pulls(fitted(1, saved=written)[0]) == (1, 2)
+    silent, _ = fitted(1)
+    assert pulls(silent) == pulls(fitted(1, saved=silent)[0]) == (64, 20)
+    assert pulls(fitted(1, saved=fitted(4)[0])[0]) == (64, 20)
