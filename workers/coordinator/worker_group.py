@@ -18,6 +18,7 @@ from ...tables.service.shards import DenseShard, SparseShard
 from ..messages import NodeContext, Progress, TrainerContext
 from ..reading import LeaseReader, LeaseReaderStub, reader_of_trainer
 from ..runtime.launcher import Launcher, ResourceRequest
+from ..runtime.queues import take_all
 from ..runtime.servers import start_shards
 from ..spec import DENSE, ClusterSpec, JobSpec
 from ..sync.pull_dense import PullDense, PullDenseStub
@@ -154,8 +155,7 @@ class WorkerGroup:
     def answered_groups(self) -> list[SyncGroup]:
         """Wait a short while for trainers to answer, and return the groups that may have something to collect."""
         self._wait()
-        answered = [self._answered_groups.popleft() for _ in range(len(self._answered_groups))]
-        return list(dict.fromkeys(answered))
+        return list(dict.fromkeys(take_all(self._answered_groups)))
 
     def _on_answer(self, group: SyncGroup) -> None:
         self._answered_groups.append(group)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +26,7 @@ from ..messages import Chunk, Lease, NodeContext, Progress, TrainerContext, Trai
 from ..model.evaluator import Evaluator, split_by_param
 from ..modes import SparseKind
 from ..reading import reader_of_trainer
+from ..runtime.queues import take_all
 from ..singa import records
 from ..spec import DENSE, JobSpec
 from ..sync.geo import GeoAccess
@@ -37,8 +37,6 @@ from .warmup import warm_up
 
 if TYPE_CHECKING:
     from ..owlqn.trainer_data import TrainerData
-
-T = TypeVar("T")
 
 
 class Trainer:
@@ -205,7 +203,7 @@ class Trainer:
         totals["lease_wait_s"] = self._lease_wait_s
         since_last = {name: total - self._reported.get(name, 0) for name, total in totals.items()}
         self._reported = totals
-        losses = _take_all(assembly.model.losses)
+        losses = take_all(assembly.model.losses)
         return TrainReply(
             committed=assembly.loop.committed,
             dispatched=assembly.loop.dispatched,
@@ -213,7 +211,7 @@ class Trainer:
             skipped_rows=added.skipped_rows if added else 0,
             absent=added.absent if added else None,
             rows=int(assembly.pull_dense.state.rows[self._context.local_rank]),
-            lines=_take_all(assembly.model.log.lines),
+            lines=take_all(assembly.model.log.lines),
             loss=sum(loss for loss, _ in losses),
             loss_rows=sum(rows for _, rows in losses),
             **since_last,
@@ -230,11 +228,6 @@ class Trainer:
 def _waiting_clock() -> float:
     """Return a time in seconds that stands still while this thread computes."""
     return time.monotonic() - time.thread_time()
-
-
-def _take_all(queue: deque[T]) -> list[T]:
-    """Remove and return what a queue holds, while another thread may add to it."""
-    return [queue.popleft() for _ in range(len(queue))]
 
 
 class TrainerStub(Stub):
