@@ -7,7 +7,7 @@ and is cheap to send. The protobuf messages in it are its own copies, which nobo
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -204,3 +204,15 @@ class JobInputs(NamedTuple):
     rows: int = 0  # an estimate, for one pass
     shapes: Mapping[str, Sequence[int]] = {}  # of records, by input layer
     has_test_records: bool = False
+    validation: Sequence[Any] = ()  # the user's own rows for early stopping
+
+    @property
+    def parts(self) -> list[Any]:
+        """All the files and tables, whatever they are for."""
+        return [*self.train, *self.test, *self.validation]
+
+    def mapped(self, change: Callable[[Any], Any]) -> JobInputs:
+        """Return the inputs with each file or table replaced by what `change` makes of it."""
+        return self._replace(
+            train=[*map(change, self.train)], test=[*map(change, self.test)], validation=[*map(change, self.validation)]
+        )

@@ -6,7 +6,7 @@ import contextlib
 import os
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,7 +50,7 @@ def _unseen(staging: StagingStub, spec: JobSpec, data: JobInputs) -> tuple[list[
     """Find the input files to copy, and whether the run's folder is shared. What cannot be copied is refused."""
     out = StoragePath(spec.checkpoints.out)
     marker = f"seen-{secrets.token_hex(8)}"
-    inputs = [part for part in (*data.train, *data.test) if isinstance(part, str)]
+    inputs = [part for part in data.parts if isinstance(part, str)]
     fixed = _named_in_job(spec)
     paths = list(dict.fromkeys([*inputs, *fixed, probe := out.join(marker).address]))
     out.write_atomic(marker, marker.encode())
@@ -115,15 +115,12 @@ class _FileSyncer:
         self._moved = {path: self._root + path for path in (*inputs, self._out) if path}
 
     def run(self, spec: JobSpec, inputs: JobInputs) -> dict[str, Any]:
-        def moved(parts: Sequence[Any]) -> list[Any]:
-            return [self._moved.get(part, part) if isinstance(part, str) else part for part in parts]
+        def moved(part: Any) -> Any:
+            return self._moved.get(part, part) if isinstance(part, str) else part
 
-        (out,) = moved([spec.checkpoints.out])
-        spec = replace(spec, checkpoints=replace(spec.checkpoints, out=out))
+        spec = replace(spec, checkpoints=replace(spec.checkpoints, out=moved(spec.checkpoints.out)))
         try:
-            figures = self._coordinator.run(
-                spec, inputs._replace(train=moved(inputs.train), test=moved(inputs.test))
-            ).result()
+            figures = self._coordinator.run(spec, inputs.mapped(moved)).result()
         except (InputError, JobError) as error:
             with contextlib.suppress(JobError):  # a failing job may have saved what it had learned
                 self._download(last=True)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...feeds.references import Reference
 from ...feeds.sources import TableStream
 from ...protos.errors import JobError
-from ...protos.input_pb2 import InputProto
 from ...protos.job_pb2 import JobProto
 from ...tables.filesystem.path import StoragePath
 from ...tables.filesystem.retries import best_effort
@@ -22,6 +20,7 @@ from ...workers.coordinator.checkpoints import Checkpoints
 from ...workers.coordinator.worker_group import resources_for
 from ...workers.runtime.launcher import ActorLostError, ResourceRequest
 from ...workers.runtime.local import LocalLauncher, ThreadChannel
+from ...workers.schedules.dataset import shared_if_frame
 from ...workers.service import Coordinator, CoordinatorStub
 from ...workers.spec import JobInputs
 from ..compiler.spec import cluster_of, compile_job
@@ -69,7 +68,7 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
         for notice in choose_devices(job, options, hardware):
             logger.warning(notice)
         needs_for = partial(_needs_of, job, inputs.rows)
-        if any(isinstance(source, TableStream) for source in (*inputs.train, *inputs.test)):
+        if any(isinstance(source, TableStream) for source in inputs.parts):
             from ...actors.ray_data import materialised_if_possible
 
             trainers = needs_for(free_cpus_of(usable_nodes().values())).trainers
@@ -87,7 +86,7 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
         folder.begin(job)
         spec = compile_job(job, inputs, out=folder.place.address)
         if not connection.through_client():  # through which no reference passes, so the coordinator shares them
-            inputs = _with_shared_frames(inputs, spec.input, references.share)
+            inputs = inputs.mapped(lambda part: shared_if_frame(part, spec.input, references.share))
         actor = stack.enter_context(coordinator.start_coordinator(placer, placement, runtime_env))
         try:
             staging = StagingStub(Via(actor.in_staging))
@@ -95,19 +94,6 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
             yield RunningJob(stub, stub.run(spec, inputs))
         except ActorLostError as lost:  # the coordinator deals with every loss but its own
             raise JobError(f"{str(lost).rstrip('.')}. {_resume_advice(folder.place.address)}") from None
-
-
-def _with_shared_frames(inputs: JobInputs, spec: InputProto, share: Callable[[Any], Reference[Any]]) -> JobInputs:
-    """Replace each frame by a reference to it, so that its rows do not pass through the coordinator."""
-
-    def shared(part: Any) -> Any:
-        if isinstance(part, str | TableStream):
-            return part
-        from ...feeds.splitting.arrow_blocks import shared_table
-
-        return shared_table(part, spec, share)
-
-    return inputs._replace(train=list(map(shared, inputs.train)), test=list(map(shared, inputs.test)))
 
 
 def _needs_of(job: JobProto, rows: int, free_cpus: Sequence[int]) -> ResourceRequest:

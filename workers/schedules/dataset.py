@@ -17,12 +17,14 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ...feeds.detection.inspect import inspect_file
+from ...feeds.references import Reference
 from ...feeds.sources import SharedTable, TableStream, ends_of, is_piped
 from ...feeds.splitting.arrow_blocks import shared_stream, shared_table
 from ...feeds.splitting.cursors import Absent
 from ...feeds.splitting.plan import Cut, Plan, SplitStream, WholeInput
 from ...feeds.splitting.splits import Subset
 from ...nets.metrics import Metrics
+from ...protos.input_pb2 import InputProto
 from ...tables.filesystem.files import file_size, is_address
 from ...tables.filesystem.ranges import map_paths
 from ...tables.filesystem.retries import call_storage
@@ -61,10 +63,7 @@ class Dataset:
     def begin(self, workers: WorkerGroup) -> None:
         """Share the frames, and find out whether every trainer can read the files. If not, the streamer will."""
         self._workers = workers
-        self.parts = [
-            shared_table(part, self._spec.input, workers.share) if isinstance(part, pa.Table) else part
-            for part in self.parts
-        ]
+        self.parts = [shared_if_frame(part, self._spec.input, workers.share) for part in self.parts]
         self._is_visible = not self._paths or self._trainers_can_read()
 
     def choose_cut(self, groups: int, *, in_order: bool = False, mixed: bool = True) -> Cut | None:
@@ -180,6 +179,11 @@ class Dataset:
             return RangeDealer(self._plan.splits(cut, seed, subset), pass_number, position, read_ahead)
         key = secrets.token_hex(8)
         return StreamDealer(streams, pass_number, position, read_ahead, key=key, share=self._workers.share)
+
+
+def shared_if_frame(part: Any, spec: InputProto, share: Callable[[Any], Reference[Any]]) -> Any:
+    """Replace a frame by a reference to it, so that its rows do not pass through the coordinator."""
+    return shared_table(part, spec, share) if isinstance(part, pa.Table) else part
 
 
 def _is_in_a_store(path: str) -> bool:
