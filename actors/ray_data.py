@@ -51,11 +51,11 @@ def materialised_if_possible(data: JobInputs, *, trainers: int, holds_out: bool)
     for a CPU that the trainers hold, and may shuffle held-out rows into training.
     """
     can_stream = not holds_out and ray.available_resources().get("CPU", 0) >= trainers + 1
-    datasets = [part for part in (*data.train, *data.test) if _is_dataset(part)]
+    datasets = [part for part in data.parts if _is_dataset(part)]
     room = ray.cluster_resources().get("object_store_memory", 0) * _SHARE_OF_STORE
     if can_stream and sum(map(_estimated_bytes, datasets)) > room:
         return data
-    return data._replace(train=list(map(_materialised, data.train)), test=list(map(_materialised, data.test)))
+    return data.mapped(_materialised)
 
 
 def _is_dataset(part: Any) -> bool:
