@@ -63,7 +63,7 @@ def check_gradients(net: Net, batch: Batch | Mapping[str, Batch], lookups: Mappi
         if not (result.rows and (result.loss or result.metrics)):
             raise InputError("a gradient check needs a batch with rows, and a net with a loss layer")
         subjects = [(param.name, param.value, param.grad) for param in net.params]
-        for name in net.tables:
+        for name in (name for name in net.tables if name not in net.frequency_tables):
             values, _, grads = copies[name]
             first = COUNTERS if name in net.counted_tables else 0
             assert grads is not None

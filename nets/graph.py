@@ -98,6 +98,7 @@ class Net:
         self._features = context.tables
         self.tables = {name: features.width for name, features in self._features.items()}
         self.counted_tables = {name for name, features in self._features.items() if features.counters}
+        self.frequency_tables = {name for name, features in self._features.items() if features.counts_batches}
         every = self.layers.values()
         self.inputs = [layer.proto for layer in every if isinstance(layer, StoredInput)]
         writers = [layer for layer in every if isinstance(layer, Output)]

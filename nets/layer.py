@@ -89,6 +89,7 @@ class Layer:
     skippable: ClassVar[bool] = True  # `skip_ops` may replace it by the identity
     passes_labels: ClassVar[bool] = False  # its output carries the labels of its first source
     needs_all_rows: ClassVar[bool] = False  # one row's result depends on the others
+    cpu_only: ClassVar[bool] = False  # a net that has it cannot run through PyTorch
     has_labels = False  # its output carries labels
 
     # Model parallelism. The `ShardingPlanner` sets these, and only in a net with `partition_dim` 1.

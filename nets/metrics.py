@@ -87,6 +87,8 @@ class Metrics:
         elif "logloss" in means and means["loss"] == means["logloss"]:
             del means["loss"]
         report.update(means)
+        if "items" in means:  # how many a retrieval model has ranked, the same for every row
+            report["items"] = round(means["items"])
         if self._moments[0]:
             _, score, label, square = (self._moments / self._moments[0]).tolist()
             if self._regression:

@@ -5,7 +5,21 @@ from __future__ import annotations
 from ..protos import net_pb2 as pb
 from ..protos.errors import InputError
 from .layer import Identity, Layer
-from .layers import activations, classes, connections, contrastive, embedding, inputs, interactions, linear, losses
+from .layers import (
+    activations,
+    classes,
+    connections,
+    contrastive,
+    crosses,
+    embedding,
+    inputs,
+    interactions,
+    linear,
+    losses,
+    retrieval,
+    sequences,
+    vectors,
+)
 from .layers.singa import convolution, images, lrn, pooling, rbm
 from .params import USER_INITIALISERS, USER_PARAMS, Initialiser, Param
 
@@ -21,11 +35,19 @@ LAYERS: dict[int, type[Layer]] = {
     pb.kImagePreprocess: images.ImagePreprocess,
     pb.kDummy: inputs.Dummy,
     pb.kSparseEmbedding: embedding.SparseEmbedding,
+    pb.kSequenceEmbedding: embedding.SequenceEmbedding,
+    pb.kRecencyPooling: sequences.RecencyPooling,
+    pb.kAttention: sequences.Attention,
     pb.kInnerProduct: linear.InnerProduct,
     pb.kSparseInnerProduct: linear.SparseInnerProduct,
     pb.kFM: interactions.FM,
     pb.kCross: interactions.Cross,
+    pb.kMatrixCross: crosses.MatrixCross,
+    pb.kDotInteraction: crosses.DotInteraction,
     pb.kSum: linear.Sum,
+    pb.kAdd: vectors.Add,
+    pb.kMultiply: vectors.Multiply,
+    pb.kNormalize: vectors.Normalize,
     pb.kReLU: activations.ReLU,
     pb.kSigmoid: activations.Sigmoid,
     pb.kSTanh: activations.STanh,
@@ -41,6 +63,7 @@ LAYERS: dict[int, type[Layer]] = {
     pb.kSquaredLoss: losses.SquaredLoss,
     pb.kEuclideanLoss: losses.EuclideanLoss,
     pb.kContrastiveLoss: contrastive.ContrastiveLoss,
+    pb.kRetrievalLoss: retrieval.RetrievalLoss,
     pb.kAccuracy: classes.Accuracy,
     pb.kArgSort: classes.ArgSort,
     **dict.fromkeys((pb.kCSVOutput, pb.kRecordOutput), inputs.Output),

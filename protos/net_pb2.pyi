@@ -74,9 +74,18 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kCross: _ClassVar[LayerType]
     kSum: _ClassVar[LayerType]
     kSparseInnerProduct: _ClassVar[LayerType]
+    kSequenceEmbedding: _ClassVar[LayerType]
+    kRecencyPooling: _ClassVar[LayerType]
+    kAttention: _ClassVar[LayerType]
+    kMatrixCross: _ClassVar[LayerType]
+    kDotInteraction: _ClassVar[LayerType]
+    kAdd: _ClassVar[LayerType]
+    kMultiply: _ClassVar[LayerType]
+    kNormalize: _ClassVar[LayerType]
     kLogisticLoss: _ClassVar[LayerType]
     kContrastiveLoss: _ClassVar[LayerType]
     kSquaredLoss: _ClassVar[LayerType]
+    kRetrievalLoss: _ClassVar[LayerType]
 
 class ActivationType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -168,9 +177,18 @@ kFM: LayerType
 kCross: LayerType
 kSum: LayerType
 kSparseInnerProduct: LayerType
+kSequenceEmbedding: LayerType
+kRecencyPooling: LayerType
+kAttention: LayerType
+kMatrixCross: LayerType
+kDotInteraction: LayerType
+kAdd: LayerType
+kMultiply: LayerType
+kNormalize: LayerType
 kLogisticLoss: LayerType
 kContrastiveLoss: LayerType
 kSquaredLoss: LayerType
+kRetrievalLoss: LayerType
 RELU: ActivationType
 SIGMOID: ActivationType
 TANH: ActivationType
@@ -212,7 +230,7 @@ class LayerGroupProto(_message.Message):
     def __init__(self, layer: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "srclayers", "param", "include", "exclude", "type", "user_type", "share_src_blobs", "unroll_len", "unroll_index", "unroll_conn_type", "shift", "partition_dim", "partition_id", "num_partitions", "store_conf", "prefetch_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "sharddata_conf", "char_rnn_conf", "onehot_conf", "activation_conf", "convolution_conf", "dropout_conf", "dummy_conf", "innerproduct_conf", "lrn_conf", "pooling_conf", "rbm_conf", "relu_conf", "softmax_conf", "gru_conf", "embedding_conf", "bm_conf", "softmaxloss_conf", "argsort_conf", "concate_conf", "slice_conf", "split_conf", "rnn_dummy_conf", "slot_input_conf", "sparse_embedding_conf", "cross_conf", "sparse_innerproduct_conf", "contrastiveloss_conf", "squaredloss_conf")
+    __slots__ = ("name", "srclayers", "param", "include", "exclude", "type", "user_type", "share_src_blobs", "unroll_len", "unroll_index", "unroll_conn_type", "shift", "partition_dim", "partition_id", "num_partitions", "store_conf", "prefetch_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "sharddata_conf", "char_rnn_conf", "onehot_conf", "activation_conf", "convolution_conf", "dropout_conf", "dummy_conf", "innerproduct_conf", "lrn_conf", "pooling_conf", "rbm_conf", "relu_conf", "softmax_conf", "gru_conf", "embedding_conf", "bm_conf", "softmaxloss_conf", "argsort_conf", "concate_conf", "slice_conf", "split_conf", "rnn_dummy_conf", "slot_input_conf", "sparse_embedding_conf", "cross_conf", "sparse_innerproduct_conf", "sequence_embedding_conf", "attention_conf", "matrix_cross_conf", "contrastiveloss_conf", "squaredloss_conf", "retrievalloss_conf")
     Extensions: _python_message._ExtensionDict
     NAME_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -260,8 +278,12 @@ class LayerProto(_message.Message):
     SPARSE_EMBEDDING_CONF_FIELD_NUMBER: _ClassVar[int]
     CROSS_CONF_FIELD_NUMBER: _ClassVar[int]
     SPARSE_INNERPRODUCT_CONF_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_EMBEDDING_CONF_FIELD_NUMBER: _ClassVar[int]
+    ATTENTION_CONF_FIELD_NUMBER: _ClassVar[int]
+    MATRIX_CROSS_CONF_FIELD_NUMBER: _ClassVar[int]
     CONTRASTIVELOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     SQUAREDLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
+    RETRIEVALLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     name: str
     srclayers: _containers.RepeatedScalarFieldContainer[str]
     param: _containers.RepeatedCompositeFieldContainer[_param_pb2.ParamProto]
@@ -308,9 +330,13 @@ class LayerProto(_message.Message):
     sparse_embedding_conf: SparseEmbeddingProto
     cross_conf: CrossProto
     sparse_innerproduct_conf: SparseInnerProductProto
+    sequence_embedding_conf: SequenceEmbeddingProto
+    attention_conf: AttentionProto
+    matrix_cross_conf: MatrixCrossProto
     contrastiveloss_conf: ContrastiveLossProto
     squaredloss_conf: SquaredLossProto
-    def __init__(self, name: _Optional[str] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_param_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., type: _Optional[_Union[LayerType, str]] = ..., user_type: _Optional[str] = ..., share_src_blobs: bool = ..., unroll_len: _Optional[int] = ..., unroll_index: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[RGBImageProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[OnehotProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[RBMProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., gru_conf: _Optional[_Union[GRUProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[EmbeddingProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[RNNDummyProto, _Mapping]] = ..., slot_input_conf: _Optional[_Union[SlotInputProto, _Mapping]] = ..., sparse_embedding_conf: _Optional[_Union[SparseEmbeddingProto, _Mapping]] = ..., cross_conf: _Optional[_Union[CrossProto, _Mapping]] = ..., sparse_innerproduct_conf: _Optional[_Union[SparseInnerProductProto, _Mapping]] = ..., contrastiveloss_conf: _Optional[_Union[ContrastiveLossProto, _Mapping]] = ..., squaredloss_conf: _Optional[_Union[SquaredLossProto, _Mapping]] = ...) -> None: ...
+    retrievalloss_conf: RetrievalLossProto
+    def __init__(self, name: _Optional[str] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_param_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., type: _Optional[_Union[LayerType, str]] = ..., user_type: _Optional[str] = ..., share_src_blobs: bool = ..., unroll_len: _Optional[int] = ..., unroll_index: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[RGBImageProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[OnehotProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[RBMProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., gru_conf: _Optional[_Union[GRUProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[EmbeddingProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[RNNDummyProto, _Mapping]] = ..., slot_input_conf: _Optional[_Union[SlotInputProto, _Mapping]] = ..., sparse_embedding_conf: _Optional[_Union[SparseEmbeddingProto, _Mapping]] = ..., cross_conf: _Optional[_Union[CrossProto, _Mapping]] = ..., sparse_innerproduct_conf: _Optional[_Union[SparseInnerProductProto, _Mapping]] = ..., sequence_embedding_conf: _Optional[_Union[SequenceEmbeddingProto, _Mapping]] = ..., attention_conf: _Optional[_Union[AttentionProto, _Mapping]] = ..., matrix_cross_conf: _Optional[_Union[MatrixCrossProto, _Mapping]] = ..., contrastiveloss_conf: _Optional[_Union[ContrastiveLossProto, _Mapping]] = ..., squaredloss_conf: _Optional[_Union[SquaredLossProto, _Mapping]] = ..., retrievalloss_conf: _Optional[_Union[RetrievalLossProto, _Mapping]] = ...) -> None: ...
 
 class SlotInputProto(_message.Message):
     __slots__ = ("numbers",)
@@ -343,6 +369,44 @@ class SparseEmbeddingProto(_message.Message):
     join_slots: bool
     cvm: bool
     def __init__(self, table: _Optional[str] = ..., slots: _Optional[_Iterable[str]] = ..., dim: _Optional[int] = ..., first_column: _Optional[int] = ..., pooling: _Optional[_Union[SparseEmbeddingProto.Pooling, str]] = ..., join_slots: bool = ..., cvm: bool = ...) -> None: ...
+
+class SequenceEmbeddingProto(_message.Message):
+    __slots__ = ("table", "slot", "dim", "first_column")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    DIM_FIELD_NUMBER: _ClassVar[int]
+    FIRST_COLUMN_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    slot: str
+    dim: int
+    first_column: int
+    def __init__(self, table: _Optional[str] = ..., slot: _Optional[str] = ..., dim: _Optional[int] = ..., first_column: _Optional[int] = ...) -> None: ...
+
+class AttentionProto(_message.Message):
+    __slots__ = ("num_hidden",)
+    NUM_HIDDEN_FIELD_NUMBER: _ClassVar[int]
+    num_hidden: int
+    def __init__(self, num_hidden: _Optional[int] = ...) -> None: ...
+
+class MatrixCrossProto(_message.Message):
+    __slots__ = ("num_layers", "rank")
+    NUM_LAYERS_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    num_layers: int
+    rank: int
+    def __init__(self, num_layers: _Optional[int] = ..., rank: _Optional[int] = ...) -> None: ...
+
+class RetrievalLossProto(_message.Message):
+    __slots__ = ("item", "temperature", "topk", "frequency_table")
+    ITEM_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOPK_FIELD_NUMBER: _ClassVar[int]
+    FREQUENCY_TABLE_FIELD_NUMBER: _ClassVar[int]
+    item: _containers.RepeatedScalarFieldContainer[str]
+    temperature: float
+    topk: int
+    frequency_table: str
+    def __init__(self, item: _Optional[_Iterable[str]] = ..., temperature: _Optional[float] = ..., topk: _Optional[int] = ..., frequency_table: _Optional[str] = ...) -> None: ...
 
 class CrossProto(_message.Message):
     __slots__ = ("num_layers", "num_output")
