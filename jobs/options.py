@@ -34,7 +34,7 @@ Data = Any  # a path, a pandas, Polars or Arrow table, a Ray Data dataset, or a 
 Path = str | os.PathLike[str]
 Columns = str | int | Iterable[str | int]
 Format = Literal["criteo", "csv", "jsonl", "parquet", "libsvm", "libffm", "multislot", "slot"]
-Preset = Literal["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn"]
+Preset = Literal["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "din", "two_tower"]
 Precision = Literal["float32", "bf16"]
 Mode = Literal["hogwild", "downpour", "geo", "sync", "owlqn"]
 Transport = Literal["auto", "rpc"]
@@ -98,7 +98,10 @@ class _FeatureOptions(TypedDict, total=False):
 
 
 class _ModelOptions(TypedDict, total=False):
-    model: Annotated[Preset | None, _choice(Preset, "lr, fm, dnn, wide_deep, deepfm (the default) or dcn", "model")]
+    model: Annotated[
+        Preset | None,
+        _choice(Preset, "lr, fm, dnn, wide_deep, deepfm (the default), dcn, dcn_v2, dlrm, din or two_tower", "model"),
+    ]
     dim: Annotated[int | None, Option(integer(1, 1 << 15), "N", "the width of an embedding", "dim")]
     hidden: Annotated[
         Iterable[int] | int | str | None, Option(widths, "N,N", "the widths of the hidden layers", "hidden")

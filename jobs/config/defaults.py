@@ -1,40 +1,38 @@
-"""What a click job gets where it is silent. Most of it goes by the number of rows; docs/defaults.md says why."""
+"""What a job over columns gets where it is silent. Most goes by its preset and its rows; docs/defaults.md says why."""
 
-import math
 from collections.abc import Sequence
 
-from ...feeds.detection.file_format import GENERAL_FORMATS
 from ...feeds.schema.columns import schema
 from ...protos import job_pb2 as pb
+from ...protos.errors import InputError
 from ...protos.net_pb2 import NetProto
-from ...protos.param_pb2 import ParamGenProto, kConstant, kUniform
+from ...protos.param_pb2 import ParamGenProto
 from ...protos.updater_pb2 import UpdaterProto, kFixed, kUserChange
 from ...tables.optim.config import updater_for
 from ...workers.runtime.launcher import MOST_TRAINERS_A_CPU
 from ..compat import paddle
 from ..compiler.paddle import threads_of
 from ..options import MOST_TRAINERS
-from ..presets import preset_net
+from ..presets import Preset, Workload, preset_named, preset_net
+from ..presets.preset import TINY_ROWS
 from .mode_traits import stops_early, traits_of
 
-_TINY_ROWS = 2_000
-_LARGE_BATCH_ROWS = 200_000
-_FIRST_SQUARES = 0.25  # of the gradient of one row's loss
-_SMALL_ROWS = 500_000  # below this, one pass leaves much unlearned, and several are cheap
-_HELD_OUT_ROWS = 20_000
-_MOST_HELD_OUT = 0.2
 _MOST_PASSES = 50
 _PATIENCE_STEPS = 200
-_LEAST_PATIENCE = 3
 _MOST_PATIENCE = 15
 _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
 _ROWS_WORTH_A_DISTANT_TRAINER = 200_000  # where they are on several nodes, and so see staler weights
 
-_SHALLOW = ("lr", "fm")
-WITHOUT_FIRST_ORDER = ("dnn", "dcn")
 _SPARSE_RULE = "rowwise_adagrad"
 _DENSE_RULE = "adam"
+COUNTING_RULE = "sum"  # of a table of frequencies
+_TINY_NUMBERS_RATE = 0.03
+
+
+def preset_of(job: pb.JobProto) -> Preset:
+    """Return the job's preset or, if it has its own net, the defaults that suit any."""
+    return preset_named(job.model)
 
 
 def fill_reading(job: pb.JobProto, rows: int) -> None:
@@ -45,71 +43,63 @@ def fill_reading(job: pb.JobProto, rows: int) -> None:
         job.model = traits.model
     if not job.model:
         return
+    preset = preset_of(job)
+    preset.before_columns(spec)
     if not spec.column and not spec.HasField("bucket_numbers"):
-        spec.bucket_numbers = job.model != "dnn" and traits.by_batches
+        spec.bucket_numbers = preset.bucket_numbers and traits.by_batches
     # In Paddle, a job is one pass.
     has_length = spec.HasField("passes") or job.HasField("train_steps") or paddle.fields.is_described(job)
     if (
         traits.by_batches
         and not has_length
         and not (spec.HasField("holdout") or spec.validation)
-        and 0 < rows < _SMALL_ROWS
+        and 0 < rows < preset.small_rows
     ):
-        spec.holdout = round(min(_HELD_OUT_ROWS / rows, _MOST_HELD_OUT), 2)
+        spec.holdout = round(min(preset.held_out_rows / rows, preset.most_held_out), 2)
 
 
 def fill_preset(job: pb.JobProto) -> None:
     """Fill in the widths of a preset's embeddings and hidden layers where unset, in place."""
-    job.dim = job.dim or 8
-    job.hidden[:] = list(job.hidden) or [64, 32]
+    preset = preset_of(job)
+    job.dim = job.dim or preset.dim
+    job.hidden[:] = list(job.hidden) or preset.hidden
 
 
 def net_of_preset(job: pb.JobProto) -> NetProto:
     """Build the net of the job's preset, over its described columns. Call `fill_preset` first."""
-    shape = {"dim": job.dim, "hidden": job.hidden, "bias": job.bias, "regression": job.input.regression}
-    return preset_net(job.model, schema(job.input), **shape)  # type: ignore[arg-type]
+    spec = job.input
+    if paddle.fields.slots_by_table(job) and not preset_of(job).takes_paddle_tables:
+        raise InputError(f"{job.model} keeps all its rows in one table; remove the trainer description's sparse_table")
+    return preset_net(
+        job.model,
+        schema(spec),
+        dim=job.dim,
+        hidden=job.hidden,
+        bias=job.bias,
+        regression=spec.regression,
+        item=spec.item,
+    )
 
 
 def row_initialiser(job: pb.JobProto) -> ParamGenProto:
     """Choose how the new rows of a sparse table start."""
-    if job.model == "lr":
-        return ParamGenProto(type=kConstant, value=0)
-    return ParamGenProto(type=kUniform, low=-0.01, high=0.01)
+    return preset_of(job).row_initialiser()
 
 
 def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     """Choose the dense weights' update rule, for data of so many rows."""
     if not traits_of(job).by_batches:
         return updater_for("sgd")
-    if job.model in _SHALLOW:
-        rate = 0.01
-    elif stops_early(job) and rows >= _TINY_ROWS:
-        rate = 0.0003  # over many passes, fast hidden layers learn to read rows' own labels from their rare keys
-    else:
-        rate = 0.001
-    return updater_for(_DENSE_RULE, rate, **_averaging(job))
+    return updater_for(_DENSE_RULE, preset_of(job).dense_rate(_workload(job, rows)), **_averaging(job))
 
 
 def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     """Choose a sparse table's update rule, for data of so many rows."""
     if not traits_of(job).by_batches:
         return updater_for("sgd")
-    if job.model == "lr":
-        return updater_for(_SPARSE_RULE, _searching_rate(job) if stops_early(job) else 0.03, **_averaging(job))
-    if not stops_early(job) and job.model in WITHOUT_FIRST_ORDER and rows >= _LARGE_BATCH_ROWS:
-        # Most keys come once or twice. With a floor under the sum of squares, their first steps are not full ones.
-        return updater_for(_SPARSE_RULE, 0.05, delta=_FIRST_SQUARES / (job.input.batch or _batch(rows)) ** 2)
-    if not stops_early(job):
-        # A first-order weight has most of its row's gradient, so row-wise Adagrad gives it about three times the rate.
-        return updater_for(_SPARSE_RULE, 0.02 if job.model in WITHOUT_FIRST_ORDER else 0.01)
-    # Penalties are on the summed loss. Hidden layers can scale small embeddings up again, so they bear much more.
-    if job.model == "fm":
-        penalty = 3.0
-    elif rows < _TINY_ROWS:
-        penalty = 20
-    else:
-        penalty = min(max(rows / 1250, 5), 100)
-    return updater_for(_SPARSE_RULE, _searching_rate(job), l2=penalty / max(rows, 1), **_averaging(job))
+    preset = preset_of(job)
+    work = _workload(job, rows)
+    return updater_for(_SPARSE_RULE, preset.sparse_rate(work), **preset.sparse_settings(work), **_averaging(job))
 
 
 def fill_schedule(job: pb.JobProto, rows: int) -> None:
@@ -118,8 +108,9 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
     Call it after the update rules are chosen: `refit` depends on their schedules.
     """
     spec = job.input
+    preset = preset_of(job)
     if not spec.HasField("batch"):
-        spec.batch = paddle.fields.batch_size(job) or _batch(rows)
+        spec.batch = paddle.fields.batch_size(job) or preset.batch(rows)
     steps = rows // spec.batch
     rules = [job.updater, *(table.updater for table in job.sparse_table)]
     if stops_early(job) and not spec.HasField("passes"):
@@ -127,13 +118,14 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
         if not job.HasField("refit"):  # a schedule would go on from where the search left it
             job.refit = not spec.validation and all(_is_constant(rule) for rule in rules)
     if stops_early(job) and not job.HasField("patience"):
-        job.patience = min(max(_PATIENCE_STEPS // (job.validate_freq or steps or 1), _LEAST_PATIENCE), _MOST_PATIENCE)
+        validations = _PATIENCE_STEPS // (job.validate_freq or steps or 1)
+        job.patience = min(max(validations, preset.least_patience), _MOST_PATIENCE)
     if not spec.HasField("passes"):
         spec.passes = traits_of(job).passes
     if job.model and not spec.HasField("full_divisor") and _has_usual_rules(job):
         spec.full_divisor = True
-        if stops_early(job) and rows < _TINY_ROWS:
-            _hasten_numbers(job)
+        if stops_early(job) and rows < TINY_ROWS:
+            _hasten_numbers(job, rows)
 
 
 def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) -> list[str]:
@@ -172,27 +164,15 @@ def unused_nodes(job: pb.JobProto, rows: int, free_cpus: Sequence[int], nodes: i
     ]
 
 
-def _batch(rows: int) -> int:
-    if rows < _TINY_ROWS:
-        return 32
-    return 128 if rows < _LARGE_BATCH_ROWS else 512
+def _workload(job: pb.JobProto, rows: int) -> Workload:
+    return Workload(rows, stops_early(job), job.input)
 
 
-def _searching_rate(job: pb.JobProto) -> float:
-    """Choose the sparse rate of a job that stops early.
-
-    The steps of a row's keys add up in its score, so where it has few, each may be longer.
-    """
-    lists = job.input.format not in GENERAL_FORMATS or any(column.separator for column in job.input.column)
-    rate = 0.03 if lists else min(max(0.14 / math.sqrt(len(schema(job.input).slots) or 1), 0.03), 0.1)
-    return rate * 2 / 3 if job.model == "fm" else rate
-
-
-def _hasten_numbers(job: pb.JobProto) -> None:
+def _hasten_numbers(job: pb.JobProto, rows: int) -> None:
     """Raise the rate of the numbers' slopes, which must be learned before their buckets have fitted the noise."""
     for param in (param for layer in job.neuralnet.layer if layer.name == "linear_numbers" for param in layer.param):
         if not param.HasField("lr_scale"):
-            param.lr_scale = 3 if job.model in _SHALLOW else 30
+            param.lr_scale = _TINY_NUMBERS_RATE / preset_of(job).dense_rate(_workload(job, rows))
 
 
 def _averaging(job: pb.JobProto) -> dict[str, float]:
@@ -201,7 +181,8 @@ def _averaging(job: pb.JobProto) -> dict[str, float]:
 
 
 def _has_usual_rules(job: pb.JobProto) -> bool:
-    return job.updater.rule == _DENSE_RULE and all(table.updater.rule == _SPARSE_RULE for table in job.sparse_table)
+    sparse_rules = {table.updater.rule for table in job.sparse_table}
+    return job.updater.rule == _DENSE_RULE and sparse_rules <= {_SPARSE_RULE, COUNTING_RULE}
 
 
 def _is_constant(rule: UpdaterProto) -> bool:

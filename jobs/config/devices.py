@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Protocol
 
+from ...nets.build.builder import unpack_prefetch
 from ...nets.graph import needs_exchange
+from ...nets.registry import layer_class
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
-from ...protos.net_pb2 import LayerProto, NetProto
+from ...protos.net_pb2 import LayerProto, LayerType, NetProto
 from ..compiler.paddle import threads_of
 from ..options import Options
 from .mode_traits import traits_of
@@ -82,7 +84,7 @@ def choose_devices(job: JobProto, options: Options, hardware: Hardware) -> list[
 
 def check_pytorch(job: JobProto, hardware: Hardware) -> None:
     """Raise InputError if the nodes that are up cannot run the job's `torch_device`."""
-    if job.torch_device and (problem := _pytorch_problem(hardware, job.torch_device)):
+    if job.torch_device and (problem := _net_problem(job) or _pytorch_problem(hardware, job.torch_device)):
         raise InputError(f"torch_device is {job.torch_device}, and {problem}")
 
 
@@ -90,12 +92,21 @@ def _usable(job: JobProto, hardware: Hardware, *, demanded: bool) -> tuple[int, 
     """Return how many GPUs a job can have, and why no more. A cluster that can grow may meet any demand."""
     if not traits_of(job).by_batches:
         return 0, "mode owlqn can use none"
-    if problem := _pytorch_problem(hardware, "cuda"):
+    if problem := _net_problem(job) or _pytorch_problem(hardware, "cuda"):
         return 0, problem
     gpus = hardware.gpus()
     if demanded and hardware.can_grow:
         gpus = max(gpus, len(job.gpu), 1)
     return gpus, f"{hardware.name} has {gpus or 'no GPU'}"
+
+
+def _net_problem(job: JobProto) -> str | None:
+    """Say which of the net's layers cannot run through PyTorch, if any."""
+    for layer in unpack_prefetch(job.neuralnet).layer:
+        if layer_class(layer).cpu_only:
+            owner = f"the model {job.model}" if job.model else f"layer {layer.name!r}"
+            return f"{owner} runs only in rayps's own CPU kernels, which alone have {LayerType.Name(layer.type)}"
+    return None
 
 
 def _pytorch_problem(hardware: Hardware, device: str) -> str | None:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from ...feeds.batch import Batch, Schema
+from ...feeds.detection.file_format import TABLE, FileFormat
+from ...feeds.schema.features import apply_features
 from ...protos.input_pb2 import Column
 from ...protos.job_pb2 import JobProto
 from ..compat import paddle
@@ -17,7 +19,9 @@ def invent_columns(job: JobProto) -> None:
     spec = job.input
     layers = job.neuralnet.layer
     tables = paddle.fields.slots_by_table(job)
-    slots = [*spec.category, *spec.multi_valued, *(slot for table in tables for slot in table)]
+    slots = [*spec.category, *spec.multi_valued, *spec.sequence, *(slot for table in tables for slot in table)]
+    slots += [name for shared in spec.share for name in shared.column]
+    slots += [name for name in spec.item if name not in spec.dense]
     slots += [slot for layer in layers for slot in layer.sparse_embedding_conf.slots]
     if not slots or not all(tables):
         slots += _SLOTS
@@ -26,6 +30,7 @@ def invent_columns(job: JobProto) -> None:
     spec.bucket_numbers = False
     for role, names in ((Column.label, [spec.label]), (Column.category, slots), (Column.number, numbers)):
         spec.column.extend(Column(name=name, role=role) for name in dict.fromkeys(names))
+    apply_features(spec, FileFormat("the made-up data", TABLE), list(spec.column))
 
 
 def invent_rows(schema: Schema, rows: int, rng: np.random.Generator) -> Batch:
