@@ -37,7 +37,7 @@ from .mode_traits import traits_of
 from .table_defaults import fill_tables_and_rules, fill_widths
 from .unused_options import explicit_fields, unused_options
 
-_SHAPING = {"model", "dim", "hidden", "no_bias"}
+_SHAPING = {"model", "dim", "hidden", "no_bias", "item"}
 _OF_RULES = {"optimizer", "lr", "l1", "l2", "memory"}
 _SELF_DESCRIBING = ("criteo", "libsvm")
 _FILLED_LAST = ("sparse_table", "updater")
@@ -269,6 +269,7 @@ class JobBuilder:
         rescale = traits_of(job).by_batches  # OWL-QN's penalties are defined against the values as they are written
         command = pipe_command_of(job)
         columns.describe(spec, paddle.fields.data_desc(job), table=table, pipe_command=command, rescale=rescale)
+        defaults.preset_of(job).after_columns(spec)
         for saved in saves:
             warm_start.adopt_columns(job, saved, self.notices, listed=listed)
 

@@ -25,7 +25,9 @@ def changed_roles(before: JobProto, after: JobProto) -> list[str]:
 
 def changed_shape(before: JobProto, after: JobProto) -> bool:
     """Tell whether a preset would get another net."""
-    return any(getattr(before, name) != getattr(after, name) for name in _SHAPES)
+    return before.input.item != after.input.item or any(
+        getattr(before, name) != getattr(after, name) for name in _SHAPES
+    )
 
 
 def changed_learning(before: JobProto, after: JobProto) -> list[str]:

@@ -128,7 +128,7 @@ def _fit_rates(job: pb.JobProto, samples: int, copies: int) -> None:
 
     dense.fit(base_lr=max(raised_lr, plain_lr), **ramps(*_DENSE_WARMUP))
     factor = min(job.trainers**_SPARSE_RATE_POWER, _MOST_SPARSE_FACTOR)
-    warmup = _DEEP_ONLY_WARMUP if job.model in defaults.WITHOUT_FIRST_ORDER else _SPARSE_WARMUP
+    warmup = _SPARSE_WARMUP if defaults.preset_of(job).has_first_order else _DEEP_ONLY_WARMUP
     sparse.fit(base_lr=sparse.record.plain.base_lr * factor, **ramps(*warmup))
 
 

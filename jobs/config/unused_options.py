@@ -13,7 +13,8 @@ from ...workers import modes
 from ...workers.spec import reads_records
 from ..compat import singa
 from ..compiler.spec import mode_of, model_of
-from ..options import Options
+from ..options import Options, flag_of
+from .defaults import preset_of
 from .mode_traits import traits_of
 
 _USUAL_DOWNPOUR = "mode downpour, unless every step is a call"
@@ -37,9 +38,11 @@ def unused_options(
 ) -> list[str]:
     """Return a notice for each option, and each `written` field, that has no effect in this job."""
     notices = []
-    for flag, models in (("dim", ("lr",)), ("hidden", ("lr", "fm"))):
-        if flag in options and job.model in models:
-            notices.append(f"--{flag} has no effect on the model {job.model}.")
+    for keyword in preset_of(job).unused_options:
+        if keyword in options:
+            notices.append(
+                f"{flag_of(keyword)} has no effect on {f'the model {job.model}' if job.model else 'this net'}."
+            )
     for rule in (job.updater, *(table.updater for table in job.sparse_table)):
         if rule.momentum and not rule.user_type and (name := rule_of(rule).name) not in WITH_MOMENTUM:
             notices.append(f"momentum has no effect on the rule {name}.")
