@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ...feeds.batch import Batch
 from ...feeds.detection.inspect import inspect_file
 from ...feeds.references import Reference
 from ...feeds.sources import SharedTable, TableStream, ends_of, is_piped
@@ -30,8 +31,10 @@ from ...tables.filesystem.ranges import map_paths
 from ...tables.filesystem.retries import call_storage
 from ..coordinator.worker_group import WorkerGroup
 from ..messages import Lease
+from ..model.retrieval import Catalog
 from ..spec import JobSpec
 from ..trainer.service import TrainerStub
+from .catalogs import collect_catalog, test_call
 from .dealers import Dealer, RangeDealer, StreamDealer
 from .read_ahead import ReadAhead
 
@@ -48,7 +51,8 @@ class Dataset:
     Where a method takes a cut, None stands for one stream of all the input, which the streamer cuts for itself.
     """
 
-    def __init__(self, spec: JobSpec, parts: Sequence[Any]) -> None:
+    def __init__(self, spec: JobSpec, parts: Sequence[Any], training: Dataset | None = None) -> None:
+        self._training = training  # if this is other data: a retrieval model's test also ranks the items there
         self._spec = spec
         self.parts = parts
         self._paths = [part for part in parts if isinstance(part, str)]
@@ -63,6 +67,7 @@ class Dataset:
     def begin(self, workers: WorkerGroup) -> None:
         """Share the frames, and find out whether every trainer can read the files. If not, the streamer will."""
         self._workers = workers
+        vars(self).pop("_catalog", None)  # earlier workers held it
         self.parts = [shared_if_frame(part, self._spec.input, workers.share) for part in self.parts]
         self._is_visible = not self._paths or self._trainers_can_read()
 
@@ -115,10 +120,18 @@ class Dataset:
     def _evaluate(self, cut: Cut | None, subset: Subset) -> tuple[Metrics, int]:
         total = Metrics()
         skipped = 0
-        for metrics, bad in self.map(lambda lease, trainer: trainer.evaluate(lease), cut, subset):
+        for metrics, bad in self.map(test_call(self._catalog), cut, subset):
             total.merge(metrics)
             skipped += bad
         return total, skipped
+
+    @cached_property
+    def _catalog(self) -> Catalog | None:
+        return collect_catalog(self._workers, chain(self._items(), self._training._items() if self._training else ()))
+
+    def _items(self) -> Iterator[Batch]:
+        cut = self.choose_cut(len(self._workers.trainers), mixed=False)
+        yield from self.map(lambda lease, trainer: trainer.list_items(lease), cut)
 
     def _trainers_can_read(self) -> bool:
         """Ask about every local file, and about one file of each object store."""

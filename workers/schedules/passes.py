@@ -32,7 +32,7 @@ class PassSchedule:
         self._spec = spec
         self._stats = stats
         self._train = Dataset(spec, inputs.train)
-        self._test = Dataset(spec, inputs.test)
+        self._test = Dataset(spec, inputs.test, self._train)
         self._fingerprint = self._train.fingerprint()
         if position and position["data"] != self._fingerprint:
             stats.start_over("The saved run had other data, seed or held-out rows (--passes holds none out)")

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ...feeds.batch import Batch
 from ...feeds.detection.file_format import FileFormat
 from ...feeds.splitting.cursors import Absent
 from ...nets.metrics import Metrics
@@ -24,6 +25,7 @@ from ...tables.service.clients import DenseClient, SparseClient
 from ...tables.service.remote import Call, Stub, remote
 from ..messages import Chunk, Lease, NodeContext, Progress, TrainerContext, TrainReply, TrainRequest
 from ..model.evaluator import Evaluator, split_by_param
+from ..model.retrieval import Catalog, Ranker, items_in
 from ..modes import SparseKind
 from ..reading import reader_of_trainer
 from ..runtime.queues import take_all
@@ -53,6 +55,7 @@ class Trainer:
         self._assembly: LoopAssembly | None = None
         self._outputs: records.Outputs | None = None
         self._evaluators: dict[int, Evaluator] = {}  # by phase
+        self._ranker: Ranker | None = None
         self._reported: dict[str, Any] = {}
         self._failure: Exception | None = None
         self._trained_at: float | None = None  # by `_waiting_clock`; None at a pause
@@ -114,6 +117,18 @@ class Trainer:
         metrics = Metrics() if chunk.absent else self._evaluator(net_pb2.kTest).measure(chunk.batch)
         return (metrics, chunk.skipped_rows), chunk.absent
 
+    def list_items(self, lease: Lease) -> tuple[Batch, Absent | None]:
+        """Return the distinct items in a lease of a retrieval model's rows, and why any split is absent."""
+        chunk = self._reader.read(lease)
+        return items_in(self._spec.model, chunk.batch), chunk.absent
+
+    def rank_items(self, lease: Lease, catalog: Catalog) -> tuple[tuple[Metrics, int], Absent | None]:
+        """Do as `evaluate` does, for a retrieval model."""
+        if self._ranker is None or self._ranker.catalog_id != catalog.id:
+            self._ranker = Ranker(self._spec.model, self._evaluator(net_pb2.kTest).net, self._pull_for_test, catalog)
+        chunk = self._reader.read(lease)
+        return (self._ranker.measure(chunk.batch), chunk.skipped_rows), chunk.absent
+
     def evaluate_records(self, phase: int, first: int, count: int) -> Metrics:
         """Test on `count` batches of a phase's records, from number `first` on; with a count of 0, on all."""
         return records.measure(self._evaluator(phase).net, first=first, count=count)
@@ -121,6 +136,7 @@ class Trainer:
     def drop_evaluators(self) -> None:
         """Forget the dense weights that tests use, because they have changed."""
         self._evaluators.clear()
+        self._ranker = None
 
     def close_outputs(self) -> None:
         """Finish the files of the net's output layers."""
@@ -239,6 +255,8 @@ class TrainerStub(Stub):
     wait_until_idle = remote(Trainer.wait_until_idle)
     train = remote(Trainer.train)
     evaluate = remote(Trainer.evaluate)
+    list_items = remote(Trainer.list_items)
+    rank_items = remote(Trainer.rank_items)
     evaluate_records = remote(Trainer.evaluate_records)
     drop_evaluators = remote(Trainer.drop_evaluators)
     close_outputs = remote(Trainer.close_outputs)
