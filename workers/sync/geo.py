@@ -130,9 +130,10 @@ class GeoAccess:
                     self._tables[name].apply_remote(keys, values)
             self.committed = pushed_up_to
 
-    def _shares(self, keys: UniqueKeys) -> Floats | None:
+    def _shares(self, name: str, keys: UniqueKeys) -> Floats | None:
         """Choose how much of each row's change to send: less, the more trainers have probably corrected it too."""
-        if self._trainers <= _MOST_TRAINERS_SUMMED or not self._hot_key_count:
+        is_counting = self._tables[name].rows.table.updater.rule == "sum"  # then every trainer's change is news
+        if self._trainers <= _MOST_TRAINERS_SUMMED or not self._hot_key_count or is_counting:
             return None
         chance = np.minimum((keys.counts() - 1) / (self._hot_key_count / 4), 1)  # that another trainer has the key
         sharers = 1 + (self._trainers - 1) * chance
@@ -141,7 +142,9 @@ class GeoAccess:
     def _send(self, trained: WindowKeys | None, coming: WindowKeys | None) -> None:
         used = trained.distinct if trained else {}
         changed = {name: keys for name, keys in used.items() if name in self._model.pushed_tables}
-        deltas = {name: self._tables[name].take_deltas(keys.keys, self._shares(keys)) for name, keys in changed.items()}
+        deltas = {
+            name: self._tables[name].take_deltas(keys.keys, self._shares(name, keys)) for name, keys in changed.items()
+        }
         wanted = coming.distinct if coming else {}
         last = trained.steps[-1] if trained else None
         request_id = next(self._client.request_ids)
