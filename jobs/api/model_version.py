@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...feeds.batch import Batch
 from ...feeds.reader import Reader
 from ...feeds.sources import is_piped
-from ...feeds.splitting.splits import splits
+from ...feeds.splitting.splits import Split, splits
 from ...nets.graph import Net
 from ...nets.kernels.blas import one_blas_thread
 from ...nets.metrics import Metrics
@@ -121,18 +121,18 @@ class ModelVersion:
 
     def _chunks(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
         """Parse the data as the job's was, a split at a time."""
+        spec = InputProto()
+        spec.CopyFrom(self.job.input)
+        spec.skip_bad_rows &= labelled  # a skipped row would shift every later score
+        return map(Reader(spec, labelled=labelled).read, self._splits(data, spec))
+
+    def _splits(self, data: Any, spec: InputProto) -> Iterator[Split]:
         command = pipe_command_of(self.job)
         if is_piped(command) and not self._allow_pipe_command:
             raise InputError(
                 f"this model reads its files through {command!r}; if you trust it, add --allow-pipe-command"
             )
-        spec = InputProto()
-        spec.CopyFrom(self.job.input)
-        spec.skip_bad_rows &= labelled  # a skipped row would shift every later score
-        reader = Reader(spec, labelled=labelled)
-        return map(
-            reader.read, splits(sources_in(option_parsers.data(data), counted=False), spec, pipe_command=command)
-        )
+        return splits(sources_in(option_parsers.data(data), counted=False), spec, pipe_command=command)
 
 
 def _slices(chunk: Batch) -> Iterator[Batch]:
