@@ -19,7 +19,7 @@ from ...tables.saved.inference import Snapshot
 from ..report.markup import card, table
 from ..report.summary import column_table, model_name
 from ..saves import folder_named, saved_in
-from .model_version import ModelVersion
+from .retrieval import RetrievalVersion, open_version
 
 Floats = NDArray[np.float32]
 
@@ -40,7 +40,7 @@ class Model:
         self._allow_pipe_command = allow_pipe_command
         self._updating = ProcessLock()
         # Only `update` replaces the version. Every other method must read this attribute just once.
-        self._version = ModelVersion(Snapshot(read_chain(saved_in(folder))), folder, allow_pipe_command)
+        self._version = open_version(Snapshot(read_chain(saved_in(folder))), folder, allow_pipe_command)
 
     def predict(self, data: Any, *, layer: str | None = None) -> Floats:
         """Score each row of some paths or frames, in order, into a float32 array of shape `(rows,)`.
@@ -58,9 +58,29 @@ class Model:
         """
         return self._version.stream(data, layer)
 
-    def evaluate(self, data: Any = None) -> dict[str, Any]:
-        """Measure labelled paths or frames, or by default the job's test files. Returns metrics like `Result.test`."""
-        return self._version.evaluate(data)
+    def evaluate(self, data: Any = None, *, items: Any = None) -> dict[str, Any]:
+        """Measure labelled paths or frames, or by default the job's test files. Returns metrics like `Result.test`.
+
+        A retrieval model ranks among the data's own items and those of the table `items`. Without that table, a model
+        whose item is a single id takes the items that it was trained on.
+        """
+        return self._version.evaluate(data) if items is None else self._retrieval("items").evaluate(data, items)
+
+    def recommend(self, queries: Any, items: Any, k: int = 10, *, exclude: str | None = None) -> NDArray[np.int64]:
+        """Return the `k` best items for each query, best first, as row numbers of `items`: shape `(queries, k)`.
+
+        Each table needs only its tower's columns. The search is exact. It holds the items' vectors, but only a block of
+        scores. `exclude` names a column of `queries` that lists items to leave out. Where fewer than `k` remain, the
+        last places hold -1.
+        """
+        return self._retrieval("recommend").recommend(queries, items, k, exclude)
+
+    def embed(self, data: Any, *, tower: str) -> Floats:
+        """Return the vectors of the tower "query" or "item", `(rows, dim)`. The data needs only that tower's columns.
+
+        The dot product of a query's vector and an item's is their score, as `predict` gives it.
+        """
+        return self._retrieval("embed").embed(data, tower)
 
     def update(self, folder: str | os.PathLike[str]) -> None:
         """Move on to a later export. Of a delta that follows this one, only the changes are read.
@@ -70,7 +90,14 @@ class Model:
         folder = folder_named(folder)
         with self._updating.here():
             tables = self._version.tables.updated(saved_in(folder))
-            self._version = ModelVersion(tables, folder, self._allow_pipe_command)
+            self._version = open_version(tables, folder, self._allow_pipe_command)
+
+    def _retrieval(self, use: str) -> RetrievalVersion:
+        """Return the current version. Raises InputError, which names the `use`, unless it is of a retrieval model."""
+        version = self._version
+        if not isinstance(version, RetrievalVersion):
+            raise InputError(f"{use} is for a model trained with --model two_tower, not for {model_name(version.job)}")
+        return version
 
     def __reduce__(self) -> tuple[Any, ...]:
         tables = self._version.tables
