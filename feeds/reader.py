@@ -20,7 +20,7 @@ from .limits import LINE_BYTES
 from .schema.columns import schema
 from .sources import open_bytes
 from .splitting.splits import Split, Subset
-from .splitting.text_blocks import Block
+from .splitting.text_blocks import Block, became_shorter, line_at
 from .values.tokens import LINE_FEED, PADDING, Text, ended, padded
 from .weights import divide_counts, scaled, weight_column
 
@@ -139,7 +139,7 @@ def _fill(buffer: Text, block: Block, file: Any) -> None:
         return
     file.seek(block.start)
     if file.readinto(buffer) != len(buffer):
-        raise InputError(f"{block.file_format.path} became shorter while it was being read")
+        raise became_shorter(block.file_format)
 
 
 def _check_lines(text: Text) -> None:
@@ -176,6 +176,10 @@ def _parser_class(format: str) -> Any:
         from .formats.csv import CsvParser
 
         return CsvParser
+    if format == "jsonl":
+        from .formats.jsonl import JsonLinesParser
+
+        return JsonLinesParser
     if format in ARROW_FORMATS:
         from .formats.arrow import TableParser
 
@@ -189,13 +193,4 @@ def _locate(block: Block, text: Text, offset: int) -> str:
     """Name the row or line that lies at an offset in a block, for an error."""
     if block.file_format.format in ARROW_FORMATS:
         return f"row {block.start + offset + 1}"
-    before = block.lines_before
-    if before is None:
-        try:
-            with open_bytes(block.file_format.path) as file:
-                step = 1 << 20
-                before = sum(file.read(min(step, left)).count(b"\n") for left in range(block.start, 0, -step))
-        except InputError:  # this node was sent the bytes, and cannot see the file
-            return f"byte {block.start + offset}"
-    lines = text[:offset].tobytes().count(b"\n")
-    return f"line {before + lines + 1}"
+    return line_at(block, text[:offset].tobytes())

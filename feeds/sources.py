@@ -22,6 +22,7 @@ from ..tables.filesystem.files import find_files, is_address, open_file
 from ..tables.filesystem.ranges import PrefetchingFile
 from . import limits
 from .bad_rows import TOO_LONG
+from .frames import as_table
 from .references import Reference
 
 if TYPE_CHECKING:
@@ -84,15 +85,15 @@ class TableStream:
         return self._first_table[:3]
 
     @property
-    def types(self) -> tuple[pa.DataType, ...]:
-        """The Arrow types of the columns of `first`, or none once the rows are `shared`."""
+    def fields(self) -> tuple[pa.Field, ...]:
+        """The Arrow fields of the columns of `first`, or none once the rows are `shared`."""
         return () if self.shared else self._first_table[3]
 
     @cached_property
-    def _first_table(self) -> tuple[tuple[str, ...], int, int, tuple[pa.DataType, ...]]:
+    def _first_table(self) -> tuple[tuple[str, ...], int, int, tuple[pa.Field, ...]]:
         for table in map(as_table, self.tables()):
             if len(table):
-                return tuple(table.column_names), len(table), table.nbytes, tuple(table.schema.types)
+                return tuple(table.column_names), len(table), table.nbytes, tuple(table.schema)
         return (), 0, 0, ()
 
     @property
@@ -120,35 +121,9 @@ def expand(paths: Sequence[str]) -> list[str]:
     return files
 
 
-def as_table(frame: Any) -> pa.Table:
-    """Convert a pandas, Polars or Arrow table to an Arrow table, or raise InputError. A pandas index is left out."""
-    import pyarrow as pa
-
-    try:
-        if type(frame).__module__.partition(".")[0] == "pandas":
-            return pa.Table.from_arrays(
-                [_from_pandas(each) for _, each in frame.items()], list(map(str, frame.columns))
-            )
-        return pa.table(frame)
-    except (pa.ArrowException, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"cannot read this {type(frame).__name__} as a table: {error}") from None
-
-
 def ends_of(table: pa.Table) -> list[Any]:
     """Return a table's first and last rows, as Python values."""
     return [table.slice(start, _END_ROWS).to_pylist() for start in (0, max(len(table) - _END_ROWS, 0))]
-
-
-def _from_pandas(column: Any) -> pa.Array:
-    import pyarrow as pa
-
-    with suppress(pa.ArrowException, OverflowError):
-        cells = pa.array(column, from_pandas=True)
-        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-        if not isinstance(kind, pa.ExtensionType):
-            return cells
-    # Numbers among words, integers past 64 bits, intervals, periods: as a CSV file would have them.
-    return pa.array(column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
 
 
 def is_piped(pipe_command: str) -> bool:

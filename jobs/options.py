@@ -157,7 +157,7 @@ class _SavingOptions(TypedDict, total=False):
     resume: Annotated[bool | None, Option(switch, "", "go on from the last save in --out", "resume")]
     warm_start: Annotated[
         Path | None,
-        Option(path, "DIR", "begin from that model and its settings, with columns matched by name", "warm_start"),
+        Option(path, "DIR", "begin from that model and its settings, with columns matched by name"),
     ]
     checkpoint_every: Annotated[
         float | None, Option(non_negative, "SECONDS", "time between checkpoints", "checkpoint_seconds")

@@ -49,7 +49,9 @@ def asking_for_credentials(saved: JobProto | None) -> Iterator[None]:
 def _addresses_by_flag(job: JobProto) -> dict[str, MutableSequence[str]]:
     return {
         "--train": job.input.train or paddle.fields.file_list(job),
+        "--train FOLDER": job.input.train_folders,
         "--test": job.input.test,
+        "--validation": job.input.validation,
         "--set checkpoint_path=ADDRESS": job.checkpoint_path,
     }
 

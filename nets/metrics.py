@@ -67,6 +67,11 @@ class Metrics:
         for chunk in list(other._grouped.chunks):
             self._grouped.add(chunk)
 
+    @property
+    def has_no_weight(self) -> bool:
+        """Whether there are rows, and all have a weight of 0."""
+        return self.rows > 0 and not self._weight
+
     def report(self) -> dict[str, float | None]:
         """Return `rows`, and the weighted mean per row of `loss` and of each metric. An undefined figure is None.
 

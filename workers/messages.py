@@ -1,12 +1,15 @@
 """What the coordinator tells a worker about its place in the job, and what it and a trainer say to each other."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..feeds.batch import Batch
 from ..feeds.references import Reference
 from ..feeds.splitting.cursors import Absent, StreamSplit
 from ..feeds.splitting.splits import Split
+from ..feeds.unknown_keys.tally import UnknownKeys
+from ..nets.metrics import Metrics
 from ..protos.errors import InputError
 from ..tables.service.clients import DenseClient, SparseClient
 from ..tables.service.remote import ShardLocation
@@ -81,6 +84,20 @@ class TrainRequest(NamedTuple):
     until: int = NEVER
     end_of_pass: bool = False  # no more rows will come in this pass, so train a short last batch too
     drain: bool = False  # before replying, let every push arrive
+
+
+@dataclass
+class TestReply:
+    """What a trainer has found in a lease of a test."""
+
+    metrics: Metrics = field(default_factory=Metrics)
+    skipped_rows: int = 0  # bad ones
+    unknown_keys: UnknownKeys = field(default_factory=UnknownKeys)
+
+    def merge(self, other: "TestReply") -> None:
+        self.metrics.merge(other.metrics)
+        self.skipped_rows += other.skipped_rows
+        self.unknown_keys.merge(other.unknown_keys)
 
 
 class TrainReply(NamedTuple):

@@ -55,7 +55,7 @@ class LeaseReader:
 
     def inspect(self, paths: Sequence[str]) -> list[FileFormat]:
         """Return how each file is written. Raises InputError if one cannot be read."""
-        return inspect_files(paths, self._spec.input.format, self._spec.pipe_command)
+        return inspect_files(paths, self._spec.input, self._spec.pipe_command)
 
     def fetch(self, split: Split | StreamSplit, inline: bool, patience_s: float) -> Split | Absent | InputError:
         """Return a split with the bytes that are slow to get or, if `inline`, with all of them.
@@ -86,13 +86,18 @@ class LeaseReader:
 
     def read(self, lease: Lease) -> Chunk:
         """Return all of a lease's rows, unshuffled. Raises InputError for a bad one."""
+        return self.read_with_split(lease)[0]
+
+    def read_with_split(self, lease: Lease) -> tuple[Chunk, Split]:
+        """Return `read` of a lease, and the split that its rows were parsed from."""
         fetched: Split | Absent = _if_not_lost(lease.fetched) or self._fetch_own(lease)
         split = Split(()) if isinstance(fetched, Absent) else fetched
         with self._parsing:
+            split = replace(split, blocks=self._tables.with_rows(split.blocks))
             skipped_before = self._parser.skipped_rows
-            batch = self._parser.read(replace(split, blocks=self._tables.with_rows(split.blocks)))
+            batch = self._parser.read(split)
             skipped = self._parser.skipped_rows - skipped_before
-        return Chunk(batch, skipped, fetched if isinstance(fetched, Absent) else None)
+        return Chunk(batch, skipped, fetched if isinstance(fetched, Absent) else None), split
 
     @cached_property
     def _parser(self) -> Reader:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,13 @@ from .coordinator.checkpoints import Checkpoints
 from .coordinator.controller import JobController
 from .coordinator.events import Event, EventQueue
 from .coordinator.policies import Policies, RollbackPolicy, Triggers
-from .coordinator.schedule import TrainingSchedule
-from .coordinator.stats import JobStats, live_stats
+from .coordinator.schedule import NewSchedule
+from .coordinator.stats import live_stats
 from .modes import OWLQN
 from .runtime.launcher import Launcher
 from .schedules.early_stopping import EarlyStopping
 from .schedules.fixed_steps import FixedStepSchedule
+from .schedules.gained_files import GainedFiles
 from .schedules.passes import PassSchedule
 from .spec import JobInputs, JobSpec
 
@@ -68,11 +69,11 @@ class CoordinatorStub(Stub):
     stop = remote(Coordinator.stop)
 
 
-def _schedule_class(spec: JobSpec) -> Callable[[JobSpec, JobInputs, JobStats, Mapping[str, Any]], TrainingSchedule]:
+def _schedule_class(spec: JobSpec) -> NewSchedule:
     if spec.mode == OWLQN:
         from .schedules.owlqn import OwlqnSchedule
 
         return OwlqnSchedule
-    if spec.input.holdout:
-        return EarlyStopping
-    return FixedStepSchedule if spec.model.reads_records else PassSchedule
+    if spec.model.reads_records:
+        return FixedStepSchedule
+    return partial(GainedFiles, EarlyStopping if spec.input.holdout or spec.input.validates else PassSchedule)

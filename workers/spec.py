@@ -144,6 +144,13 @@ class ScheduleSpec:
     refit: bool  # after early stopping, train afresh on all the rows
 
 
+class EarlierModel(NamedTuple):
+    """The model that `--warm-start` names, whose columns may differ from the job's."""
+
+    model: ModelSpec
+    empty_slots: frozenset[str]  # of the job: it has no rows for them
+
+
 @dataclass(frozen=True)
 class CheckpointSpec:
     """Where a job starts from, and what it saves."""
@@ -151,6 +158,7 @@ class CheckpointSpec:
     out: str  # the run's folder
     resume: bool
     warm_start: tuple[str, ...]  # saves to take the first weights from
+    earlier: EarlierModel | None  # that of the only such save, if its weights are matched by column
     steps: Period
     seconds: float  # between checkpoints; 0 for none by the clock
     kept: int
@@ -205,6 +213,7 @@ class JobInputs(NamedTuple):
     shapes: Mapping[str, Sequence[int]] = {}  # of records, by input layer
     has_test_records: bool = False
     validation: Sequence[Any] = ()  # the user's own rows for early stopping
+    earlier: EarlierModel | None = None
 
     @property
     def parts(self) -> list[Any]:

@@ -1,50 +1,54 @@
-"""Telling a text file's format, separator and header from its first lines."""
+"""Telling a text file's format from its first lines."""
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import zip_longest
-from typing import Any
+from dataclasses import replace
 
-from ...protos.errors import InputError
+from ...protos.input_pb2 import InputProto
 from ...protos.utf8 import decode_text
-from .file_format import CRITEO_COLUMNS, FileFormat
+from .csv_layout import csv_layout
+from .file_format import CRITEO_COLUMNS, GENERAL_FORMATS, FileFormat
+from .foreign import refuse_foreign_lines
+from .lines import NUMBER, USUAL_SEPARATORS, mostly, size_of
 
-_MOST_TITLES = 20
-_SEPARATORS = "\t,;|"
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_LABEL = rf"(?:{_NUMBER}|(?i:true|false))"
+_LABEL = rf"(?:{NUMBER}|(?i:true|false))"
 _PAIRS = {
-    "libsvm": re.compile(rf"(?:{_LABEL}\s+)?(?:qid:\S+\s+)?(?:\d+:{_NUMBER}\s+)+"),
-    "libffm": re.compile(rf"(?:{_LABEL}\s+)?(?:\d+:\d+:{_NUMBER}\s+)+"),
-    "slot": re.compile(rf"(?:[^\s:,;]+:{_NUMBER}\s+)+"),
+    "libsvm": re.compile(rf"(?:{_LABEL}\s+)?(?:qid:\S+\s+)?(?:\d+:{NUMBER}\s+)+"),
+    "libffm": re.compile(rf"(?:{_LABEL}\s+)?(?:\d+:\d+:{NUMBER}\s+)+"),
+    "slot": re.compile(rf"(?:[^\s:,;]+:{NUMBER}\s+)+"),
 }
+_JSON_OBJECT = re.compile(r"\s*\{.*\}\s*")
 _INTEGER_OR_EMPTY = re.compile(r"(?:[-+]?\d+(?:\.0*)?)?")
 _HEX_OR_EMPTY = re.compile(r"(?:[0-9a-fA-F]{8})?")
-COMMA_NUMBER = r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"
-_COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def detect_format(path: str, raw_lines: list[bytes], format: str) -> FileFormat:
-    """Return how a file that starts with these lines is written. It is in `format`, if that is given."""
+def detect_format(path: str, raw_lines: list[bytes], spec: InputProto) -> FileFormat:
+    """Return how a file that starts with these lines is written. Raises InputError if rayps cannot read it.
+
+    It is in the job's format, if that is known. Tables, which can stand in for each other, are still told apart.
+    """
     lines = [decode_text(line, strict=False) for line in raw_lines]
     filled = [line for line in lines if line.strip() and not line.startswith("#")]
+    format = spec.format or ("csv" if spec.header else "")
+    if format in ("", "criteo", *GENERAL_FORMATS) and mostly(_JSON_OBJECT.fullmatch, filled[:20]):
+        return FileFormat(path, "jsonl")
     if not format:
         pairs = [line.partition("#")[0].lstrip() + " " for line in filled[:20] if ":" in line]
-        format = next((name for name, form in _PAIRS.items() if _mostly(form.fullmatch, pairs)), "")
+        format = next((name for name, form in _PAIRS.items() if mostly(form.fullmatch, pairs)), "")
     if format in _PAIRS:
         return FileFormat(path, format)
-    if format in ("", "criteo") and (file_format := _criteo(path, raw_lines, lines, certain=bool(format))):
-        return file_format
-    if format == "multislot" or (not format and _mostly(slots_of, filled[:20])):
+    may_be_criteo = format in ("", "criteo") or (format in GENERAL_FORMATS and format != "csv" and not spec.header)
+    if may_be_criteo and (file_format := _criteo(path, raw_lines, lines, certain=format == "criteo")):
+        return replace(file_format, format="csv") if format in GENERAL_FORMATS else file_format
+    if format == "multislot" or (not format and not spec.separator and mostly(slots_of, filled[:20])):
         counts = Counter(len(slots) for line in filled[:20] if (slots := slots_of(line)))
         slot_count = max(counts, key=counts.__getitem__, default=0)
         return FileFormat(path, "multislot", names=tuple(f"slot{i}" for i in range(slot_count)))
-    return _csv(path, raw_lines, lines)
+    if not spec.separator:
+        refuse_foreign_lines(path, filled)
+    return csv_layout(path, raw_lines, lines, spec)
 
 
 def slots_of(line: str) -> list[list[str]] | None:
@@ -60,26 +64,14 @@ def slots_of(line: str) -> list[list[str]] | None:
     return slots if at == len(words) else None
 
 
-def _mostly(test: Callable[[Any], object], rows: Sequence[Any]) -> bool:
-    """Return whether at least half of the rows pass the test.
-
-    A bad row must not hide a file's format, or its error could not name the line.
-    """
-    return bool(rows) and 2 * sum(bool(test(row)) for row in rows) >= len(rows)
-
-
-def _size(raw_lines: list[bytes]) -> int:
-    return sum(len(line) + 1 for line in raw_lines)
-
-
 def _criteo(path: str, raw_lines: list[bytes], lines: list[str], certain: bool) -> FileFormat | None:
     """Return how these lines are written if they are Criteo's, else None. `certain` means the user said they are."""
-    separator = max(_SEPARATORS, key=lambda each: sum(line.count(each) for line in lines))
+    separator = max(USUAL_SEPARATORS, key=lambda each: sum(line.count(each) for line in lines))
     rows = [[field.strip(' "\r') for field in line.split(separator)] for line in lines]
     first = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 3 or re.fullmatch(_LABEL, row[0])), 0)
     names = [name.casefold() for name in rows[first] if name]
     usual = [name.casefold() for name in CRITEO_COLUMNS]
-    has_header = len(names) > 3 and not any(re.fullmatch(_NUMBER, name) for name in names[:14]) and all(rows[first][:4])
+    has_header = len(names) > 3 and not any(re.fullmatch(NUMBER, name) for name in names[:14]) and all(rows[first][:4])
     body = [row for row in rows[first + has_header :] if any(row)]
     if has_header:
         has_label = len(names) != len(usual) - 1
@@ -99,79 +91,7 @@ def _criteo(path: str, raw_lines: list[bytes], lines: list[str], certain: bool) 
             return len(categories) == 26 or hexadecimal
         return hexadecimal and len(categories) == 26 and not has_header  # the parser will name the bad number
 
-    if not (certain or _mostly(fits, body) or (body and not has_header and fits(body[0]))):
+    if not (certain or mostly(fits, body) or (body and not has_header and fits(body[0]))):
         return None
     columns = CRITEO_COLUMNS if has_label else CRITEO_COLUMNS[1:]
-    return FileFormat(path, "criteo", _size(raw_lines[: first + has_header]), separator, columns)
-
-
-def _csv(path: str, raw_lines: list[bytes], lines: list[str]) -> FileFormat:
-    """Find the separator, the header below any titles, and the columns with decimal commas."""
-    records = {separator: _records(lines, separator) for separator in _SEPARATORS}
-    separator = max(records, key=lambda each: _regularity(records[each]))
-    rows = records[separator]
-    if _regularity(rows) == (0, 1):  # words between spaces, or one column
-        records[" "] = _records(lines, " ")
-        separator = " " if _regularity(records[" "])[0] == len(records[" "]) else ","
-        rows = records[separator]
-    if not rows:
-        return FileFormat(path, "csv", _size(raw_lines))
-    width = _regularity(rows)[1]
-    table = [cells for _, cells in rows if len(cells) == width]
-    used = sum(any(column) for column in zip_longest(*table))
-    # Titles fill fewer cells than the header, which may leave out only the name of an index.
-    last_line, names = next(
-        (row for row in rows[:_MOST_TITLES] if sum(map(bool, row[1])) >= max(used - 1, min(used, 2))), rows[0]
-    )
-    titles = max((line for line, _ in rows if line < last_line), default=0)
-    try:
-        decode_text(b"\n".join(raw_lines[titles:last_line]))
-    except UnicodeDecodeError:
-        raise InputError(f"{path}, line {last_line}: the header is not UTF-8; save the file as UTF-8") from None
-    if len(names) >= used and not any(names[width:]):
-        names = [*names, *[""] * width][: max(width, used)]
-    body = [cells for line, cells in rows if line > last_line]
-    start = _size(raw_lines[:last_line])
-    return FileFormat(path, "csv", start, separator, tuple(names), _decimal_commas(body, separator))
-
-
-def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Return each row that is not empty, as the number of its last line and its cells."""
-    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=separator != " ")
-    rows = []
-    with suppress(csv.Error):  # the rows so far must do; the parser will name the fault
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                rows.append((reader.line_num, cells))
-    return rows
-
-
-def _regularity(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
-    """Return how many rows have the commonest width above one, and that width."""
-    widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
-    width, count = widths.most_common(1)[0] if widths else (1, 0)
-    return count, width
-
-
-def _decimal_commas(rows: list[list[str]], separator: str) -> tuple[int, ...]:
-    """Return the columns in which a comma is the decimal mark.
-
-    One column with decimal commas speaks for the rest, unless another plainly has decimal points.
-    """
-    columns = [[cell for cell in column if cell] for column in zip_longest(*rows)]
-    found = tuple(index for index, cells in enumerate(columns) if _has_decimal_commas(cells, separator))
-    cells = (cell for column in columns for cell in column if "." in cell)
-    if not found or any(re.fullmatch(_NUMBER, cell) and not re.fullmatch(COMMA_NUMBER, cell) for cell in cells):
-        return found
-    return tuple(range(len(columns)))
-
-
-def _has_decimal_commas(cells: list[str], separator: str) -> bool:
-    numbers = [cell for cell in cells if any(map(str.isdigit, cell))]
-    if not all(re.fullmatch(COMMA_NUMBER, cell) for cell in numbers):
-        return False
-    # Nothing writes both 7 and 1.250 with a decimal point, so those points mark thousands.
-    padded = any("." not in cell for cell in numbers) and any("." in cell and cell[-1] == "0" for cell in numbers)
-    if separator == ";" and (padded or any(cell.count(".") == 2 for cell in numbers)):
-        return True
-    return any("," in cell and not _COULD_BE_THOUSANDS.fullmatch(cell) for cell in numbers)
+    return FileFormat(path, "criteo", size_of(raw_lines[: first + has_header]), separator, columns)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import re
 from collections.abc import Sequence
@@ -10,74 +9,63 @@ from dataclasses import replace
 from typing import IO
 
 from ...protos.errors import InputError
+from ...protos.input_pb2 import InputProto
 from ...tables.filesystem.files import file_size, is_address
 from ...tables.filesystem.ranges import map_paths
 from .. import limits
 from ..sources import SharedTable, Source, TableStream, finish_line, is_piped, open_bytes, open_parquet
 from .detect import detect_format
-from .file_format import ARROW_FORMATS, TABLE, FileFormat
+from .file_format import TABLE, FileFormat
+from .foreign import refuse_foreign_file
+from .json_keys import keys_in
 
 _HEAD_BYTES = 1 << 18
 _PROBE_BYTES = 1 << 14
 _PROBES = 16
 _LINES_JUDGED = 200
 _PREAMBLE = re.compile(rb"(\xef\xbb\xbf)?([\r\n]*\n)?")  # a byte order mark, and empty lines
-_UNREADABLE = {
-    codecs.BOM_UTF16_LE: "UTF-16 text; save it as UTF-8",
-    codecs.BOM_UTF16_BE: "UTF-16 text; save it as UTF-8",
-    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
-    b"\x1f\x8b": "gzip data; unpack it, or have pipe_command do so",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
-    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
-    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
-}
+_ANY_FORMAT = InputProto()
 
 
-def inspect_files(sources: Sequence[Source], format: str = "", pipe_command: str = "") -> list[FileFormat]:
+def inspect_files(
+    sources: Sequence[Source], spec: InputProto = _ANY_FORMAT, pipe_command: str = ""
+) -> list[FileFormat]:
     """Inspect each source. Those at addresses are read many at a time."""
-    return map_paths(lambda source: inspect_file(source, format, pipe_command), sources)
+    return map_paths(lambda source: inspect_file(source, spec, pipe_command), sources)
 
 
-def inspect_file(source: Source, format: str = "", pipe_command: str = "") -> FileFormat:
+def inspect_file(source: Source, spec: InputProto = _ANY_FORMAT, pipe_command: str = "") -> FileFormat:
     """Read a small part of a source, and return how it is written. Raises InputError if rayps cannot read it.
 
-    Text is taken to be in `format` or, with none, its format is detected.
+    Text is taken to have the format, separator and header that `spec` gives. What it does not give is detected.
     """
     if isinstance(source, str):
-        file_format = _inspect_path(source, format, pipe_command)
+        file_format = _inspect_path(source, spec, pipe_command)
     elif isinstance(source, TableStream):
         file_format = FileFormat("the dataset", TABLE, names=source.first[0], streamed=True, rows=source.shape[0])
-        file_format = replace(file_format, types=source.types)
+        file_format = replace(file_format, fields=source.fields)
     elif isinstance(source, SharedTable):
         file_format = FileFormat(source.name, TABLE, names=source.column_names, rows=source.shape[0])
     else:
         file_format = FileFormat("the table", TABLE, names=tuple(source.column_names), rows=source.num_rows)
-        file_format = replace(file_format, types=tuple(source.schema.types))
+        file_format = replace(file_format, fields=tuple(source.schema))
     columns = len(file_format.names)
     if columns > limits.COLUMNS:
         raise InputError(f"{file_format.path} has {columns:,} columns, and the limit is {limits.COLUMNS:,}")
     return file_format
 
 
-def _inspect_path(path: str, format: str, pipe_command: str) -> FileFormat:
+def _inspect_path(path: str, spec: InputProto, pipe_command: str) -> FileFormat:
     with open_bytes(path, pipe_command) as stream:
         head = stream.read(_HEAD_BYTES)
         if head.startswith(b"PAR1") and b"\0" in head:
-            with open_parquet(path) as file:
-                names = tuple(file.schema_arrow.names)
-                groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
-                types = tuple(file.schema_arrow.types)
-                return FileFormat(
-                    path, "parquet", names=names, streamed=True, rows=sum(groups), row_groups=groups, types=types
-                )
-        _require_text(path, head)
+            return _inspect_parquet(path)
+        refuse_foreign_file(path, head)
         whole = len(head) < _HEAD_BYTES
         head += finish_line(stream, path)
         skipped = _PREAMBLE.match(head).end()  # type: ignore[union-attr]
         lines = head[skipped:].split(b"\n", _LINES_JUDGED)[:_LINES_JUDGED]
-        file_format = detect_format(path, lines, "" if format in ARROW_FORMATS else format)
-        if format in ARROW_FORMATS and file_format.format == "criteo":
-            file_format = replace(file_format, format="csv")
+        file_format = detect_format(path, lines, spec)
         start = min(skipped + file_format.start, len(head))
         gzipped = isinstance(stream, gzip.GzipFile)
         streamed = gzipped or is_piped(pipe_command) or is_address(path)
@@ -86,20 +74,19 @@ def _inspect_path(path: str, format: str, pipe_command: str) -> FileFormat:
         if whole and not head[start:].strip():
             return file_format
         size, probes = (len(head), []) if whole else _probe(stream, file_format, len(head))
+    if file_format.format == "jsonl":  # a key may first come anywhere
+        file_format = replace(file_format, names=keys_in(b"\n".join([head[start:], *probes]).split(b"\n")))
     row_bytes = [max(len(part), 1) / (part.count(b"\n", 0, -1) + 1) for part in (head[start:], *probes)]
     rows = (size - start) * sum(1 / each for each in row_bytes) / len(row_bytes)
     return replace(file_format, rows=max(round(rows), 1), row_bytes=min(row_bytes))
 
 
-def _require_text(path: str, head: bytes) -> None:
-    """Raise InputError, with the remedy, unless a file's first bytes can be lines of UTF-8 text."""
-    for magic, what in _UNREADABLE.items():
-        if head.startswith(magic):
-            raise InputError(f"{path} is {what}")
-    if b"\0" in head[:1024]:
-        raise InputError(f"{path} is neither UTF-8 text, gzip nor Parquet")
-    if b"\n" not in head.rstrip() and b"\r" in head.rstrip():
-        raise InputError(f"{path} ends its lines with a bare carriage return; save it with LF or CRLF line ends")
+def _inspect_parquet(path: str) -> FileFormat:
+    with open_parquet(path) as file:
+        groups = tuple(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+        schema = file.schema_arrow
+    file_format = FileFormat(path, "parquet", names=tuple(schema.names), fields=tuple(schema), streamed=True)
+    return replace(file_format, rows=sum(groups), row_groups=groups)
 
 
 def _probe(stream: IO[bytes], file_format: FileFormat, read: int) -> tuple[int, list[bytes]]:

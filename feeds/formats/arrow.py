@@ -70,9 +70,9 @@ class TableParser:
         for column in self._columns:
             if column.role == Column.weight and column.name not in names:
                 continue
-            index = names.index(column.name)
+            field, stored = _stored_cells(table, names, column, file_format)
             try:
-                cells = plain_cells(table.column(index), column.key_rule, field=table.field(index))
+                cells = plain_cells(stored, column.key_rule, field=field)
                 if column.time_part:
                     times.append(seconds_of(cells, epoch=True)[:, None])
                 if column.role == Column.label:
@@ -91,7 +91,7 @@ class TableParser:
                     slots.append(Slot(categories.keys_of(column, items.values), items.counts, items.weights))
                     wrong = np.zeros(0, bool) if items.counts is None else items.damaged | (items.counts > IDS_PER_SLOT)
             except pa.ArrowException:
-                raise unreadable(file_format.path, column.name, table.field(index).type) from None
+                raise unreadable(file_format.path, column.name, field.type) from None
             if wrong.any():
                 bad |= wrong
                 row = int(wrong.argmax())
@@ -121,11 +121,11 @@ class TableParser:
     def _groups(self, table: pa.Table, names: ColumnNames, file_format: FileFormat) -> NDArray[np.uint64] | None:
         if self._group is None:
             return None
-        index = names.index(self._group.name)
+        field, stored = _stored_cells(table, names, self._group, file_format)
         try:
-            return categories.keys_of(self._group, table.column(index))
+            return categories.keys_of(self._group, stored)
         except pa.ArrowException:
-            raise unreadable(file_format.path, self._group.name, table.field(index).type) from None
+            raise unreadable(file_format.path, self._group.name, field.type) from None
 
 
 def unreadable(path: str, name: str, kind: pa.DataType) -> InputError:
@@ -135,6 +135,14 @@ def unreadable(path: str, name: str, kind: pa.DataType) -> InputError:
 
 def empty_table(names: Sequence[str]) -> pa.Table:
     return pa.table([pa.array([], pa.string())] * len(names), list(names))
+
+
+def _stored_cells(table: pa.Table, names: ColumnNames, column: Column, file_format: FileFormat) -> tuple[pa.Field, Any]:
+    """Return a column's field and its cells, which are nulls if it may be absent and is."""
+    if column.name not in names and (column.may_be_absent or file_format.format == "jsonl"):
+        return pa.field(column.name, pa.string()), pa.nulls(table.num_rows, pa.string())
+    index = names.index(column.name)
+    return table.field(index), table.column(index)
 
 
 def _numbers(column: Column, cells: pa.Array) -> Numbers:

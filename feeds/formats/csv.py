@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from ...protos.input_pb2 import InputProto
-from ...protos.utf8 import decode_text
-from ..bad_rows import BadRows, BadText
+from ..bad_rows import BadRows
 from ..batch import Batch
-from ..detection.detect import COMMA_NUMBER
+from ..detection.csv_layout import COMMA_NUMBER
 from ..detection.file_format import FileFormat
+from ..partitions import with_partition
 from ..values.column_names import folded
-from ..values.quoting import row_starts, with_quotes_first
-from ..values.tokens import PADDING, QUOTE, Text, count_byte
+from ..values.quoting import row_starts, stand_in, with_quotes_first, with_stand_in
+from ..values.tokens import PADDING, QUOTE, Text, count_byte, require_utf8
 from .arrow import TableParser
 from .csv_fast import FastCsvParser
 
@@ -64,21 +64,18 @@ def split_cells(text: Text, file_format: FileFormat, lists: Iterable[str]) -> Ce
     In the columns named in `lists`, `1,2` is two items and no decimal. Raises BadText if the text is not UTF-8, or if a
     quote is not closed.
     """
-    data = text[:-PADDING]
-    try:
-        if data.max() > 127:
-            decode_text(data.data)
-    except UnicodeDecodeError as error:
-        offset = len(data) - len(error.object) + error.start
-        raise BadText(offset, "this is not UTF-8; save the file as UTF-8") from None
-    if count_byte(text, QUOTE):
-        data = with_quotes_first(text, file_format.separator)[:-PADDING]
+    require_utf8(text)
+    separator = file_format.separator
+    mark = stand_in(separator).decode()
+    text = with_stand_in(text, separator)
+    has_quotes = count_byte(text, QUOTE) > 0
+    data = (with_quotes_first(text, separator) if has_quotes else text)[:-PADDING]
     left_out = []
     misshapen = []
 
     def leave_out(row: csv.InvalidRow) -> str:
         left_out.append(row.number - 1)
-        if row.text.strip(file_format.separator + ' \t"'):
+        if row.text.strip(mark + ' \t"'):
             misshapen.append((row.number - 1, row.actual_columns))
         return "skip"
 
@@ -87,7 +84,7 @@ def split_cells(text: Text, file_format: FileFormat, lists: Iterable[str]) -> Ce
         pa.BufferReader(data),
         csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=positions),
         csv.ParseOptions(
-            delimiter=file_format.separator,
+            delimiter=mark[0],
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=leave_out,
@@ -104,11 +101,13 @@ def split_cells(text: Text, file_format: FileFormat, lists: Iterable[str]) -> Ce
     # Empty rows are nearly always the last, and those go without a copy.
     table = table.slice(0, len(records)) if filled[: len(records)].all() else table.filter(filled)
     columns = table.columns
+    if has_quotes and mark != separator:  # a quoted cell may hold the separator
+        columns = [pc.replace_substring(column, mark, separator) for column in columns]
     kept = set(map(folded, lists))
     for index in file_format.decimal_commas:
         if index < len(columns) and folded(file_format.names[index]) not in kept:
             columns[index] = _with_decimal_points(columns[index])
-    return Cells(pa.table(columns, list(file_format.names)), records, misshapen)
+    return Cells(with_partition(pa.table(columns, list(file_format.names)), file_format.partition), records, misshapen)
 
 
 def _with_decimal_points(column: pa.ChunkedArray) -> pa.ChunkedArray:

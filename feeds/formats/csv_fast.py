@@ -18,6 +18,7 @@ from ..detection.file_format import FileFormat
 from ..values import spelling, times, tokens
 from ..values.column_names import ColumnNames, key_name
 from ..values.numeric import NumericTransform
+from ..values.quoting import stand_in, with_stand_in
 from ..values.time_parts import TimeSlots
 from ..values.tokens import LINE_FEED, QUOTE, RETURN, Text, count_bits, find_all, text_inline
 
@@ -37,21 +38,25 @@ class FastCsvParser:
         self._by_value = np.array([column.key_rule == Column.by_value for column in categories], bool)
         self._as_seconds = np.array([column.seconds for column in spec.column if column.role == Column.number], bool)
         self._times = TimeSlots(spec)
+        unread = (Column.ignored,) if labelled else (Column.ignored, Column.label, Column.weight)
+        self._read = [column.name for column in spec.column if column.role not in unread]
         lists = any(column.separator or column.width != 1 for column in spec.column)
         self._suits = not lists and (not spec.group or spec.group in self._categories)
 
     def parse(self, text: Text, file_format: FileFormat) -> Batch | None:
         """Return the rows, or None if the text or the spec needs the general parser."""
-        if not self._suits or file_format.decimal_commas or text.max() > 127:
+        if not self._suits or file_format.decimal_commas:
             return None
+        text = with_stand_in(text, file_format.separator)
         names = ColumnNames(file_format.names, file_format.path)
+        if text.max() > 127 or not all(name in names for name in self._read):  # some may be partitions, or absent
+            return None
 
         def fields(role: Column.Role) -> NDArray[np.int64]:
             """Return where the columns of a role lie in this file."""
             wanted = [column.name for column in self._spec.column if column.role == role]
             unread = role in (Column.label, Column.weight) and not self._labelled
-            absent = role == Column.weight and not all(name in names for name in wanted)
-            return np.array([] if unread or absent else [names.index(name) for name in wanted], np.int64)
+            return np.array([] if unread else [names.index(name) for name in wanted], np.int64)
 
         label, weight, numbers, categories = map(fields, (Column.label, Column.weight, Column.number, Column.category))
         timed = np.array([names.index(column.name) for column in self._times.columns], np.int64)
@@ -62,7 +67,7 @@ class FastCsvParser:
         raw = np.empty((max_rows, len(numbers)))
         keys = np.empty((max_rows, len(categories)), np.uint64)
         seconds = np.empty((max_rows, len(timed)))
-        form = ord(file_format.separator), len(file_format.names), self._spec.regression
+        form = stand_in(file_format.separator)[0], len(file_format.names), self._spec.regression
         wanted = label, weight, numbers, categories, timed
         rules = self._salts, self._by_value, self._as_seconds
         rows = _parse(text, *form, *wanted, *rules, labels, weights, raw, keys, seconds)

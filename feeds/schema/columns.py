@@ -11,13 +11,13 @@ from ...protos.trainer_pb2 import DataFeedDesc
 from ...protos.utf8 import decode_text
 from ..batch import Schema
 from ..detection.file_format import CRITEO_CATEGORIES, CRITEO_NUMBERS, FORMATS, GENERAL_FORMATS, TABLE, FileFormat
-from ..detection.inspect import inspect_file
-from ..sources import Source
-from ..splitting.splits import Split, splits
+from ..detection.inspect import inspect_files
+from ..splitting.splits import Part, Split, splits
 from ..values.column_names import ColumnNames, chosen_roles
 from ..values.scaling import bucket_slot
 from ..values.time_parts import time_slots, timed_columns
 from . import slots
+from .coverage import FEATURES
 from .features import apply_features
 from .pairs import check_pairs
 
@@ -31,14 +31,17 @@ def describe(
     spec: InputProto,
     data_desc: DataFeedDesc | None = None,
     *,
-    table: Source | None = None,
+    inspected: Sequence[Part] | None = None,
+    known: Sequence[Column] = (),
     pipe_command: str = "",
     rescale: bool = False,
 ) -> None:
-    """Fill in `format`, `label` and `column` from a sample of `spec.train` or of `table`, unless that has been done.
+    """Fill in `format`, `label` and `column` from a sample of the training data, unless that has been done.
 
-    The spec alone then reads any other file in the same way. With a `data_desc` there need be no data.
-    With `rescale`, large values of LIBSVM and libffm are scaled down; otherwise they only draw a warning.
+    That is `spec.train`, unless the sources have been `inspected`. The spec alone then reads any other file in the
+    same way. With a `data_desc` there need be no data. With `rescale`, large values of LIBSVM and libffm are scaled
+    down; otherwise they only draw a warning. A table's columns that are `known` from an earlier model are read as then,
+    unless the user has given them another role.
     """
     if spec.format not in ("", TABLE, *FORMATS):
         raise InputError(f"there is no format {spec.format!r}; choose from {', '.join(FORMATS)}")
@@ -50,20 +53,29 @@ def describe(
         if spec.format not in ("", "multislot"):
             raise InputError(f"a data_desc describes the multislot format, not {spec.format}")
         spec.format = "multislot"
-    found = _some_sources(spec.train if table is None else [table], spec.format, pipe_command)
+    if inspected is None:
+        inspected = list(zip(spec.train, inspect_files(spec.train, spec, pipe_command), strict=True))
+    found = _alike(inspected)
     if found:
         file_format = found[0][1]
     elif data_desc is not None or spec.format in ("criteo", "libsvm"):
         file_format = FileFormat(f"the {spec.format} format", spec.format)
     else:
         raise InputError(f"{', '.join(spec.train[:3]) or 'the training data'}: there are no rows to train on")
-    sample = _sample([source for source, _ in found], file_format.format, pipe_command)
-    columns = _columns(spec, data_desc, file_format, sample, rescale)
-    if found and not any(column.role in (Column.category, Column.number, Column.time) for column in columns):
+    as_found = InputProto(format=file_format.format, header=spec.header, separator=spec.separator)
+    formats = [each for _, each in found] or [file_format]
+    sample = _sample(found, as_found, pipe_command)
+    if file_format.format in GENERAL_FORMATS:
+        from .infer import table_columns
+
+        columns = table_columns(spec, formats, sample, known)
+    else:
+        columns = _format_columns(spec, data_desc, file_format, sample, rescale)
+    if found and not any(column.role in FEATURES for column in columns):
         raise InputError(
             f"{file_format.path}: no column is left to learn from; ignore fewer, or set is_used on some slots"
         )
-    apply_features(spec, file_format, columns)
+    apply_features(spec, file_format, columns, known)
     if spec.group:
         spec.group = _group(spec.group, columns, file_format)
     spec.format = file_format.format
@@ -76,7 +88,7 @@ def describe(
 
 
 def schema(spec: InputProto) -> Schema:
-    """Return the slots and numbers of a described job's batches. Slots are the categories, parts of times and buckets."""
+    """Return the slots and numbers of a described job's batches. Slots are categories, parts of times and buckets."""
     numbers = tuple((column.name, column.width) for column in spec.column if column.role == Column.number)
     names = [column.name for column in spec.column if column.role == Column.category]
     names += [name for column in timed_columns(spec) for name in time_slots(column)]
@@ -95,29 +107,36 @@ def _group(name: str, columns: list[Column], file_format: FileFormat) -> str:
     return column.name
 
 
-def _some_sources(sources: Sequence[Source], format: str, pipe_command: str) -> list[tuple[Source, FileFormat]]:
-    """Return the first source with any rows from each of a few equal runs of them."""
-    found = []
-    step = -(-len(sources) // _SAMPLED_FILES) or 1
-    for first in range(0, len(sources), step):
-        for source in sources[first : first + step]:
-            file_format = inspect_file(source, format, pipe_command)
-            if file_format.rows:
-                found.append((source, file_format))
-                format = format or file_format.format
-                break
-    return found
+def _alike(inspected: Sequence[Part]) -> list[Part]:
+    """Return the sources with rows that can be described together: as the first frame is, or else as the first file."""
+    filled = sorted((part for part in inspected if part[1].rows), key=lambda part: isinstance(part[0], str))
+    first = filled[0][1].format if filled else ""
+    return [part for part in filled if part[1].format in (GENERAL_FORMATS if first in GENERAL_FORMATS else [first])]
 
 
-def _sample(sources: Sequence[Source], format: str, pipe_command: str) -> Iterator[Split]:
-    """Yield splits from all over the data, since files are often sorted."""
+def _sample(found: Sequence[Part], spec: InputProto, pipe_command: str) -> Iterator[Split]:
+    """Yield splits from all over the data, since files are often sorted, and one of each kind of file that is left."""
+
+    def splits_of(parts: Sequence[Part]) -> Iterator[Split]:
+        return splits([source for source, _ in parts], spec, shuffle_seed=0, inline=True, pipe_command=pipe_command)
+
+    kinds = {each.path: _kind_of(each) for _, each in found}
+    unseen = {_kind_of(each): (source, each) for source, each in found}
     size = 0
-    every = splits(sources, InputProto(format=format), shuffle_seed=0, inline=True, pipe_command=pipe_command)
-    for split in islice(every, _SAMPLED_SPLITS):
+    for split in islice(splits_of(found[:: -(-len(found) // _SAMPLED_FILES) or 1]), _SAMPLED_SPLITS):
         yield split
+        for block in split.blocks:
+            unseen.pop(kinds[block.file_format.path], None)
         size += sum(len(block.data or b"") for block in split.blocks)
         if size > _SAMPLED_BYTES:
-            return
+            break
+    for part in islice(unseen.values(), _SAMPLED_FILES):
+        yield from islice(splits_of([part]), 1)
+
+
+def _kind_of(file_format: FileFormat) -> tuple[object, ...]:
+    """Return what sets a file apart whose columns the others may lack, or have only as nulls."""
+    return frozenset(file_format.names), *(field.type for field in file_format.fields)
 
 
 def _lines(sample: Iterator[Split]) -> list[str]:
@@ -127,15 +146,15 @@ def _lines(sample: Iterator[Split]) -> list[str]:
     return [decode_text(line, strict=False) for line in lines if line.strip()]
 
 
-def _columns(
+def _format_columns(
     spec: InputProto, data_desc: DataFeedDesc | None, file_format: FileFormat, sample: Iterator[Split], rescale: bool
 ) -> list[Column]:
-    """Give each column its role: by the format's own rule, or else from the sample."""
+    """Give each column its role by the rule of a format that is no table."""
     path = file_format.path
     format = file_format.format
     label = Column(name="label", role=Column.label)
-    if format not in GENERAL_FORMATS and (spec.weight or spec.multi_valued):
-        field = "weight" if spec.weight else "multi_valued"
+    field = next((name for name in ("weight", "multi_valued", "header") if getattr(spec, name)), None)
+    if field:
         raise InputError(f"input.{field} is for CSV, Parquet and frames, but {path} is in the {format} format")
     if format == "criteo" and spec.regression:
         raise InputError(f"{path}: the criteo format has only 0/1 labels; for regression, give --format csv")
@@ -154,11 +173,7 @@ def _columns(
             return columns
         case "multislot":
             return slots.multislot_columns(spec, data_desc, file_format, _lines(sample))
-        case "slot":
-            return slots.named_columns(spec, path, _lines(sample))
-    from .infer import table_columns
-
-    return table_columns(spec, file_format, sample)
+    return slots.named_columns(spec, path, _lines(sample))
 
 
 def _fixed(spec: InputProto, file_format: FileFormat, columns: list[Column]) -> list[Column]:

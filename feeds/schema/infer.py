@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,25 +13,33 @@ from ..detection.file_format import FileFormat
 from ..formats.arrow import unreadable
 from ..splitting.splits import Split
 from ..values import arrow_convert
-from ..values.column_names import ColumnNames, chosen_roles
+from ..values.column_names import ColumnNames, chosen_roles, is_unnamed
 from ..values.scaling import Numbers, fit_scaling
-from . import suspects
+from . import coverage, suspects
 from .list_columns import fit_list, separator_of, vector_separator
 from .quantities import fit_if_quantity
-from .sample import SampledColumn, categoricals, sampled_columns
+from .sample import SampledColumn, categoricals, matching_share, sampled_columns, sampled_rows
 from .time_columns import fit_if_seconds, fit_if_time
 
-_INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
-
-def table_columns(spec: InputProto, file_format: FileFormat, splits: Iterable[Split]) -> list[Column]:
-    """Return a table's named columns, each with its role, scaling and warnings. The user's choices come first."""
+def table_columns(
+    spec: InputProto, formats: Sequence[FileFormat], splits: Iterable[Split], known: Sequence[Column] = ()
+) -> list[Column]:
+    """Return the tables' named columns, each with its role, scaling and warnings. The user's choices come first."""
+    file_format = formats[0]
     path = file_format.path
-    names = ColumnNames(file_format.names, path)
-    roles = _settled_roles(spec, file_format, names)
-    columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(file_format.names)]
-    used = {index: name for index, name in enumerate(file_format.names) if roles.get(index) != Column.ignored}
-    samples = sampled_columns(splits, used)
+    runs = sampled_rows(splits)
+    sampled_names = [run.table.column_names for run in runs]
+    every_name = coverage.all_names([*(each.columns for each in formats), *sampled_names])
+    names = ColumnNames(every_name, path)
+    roles = _settled_roles(spec, path, names)
+    earlier = _still_read(known, spec, names, roles)
+    roles |= {index: column.role for index, column in earlier.items()}
+    needless = coverage.needless_names(formats)
+    roles = {i: Column.ignored for i, name in enumerate(every_name) if is_unnamed(name) or name in needless} | roles
+    columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(every_name)]
+    used = {index: name for index, name in enumerate(every_name) if roles.get(index) != Column.ignored}
+    samples = sampled_columns(runs, used)
     labels = np.full(max((len(sample.cells) for sample in samples.values()), default=0), np.nan)
     for index in used:
         if columns[index].role == Column.label:
@@ -41,7 +49,9 @@ def table_columns(spec: InputProto, file_format: FileFormat, splits: Iterable[Sp
     categorical = categoricals(file_format)
     for index, sample in samples.items():
         column = columns[index]
-        if column.role in (Column.label, Column.weight):
+        if index in earlier:
+            _read_as_before(column, earlier[index], sample)
+        if index in earlier or column.role in (Column.label, Column.weight):
             continue
         if column.role == Column.number:
             _fit_number(column, sample)
@@ -56,22 +66,49 @@ def table_columns(spec: InputProto, file_format: FileFormat, splits: Iterable[Sp
             column.key_rule = Column.by_value
         column.warning.extend(suspects.value_warnings(column, sample, file_format.separator))
         column.warning.extend(suspects.leak_warnings(column, sample, labels, spec.regression))
+    coverage.mark_absent(columns, formats, sampled_names)
     return [column for column in columns if column.name]
 
 
-def _settled_roles(spec: InputProto, file_format: FileFormat, names: ColumnNames) -> dict[int, Column.Role]:
-    """Return the roles that need no sample, by position: those that the user chose, the label's and an index's."""
+def _settled_roles(spec: InputProto, path: str, names: ColumnNames) -> dict[int, Column.Role]:
+    """Return the roles that need no sample, by position: those that the user chose, and the label's."""
     roles = chosen_roles(spec, names)
     if not (spec.label or spec.unlabelled):
         label = names.usual_label()
         if label is None or roles.setdefault(label, Column.label) != Column.label:
-            raise InputError(f"{file_format.path}: name the label's column with --label; the header has {names}")
-    for index, name in enumerate(file_format.names):
-        if _INDEX_NAME.fullmatch(name):
-            roles.setdefault(index, Column.ignored)
+            raise InputError(f"{path}: name the label's column with --label; the header has {names}")
     if spec.group:
         roles.setdefault(names.index(spec.group), Column.category)
     return roles
+
+
+def _still_read(
+    known: Sequence[Column], spec: InputProto, names: ColumnNames, roles: dict[int, Column.Role]
+) -> dict[int, Column]:
+    """Return, by position, the known columns that are here and that the user has given no other role."""
+    lists = {names.index(name) for name in (*spec.multi_valued, *spec.sequence)}
+    kept = {}
+    for column in known:
+        if column.name not in names:
+            continue
+        index = names.index(column.name)
+        if column.role == Column.label and index not in roles:  # as a feature, it would not be there to predict with
+            kept[index] = Column(role=Column.ignored)
+        elif (
+            column.role != Column.label
+            and roles.get(index, column.role) == column.role
+            and (column.separator or index not in lists)
+        ):
+            kept[index] = column
+    return kept
+
+
+def _read_as_before(column: Column, earlier: Column, sample: SampledColumn) -> None:
+    """Make a column, in place, what it was in an earlier model. Only lists may be written with another separator."""
+    column.CopyFrom(earlier)
+    column.ClearField("warning")
+    if column.separator and not sample.is_list and not matching_share(sample.distinct, re.escape(column.separator)):
+        column.separator = separator_of(sample, asked=False) or column.separator
 
 
 def _labels(column: Column, sample: SampledColumn, spec: InputProto, path: str) -> Numbers:

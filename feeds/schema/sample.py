@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +16,15 @@ import pyarrow.compute as pc
 from ...protos.errors import InputError
 from ..bad_rows import BadText
 from ..batch import offsets_of
+from ..cells import tables_of
 from ..detection.file_format import FileFormat
 from ..formats.arrow import unreadable
-from ..formats.csv import split_cells
 from ..sources import open_parquet
-from ..splitting.arrow_blocks import joined_tables
 from ..splitting.splits import Split
 from ..values import arrow_convert, lists
 from ..values.column_names import ColumnNames
 from ..values.extensions import plain_cells
 from ..values.scaling import Numbers
-from ..values.tokens import padded
 
 FEW = 10  # a column with no more values than this loses nothing as a category
 
@@ -55,14 +53,39 @@ class SampledColumn:
         return texts.filter(pc.invert(lists.is_absent(texts)))
 
 
-def sampled_columns(sample: Iterable[Split], wanted: dict[int, str]) -> dict[int, SampledColumn]:
+class SampledRows(NamedTuple):
+    """A run of sampled rows, with decimal points and as it is written."""
+
+    file_format: FileFormat
+    table: pa.Table
+    as_written: pa.Table
+
+
+def sampled_rows(sample: Iterable[Split]) -> list[SampledRows]:
+    """Divide the splits into cells. One that cannot be divided is left for the reader, which will name its line."""
+    runs = []
+    for split in sample:
+        with suppress(BadText):
+            tables = list(tables_of(split))
+            has_commas = any(file_format.decimal_commas for file_format, _ in tables)
+            written = tables_of(split, as_written=True) if has_commas else tables
+            runs += [SampledRows(*each, as_written) for each, (_, as_written) in zip(tables, written, strict=True)]
+    return runs
+
+
+def sampled_columns(runs: Iterable[SampledRows], wanted: dict[int, str]) -> dict[int, SampledColumn]:
     """Return the columns that `wanted` names, under the same numbers. Raises InputError for an unreadable one."""
     cells = defaultdict(list)
     written = defaultdict(list)
     rounded = set()
-    for file_format, table, as_written in _tables(sample):
+    for file_format, table, as_written in runs:
         names = ColumnNames(table.column_names, file_format.path)
         for number, name in wanted.items():
+            if name not in names:
+                empty = pa.repeat(pa.scalar(""), len(table))
+                cells[number].append(empty)
+                written[number].append(empty)
+                continue
             index = names.index(name)
             try:
                 values = plain_cells(table.column(index), field=table.field(index))
@@ -70,7 +93,7 @@ def sampled_columns(sample: Iterable[Split], wanted: dict[int, str]) -> dict[int
             except pa.ArrowException:
                 raise unreadable(file_format.path, name, table.field(index).type) from None
             cells[number].append(text)
-            written[number].append(text if as_written is table else as_written.column(index).combine_chunks())
+            written[number].append(as_written.column(index).combine_chunks() if file_format.decimal_commas else text)
             if _has_rounded_floats(values):
                 rounded.add(number)
     return {
@@ -80,39 +103,18 @@ def sampled_columns(sample: Iterable[Split], wanted: dict[int, str]) -> dict[int
 
 
 def categoricals(file_format: FileFormat) -> set[str]:
-    """Return the names of the columns whose type says that they are categories."""
-    types = zip(file_format.names, file_format.types, strict=False)
-    names = {name for name, kind in types if pa.types.is_dictionary(kind)}
+    """Return the names of the columns whose type says that they are categories. Partitions are, too."""
+    names = {field.name for field in file_format.fields if pa.types.is_dictionary(field.type)}
     if file_format.format == "parquet":  # a Categorical of numbers is stored as plain ones, with a note from pandas
         with open_parquet(file_format.path) as file, suppress(ValueError, KeyError, TypeError):
             notes = file.schema_arrow.pandas_metadata["columns"]
             names |= {note["field_name"] for note in notes if note["pandas_type"] == "categorical"}
-    return names
+    return names | {name for name, _ in file_format.partition}
 
 
 def matching_share(texts: pa.Array, pattern: str) -> float:
     """Return the share of the texts in which a regular expression is found, or 0 if there are none."""
     return pc.mean(pc.match_substring_regex(texts, pattern)).as_py() or 0.0
-
-
-def _tables(sample: Iterable[Split]) -> Iterator[tuple[FileFormat, pa.Table, pa.Table]]:
-    """Yield each run of rows with decimal points, and as it is written."""
-    for split in sample:
-        for _, alike in groupby(split.blocks, lambda block: block.file_format.dialect):
-            blocks = list(alike)
-            file_format = blocks[0].file_format
-            if file_format.format != "csv":
-                yield from ((file_format, table, table) for _, table in joined_tables(blocks))
-                continue
-            text = padded(b"\n".join((block.data or b"").rstrip(b"\n") for block in blocks))
-            with suppress(BadText):  # the reader will name its line
-                table = split_cells(text, file_format, ()).table
-                has_commas = bool(file_format.decimal_commas)
-                yield (
-                    file_format,
-                    table,
-                    split_cells(text, file_format, file_format.names).table if has_commas else table,
-                )
 
 
 def _as_text(values: pa.Array) -> pa.Array:

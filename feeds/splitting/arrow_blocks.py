@@ -13,8 +13,10 @@ from ...protos.input_pb2 import Column, InputProto
 from ...tables.filesystem.files import is_address
 from ...tables.filesystem.ranges import PrefetchingFile
 from ..detection.file_format import FileFormat
+from ..frames import as_table
+from ..partitions import with_partition
 from ..references import Reference
-from ..sources import SharedTable, TableStream, as_table, ends_of, open_parquet
+from ..sources import SharedTable, TableStream, ends_of, open_parquet
 from ..values.arrow_convert import is_list
 from ..values.column_names import folded
 from .row_groups import prefetched
@@ -115,7 +117,7 @@ def with_needed_columns(table: pa.Table, spec: InputProto) -> pa.Table:
 
 def _table_of(block: Block) -> pa.Table:
     if block.table is None:
-        return pa.ipc.open_stream(block.data).read_all()
+        return with_partition(pa.ipc.open_stream(block.data).read_all(), block.file_format.partition)
     return _without_dictionaries(_recast(block.table, dictionaries=True))
 
 

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from ...protos.errors import InputError
 from ...protos.input_pb2 import InputProto
 from ...tables.filesystem.files import is_address
-from ..detection.file_format import TABLE, FileFormat
+from ..detection.file_format import GENERAL_FORMATS, TABLE, FileFormat
 from ..detection.inspect import inspect_files
 from ..sources import RowGroups, Source, TableStream
 from .read_ahead import opened_ahead
@@ -58,7 +58,7 @@ class _Seekable(Protocol):
 
 def estimate_rows(paths: Sequence[Source], spec: InputProto, *, pipe_command: str = "") -> int:
     """Estimate how many rows these files or tables hold, from a small part of each. Held-out rows count."""
-    return sum(file_format.rows for file_format in inspect_files(paths, spec.format, pipe_command))
+    return sum(file_format.rows for file_format in inspect_files(paths, spec, pipe_command))
 
 
 def splits(
@@ -78,16 +78,16 @@ def splits(
     """
     if subset is Subset.HELD_OUT and not spec.holdout:
         return
-    sources = readable(list(zip(paths, inspect_files(paths, spec.format, pipe_command), strict=True)), spec)
+    sources = readable(list(zip(paths, inspect_files(paths, spec, pipe_command), strict=True)), spec)
     rows = split_rows(sum(file_format.rows for _, file_format in sources))
     yield from deal(sources, Splitter(spec, rows // BLOCKS_PER_SPLIT, inline, pipe_command), shuffle_seed, subset)
 
 
 def readable(sources: Sequence[Part], spec: InputProto) -> list[Part]:
-    """Return the sources that have rows, without their `types`. Raises InputError if the job cannot read them."""
+    """Return the sources that have rows, without their `fields`. Raises InputError if the job cannot read them."""
     if not 0 <= spec.holdout < 1:
         raise InputError(f"input.holdout is a share of the rows, at least 0 and below 1, not {spec.holdout:g}")
-    filled = [(source, replace(file_format, types=())) for source, file_format in sources if file_format.rows]
+    filled = [(source, replace(file_format, fields=())) for source, file_format in sources if file_format.rows]
     for _, file_format in filled:
         _require_format(file_format, spec)
     return filled
@@ -126,7 +126,7 @@ def _require_format(file_format: FileFormat, spec: InputProto) -> None:
 
     Formats with named columns can stand in for each other. Those with ready-made keys cannot.
     """
-    named = {"criteo", "csv", "parquet", TABLE}
+    named = {"criteo", *GENERAL_FORMATS}
     if spec.format not in ("", file_format.format) and not {spec.format, file_format.format} <= named:
         raise InputError(f"{file_format.path} is in the {file_format.format} format, but this job reads {spec.format}")
 

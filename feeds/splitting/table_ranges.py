@@ -10,8 +10,9 @@ from typing import Any
 
 from ...protos.input_pb2 import InputProto
 from ..detection.file_format import FileFormat
+from ..frames import as_table
 from ..references import Reference
-from ..sources import SharedTable, as_table
+from ..sources import SharedTable
 from .arrow_blocks import with_needed_columns
 from .text_blocks import BLOCKS_PER_SPLIT, Block
 

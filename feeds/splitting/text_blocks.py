@@ -49,6 +49,49 @@ def bytes_for(file_format: FileFormat, rows: int) -> int:
     return max(min(round(rows * file_format.row_bytes), BLOCK_BYTES), 1)
 
 
+def bytes_of(block: Block) -> bytes:
+    """Return the text of a block: that which it carries, or else from its file."""
+    if block.data is not None:
+        return block.data
+    with open_bytes(block.file_format.path) as file:
+        file.seek(block.start)
+        return file.read(block.size)
+
+
+def line_at(block: Block, text: bytes) -> str:
+    """Name the line that follows the first part of a block's text, for a message."""
+    before = block.lines_before
+    if before is None:
+        try:
+            with open_bytes(block.file_format.path) as file:
+                step = 1 << 20
+                before = sum(file.read(min(step, left)).count(b"\n") for left in range(block.start, 0, -step))
+        except InputError:  # this node was sent the bytes, and cannot see the file
+            return f"byte {block.start + len(text)}"
+    lines = text.count(b"\n")
+    return f"line {before + lines + 1}"
+
+
+def became_shorter(file_format: FileFormat) -> InputError:
+    return InputError(f"{file_format.path} became shorter while it was being read")
+
+
+def rest_of_quotes(lines: Iterator[bytes], file_format: FileFormat) -> bytes:
+    """Take lines, the first of which starts within quotes, up to the end of their row."""
+    from ..values.quoting import ends_in_quotes
+
+    rest = bytearray()
+    for line in lines:
+        rest += line
+        if len(rest) > limits.LINE_BYTES:
+            raise InputError(
+                f"{file_format.path}: a quote is not closed within the limit of {limits.LINE_BYTES:,} bytes"
+            )
+        if b'"' in line and not ends_in_quotes(line, file_format.separator, True):
+            break
+    return bytes(rest)
+
+
 def _finish_row(stream: IO[bytes], file_format: FileFormat, data: bytes) -> bytes:
     """Extend `data`, which starts a row, to the end of its last row. In CSV, that may have line ends in quotes."""
     data += finish_line(stream, file_format.path)
@@ -56,16 +99,9 @@ def _finish_row(stream: IO[bytes], file_format: FileFormat, data: bytes) -> byte
         return data
     from ..values.quoting import ends_in_quotes
 
-    more = bytearray()
-    inside = ends_in_quotes(data, file_format.separator, False)
-    while inside and (line := finish_line(stream, file_format.path)):
-        more += line
-        if len(more) > limits.LINE_BYTES:
-            raise InputError(
-                f"{file_format.path}: a quote is not closed within the limit of {limits.LINE_BYTES:,} bytes"
-            )
-        inside = b'"' not in line or ends_in_quotes(line, file_format.separator, True)
-    return data + more
+    if not ends_in_quotes(data, file_format.separator, False):
+        return data
+    return data + rest_of_quotes(iter(lambda: finish_line(stream, file_format.path), b""), file_format)
 
 
 class TextBlocks:

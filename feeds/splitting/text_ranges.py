@@ -16,7 +16,7 @@ from .. import limits
 from ..bad_rows import TOO_LONG
 from ..detection.file_format import FileFormat
 from ..sources import open_bytes
-from .text_blocks import QUOTE_REACH, Block, bytes_for
+from .text_blocks import QUOTE_REACH, Block, became_shorter, bytes_for, rest_of_quotes
 
 ReadAt = Callable[[int, int], bytes]  # takes an offset and a size
 
@@ -115,7 +115,7 @@ def _blocks(run: Sequence[Block], read_at: ReadAt, inline: bool) -> list[Block]:
         stop = max(_row_end(read_at, file_format, each.stop), start)
         data = read_at(start, stop - start) if inline else None
         if data is not None and len(data) < stop - start:
-            raise _became_shorter(file_format)
+            raise became_shorter(file_format)
         blocks.append(Block(file_format, start, stop, data))
         start = stop
     return blocks
@@ -129,18 +129,9 @@ def _row_end(read_at: ReadAt, file_format: FileFormat, offset: int) -> int:
     line_end = offset + len(next(lines))
     if file_format.format != "csv" or not _has_quoted_text(read_at(line_end - 1, QUOTE_REACH), file_format.separator):
         return line_end
-    from ..values.quoting import ends_in_quotes
-
-    end = line_end
-    inside = _is_in_quotes(read_at, file_format, line_end)
-    while inside and (line := next(lines, b"")):
-        end += len(line)
-        if end - line_end > limits.LINE_BYTES:
-            raise InputError(
-                f"{file_format.path}: a quote is not closed within the limit of {limits.LINE_BYTES:,} bytes"
-            )
-        inside = b'"' not in line or ends_in_quotes(line, file_format.separator, True)
-    return end
+    if not _is_in_quotes(read_at, file_format, line_end):
+        return line_end
+    return line_end + len(rest_of_quotes(lines, file_format))
 
 
 def _lines(read_at: ReadAt, file_format: FileFormat, offset: int) -> Iterator[bytes]:
@@ -149,7 +140,7 @@ def _lines(read_at: ReadAt, file_format: FileFormat, offset: int) -> Iterator[by
     while (left := file_format.size - offset) > 0:
         text = read_at(offset, min(reach, left))
         if len(text) < min(reach, left):
-            raise _became_shorter(file_format)
+            raise became_shorter(file_format)
         for line in io.BytesIO(text):
             if len(line) > limits.LINE_BYTES:
                 raise InputError(f"{file_format.path}: {TOO_LONG}")
@@ -186,7 +177,3 @@ def _is_in_quotes(read_at: ReadAt, file_format: FileFormat, line_end: int) -> bo
             return False  # no field is that long
         reach *= 8
     return ends_in_quotes(read_at(file_format.start, line_end - file_format.start), file_format.separator, False)
-
-
-def _became_shorter(file_format: FileFormat) -> InputError:
-    return InputError(f"{file_format.path} became shorter while it was being read")

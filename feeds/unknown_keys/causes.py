@@ -58,10 +58,12 @@ def cells_to_diagnose(
     """Yield the slot and these rows' cells of each column that is suspect or holds floats."""
     names = ColumnNames(table.column_names, "")
     for slot, column in columns.items():
+        if column.name not in names:
+            continue
         index = names.index(column.name)
         kind = table.field(index).type
         if slot in suspects or pa.types.is_floating(getattr(kind, "value_type", kind)):
-            yield slot, plain_cells(table, index, column.key_rule).take(rows)
+            yield slot, plain_cells(table.column(index), column.key_rule, field=table.field(index)).take(rows)
 
 
 def inexact_floats(column: Column, cells: pa.Array) -> Finding | None:

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.input_pb2 import Column, InputProto
 from ..batch import Batch, offsets_of
-from ..detection.file_format import ARROW_FORMATS
-from ..reader import Reader
+from ..detection.file_format import ARROW_FORMATS, GENERAL_FORMATS
 from ..splitting.splits import Split
 from .expected import key_columns
 from .tally import FEWEST_UNKNOWN, ColumnTally, Finding, UnknownKeys
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 Knows = Callable[[Batch], NDArray[np.bool_]]  # for each of a batch's keys, whether the model has learned a row for it
 
@@ -70,9 +64,12 @@ class KeyCheck:
         self, split: Split, suspects: set[int], knows: Callable[[int, NDArray[np.uint64]], NDArray[np.bool_]]
     ) -> Iterator[tuple[int, Finding]]:
         """Diagnose the suspect columns, and those held as floats, whose rounded ids may well be known ones."""
-        for table in Reader(self._spec, labelled=False).tables(split):
-            from . import causes  # here, so that a job that reads no tables never waits for Arrow
+        if all(block.file_format.format not in GENERAL_FORMATS for block in split.blocks):
+            return
+        from ..cells import tables_of  # here, so that a job that reads no tables never waits for Arrow
+        from . import causes
 
+        for _, table in tables_of(split):
             for slot, cells in causes.cells_to_diagnose(table, self._columns, suspects, _spread_over(len(table))):
                 column = self._columns[slot]
                 finding = causes.inexact_floats(column, cells)

@@ -11,6 +11,7 @@ from ...protos.input_pb2 import Column, InputProto
 FEWEST_UNKNOWN = 3  # fewer unknown keys say nothing about a column
 
 _LEAST_EXCESS = 0.25  # of the unknown share, over what training suggests
+_NEW_PARTITIONS = 31  # in one sample: a month of days
 _CHANCE = 0.001  # that healthy data has so many distinct unknown keys
 
 
@@ -45,8 +46,9 @@ class ColumnTally:
         )
 
     def is_surprising(self, column: Column) -> bool:
-        """Tell whether far more keys are unknown than training suggests. Later dates are new by nature."""
-        if not column.HasField("unseen_share") or column.time_part:
+        """Tell whether far more keys are unknown than training suggests. Dates and partitions are new by nature."""
+        may_be_partition = column.may_be_absent and self.distinct_unknown <= _NEW_PARTITIONS
+        if not column.HasField("unseen_share") or column.time_part or may_be_partition:
             return False
         expected = column.unseen_share
         is_far_more = self.share > max(expected + _LEAST_EXCESS, 2 * expected)
@@ -64,18 +66,18 @@ class UnknownKeys:
         for name, tally in other.columns.items():
             self.columns[name] = self.columns.get(name, ColumnTally()).joined(tally)
 
-    def warnings(self, spec: InputProto, data_name: str) -> list[str]:
+    def warnings(self, spec: InputProto, data_name: str) -> dict[str, str]:
         """Return a line for each column that is likely to have been misread. `data_name` is as in "the test data"."""
-        lines = []
+        lines = {}
         for column in spec.column:
             tally = self.columns.get(column.name, ColumnTally())
             if tally.is_surprising(column) or (tally.finding and tally.finding.is_certain):
-                lines.append(_warning(column, tally, data_name))
+                lines[column.name] = _warning(column, tally, data_name)
         return lines
 
 
 def _warning(column: Column, tally: ColumnTally, data_name: str) -> str:
-    line = f"Warning: column {column.name!r} of {data_name}"
+    line = f"Column {column.name!r} of {data_name}"
     if not tally.unknown:
         line += " may name the wrong ids."
     elif tally.is_surprising(column):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,6 +17,11 @@ LABEL_NAMES = ("click", "label", "clicked", "is_click", "target", "y")
 def folded(name: str) -> str:
     """Return a name in the form in which letter case, outer spaces and Unicode's variants do not count."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def is_unnamed(name: str) -> bool:
+    """Return whether a name is empty, or is one that pandas gives to an index that has none."""
+    return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name) is not None
 
 
 def key_name(column: Column) -> str:

@@ -12,20 +12,35 @@ from .tokens import LINE_FEED, PADDING, QUOTE, RETURN, SPACE, Text, padded, text
 
 _NOWHERE = np.empty(0, np.int64)
 _NO_COPY = np.empty(0, np.uint8)
+_MARK = b"\x1f"  # ASCII's own separator
+
+
+def stand_in(separator: str) -> bytes:
+    """Return what kernels and Arrow see in place of a separator: one byte, padded with spaces to the same length."""
+    written = separator.encode()
+    return written if len(written) == 1 else _MARK.ljust(len(written))
+
+
+def with_stand_in(text: Text, separator: str) -> Text:
+    """Return the text with `stand_in` for each separator, at the same offsets. It is a copy only if that differs."""
+    if stand_in(separator) == separator.encode():
+        return text
+    return padded(text[: -PADDING - 1].tobytes().replace(separator.encode(), stand_in(separator)))
 
 
 def ends_in_quotes(data: bytes, separator: str, starts_in_quotes: bool) -> bool:
     """Return whether CSV text ends inside a quoted field."""
-    return bool(_scan(padded(data), ord(separator), starts_in_quotes, _NOWHERE, _NO_COPY)[0])
+    text = with_stand_in(padded(data), separator)
+    return bool(_scan(text, stand_in(separator)[0], starts_in_quotes, _NOWHERE, _NO_COPY)[0])
 
 
 def with_quotes_first(text: Text, separator: str) -> Text:
-    """Return a copy in which `a, "b"` is `a," b"`. Raises BadText for a quote that is not closed.
+    """Return a copy of text `with_stand_in`, in which `a, "b"` is `a," b"`. Raises BadText for an unclosed quote.
 
     Arrow sees a quote only as a field's first byte, and cells are trimmed later.
     """
     copy = text.copy()
-    _, runaway = _scan(text, ord(separator), False, _NOWHERE, copy)
+    _, runaway = _scan(text, stand_in(separator)[0], False, _NOWHERE, copy)
     if runaway >= 0:
         raise BadText(int(runaway), 'a quote opens here and is not closed; write a quote inside a field as ""')
     return copy
@@ -34,7 +49,7 @@ def with_quotes_first(text: Text, separator: str) -> Text:
 def row_starts(text: Text, separator: str, rows: int) -> NDArray[np.int64]:
     """Return the offsets at which the first `rows` rows start."""
     starts = np.zeros(rows, np.int64)
-    _scan(text, ord(separator), False, starts, _NO_COPY)
+    _scan(with_stand_in(text, separator), stand_in(separator)[0], False, starts, _NO_COPY)
     return starts
 
 

@@ -125,7 +125,7 @@ def instant(text: Any, start: Any, stop: Any) -> Any:
     """
     year, at = _digits(text, start, stop, 4)
     mark = text[at]
-    if at != start + 4 or stop - start < 8 or not (mark == MINUS or mark == _SLASH):
+    if at != start + 4 or stop - start < 8 or not ((mark == MINUS) | (mark == _SLASH)):
         return False, 0, 0
     month, at = _digits(text, at + 1, stop, 2)
     day, end = _digits(text, at + 1, stop, 2)

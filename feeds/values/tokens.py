@@ -15,9 +15,11 @@ from numba import extending, types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
+from ...protos.utf8 import decode_text
 from ...tables.kernels.hashing import GOLDEN, mix
 from ...tables.kernels.jit import inline, kernel
 from ...tables.kernels.simd import splat
+from ..bad_rows import BadText
 from ..limits import LARGEST_VALUE
 
 intrinsic: Any = extending.intrinsic  # Numba's own annotations count the typing context among the arguments
@@ -70,6 +72,16 @@ def ended(buffer: Text, size: int) -> Text:
     text[size] = LINE_FEED
     text[size + 1 :] = 0
     return text
+
+
+def require_utf8(text: Text) -> None:
+    """Raise BadText at the first byte that is not UTF-8."""
+    try:
+        if text.max() > 127:
+            decode_text(text.data)
+    except UnicodeDecodeError as error:
+        offset = len(text) - len(error.object) + error.start
+        raise BadText(offset, "this is not UTF-8; save the file as UTF-8") from None
 
 
 def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:

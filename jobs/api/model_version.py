@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -11,15 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
-from ...feeds.reader import Reader
-from ...feeds.sources import is_piped
-from ...feeds.splitting.splits import Split, splits
+from ...feeds.splitting.splits import Split
 from ...nets.graph import Net
 from ...nets.kernels.blas import one_blas_thread
 from ...nets.metrics import Metrics
 from ...protos import net_pb2
 from ...protos.errors import InputError
-from ...protos.input_pb2 import InputProto
+from ...protos.input_pb2 import Column, InputProto
 from ...protos.job_pb2 import JobProto
 from ...tables.filesystem.path import StoragePath
 from ...tables.memory.process_lock import ProcessLock
@@ -31,9 +29,9 @@ from .. import option_parsers
 from ..compat import singa
 from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
-from ..inputs import sources_in
 from ..saved_addresses import asking_for_credentials, restore_credentials
 from ..saves import job_in
+from .data_reading import DataReading
 
 Floats = NDArray[np.float32]
 
@@ -50,7 +48,7 @@ class ModelVersion:
         self.tables = tables
         self.path = StoragePath(folder)
         self.job = job_in(tables.manifest, folder)
-        self._allow_pipe_command = allow_pipe_command
+        self._reading = DataReading(pipe_command_of(self.job), allow_pipe_command, self._evaluator)
         self._model = model_of(self.job, tables.manifest.extra.get("shapes", {}))
         self._pull = pull_each(tables.pull)
         evaluator = Evaluator(self._model, tables.dense(DENSE), self._pull)
@@ -61,15 +59,22 @@ class ModelVersion:
 
     def stream(self, data: Any, layer: str | None) -> Iterator[Floats]:
         """Yield the scores of the data's rows, or a layer's vectors for them, some rows at a time."""
-        if layer is not None and layer not in self.layer_names:
-            raise InputError(f"the net has no layer {layer!r}; it has {', '.join(self.layer_names)}")
+        self._check_layer(layer)
         if self._model.reads_records:
             yield from self._stream_records(data, layer)
-            return
-        for chunk in filter(len, self._chunks(data, labelled=False)):
-            with self._evaluator() as evaluator:
-                parts = [part for rows in _slices(chunk) for part in _outputs(evaluator, rows, layer)]
-            yield np.concatenate(parts)
+        else:
+            yield from (scores for _, scores in self.scored_splits(data, layer))
+
+    def scored_splits(self, data: Any, layer: str | None, keep: Sequence[str] = ()) -> Iterator[tuple[Split, Floats]]:
+        """Yield each split that has rows, with what `stream` gives for them. It also holds the columns to `keep`."""
+        self._check_layer(layer)
+        wanted = InputProto.FromString(self.job.input.SerializeToString())
+        wanted.column.extend(Column(name=name, role=Column.category) for name in keep)
+        for split, chunk in self._reading.parsed(self._reading.splits(data, wanted), self.job.input, labelled=False):
+            if len(chunk):
+                with self._evaluator() as evaluator:
+                    parts = [part for rows in _slices(chunk) for part in _outputs(evaluator, rows, layer)]
+                yield split, np.concatenate(parts)
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """Measure labelled data or, with None, the job's own test files."""
@@ -78,11 +83,17 @@ class ModelVersion:
             with _writing_outputs.here() if net.outputs else nullcontext():
                 return records.measure(net, count=self.job.test_steps if data is None else 0).report()
         total = Metrics()
-        for chunk in self._own_test_chunks() if data is None else self._chunks(data, labelled=True):
+        for chunk in self._own_test_chunks() if data is None else self._chunks(data):
             with self._evaluator() as evaluator:
                 for rows in _slices(chunk):
                     total.merge(evaluator.measure(rows))
+        if total.has_no_weight:
+            raise InputError(f"column {self.job.input.weight!r} gives every row a weight of 0, so nothing is measured")
         return total.report()
+
+    def _check_layer(self, layer: str | None) -> None:
+        if layer is not None and layer not in self.layer_names:
+            raise InputError(f"the net has no layer {layer!r}; it has {', '.join(self.layer_names)}")
 
     @contextmanager
     def _evaluator(self) -> Iterator[Evaluator]:
@@ -117,22 +128,12 @@ class ModelVersion:
         job = JobProto(input=InputProto(test=self.job.input.test))
         restore_credentials(job, self.path.address)
         with asking_for_credentials(job):
-            return self._chunks(list(job.input.test), labelled=True)
+            return self._chunks(list(job.input.test))
 
-    def _chunks(self, data: Any, *, labelled: bool) -> Iterator[Batch]:
-        """Parse the data as the job's was, a split at a time."""
-        spec = InputProto()
-        spec.CopyFrom(self.job.input)
-        spec.skip_bad_rows &= labelled  # a skipped row would shift every later score
-        return map(Reader(spec, labelled=labelled).read, self._splits(data, spec))
-
-    def _splits(self, data: Any, spec: InputProto) -> Iterator[Split]:
-        command = pipe_command_of(self.job)
-        if is_piped(command) and not self._allow_pipe_command:
-            raise InputError(
-                f"this model reads its files through {command!r}; if you trust it, add --allow-pipe-command"
-            )
-        return splits(sources_in(option_parsers.data(data), counted=False), spec, pipe_command=command)
+    def _chunks(self, data: Any) -> Iterator[Batch]:
+        """Parse labelled data as the job's was, a split at a time."""
+        spec = self.job.input
+        return (rows for _, rows in self._reading.parsed(self._reading.splits(data, spec), spec, labelled=True))
 
 
 def _slices(chunk: Batch) -> Iterator[Batch]:

@@ -13,6 +13,7 @@ from ...feeds.batch import Batch
 from ...feeds.reader import Reader
 from ...feeds.references import InMemory
 from ...feeds.schema.columns import schema
+from ...feeds.schema.coverage import FEATURES
 from ...feeds.values.column_names import folded, key_name
 from ...nets.metrics import Metrics
 from ...nets.search import ItemIndex, KeyLists
@@ -34,8 +35,6 @@ from ...workers.model.retrieval import (
 from ..saves import job_in
 from .model_version import Floats, ModelVersion
 
-_FEATURES = (Column.category, Column.number)
-
 
 def open_version(tables: Snapshot, folder: str, allow_pipe_command: bool) -> ModelVersion:
     """Make the kind of version that suits a save's net."""
@@ -51,7 +50,7 @@ class RetrievalVersion(ModelVersion):
         loss = retrieval_loss(self.job.neuralnet)
         assert loss is not None
         self._conf = loss.retrievalloss_conf
-        features = {column.name for column in self.job.input.column if column.role in _FEATURES}
+        features = {column.name for column in self.job.input.column if column.role in FEATURES}
         self._inputs = {
             "query": _reading_only(self.job.input, features.difference(self._conf.item)),
             "item": _reading_only(self.job.input, self._conf.item),
@@ -76,7 +75,7 @@ class RetrievalVersion(ModelVersion):
         both = InputProto.FromString(self._inputs["query"].SerializeToString())
         both.column.extend(column for column in of_excluded.column if column.role == Column.category)
         best = [np.empty((0, k), np.int64)]
-        for split in self._splits(queries, both):
+        for split in self._reading.splits(queries, both):
             rows = reader.read(split)
             excluded = KeyLists.of(excluded_reader.read(split)) if ids else keys_of(rows, tower.schema, [])
             best.append(index.top(tower.vectors(rows), excluded, int(k)))
@@ -84,7 +83,7 @@ class RetrievalVersion(ModelVersion):
 
     def evaluate(self, data: Any, items: Any = None) -> dict[str, Any]:
         def chunks() -> Iterator[Batch]:
-            return self._own_test_chunks() if data is None else self._chunks(data, labelled=True)
+            return self._own_test_chunks() if data is None else self._chunks(data)
 
         known = self._trained_items() if items is None else self._read(items, "item")
         every = distinct_items(chain(known, (items_in(self._model, chunk) for chunk in chunks())))
@@ -103,13 +102,13 @@ class RetrievalVersion(ModelVersion):
     def _read(self, data: Any, tower: str) -> Iterator[Batch]:
         """Parse one tower's columns, a split at a time. There is always a batch, if only an empty one."""
         reader = Reader(self._inputs[tower], labelled=False)
-        return chain([reader.no_rows()], map(reader.read, self._splits(data, self._inputs[tower])))
+        return chain([reader.no_rows()], map(reader.read, self._reading.splits(data, self._inputs[tower])))
 
     def _trained_items(self) -> Iterator[Batch]:
         """Yield the items that training saw, if an item is only an id. Of any other, a save holds just a hash."""
         spec = self._inputs["item"]
         yield Reader(spec, labelled=False).no_rows()
-        first, *others = (column for column in spec.column if column.role in _FEATURES)
+        first, *others = (column for column in spec.column if column.role in FEATURES)
         if first.role == Column.category and not first.separator and not others:
             for layer in self.tables.rows(self._conf.frequency_table).layers:
                 keys = np.concatenate([layer.index.items(segment)[0] for segment in range(SEGMENTS)])
@@ -134,6 +133,7 @@ class RetrievalVersion(ModelVersion):
             raise InputError(f"exclude={name!r} needs an item column of ids, and the model's item tower has none")
         separator = column.separator or ","
         column.CopyFrom(Column(name=name, role=Column.category, separator=separator, shares=key_name(categories[ids])))
+        column.key_rule = categories[ids].key_rule
         return [ids], spec
 
 

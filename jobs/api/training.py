@@ -22,7 +22,7 @@ from ...workers.coordinator.events import Event
 from ...workers.spec import reads_records
 from ..compat import singa
 from ..config.builder import JobBuilder, Resolved
-from ..config.mode_traits import traits_of
+from ..config.mode_traits import stops_early, traits_of
 from ..options import OPTIONS, Options, TrainOptions, parse_options
 from ..report.diagnostics import logger
 from ..run.driver import RunningJob, start_job
@@ -123,7 +123,7 @@ def _run_in(folder: RunFolder, resolved: Resolved, options: Options, began: floa
 
 def _expected_rows(job: JobProto, rows: int) -> int:
     """Estimate how many rows the job will train, or return 0 if it stops when it no longer gains."""
-    return 0 if job.input.holdout or not traits_of(job).by_batches else rows * max(job.input.passes, 1)
+    return 0 if stops_early(job) or not traits_of(job).by_batches else rows * max(job.input.passes, 1)
 
 
 def _follow(running: RunningJob, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def compile_job(job: pb.JobProto, inputs: JobInputs, *, local: bool = False, out
         sync=_sync_of(job, local),
         logging=_logging_of(job),
         schedule=_schedule_of(job, inputs),
-        checkpoints=_checkpoints_of(job, out),
+        checkpoints=_checkpoints_of(job, inputs, out),
     )
 
 
@@ -182,11 +182,12 @@ def _schedule_of(job: pb.JobProto, inputs: JobInputs) -> ScheduleSpec:
     )
 
 
-def _checkpoints_of(job: pb.JobProto, out: str) -> CheckpointSpec:
+def _checkpoints_of(job: pb.JobProto, inputs: JobInputs, out: str) -> CheckpointSpec:
     return CheckpointSpec(
         out=out,
         resume=job.resume,
-        warm_start=tuple(job.checkpoint_path),
+        warm_start=(job.warm_start,) if job.warm_start else tuple(job.checkpoint_path),
+        earlier=inputs.earlier,
         steps=Period(job.checkpoint_freq, job.checkpoint_after),
         seconds=job.checkpoint_seconds,
         kept=job.keep_checkpoints,

@@ -11,31 +11,31 @@ import copy
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...feeds import sources
 from ...feeds.reader import Reader
 from ...feeds.schema import columns
 from ...feeds.schema.summary import role_lines, warning_lines
-from ...feeds.splitting import splits
+from ...feeds.splitting.splits import Part
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
 from ...protos.reading import check_required, set_field
+from ...tables.filesystem.path import StoragePath
 from ...workers.spec import JobInputs, reads_records
 from ..compat import paddle, singa
 from ..compat.modes import resolve_mode
 from ..compat.topology import apply_topology
 from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
-from ..inputs import sources_in
 from ..options import OPTIONS, Options, flag_of
-from . import data_sample, defaults, scaling, warm_start
+from . import data_sample, defaults, job_data, scaling, warm_start
 from .checks import check_fields, check_job, check_warm_start
 from .diff import changed_learning, changed_roles, changed_shape
 from .dummy_data import invent_columns
 from .mode_traits import traits_of
 from .table_defaults import fill_tables_and_rules, fill_widths
 from .unused_options import explicit_fields, unused_options
+from .warm_start import earlier
 
 _SHAPING = {"model", "dim", "hidden", "no_bias", "item"}
 _OF_RULES = {"optimizer", "lr", "l1", "l2", "memory"}
@@ -70,6 +70,9 @@ class JobBuilder:
             scaling.unfit(saved)
             self._inherit(saved)
         self._saved = saved
+        self._earlier = self._find_earlier()
+        if self._earlier and saved is None:
+            earlier.inherit_settings(self.job, self._earlier.job, options)
         given = JobProto.FromString(self.job.SerializePartialToString())
         self._apply_options()
         # A preset's net, tables and rules must exist before they can be changed.
@@ -89,6 +92,8 @@ class JobBuilder:
         apply_topology(job)
         resolve_mode(job, chosen="mode" in self._options)
         check_fields(job)
+        if self._earlier:
+            earlier.check_shape(job, self._earlier)
         if not traits_of(job).by_batches and (unused := {"lr", "batch"} & self._options.keys()):
             raise InputError(f"--{min(unused)} has no use in mode owlqn, whose line search takes all the rows")
         inputs = (
@@ -98,7 +103,10 @@ class JobBuilder:
         )
         self._bind_params(inputs)
         check_required(job)
-        if not reads_records(job.neuralnet) and self.without_columns is None:
+        if self._earlier and self.without_columns is None:
+            warm_start.check_keys(job.input, self._earlier)
+            inputs = inputs._replace(earlier=earlier.earlier_model(job, self._earlier))
+        elif not reads_records(job.neuralnet) and self.without_columns is None:
             warm_start.align_net(job, self._saved_models, self.notices)
         check_job(job, inputs)
         check_warm_start(job)
@@ -109,10 +117,19 @@ class JobBuilder:
 
     @functools.cached_property
     def _saved_models(self) -> list[warm_start.SavedModel]:
-        """Find the saves with the first weights: the resumed run's last if it has one, or else `checkpoint_path`."""
+        """Find the saves with the first weights: the resumed run's last if it has one, or else a warm start's."""
         out = self._options.get("out") or singa.workspace(self.job)
         resumed = warm_start.saved_models([out]) if self._saved and out else []
-        return resumed or warm_start.saved_models(self.job.checkpoint_path)
+        return resumed or ([self._earlier] if self._earlier else warm_start.saved_models(self.job.checkpoint_path))
+
+    def _find_earlier(self) -> warm_start.SavedModel | None:
+        """Find the model of `--warm-start`. A resumed run, which has weights of its own, can do without it."""
+        job = self.job
+        if folder := self._options.get("warm_start", job.warm_start):
+            job.warm_start = StoragePath(folder).address
+        if not folder or (self._saved and not warm_start.saved_models([folder])):
+            return None
+        return earlier.earlier_save(job)
 
     def _resolve_for_records(self, open_records: bool) -> JobInputs:
         """Complete a job whose input layers name their own files, as SINGA's do."""
@@ -131,12 +148,14 @@ class JobBuilder:
         inputs = self._find_inputs(needs_data)
         paddle.check_label(job, self.notices, chosen="label" in self._options)
         self._sample = data_sample.DataSample(job, inputs.train)
-        self._sample.fit_columns(keep_weights=bool(self._saved))
+        self._sample.fit_weights(keep_weights=bool(self._saved))
         self._build_net(inputs)
         self._apply_assignments(deferring=_FILLED_LAST)
         paddle.resolve_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
         fill_tables_and_rules(job, self._options, inputs.rows)
+        if self._earlier and not self._saved:
+            earlier.fit_tables(job)
         rules_changed = self._assignments or _OF_RULES & self._options.keys()
         self._apply_assignments()
         if self.without_columns is not None and rules_changed:
@@ -147,6 +166,7 @@ class JobBuilder:
         defaults.fill_schedule(job, inputs.rows)
         scaling.fill_windows(job, inputs.rows)
         scaling.forget_given_rates(job, self._options)
+        self._sample.fit_unknown_keys()
         return inputs
 
     def _bind_params(self, inputs: JobInputs) -> None:
@@ -222,24 +242,12 @@ class JobBuilder:
         self._assignments = later
 
     def _find_inputs(self, needs_data: bool) -> JobInputs:
-        """Expand the paths, estimate the rows, and describe the columns, or make some up if there is no data."""
+        """Find the data, estimate its rows, and describe its columns, or make some up if there is no data."""
         job = self.job
-        options = self._options
         spec = job.input
-        command = pipe_command_of(job)
-        train = self._training_sources(needs_data)
-        test = sources_in(options.get("test", [*spec.test]))
-        if sources.is_piped(command) and not options.get("allow_pipe_command"):
-            warning = (
-                f"data_desc.pipe_command would run {command!r} in a shell; if you trust it, add --allow-pipe-command"
-            )
-            if train or needs_data:
-                raise InputError(warning)
-            self.notices.append(warning)
-        spec.train[:] = _paths(train)
-        spec.test[:] = _paths(test)
+        inputs = job_data.find_inputs(job, self._options, self.notices, resumed=self._saved, needs_data=needs_data)
         paddle.choose_columns(job, self.notices)
-        if not (train or spec.column or spec.format in _SELF_DESCRIBING or paddle.fields.declared_slots(job)):
+        if not (inputs.train or spec.column or spec.format in _SELF_DESCRIBING or paddle.fields.declared_slots(job)):
             if needs_data:
                 raise InputError("there is no data to train on; name it with --train PATH")
             self.without_columns = JobProto()
@@ -248,15 +256,20 @@ class JobBuilder:
             invent_columns(job)
             self.notices.append("There is no data, so the job is checked on made-up columns; name some with --train.")
             return JobInputs()
-        rows = splits.estimate_rows(train, spec, pipe_command=command)
-        self._describe_columns(train, rows)
-        self.notices += [*role_lines(spec), *warning_lines(spec)]
+        train = job_data.inspected(job, inputs.train)
+        rows = sum(file_format.rows for _, file_format in train)
+        changes = self._describe_columns(train, rows)
+        self.notices += [*role_lines(spec), *warning_lines(spec), *changes]
+        self.notices += job_data.coverage_notices(job, train, inputs)
         if train:
             Reader(spec)  # which refuses data without a label
-        return JobInputs(train, test, rows)
+        return inputs._replace(rows=rows)
 
-    def _describe_columns(self, train: Sequence[Any], rows: int) -> None:
-        """Fill in how the data is read: as the saved models read it, if the job starts from any."""
+    def _describe_columns(self, train: Sequence[Part], rows: int) -> list[str]:
+        """Fill in how the data is read: as the saved models read it, if the job starts from any.
+
+        Returns notices of how the columns differ from those of a warm start's model.
+        """
         job = self.job
         spec = job.input
         saves = [saved for saved in self._saved_models if saved.job.input.column]
@@ -264,26 +277,20 @@ class JobBuilder:
         if is_preset and saves and saves[-1].job.model and not spec.HasField("bucket_numbers"):
             spec.bucket_numbers = saves[-1].job.input.bucket_numbers
         defaults.fill_reading(job, rows)
-        table = next((part for part in train if not isinstance(part, str)), None)
         listed = bool(spec.column)
-        rescale = traits_of(job).by_batches  # OWL-QN's penalties are defined against the values as they are written
-        command = pipe_command_of(job)
-        columns.describe(spec, paddle.fields.data_desc(job), table=table, pipe_command=command, rescale=rescale)
-        defaults.preset_of(job).after_columns(spec)
+        columns.describe(
+            spec,
+            paddle.fields.data_desc(job),
+            inspected=train,
+            known=self._earlier.job.input.column if self._earlier else (),
+            pipe_command=pipe_command_of(job),
+            rescale=traits_of(job).by_batches,  # OWL-QN's penalties are defined against the values as they are written
+        )
         for saved in saves:
             warm_start.adopt_columns(job, saved, self.notices, listed=listed)
-
-    def _training_sources(self, needs_data: bool) -> list[Any]:
-        """List the files and tables to train on: those of the options or the job, or else Paddle's `filelist`."""
-        if given := self._options.get("train", [*self.job.input.train]):
-            return sources_in(given)
-        try:
-            return sources_in([*paddle.fields.file_list(self.job)])
-        except InputError as error:
-            if needs_data:
-                raise InputError(f"trainer.filelist: {error}") from None
-            self.notices.append(f"trainer.filelist cannot be read here: {error}")
-            return []
+        changes = earlier.note_columns(job, self._earlier) if self._earlier and not listed else []
+        defaults.preset_of(job).after_columns(spec)
+        return changes
 
     def _build_net(self, inputs: JobInputs) -> None:
         """Write a preset's layers into the job, unless it has a net of its own or a saved one that still fits."""
@@ -302,6 +309,8 @@ class JobBuilder:
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
                 self._sample.fit_output()
+                if self._earlier:
+                    earlier.keep_layer_settings(job.neuralnet, self._earlier.job)
                 for saved in self._saved_models:
                     warm_start.adopt_label_scale(job, saved)
 
@@ -317,7 +326,3 @@ def finish_job(job: JobProto, inputs: JobInputs, *, free_cpus: Sequence[int] | N
     scaling.fit_to_cluster(job, inputs, nodes)
     check_job(job, inputs)
     return notices
-
-
-def _paths(parts: Sequence[object]) -> list[str]:
-    return [part for part in parts if isinstance(part, str)]

@@ -14,7 +14,7 @@ from ...workers.coordinator.checkpoints import newest_in
 from ...workers.spec import DENSE, JobInputs
 from ..compiler.spec import dense_table_of, mode_of, model_of, shard_tables_of
 from ..options import MOST_TRAINERS
-from .mode_traits import TRAITS
+from .mode_traits import TRAITS, stops_early
 from .owlqn_checks import check_owlqn
 
 _LEAST = {
@@ -69,8 +69,8 @@ def check_job(job: pb.JobProto, inputs: JobInputs) -> None:
                 raise InputError(
                     f"{name} is for records; a click job is tested on all of --test, every test_freq steps"
                 )
-        if job.validate_freq and not job.input.holdout:
-            raise InputError("validate_freq needs rows to validate on; keep some back with input.holdout")
+        if job.validate_freq and not stops_early(job):
+            raise InputError("validate_freq needs rows to validate on; give --validation, or set input.holdout")
         if mode_of(job) == modes.GEO_IN_GROUPS:
             raise InputError("with several server groups, a click job needs cluster.nworkers_per_group 1")
         if mode_of(job) == modes.HOGWILD_IN_GROUPS and job.sparse_table:

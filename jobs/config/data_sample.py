@@ -16,6 +16,7 @@ from ...feeds.weights import fit_weights, weight_column
 from ...protos import job_pb2 as pb
 from ...protos.errors import InputError
 from ...protos.input_pb2 import InputProto
+from ...protos.table_pb2 import SparseTableProto
 from ..compiler.paddle import pipe_command_of
 from .mode_traits import traits_of
 
@@ -31,17 +32,13 @@ class DataSample:
         self._job = job
         self._train = train
 
-    def fit_columns(self, *, keep_weights: bool) -> None:
-        """Measure the job's columns, in place. Raises InputError if no row has any weight.
+    def fit_weights(self, *, keep_weights: bool) -> None:
+        """Measure the job's weights, in place. Raises InputError if no row has any weight.
 
         A resumed run must `keep_weights` at the scale that its optimizer's state has.
         """
-        spec = self._job.input
-        if not self._batches:
-            return
-        fit_unseen_shares(spec, self._batches)
-        column = weight_column(spec)
-        if column is None:
+        column = weight_column(self._job.input)
+        if column is None or not self._batches:
             return
         # Where the sample has no weight, other rows still may.
         weighted = self._rows if _has_weight(self._rows) else next(filter(_has_weight, self._read()), None)
@@ -55,6 +52,14 @@ class DataSample:
             column.ClearField("mean_count")
             fit_weights(column, weighted)
 
+    def fit_unknown_keys(self) -> None:
+        """Note how many unknown keys to expect, in place, unless the model will lack many that it has seen."""
+        job = self._job
+        for column in job.input.column:
+            column.ClearField("unseen_share")
+        if self._batches and not job.HasField("train_steps") and all(map(_keeps_all_keys, job.sparse_table)):
+            fit_unseen_shares(job.input, self._batches)
+
     def fit_output(self) -> None:
         """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
         job = self._job
@@ -63,6 +68,8 @@ class DataSample:
         labels = self._rows.labels.astype(np.float64)
         weights = _relative_weights(self._rows)
         layers = {layer.name: layer for layer in job.neuralnet.layer}
+        if "logit" not in layers:
+            return
         if job.input.regression:
             conf = layers["loss"].squaredloss_conf
             conf.center = np.average(labels, weights=weights) if job.bias else 0
@@ -101,6 +108,11 @@ class DataSample:
         yield from map(
             Reader(spec).read, splits(self._train, spec, shuffle_seed=0, pipe_command=pipe_command_of(self._job))
         )
+
+
+def _keeps_all_keys(table: SparseTableProto) -> bool:
+    admits_all = table.admit_count <= 1 and table.admit_probability >= 1
+    return admits_all and not (table.updater.l1 or table.eviction.ListFields())
 
 
 def _has_weight(batch: Batch) -> bool:

@@ -52,7 +52,7 @@ def fill_reading(job: pb.JobProto, rows: int) -> None:
     if (
         traits.by_batches
         and not has_length
-        and not (spec.HasField("holdout") or spec.validation)
+        and not (spec.HasField("holdout") or spec.validates)
         and 0 < rows < preset.small_rows
     ):
         spec.holdout = round(min(preset.held_out_rows / rows, preset.most_held_out), 2)
@@ -116,7 +116,7 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
     if stops_early(job) and not spec.HasField("passes"):
         spec.passes = _MOST_PASSES
         if not job.HasField("refit"):  # a schedule would go on from where the search left it
-            job.refit = not spec.validation and all(_is_constant(rule) for rule in rules)
+            job.refit = not spec.validates and all(_is_constant(rule) for rule in rules)
     if stops_early(job) and not job.HasField("patience"):
         validations = _PATIENCE_STEPS // (job.validate_freq or steps or 1)
         job.patience = min(max(validations, preset.least_patience), _MOST_PATIENCE)

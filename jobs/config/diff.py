@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from ...protos.job_pb2 import JobProto
 from ...protos.parsing.fields import is_repeated
 
-_ROLES = ("label", "dense", "category", "multi_valued", "ignore", "weight", "regression", "sequence")
+_ROLES = ("label", "dense", "category", "multi_valued", "ignore", "weight", "regression", "sequence", "share")
 _SHAPES = ("model", "dim", "hidden", "bias")
 _OF_LEARNING = ("updater.", "sparse_table", "input.batch", "mode", "seed")
 
@@ -18,7 +18,9 @@ def changed_roles(before: JobProto, after: JobProto) -> list[str]:
 
     def value(job: JobProto, name: str) -> str:
         given = getattr(job.input, name)
-        return str(given if isinstance(given, str | bool) else sorted(map(str.casefold, given))).casefold()
+        return str(
+            given if isinstance(given, str | bool) else sorted(str(each).casefold() for each in given)
+        ).casefold()
 
     return [name for name in _ROLES if getattr(after.input, name) and value(before, name) != value(after, name)]
 

@@ -31,4 +31,4 @@ def traits_of(job: pb.JobProto) -> ModeTraits:
 
 def stops_early(job: pb.JobProto) -> bool:
     """Tell whether the job validates, on held-out rows or on the user's own, and keeps its best model."""
-    return bool(job.input.holdout or job.input.validation)
+    return bool(job.input.holdout or job.input.validates)

@@ -21,6 +21,7 @@ def check_owlqn(job: job_pb2.JobProto) -> None:
         (reads_records(job.neuralnet), "a net whose input layers name their own files"),
         (job.train_one_batch.alg == job_pb2.kCD, "train_one_batch.alg kCD"),
         (job.input.holdout, "input.holdout"),
+        (job.input.validates, "--validation"),
         (job.torch_device, "--gpu or torch_device"),
         (job.precision != "float32", f"precision {job.precision}"),
         (cluster_of(job).group_size > 1, "cluster.nworkers_per_group above 1"),

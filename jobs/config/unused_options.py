@@ -15,7 +15,7 @@ from ..compat import singa
 from ..compiler.spec import mode_of, model_of
 from ..options import Options, flag_of
 from .defaults import preset_of
-from .mode_traits import traits_of
+from .mode_traits import stops_early, traits_of
 
 _USUAL_DOWNPOUR = "mode downpour, unless every step is a call"
 _OF_PULL_DENSE = [f"trainer.pull_dense_param.{name}" for name in ("threshold", "sleep_time_ms", "device_num")]
@@ -46,8 +46,8 @@ def unused_options(
     for rule in (job.updater, *(table.updater for table in job.sparse_table)):
         if rule.momentum and not rule.user_type and (name := rule_of(rule).name) not in WITH_MOMENTUM:
             notices.append(f"momentum has no effect on the rule {name}.")
-    if (job.patience or job.refit) and not job.input.holdout:
-        notices.append("patience and refit have no effect without input.holdout.")
+    if (job.patience or job.refit) and not stops_early(job):
+        notices.append("patience and refit have no effect without input.holdout or --validation.")
     has_loss = any(
         isinstance(layer, Loss) or layer.proto.user_type for layer in model_of(job, shapes).net().layers.values()
     )

@@ -8,7 +8,7 @@ from ..blob import Blob, Floats, Shape, flat
 from ..layer import MAX_SOURCES, Layer, PassContext
 from .losses import same_size
 
-_LEAST_SQUARE = np.float32(1e-12)  # so that a vector of zeros stays one
+_LEAST_LENGTH = np.float32(0.01)  # so that a vector of zeros stays one, and its gradient is of a usual size
 
 
 class VectorsLayer(Layer):
@@ -69,7 +69,7 @@ class Multiply(Layer):
 
 
 class Normalize(Layer):
-    """Scales each row to a length of 1."""
+    """Scales each row to a length of 1. One that is shorter than 0.01 is only made 100 times as long."""
 
     cpu_only = True
 
@@ -78,13 +78,15 @@ class Normalize(Layer):
 
     def forward(self, run: PassContext) -> None:
         x = flat(self.sources[0].data)
-        self._scales = 1 / np.sqrt(row_dots(x, x) + _LEAST_SQUARE)[:, None]
+        lengths = np.sqrt(row_dots(x, x))[:, None]
+        self._is_unit = lengths > _LEAST_LENGTH
+        self._scales = 1 / np.maximum(lengths, _LEAST_LENGTH)
         np.multiply(x, self._scales, out=self.output.allocate(len(x)))
 
     def backward(self, run: PassContext) -> None:
         units = self.output.data
         grad = self.output.grad
-        self.sources[0].give((grad - units * row_dots(units, grad)[:, None]) * self._scales)
+        self.sources[0].give((grad - units * (row_dots(units, grad)[:, None] * self._is_unit)) * self._scales)
 
 
 def row_dots(left: Floats, right: Floats) -> Floats:

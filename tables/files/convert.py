@@ -8,13 +8,21 @@ from ..storage.store import TableClock
 
 
 def converted(
-    cells: NDArray[np.float32], old: Optimizer, new: Optimizer, clocks: TableClock, *, values_only: bool
+    cells: NDArray[np.float32],
+    old: Optimizer,
+    new: Optimizer,
+    clocks: TableClock,
+    *,
+    values_only: bool,
+    served: bool = False,
 ) -> NDArray[np.float32]:
     """Convert whole rows from the `old` optimizer's layout to the `new` one's; or return `cells` if they agree.
 
     The values carry over, and the buffers that mean the same to both rules. The others start at zero.
+    With `served`, the values become their averages, if the old rule kept any.
     """
-    if old.code == new.code and not values_only:
+    served = served and old.code.averaged and not values_only
+    if old.code == new.code and not (values_only or served):
         return cells
     out = np.zeros((len(cells), new.cells), np.float32)
     for old_names, old_slices, new_names, new_slices in (
@@ -23,8 +31,8 @@ def converted(
     ):
         for _, kind in old_names.items() & new_names.items():
             out[:, new_slices[kind]] = cells[:, old_slices[kind]]
-    if old.code.lazy:
-        out[:, : new.width] = old.values_of(cells, clocks.clock, clocks.at, served=False)
+    if old.code.lazy or served:
+        out[:, : new.width] = old.values_of(cells, clocks.clock, clocks.at, served=served)
     # What the new rule does to idle rows counts from now.
     stamp_column(out)[:] = stamp(clocks.clock) if new.code.derived else stamp_column(cells)
     if new.code.averaged:

@@ -43,6 +43,7 @@ class LoadRequest(NamedTuple):
     saved: SavedTable
     layers: list[list[ShardFiles]]
     values_only: bool
+    served: bool = False  # training goes on from the averaged values, as the model was used
 
 
 def save_store(store: RowStore, shard: int, shards: int, request: SaveRequest) -> SavedStore:
@@ -95,7 +96,7 @@ def _gone_since(store: RowStore, shard: int, shards: int, layers: list[list[Shar
 
 def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -> bool:
     """Replace the store's rows by those of its shard in a save. Returns whether every row had room."""
-    table, store_name, saved, layers, values_only = request
+    table, store_name, saved, layers, values_only, served = request
     clocks = saved.clocks(shard, shards)
     counts = [source.saved.keys for source in layers[-1]]
     keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
@@ -113,8 +114,8 @@ def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -
             for group in source.read(source.saved.rows, shard, shards):
                 if last_kept is not None:
                     group = group.filter(_ranks_in(group, clocks.clock) <= last_kept)
-                cells = converted(cells_in(group, old, clocks.clock), old, new, clocks, values_only=values_only)
-                yield keys_in(group), cells
+                cells = cells_in(group, old, clocks.clock)
+                yield keys_in(group), converted(cells, old, new, clocks, values_only=values_only, served=served)
 
     for layer in layers:
         for source in layer:

@@ -20,12 +20,13 @@ from .shard_io import ShardIO, in_threads
 
 
 def load_tables(
-    folder: str, sparse: SparseClient, dense: DenseClient, *, only: Collection[str] | None = None
+    folder: str, sparse: SparseClient, dense: DenseClient, *, only: Collection[str] | None = None, served: bool = False
 ) -> Manifest:
     """Create the saved tables, or replace the contents of those that exist, which keep their own descriptions.
 
-    Returns the manifest. `only` names the tables to load. Nobody may be using them meanwhile. Raises InputError, before
-    any table is changed, if a file is missing or damaged, or if a table that exists has another shape.
+    Returns the manifest. `only` names the tables to load. With `served`, sparse rows get the values that a test would
+    see. Nobody may be using the tables meanwhile. Raises InputError, before any table is changed, if a file is missing
+    or damaged, or if a table that exists has another shape.
     """
     chain = read_chain(folder)
     source, manifest = chain[-1]
@@ -34,7 +35,7 @@ def load_tables(
         raise InputError(f"{source} holds no table {unknown[0]!r}, only {', '.join(map(repr, sorted(names)))}")
     wanted = names if only is None else only
     loads: list[_SparseLoad | _DenseLoad] = []
-    loads += [_SparseLoad(chain, sparse, name) for name in manifest.sparse_tables if name in wanted]
+    loads += [_SparseLoad(chain, sparse, name, served) for name in manifest.sparse_tables if name in wanted]
     loads += [_DenseLoad(chain[-1], dense, name) for name in manifest.dense_tables if name in wanted]
     for load in loads:
         load.apply()
@@ -44,8 +45,9 @@ def load_tables(
 class _SparseLoad:
     """The load of one sparse table. Creating it checks everything, and only `apply` changes the table."""
 
-    def __init__(self, chain: list[SavedFolder], client: SparseClient, name: str) -> None:
+    def __init__(self, chain: list[SavedFolder], client: SparseClient, name: str, served: bool) -> None:
         folder, self._manifest = chain[-1]
+        self._served = served
         self._client = client
         self._saved = self._manifest.sparse_tables[name]
         old = self._saved.description
@@ -71,8 +73,9 @@ class _SparseLoad:
             self._client.create(self._table)
         for store, layers in self._layers.items():
             io = ShardIO(self._client, self._table.name, store, self._files)
-            whole = io.load(LoadRequest(self._table, store, self._saved, layers, self._manifest.values_only))
-            if whole and self._table == self._saved.description and not self._manifest.values_only:
+            values_only = self._manifest.values_only
+            whole = io.load(LoadRequest(self._table, store, self._saved, layers, values_only, self._served))
+            if whole and self._table == self._saved.description and not (values_only or self._served):
                 io.end_save(self._manifest.id)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import rayps
 from rayps.actors import ray_data
-from rayps.feeds.sources import as_table
+from rayps.feeds.frames import as_table
 from rayps.jobs.inputs import sources_in
 from rayps.workers.spec import JobInputs
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from rayps.feeds.batch import Batch
+from rayps.feeds.detection.inspect import inspect_file
 from rayps.feeds.reader import Reader
 from rayps.feeds.schema.columns import describe
 from rayps.feeds.splitting.splits import splits
@@ -53,7 +54,7 @@ def write(tmp_path):
 def described():
     def described(source, data_desc=None, **fields):
         spec = InputProto(train=[source] if isinstance(source, str) else [], **fields)
-        describe(spec, data_desc, table=None if spec.train else source)
+        describe(spec, data_desc, inspected=None if spec.train else [(source, inspect_file(source))])
         return spec
 
     return described

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...nets.transfer import transferred
 from ...protos.errors import InputError
 from ...protos.updater_pb2 import PARAMETER_VALUE
 from ...tables.files.dense_files import read_served_dense
@@ -37,9 +38,10 @@ def init_or_restore(workers: WorkerGroup, checkpoint: str | None) -> None:
         load_tables(checkpoint, workers.sparse, workers.dense)
         return
     workers.dense.restore(DENSE, DenseState({PARAMETER_VALUE: first_weights(workers.spec)}, {}))
-    for folder in filter(None, map(newest_in, workers.spec.checkpoints.warm_start)):
+    saves = workers.spec.checkpoints
+    for folder in filter(None, map(newest_in, saves.warm_start)):
         if names := read_manifest(folder).sparse_tables.keys() & {table.name for table in workers.spec.sparse_tables}:
-            load_tables(folder, workers.sparse, workers.dense, only=names)
+            load_tables(folder, workers.sparse, workers.dense, only=names, served=saves.earlier is not None)
 
 
 def first_weights(spec: JobSpec) -> Floats:
@@ -49,7 +51,11 @@ def first_weights(spec: JobSpec) -> Floats:
     for path in spec.checkpoints.warm_start:
         for name, value in (_params_in(folder) if (folder := newest_in(path)) else read_params(path)).items():
             found[name].append(value)
-    given = {param.name: _whole(found[param.name], param.shape) for param in net.params if param.name in found}
+    if earlier := spec.checkpoints.earlier:
+        saved = {name: values[-1] for name, values in found.items()}
+        given = transferred(earlier.model.net(), saved, net, earlier.empty_slots)
+    else:
+        given = {param.name: _whole(found[param.name], param.shape) for param in net.params if param.name in found}
     for name, value in given.items():
         if not np.isfinite(value).all():
             raise InputError(f"checkpoint_path: param {name!r} was saved with values that are not finite")

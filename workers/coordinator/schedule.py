@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol
 
 from ...nets.metrics import Metrics
+from ..spec import JobInputs, JobSpec
+from .stats import JobStats
 from .worker_group import WorkerGroup
 
 Purpose = Literal["validate", "test", "last test"]
@@ -31,3 +33,6 @@ class TrainingSchedule(Protocol):
 
     def result(self) -> dict[str, Any]:
         """What it adds to the job's result."""
+
+
+NewSchedule = Callable[[JobSpec, JobInputs, JobStats, Mapping[str, Any]], TrainingSchedule]  # from a saved position

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,3 +72,14 @@ class Evaluator:
         for batch, outcome in self.run(chunk):
             metrics.add(outcome, batch.labels, batch.weights, batch.groups)
         return metrics
+
+    def knows(self, batch: Batch) -> NDArray[np.bool_]:
+        """Mark each of the batch's keys that has a row with any weight, or that the net does not read."""
+        keys = {name: keys for name, keys in self._tables.keys(batch).items() if name not in self.net.frequency_tables}
+        positions = self._tables.keys(replace(batch, keys=np.arange(len(batch.keys), dtype=np.uint64)))
+        known = np.ones(len(batch.keys), bool)
+        for name in keys:
+            known[positions[name]] = False
+        for name, (values, inverse, _) in self._pull(keys).items():
+            known[positions[name]] |= values.any(axis=1)[inverse]
+        return known

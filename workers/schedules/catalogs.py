@@ -10,9 +10,8 @@ from itertools import chain
 from ...feeds.batch import Batch
 from ...feeds.reader import Reader
 from ...feeds.splitting.cursors import Absent
-from ...nets.metrics import Metrics
 from ..coordinator.worker_group import WorkerGroup
-from ..messages import Lease
+from ..messages import Lease, TestReply
 from ..model.retrieval import Catalog, distinct_items, items_in, retrieval_loss
 from ..trainer.service import TrainerStub
 
@@ -28,7 +27,7 @@ def collect_catalog(workers: WorkerGroup, parts: Iterable[Batch]) -> Catalog | N
 
 def test_call(
     catalog: Catalog | None,
-) -> Callable[[Lease, TrainerStub], Future[tuple[tuple[Metrics, int], Absent | None]]]:
+) -> Callable[[Lease, TrainerStub], Future[tuple[TestReply, Absent | None]]]:
     """Return the call by which a trainer tests on a lease."""
     if catalog is None:
         return lambda lease, trainer: trainer.evaluate(lease)

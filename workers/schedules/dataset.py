@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from ...feeds.batch import Batch
 from ...feeds.detection.inspect import inspect_file
+from ...feeds.partitions import partition_of
 from ...feeds.references import Reference
 from ...feeds.sources import SharedTable, TableStream, ends_of, is_piped
 from ...feeds.splitting.arrow_blocks import shared_stream, shared_table
@@ -30,7 +31,7 @@ from ...tables.filesystem.files import file_size, is_address
 from ...tables.filesystem.ranges import map_paths
 from ...tables.filesystem.retries import call_storage
 from ..coordinator.worker_group import WorkerGroup
-from ..messages import Lease
+from ..messages import Lease, TestReply
 from ..model.retrieval import Catalog
 from ..spec import JobSpec
 from ..trainer.service import TrainerStub
@@ -51,18 +52,31 @@ class Dataset:
     Where a method takes a cut, None stands for one stream of all the input, which the streamer cuts for itself.
     """
 
-    def __init__(self, spec: JobSpec, parts: Sequence[Any], training: Dataset | None = None) -> None:
+    def __init__(
+        self, spec: JobSpec, parts: Sequence[Any], name: str = "the training data", training: Dataset | None = None
+    ) -> None:
+        self._name = name
+        self._warned: set[str] = set()  # of these columns
         self._training = training  # if this is other data: a retrieval model's test also ranks the items there
         self._spec = spec
         self.parts = parts
         self._paths = [part for part in parts if isinstance(part, str)]
 
+    def digests(self) -> list[str]:
+        """Return a short digest of each part, by which a resumed run knows those that it has trained."""
+        partitions = [partition_of(part) if isinstance(part, str) else () for part in self.parts]
+        pairs = zip(self._signs, partitions, strict=True)
+        return [hashlib.sha256(repr(pair).encode()).hexdigest()[:12] for pair in pairs]
+
     def fingerprint(self) -> str:
         """Return a digest of the data, for a saved position. It leaves the folder out, so that the files may move."""
-        signs = map_paths(_signs_of, self.parts)
         return hashlib.sha256(
-            repr((signs, self._spec.input.shuffle, self._spec.input.holdout, self._spec.model.seed)).encode()
+            repr((self._signs, self._spec.input.shuffle, self._spec.input.holdout, self._spec.model.seed)).encode()
         ).hexdigest()[:16]
+
+    @cached_property
+    def _signs(self) -> list[tuple[Any, ...]]:
+        return map_paths(_signs_of, self.parts)
 
     def begin(self, workers: WorkerGroup) -> None:
         """Share the frames, and find out whether every trainer can read the files. If not, the streamer will."""
@@ -109,21 +123,26 @@ class Dataset:
             dealer.note(unanswered.popleft(), absent)
             yield reply
 
-    def evaluate(self) -> tuple[Metrics, int]:
-        """Test on every row. Also returns how many were bad."""
-        return self._evaluate(self.choose_cut(len(self._workers.trainers), mixed=False), Subset.ALL)
+    def evaluate(self, warn: Callable[[str], None]) -> tuple[Metrics, int]:
+        """Test on every row, and `warn` once of each column that seems misread. Also returns how many rows were bad."""
+        total = self._evaluate(self.choose_cut(len(self._workers.trainers), mixed=False), Subset.ALL)
+        warnings = total.unknown_keys.warnings(self._spec.input, self._name) | _weightless(
+            self._spec, total.metrics, self._name
+        )
+        for column in [column for column in warnings if column not in self._warned]:
+            self._warned.add(column)
+            warn(warnings[column])
+        return total.metrics, total.skipped_rows
 
     def validate(self, cut: Cut | None) -> Metrics:
         """Test on the rows that training with this cut holds out."""
-        return self._evaluate(cut, Subset.HELD_OUT)[0]
+        return self._evaluate(cut, Subset.HELD_OUT).metrics
 
-    def _evaluate(self, cut: Cut | None, subset: Subset) -> tuple[Metrics, int]:
-        total = Metrics()
-        skipped = 0
-        for metrics, bad in self.map(test_call(self._catalog), cut, subset):
-            total.merge(metrics)
-            skipped += bad
-        return total, skipped
+    def _evaluate(self, cut: Cut | None, subset: Subset) -> TestReply:
+        total = TestReply()
+        for reply in self.map(test_call(self._catalog), cut, subset):
+            total.merge(reply)
+        return total
 
     @cached_property
     def _catalog(self) -> Catalog | None:
@@ -197,6 +216,12 @@ class Dataset:
 def shared_if_frame(part: Any, spec: InputProto, share: Callable[[Any], Reference[Any]]) -> Any:
     """Replace a frame by a reference to it, so that its rows do not pass through the coordinator."""
     return shared_table(part, spec, share) if isinstance(part, pa.Table) else part
+
+
+def _weightless(spec: JobSpec, metrics: Metrics, name: str) -> dict[str, str]:
+    column = spec.input.weight
+    warning = f"Column {column!r} gives every row of {name} a weight of 0, so nothing is measured."
+    return {column: warning} if metrics.has_no_weight else {}
 
 
 def _is_in_a_store(path: str) -> bool:

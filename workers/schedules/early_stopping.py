@@ -1,4 +1,4 @@
-"""Early stopping: train on most of the rows until the loss on the others stops falling."""
+"""Early stopping: train until the loss stops falling on held-out rows, or on the user's own."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from ..coordinator.stats import JobStats
 from ..coordinator.worker_group import WorkerGroup
 from ..model.logging_hook import metrics_line
 from ..spec import NEVER, JobInputs, JobSpec
+from .dataset import Dataset
 from .passes import PassSchedule
 
 Report = dict[str, float | None]
@@ -65,6 +66,8 @@ class EarlyStopping(PassSchedule):
     def __init__(self, spec: JobSpec, inputs: JobInputs, stats: JobStats, position: Mapping[str, Any]) -> None:
         super().__init__(spec, inputs, stats, position)
         resumed = position.get("data") == self._fingerprint
+        self._validation = Dataset(spec, inputs.validation, "the validation data", self._train)
+        self._judged_rows = "validation rows" if inputs.validation else "held-out rows"
         self._kept = StoragePath(spec.checkpoints.out).join(CHECKPOINTS).join("best")
         # A refit would forget a warm start, and `train_steps` could cut it short.
         fresh = _Search(refit=spec.schedule.refit and not position and spec.schedule.last_step == NEVER)
@@ -73,11 +76,15 @@ class EarlyStopping(PassSchedule):
         if self._best and not self._search.refit and self._search.last_pass is None:
             self._best = self._kept_best()
         if resumed and self.finished:
-            stats.events.log("The saved run had already stopped early, so nothing is left to train.")
+            stats.events.log("The saved run had already stopped early, so nothing is left to train on its data.")
 
     @property
     def finished(self) -> bool:
         return self._search.last_pass is not None and self._pass >= self._search.last_pass
+
+    def begin(self, workers: WorkerGroup) -> None:
+        super().begin(workers)
+        self._validation.begin(workers)
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         if self.finished:  # by the validation at this pause
@@ -120,7 +127,10 @@ class EarlyStopping(PassSchedule):
         workers = self._workers
         search = self._search
         workers.call_trainers(lambda trainer: trainer.drop_evaluators())
-        metrics = self._train.validate(self._cut)
+        if self._validation.parts:
+            metrics, _ = self._validation.evaluate(self._stats.events.warn)
+        else:
+            metrics = self._train.validate(self._cut)
         search.validations += search.validated_at != workers.step
         search.validated_at = workers.step
         report = metrics.report()
@@ -149,10 +159,10 @@ class EarlyStopping(PassSchedule):
         best = self._best
         log = self._stats.events.log
         if best:
-            log(f"Best on the held-out rows, in pass {best.passes}: {metrics_line(best.report)}")
+            log(f"Best on the {self._judged_rows}, in pass {best.passes}: {metrics_line(best.report)}")
         else:
             self._stats.events.warn(
-                "The held-out rows cannot choose a model: they are too few, or their labels are all the same."
+                f"The {self._judged_rows} cannot choose a model: they are too few, or their labels are all the same."
             )
         self._search.last_pass = self._pass
         if self._search.refit:

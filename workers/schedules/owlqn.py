@@ -33,7 +33,7 @@ class OwlqnSchedule:
         self._stats = stats
         self._search = LineSearch()
         self._train = Dataset(spec, inputs.train)
-        self._test = Dataset(spec, inputs.test)
+        self._test = Dataset(spec, inputs.test, "the test data")
         updaters = [spec.dense_table.updater, *(table.updater for table in spec.sparse_tables)]
         self._problem = f"{self._train.fingerprint()} {[(updater.l1, updater.l2) for updater in updaters]}"
         if position and position.get("data") != self._problem:
@@ -81,7 +81,7 @@ class OwlqnSchedule:
     def evaluate(self, purpose: Purpose) -> Metrics | None:
         if purpose == "validate" or not self._test.parts:
             return None
-        metrics, self._skipped_in_test = self._test.evaluate()
+        metrics, self._skipped_in_test = self._test.evaluate(self._stats.events.warn)
         return metrics
 
     def result(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class PassSchedule:
         self._spec = spec
         self._stats = stats
         self._train = Dataset(spec, inputs.train)
-        self._test = Dataset(spec, inputs.test, self._train)
+        self._test = Dataset(spec, inputs.test, "the test data", self._train)
         self._fingerprint = self._train.fingerprint()
         if position and position["data"] != self._fingerprint:
             stats.start_over("The saved run had other data, seed or held-out rows (--passes holds none out)")
@@ -93,7 +93,7 @@ class PassSchedule:
     def evaluate(self, purpose: Purpose) -> Metrics | None:
         if purpose == "validate" or not self._test.parts:
             return None
-        metrics, self._skipped_in_test = self._test.evaluate()
+        metrics, self._skipped_in_test = self._test.evaluate(self._stats.events.warn)
         return metrics
 
     def result(self) -> dict[str, Any]:

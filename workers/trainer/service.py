@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,8 @@ from threadpoolctl import threadpool_limits
 from ...feeds.batch import Batch
 from ...feeds.detection.file_format import FileFormat
 from ...feeds.splitting.cursors import Absent
+from ...feeds.splitting.splits import Subset
+from ...feeds.unknown_keys.check import KeyCheck
 from ...nets.metrics import Metrics
 from ...protos import net_pb2
 from ...tables.filesystem.files import file_size
@@ -23,7 +25,7 @@ from ...tables.filesystem.retries import best_effort
 from ...tables.kernels.lookup import Lookup
 from ...tables.service.clients import DenseClient, SparseClient
 from ...tables.service.remote import Call, Stub, remote
-from ..messages import Chunk, Lease, NodeContext, Progress, TrainerContext, TrainReply, TrainRequest
+from ..messages import Chunk, Lease, NodeContext, Progress, TestReply, TrainerContext, TrainReply, TrainRequest
 from ..model.evaluator import Evaluator, split_by_param
 from ..model.retrieval import Catalog, Ranker, items_in
 from ..modes import SparseKind
@@ -111,23 +113,20 @@ class Trainer:
         self.check()
         return self._reply(self._assembly, added)
 
-    def evaluate(self, lease: Lease) -> tuple[tuple[Metrics, int], Absent | None]:
-        """Test on a lease, at a pause. Returns the metrics with how many rows were bad, and why any split is absent."""
-        chunk = self._reader.read(lease)
-        metrics = Metrics() if chunk.absent else self._evaluator(net_pb2.kTest).measure(chunk.batch)
-        return (metrics, chunk.skipped_rows), chunk.absent
+    def evaluate(self, lease: Lease) -> tuple[TestReply, Absent | None]:
+        """Test on a lease, at a pause. Also returns why any split is absent."""
+        return self._test(lease, lambda rows: self._evaluator(net_pb2.kTest).measure(rows))
 
     def list_items(self, lease: Lease) -> tuple[Batch, Absent | None]:
         """Return the distinct items in a lease of a retrieval model's rows, and why any split is absent."""
         chunk = self._reader.read(lease)
         return items_in(self._spec.model, chunk.batch), chunk.absent
 
-    def rank_items(self, lease: Lease, catalog: Catalog) -> tuple[tuple[Metrics, int], Absent | None]:
+    def rank_items(self, lease: Lease, catalog: Catalog) -> tuple[TestReply, Absent | None]:
         """Do as `evaluate` does, for a retrieval model."""
         if self._ranker is None or self._ranker.catalog_id != catalog.id:
             self._ranker = Ranker(self._spec.model, self._evaluator(net_pb2.kTest).net, self._pull_for_test, catalog)
-        chunk = self._reader.read(lease)
-        return (self._ranker.measure(chunk.batch), chunk.skipped_rows), chunk.absent
+        return self._test(lease, self._ranker.measure)
 
     def evaluate_records(self, phase: int, first: int, count: int) -> Metrics:
         """Test on `count` batches of a phase's records, from number `first` on; with a count of 0, on all."""
@@ -195,6 +194,19 @@ class Trainer:
     @cached_property
     def _dense_test_client(self) -> DenseClient:
         return self._node.dense_client(self._spec)
+
+    @cached_property
+    def _key_check(self) -> KeyCheck:
+        return KeyCheck(self._spec.input)
+
+    def _test(self, lease: Lease, measure: Callable[[Batch], Metrics]) -> tuple[TestReply, Absent | None]:
+        chunk, split = self._reader.read_with_split(lease)
+        if chunk.absent:
+            return TestReply(), chunk.absent
+        reply = TestReply(measure(chunk.batch), chunk.skipped_rows)
+        if split.subset is Subset.ALL:  # held-out rows are written as the training rows are
+            reply.unknown_keys = self._key_check.count(split, chunk.batch, self._evaluator(net_pb2.kTest).knows)
+        return reply, None
 
     def _evaluator(self, phase: int) -> Evaluator:
         self.check()

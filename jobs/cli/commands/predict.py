@@ -6,18 +6,31 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 
+from ....feeds.cells import kept_cells
 from ....feeds.sources import expand
 from ....protos.errors import InputError
 from ....tables.files.columns import as_arrow
-from ...api.model import Floats, load
+from ... import option_parsers
+from ...api.model_version import Floats
 from ..output import write_result
+from ..scoring import open_model
+
+Rows = tuple[list[pa.Array], Floats]  # the text of each kept column, and the scores
+
+_SCORES = rb"[-+.\deinfa\t\n]*"
+_SCORE_AFTER_IDS = rb"\t-?\d(?:\d*\.\d{5,}|[.\d]*e-\d+)\n"
 
 
 def run(args: Namespace) -> None:
-    model = load(args.folder, allow_pipe_command=bool(args.allow_pipe_command))
-    batches = model.stream(args.paths, layer=args.layer)
+    model = open_model(args)
+    batches: Iterable[Rows]
+    if keep := option_parsers.names(args.keep):
+        scored = model.scored_splits(args.paths, args.layer, keep)
+        batches = ((kept_cells(split, keep), scores) for split, scores in scored)
+    else:
+        batches = (([], scores) for scores in model.stream(args.paths, args.layer))
     if args.out is None:
         _write(batches, write_result)
         return
@@ -40,16 +53,20 @@ def run(args: Namespace) -> None:
 
 
 def _holds_scores(path: str) -> bool:
-    """Return whether the file begins with nothing but numbers, as this command's output does."""
+    """Return whether the file begins as this command's output does: with numbers, or with ids and scores."""
     with open(path, "rb") as file:
-        return re.fullmatch(rb"[-+.\deinfa\t\n]*", file.read(4096)) is not None
+        head = file.read(4096)
+    return re.fullmatch(_SCORES, head) is not None or len(re.findall(_SCORE_AFTER_IDS, head)) > 0.9 * head.count(b"\n")
 
 
-def _write(batches: Iterable[Floats], write: Callable[[pa.Buffer], object]) -> None:
-    """Write a line for each row, with tabs between the values of a vector."""
-    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
-    for batch in batches:
-        columns = list(map(as_arrow, batch.reshape(len(batch), -1).T))
-        sink = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names=[""] * len(columns)), sink, options)
-        write(sink.getvalue())
+def _write(batches: Iterable[Rows], write: Callable[[bytes], object]) -> None:
+    """Write a line for each row, with tabs between its values."""
+    for kept, scores in batches:
+        numbers = [as_arrow(column).cast(pa.string()) for column in scores.reshape(len(scores), -1).T]
+        lines = pc.binary_join_element_wise(*map(_quoted_if_needed, kept), *numbers, "\t")
+        write(b"\n".join(lines.cast(pa.binary()).to_pylist()) + b"\n")
+
+
+def _quoted_if_needed(cells: pa.Array) -> pa.Array:
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, r'[\t\r\n"]'), quoted, cells)

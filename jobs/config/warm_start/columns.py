@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, MutableSequence, Sequence
 
 from ....feeds.detection.file_format import GENERAL_FORMATS
+from ....feeds.schema.coverage import FEATURES
 from ....feeds.values.column_names import folded
 from ....feeds.values.scaling import bucket_slot
 from ....protos.input_pb2 import Column, InputProto
@@ -14,7 +15,6 @@ from ...compat import paddle
 from .param_inputs import layers_of
 from .saved_models import SavedModel
 
-_FEATURES = (Column.category, Column.number)
 _FOUND_BY_NAME = (*GENERAL_FORMATS, "slot")  # in the other formats, the order of the columns is that of a line
 
 
@@ -26,7 +26,7 @@ def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, liste
     spec = job.input
     old_format = saved.job.input.format
     pairs = [
-        pair for pair in matching_columns(spec, saved.job.input) if all(column.role in _FEATURES for column in pair)
+        pair for pair in matching_columns(spec, saved.job.input) if all(column.role in FEATURES for column in pair)
     ]
     is_general = spec.format in GENERAL_FORMATS
     guesses_roles = not listed and (
@@ -37,6 +37,8 @@ def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, liste
     for column, old in pairs:
         if guesses_roles and folded(column.name) not in chosen:
             _adopt_role(column, old)
+        if column.role == old.role and not listed:
+            _adopt_keys(column, old)
         is_same_number = column.role == old.role == Column.number and column.width == old.width
         if is_same_number and spec.format != "criteo" and _adopt_scale(column, old):  # Criteo's scale is fixed
             rescaled.append(column.name)
@@ -105,6 +107,15 @@ def _adopt_role(column: Column, old: Column) -> None:
         column.ClearField("warning")
     elif column.role == Column.category and not (column.separator and old.separator):
         _copy_fields(old, column, ["separator"])
+
+
+def _adopt_keys(column: Column, old: Column) -> None:
+    """Have the column make the keys, and the weights of keys, that it made for the saved model."""
+    if old.scaled_index != column.scaled_index:
+        column.ClearField("warning")  # it tells of this sample's divisors
+    _copy_fields(old, column, ["time_part", "seconds"])
+    if column.role == Column.category:
+        _copy_fields(old, column, ["key_rule", "weight_mark", "unit", "scaled_index", "divisor"])
 
 
 def _adopt_scale(column: Column, old: Column) -> bool:

@@ -58,7 +58,7 @@ def align_net(job: JobProto, saves: Sequence[SavedModel], notices: list[str]) ->
                 expected.append((saved, key, [feature for run in old_runs for feature in run]))
         tables = {table.name for table in job.sparse_table}.difference(*(later.tables for later in saves[number + 1 :]))
         if tables & saved.tables:
-            _check_keys(job.input, saved)
+            check_keys(job.input, saved)
             if changes := _changes(list(old_features.values()), list(features.values())):
                 notices.append(f"The columns are not those of {saved.path}: {'; '.join(changes)}.")
     uses = param_uses(job.neuralnet, schema(job.input))
@@ -109,7 +109,7 @@ def _reorder(use: ParamUse, old_runs: Sequence[list[_Feature]], features: _Featu
             run.field[:] = [names[feature] for feature in old]
 
 
-def _check_keys(spec: InputProto, saved: SavedModel) -> None:
+def check_keys(spec: InputProto, saved: SavedModel) -> None:
     """Raise InputError if the new format makes other keys of the same categories than the saved one did."""
     old_format = saved.job.input.format
     if (spec.format in _IDS_ARE_KEYS) == (old_format in _IDS_ARE_KEYS):
@@ -172,5 +172,6 @@ def _mismatch(saved: SavedModel, param: str, old: Sequence[_Feature], now: Seque
         changes = {f"it reads {order}, in that order": "have the layers read them so, in every saved model"}
     return InputError(
         f"param {param!r} in {saved.path} was trained on other columns: {'; '.join(changes)}. "
-        f"To start from it, {' and '.join(changes.values())}. Otherwise train a new model"
+        f"To start from it, {' and '.join(changes.values())}. "
+        "Otherwise use --warm-start, which matches columns by name"
     )

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayps.feeds import limits
-from rayps.feeds.sources import TableStream, as_table
+from rayps.feeds.frames import as_table
+from rayps.feeds.sources import TableStream
 from rayps.protos.errors import InputError
 from rayps.protos.input_pb2 import Column, InputProto
 
