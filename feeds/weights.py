@@ -46,12 +46,13 @@ def divide_counts(batch: Batch, column: Column, share: float, seed: int) -> tupl
 
     Holding out whole rows of a grouped log would take all the clicks of some items, and all the misses of others.
     """
-    assert batch.weights is not None
-    counts = np.rint(batch.weights.astype(np.float64) * column.mean_count).astype(np.int64)
+    weights = batch.weights
+    assert weights is not None
+    counts = np.rint(weights.astype(np.float64) * column.mean_count).astype(np.int64)
     held_out = np.random.default_rng(seed).binomial(counts, share) / np.maximum(counts, 1)
 
     def part(shares: NDArray[np.float64]) -> Batch:
-        weighted = replace(batch, weights=(batch.weights * shares).astype(np.float32))
+        weighted = replace(batch, weights=(weights * shares).astype(np.float32))
         return weighted.take(np.flatnonzero(shares))
 
     return part(1 - held_out), part(held_out)

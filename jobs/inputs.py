@@ -36,8 +36,8 @@ def _table(frame: Any, header: Sequence[str], counted: bool) -> Any:
 
 def _check_for_lake_tables(given: Sequence[Any], found: Sequence[list[Any]]) -> None:
     """Refuse a folder or glob of such a table. Files that are named one by one may have come from its log."""
-    named = []
-    listed = []
+    named: list[str] = []
+    listed: list[str] = []
     for part, files in zip(given, found, strict=True):
         if isinstance(part, str):
             is_one_file = files in ([part], [os.path.abspath(os.path.expanduser(part))])

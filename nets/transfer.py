@@ -78,7 +78,7 @@ def _carried(saved: Floats, param: Param, seed: int, old: Axes, new: Axes, empty
 
 def _axes_by_param(net: Net) -> dict[str, Axes]:
     outputs: dict[str, list[Origin]] = {}
-    axes = {}
+    axes: dict[str, Axes] = {}
     for layer in net.layers.values():
         inputs = [origin for source in layer.source_layers for origin in outputs[source.name]]
         outputs[layer.name] = _output_origins(layer, inputs)

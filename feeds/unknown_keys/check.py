@@ -41,8 +41,8 @@ class KeyCheck:
             for slot, finding in self._findings(split, suspects, partial(_knows_in_slot, knows, sample.slots)):
                 tallies[slot] = tallies[slot].joined(ColumnTally(finding=finding))
         for slot in suspects:
-            finding = tallies[slot].finding
-            if not (finding and finding.is_certain):
+            cause = tallies[slot].finding
+            if not (cause and cause.is_certain):
                 self._harmless[self._columns[slot].name] = tallies[slot].share
         return UnknownKeys({self._columns[slot].name: tally for slot, tally in tallies.items()})
 

@@ -170,7 +170,7 @@ def _number_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
     end = _after_digits(text, point + 1, stop) if has_point else point
     if end - first == has_point or (point - first > 1 and text[first] == ZERO):
         return False, salt
-    power = 0
+    power = np.int64(0)
     if end < stop:
         signed = text[end + 1] == PLUS or text[end + 1] == MINUS
         written, good = tokens.whole_number(text, end + 1 + signed, stop)

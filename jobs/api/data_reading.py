@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from ...feeds.batch import Batch
+from ...feeds.detection.file_format import FileFormat
 from ...feeds.empty_rows import EmptyRows
 from ...feeds.reader import Reader
 from ...feeds.schema.coverage import absent_columns
@@ -49,7 +50,7 @@ class DataReading:
         check = KeyCheck(spec)
         unknown = UnknownKeys()
         empty = EmptyRows()
-        formats = {}
+        formats: dict[str, FileFormat] = {}
         for split in cut:
             rows = reader.read(split)
             formats |= {block.file_format.path: block.file_format for block in split.blocks}

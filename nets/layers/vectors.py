@@ -86,7 +86,8 @@ class Normalize(Layer):
     def backward(self, run: PassContext) -> None:
         units = self.output.data
         grad = self.output.grad
-        self.sources[0].give((grad - units * (row_dots(units, grad)[:, None] * self._is_unit)) * self._scales)
+        along = np.where(self._is_unit, row_dots(units, grad)[:, None], np.float32(0))
+        self.sources[0].give((grad - units * along) * self._scales)
 
 
 def row_dots(left: Floats, right: Floats) -> Floats:

@@ -81,5 +81,5 @@ class Evaluator:
         for name in keys:
             known[positions[name]] = False
         for name, (values, inverse, _) in self._pull(keys).items():
-            known[positions[name]] |= values.any(axis=1)[inverse]
+            known[positions[name]] |= (np.count_nonzero(values, axis=1) > 0)[inverse]
         return known

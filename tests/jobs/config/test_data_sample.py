@@ -67,7 +67,7 @@ def test_one_row_with_weight_among_very_many_is_enough(train):
 def test_test_rows_that_have_no_weight_are_named(train, capsys):
     rows = click_log(300, 1, log_odds=0).assign(w=1.0)
     model = train(rows, test=rows.assign(w=0.0), weight="w", passes=1).model
-    assert "column 'w' gives every row of the test data a weight of 0" in capsys.readouterr().err
+    assert "Column 'w' gives every row of the test data a weight of 0" in capsys.readouterr().err
     with pytest.raises(rayps.InputError, match="column 'w' gives every row a weight of 0"):
         model.evaluate(rows.assign(w=0.0))
 
