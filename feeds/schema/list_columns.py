@@ -151,7 +151,8 @@ def _is_vector(values: Numbers, widths: np.ndarray) -> bool:
     if not len(widths) or widths.min() < widths.max():
         return False
     distinct = len(np.unique(values))
-    return has_fractions(values) or (not np.isinf(values).any() and distinct <= min(FEW, widths[0] // 2))
+    are_flags = not np.isinf(values).any() and distinct <= min(FEW, widths[0] // 2) and widths[0] <= limits.COLUMNS
+    return has_fractions(values) or are_flags
 
 
 def _weight_mark(items: pa.Array) -> str:

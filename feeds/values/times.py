@@ -194,7 +194,8 @@ def span(text: Any, start: Any, stop: Any) -> Any:
     word = word_at(text, at + 1, min(end - at - 1, 8))
     unit = 0
     for i in range(len(_UNIT_WORDS)):
-        unit += _UNIT_SIZES[i] * (_UNIT_WORDS[i] == word)
+        if _UNIT_WORDS[i] == word:  # a long word's plural is the same in its first eight letters
+            unit = _UNIT_SIZES[i]
     size = _amount(count, billionths, unit)
     if size < 0 or end == stop:
         return size >= 0, sign * size

@@ -142,8 +142,8 @@ def fill_trainers(job: pb.JobProto, rows: int, free_cpus: Sequence[int] | None) 
     threads = threads_of(job)
     if not threads:
         on_one_node = min(max(usable, default=0), rows // _ROWS_WORTH_A_TRAINER)
-        on_several = min(sum(usable), rows // _ROWS_WORTH_A_DISTANT_TRAINER, MOST_TRAINERS)
-        job.trainers = max(min(on_one_node, MOST_TRAINERS), on_several, 1)
+        on_several = min(sum(usable), rows // _ROWS_WORTH_A_DISTANT_TRAINER)
+        job.trainers = min(max(on_one_node, on_several, 1), MOST_TRAINERS)
         return []
     notices = []
     if free_cpus and threads > MOST_TRAINERS_A_CPU * sum(usable) // len(usable):

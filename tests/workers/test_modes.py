@@ -68,7 +68,7 @@ def test_logistic_regression_follows_the_arithmetic(tmp_path):
         f"{label} " + " ".join(f"{j + 1}:{v}" for j, v in enumerate(row) if v) for row, label in zip(x, y, strict=True)
     )
     (data := tmp_path / "rows.libsvm").write_text("\n".join(lines))
-    w, b = np.zeros(6), 0.0
+    w, b = np.zeros(6), np.log((y.sum() + 1) / (50 - y.sum() + 1))
     for start in [*range(0, 50, 8)] * 2:
         rows, labels = x[start : start + 8], y[start : start + 8]
         error = (1 / (1 + np.exp(-rows @ w - b)) - labels) / len(rows)

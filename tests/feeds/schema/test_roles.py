@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from rayps.feeds.frames import as_table
-from rayps.feeds.schema.columns import schema
-from rayps.protos.input_pb2 import Column
+from rayps.feeds.schema.columns import describe, schema
+from rayps.protos.input_pb2 import Column, InputProto
 
 ROWS = 3000
 
@@ -38,7 +38,7 @@ def test_a_categorical_of_numbers_is_a_category_also_in_parquet(column_of, descr
 def test_amounts_are_numbers_and_ids_are_not(column_of, rng):
     popularity = rng.permutation(1 / np.arange(1, 201))
     drawn = rng.choice(200, 20_000, p=popularity / popularity.sum())
-    amounts = np.unique(rng.lognormal(7, 1.5, 300).astype(int) + 10)[:200]
+    amounts = rng.lognormal(8, 1.2, 200).astype(int)
     assert column_of(np.where(rng.random(20_000) < 0.7, 0, amounts[drawn])).role == Column.number
     assert column_of(drawn).role == Column.category
 
@@ -56,7 +56,7 @@ def test_a_time_of_event_gives_its_hour_and_weekday(written, described, read, rn
     spec = described(table)
     assert list(schema(spec).slots) == ["event_time:hour", "event_time:weekday"]
     keys = read(table, spec).keys.reshape(ROWS, 2)
-    for slot, part in enumerate((times.hour, times.weekday)):
+    for slot, part in enumerate((times.hour, times.day_of_week)):
         assert pd.factorize(keys[:, slot])[0].tolist() == pd.factorize(part)[0].tolist()
 
 
@@ -72,9 +72,10 @@ def test_labels_with_three_values_draw_a_warning(described, write):
         assert "-1" in described(write(text)).column[0].warning[0]
 
 
-def test_large_libsvm_values_are_scaled_and_named(described, read, write):
+def test_large_libsvm_values_are_scaled_and_named(read, write):
     path = write("".join(f"{i % 2} 1:{1000 * i} 2:0.5\n" for i in range(1, 5)))
-    spec = described(path)
+    spec = InputProto(train=[path])
+    describe(spec, rescale=True)
     assert "unscaled values, up to 4000" in spec.column[1].warning[0]
     assert read(path, spec).values.tolist() == [0.25, 0.5, 0.5, 0.5, 0.75, 0.5, 1, 0.5]
 

@@ -100,7 +100,7 @@ def test_a_new_days_files_start_from_yesterdays_model(counted_job, saved_rows):
     first, second = job.pop("train")
     train(**job, train=first, passes=1)
     assert train(train=[second, first], out=job["out"], resume=True).rows == 500
-    assert sorted(saved_rows(job["out"])["value"][:, 0]) == [1] * 200 + [2] * 300
+    assert sorted(saved_rows(job["out"])["value"][:, 0]) == [1] * 500
 
 
 def test_resuming_a_finished_run_trains_nothing_more(counted_job, saved_rows):
