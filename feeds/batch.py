@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 _PER_ROW = ("labels", "weights", "groups")
+
+
+class Label(NamedTuple):
+    """One of several columns to predict."""
+
+    name: str
+    regression: bool = False
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,7 @@ class Schema:
     numbers: tuple[tuple[str, int], ...]  # a name, and how many columns of `Batch.dense` it fills
     sequences: tuple[tuple[str, int], ...] = ()  # a slot whose keys are in order, and the most that it holds
     shares: tuple[tuple[str, str], ...] = ()  # a slot, and a name that all the slots which share its rows have
+    labels: tuple[Label, ...] = ()  # only where there are several
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Batch:
     slots: int
     offsets: NDArray[np.int64] | None = None
     values: NDArray[np.float32] | None = None  # a weight for each key; None means 1
-    labels: NDArray[np.float32] | None = None  # [rows]
+    labels: NDArray[np.float32] | None = None  # [rows]; or of several, [rows, labels] with NaN for a missing one
     weights: NDArray[np.float32] | None = None  # [rows]: how much each counts, 0 or more; None means 1
     groups: NDArray[np.uint64] | None = None  # [rows]: rows with the same key are ranked against each other
 
@@ -78,8 +86,20 @@ class Batch:
             positions += np.arange(len(positions))
             keys = self.keys.take(positions)
             values = None if values is None else values.take(positions)
-        rest = {name: array.take(order) for name, array in self._per_row().items()}
+        rest = {name: array.take(order, axis=0) for name, array in self._per_row().items()}
         return Batch(self.dense.take(order, axis=0), keys, self.slots, offsets, values, **rest)
+
+    def take_cells(self, cells: NDArray[np.int64]) -> Batch:
+        """Return a batch of other keys: those of the cells, [rows, new slots], each numbered `row * slots + slot`."""
+        positions = cells.ravel()
+        offsets = None
+        if self.offsets is not None:
+            starts = self.offsets[positions]
+            lengths = self.offsets[positions + 1] - starts
+            offsets = offsets_of(lengths)
+            positions = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        values = None if self.values is None else self.values[positions]
+        return Batch(self.dense, self.keys[positions], cells.shape[1], offsets, values)
 
     def _per_row(self) -> dict[str, Any]:
         return {name: array for name in _PER_ROW if (array := getattr(self, name)) is not None}

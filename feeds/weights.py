@@ -74,7 +74,7 @@ def _is_grouped(sample: Batch) -> bool:
     if sample.labels is None or sample.weights is None or not np.isin(sample.labels, (0, 1)).all():
         return False
     features = _row_hashes(sample)
-    positive = sample.labels == 1
+    positive = sample.labels.reshape(len(sample), -1)[:, 0] == 1
     rarer = positive if sample.weights[positive].sum() <= sample.weights[~positive].sum() else ~positive
     has_twin = np.isin(features[rarer], features[~rarer])
     return bool(sample.weights[rarer][has_twin].sum() > sample.weights[rarer].sum() / 2)

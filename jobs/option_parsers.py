@@ -48,6 +48,17 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
+def function(value: Any) -> Any:
+    if not callable(value):
+        raise ValueError("a function")
+    return value
+
+
+def name_or_function(*choices: str) -> Callable[[Any], Any]:
+    """Make a parser that accepts these words, or anything that can be called."""
+    return lambda value: value if callable(value) else one_of(*choices)(value)
+
+
 def switch(value: Any) -> bool:
     if value not in (True, False):
         raise ValueError("True or False")
@@ -73,6 +84,26 @@ def names(value: Any) -> list[str]:
     elif not isinstance(value, Iterable):
         value = [value]
     return [name for name in map(str, value) if name]
+
+
+def labels(value: Any) -> str:
+    """Parse one column's name or a list of them, into text with commas."""
+    try:
+        return ",".join(map(column, [value] if isinstance(value, str) or not isinstance(value, Iterable) else value))
+    except ValueError:
+        raise ValueError("a column's name, or a list of them") from None
+
+
+def tasks(value: Any) -> list[dict[str, Any]]:
+    """Parse a mapping of labels to their kinds, or texts such as `watch=regression`, into `Task`s."""
+    if isinstance(value, Mapping):
+        pairs = [(str(label), str(kind)) for label, kind in value.items()]
+    else:
+        texts = [text for each in ([value] if isinstance(value, str) else names(value)) for text in names(each)]
+        pairs = [text.rpartition("=")[::2] for text in texts]
+    if not all(label and kind.lower() in ("binary", "regression") for label, kind in pairs):
+        raise ValueError("a label and its kind, such as watch=regression or click=binary")
+    return [{"label": label, "regression": kind.lower() == "regression"} for label, kind in pairs]
 
 
 def separator(value: Any) -> str:
@@ -129,3 +160,20 @@ def data(value: Any) -> list[Any]:
     """Make a list of one or more paths, as text, or of tables of any kind."""
     parts = list(value) if isinstance(value, list | tuple) else [value]
     return [os.fspath(part) if isinstance(part, os.PathLike) else part for part in parts]
+
+
+def data_by_column(value: Any) -> dict[str, list[Any]]:
+    """Parse a mapping of columns to data, or one or more texts of the form COL=PATH."""
+    if isinstance(value, Mapping):
+        return {str(name): data(given) for name, given in value.items()}
+    texts = [value] if isinstance(value, str) else value if isinstance(value, list | tuple) else [None]
+    found: dict[str, list[Any]] = {}
+    for text in texts:
+        name, _, given = text.partition("=") if isinstance(text, str) else ("", "", "")
+        if not (name and given):
+            raise ValueError('a column and its table, as in item_id=vectors.parquet or {"item_id": frame}')
+        found.setdefault(name, []).append(given)
+    return found
+
+
+REPEATED = (assignments, data_by_column, name_sets, tasks)  # whose flags may be given several times

@@ -14,7 +14,11 @@ from .option_parsers import (
     assignments,
     column,
     data,
+    data_by_column,
+    function,
     integer,
+    labels,
+    name_or_function,
     name_sets,
     names,
     non_negative,
@@ -23,6 +27,7 @@ from .option_parsers import (
     separator,
     size_in_bytes,
     switch,
+    tasks,
     widths,
 )
 
@@ -34,7 +39,7 @@ Data = Any  # a path, a pandas, Polars or Arrow table, a Ray Data dataset, or a 
 Path = str | os.PathLike[str]
 Columns = str | int | Iterable[str | int]
 Format = Literal["criteo", "csv", "jsonl", "parquet", "libsvm", "libffm", "multislot", "slot"]
-Preset = Literal["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "din", "two_tower"]
+Preset = Literal["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn", "dcn_v2", "dlrm", "din", "mmoe", "esmm", "two_tower"]
 Precision = Literal["float32", "bf16"]
 Mode = Literal["hogwild", "downpour", "geo", "sync", "owlqn"]
 Transport = Literal["auto", "rpc"]
@@ -64,7 +69,11 @@ class _DataOptions(TypedDict, total=False):
         Columns | None, Option(names, "COL,COL", "the names, for a table with no header", "input.header")
     ]
     separator: Annotated[str | None, Option(separator, "TEXT", "what divides a row into cells", "input.separator")]
-    label: Annotated[str | int | None, Option(column, "COL", "the column to predict", "input.label")]
+    label: Annotated[Columns | None, Option(labels, "COL,COL", "the column to predict, or several", "input.label")]
+    task: Annotated[
+        Mapping[str, str] | Iterable[str] | None,
+        Option(tasks, "COL=KIND", "one label's kind, binary or regression; may be repeated", "input.task"),
+    ]
     dense: Annotated[Columns | None, Option(names, "COL,COL", "columns to read as numbers", "input.dense")]
     category: Annotated[Columns | None, Option(names, "COL,COL", "columns to read as categories", "input.category")]
     multi_valued: Annotated[
@@ -75,7 +84,8 @@ class _DataOptions(TypedDict, total=False):
         str | int | None, Option(column, "COL", "the column that says how much each row counts", "input.weight")
     ]
     group: Annotated[
-        str | int | None, Option(column, "COL", "also measure AUC within each value of this column", "input.group")
+        str | int | None,
+        Option(column, "COL", "also measure AUC and NDCG within each value of this column", "input.group"),
     ]
     regression: Annotated[
         bool | None, Option(switch, "", "the label is any number, not one of two classes", "input.regression")
@@ -95,12 +105,20 @@ class _FeatureOptions(TypedDict, total=False):
         int | None,
         Option(integer(1, 10_000), "N", "keep a sequence's last N items; 50 by default", "input.sequence_length"),
     ]
+    pretrained: Annotated[
+        Mapping[str, Data] | Iterable[str] | None,
+        Option(data_by_column, "COL=PATH", "first vectors for a column: a table of ids and vectors; may be repeated"),
+    ]
 
 
 class _ModelOptions(TypedDict, total=False):
     model: Annotated[
-        Preset | None,
-        _choice(Preset, "lr, fm, dnn, wide_deep, deepfm (the default), dcn, dcn_v2, dlrm, din or two_tower", "model"),
+        Preset | Callable[..., Any] | None,
+        Option(
+            name_or_function(*get_args(Preset)),
+            "NAME",
+            "lr, fm, dnn, wide_deep, deepfm (the default), dcn, dcn_v2, dlrm, din, mmoe, esmm or two_tower",
+        ),
     ]
     dim: Annotated[int | None, Option(integer(1, 1 << 15), "N", "the width of an embedding", "dim")]
     hidden: Annotated[
@@ -178,6 +196,14 @@ class _JobFileOptions(TypedDict, total=False):
     allow_pipe_command: Annotated[bool | None, Option(switch, "", "run the data description's shell command")]
 
 
+class _PythonOptions(TypedDict, total=False):
+    """The keywords that have no flag."""
+
+    loss: Annotated[
+        Callable[..., Any] | None, Option(function, "", "for your own module: a function of (logits, labels, batch)")
+    ]
+
+
 class TrainOptions(
     _DataOptions,
     _FeatureOptions,
@@ -186,6 +212,7 @@ class TrainOptions(
     _DistributionOptions,
     _SavingOptions,
     _JobFileOptions,
+    _PythonOptions,
     total=False,
 ):
     """The keywords of `rayps.train`, with their types. Any may be left out, or be None, for its default."""

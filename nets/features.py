@@ -36,16 +36,7 @@ def select_slots(batch: Batch, slots: Sequence[int]) -> Batch:
     """Return the batch with only these slots, which ascend: itself if those are all, and else a copy without labels."""
     if len(slots) == batch.slots:
         return batch
-    cells = (np.arange(len(batch))[:, None] * batch.slots + np.array(slots, np.int64)).ravel()
-    positions = cells
-    offsets = None
-    if batch.offsets is not None:
-        starts = batch.offsets[cells]
-        lengths = batch.offsets[cells + 1] - starts
-        offsets = np.concatenate(([0], np.cumsum(lengths)))
-        positions = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-    values = None if batch.values is None else batch.values[positions]
-    return Batch(batch.dense, batch.keys[positions], len(slots), offsets, values)
+    return batch.take_cells(np.arange(len(batch))[:, None] * batch.slots + np.array(slots, np.int64))
 
 
 class ItemColumns:

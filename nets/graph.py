@@ -20,11 +20,14 @@ from .build.param_layout import ParamLayout
 from .build.sharding_plan import ShardingPlanner, partition_dim
 from .kernels.gemm import Gemm
 from .layer import BuildContext, Identity, Layer, Outcome, PassContext
+from .layers.embedding import TableReader
 from .layers.inputs import Output, StoredInput
+from .layers.module import Module
 from .layers.reshard import EmptyShard, Reshard
 from .layers.singa.rbm import Visible
 from .params import Param, draw_initial_value
 from .sharding import Partition
+from .user_module import UserModule
 
 __all__ = ["LayerSummary", "Net", "Outcome", "Partition", "needs_exchange"]
 
@@ -62,6 +65,7 @@ class Net:
     `skip` turns each layer whose type or name contains one of the strings, in any case, into the identity.
     `shapes` gives, by layer name, the shape of the records of a kShardData or kLMDBData layer.
     `precision` "bf16" rounds the factors of matrix products, if the processor can; the attribute says what is in use.
+    `module` is the code that a kModule layer runs. The attribute `module_layer` is that layer, or None.
 
     With a `partition`, and if `needs_exchange`, all the group's workers must run each pass together, each on its own
     rows. Their `grads` and their outcomes then add up to those of one net on all the rows.
@@ -78,9 +82,10 @@ class Net:
         shapes: Mapping[str, Sequence[int]] | None = None,
         partition: Partition | None = None,
         precision: str = "float32",
+        module: UserModule | None = None,
     ) -> None:
         proto = unpack_prefetch(proto)
-        context = BuildContext(schema, shapes or {}, Gemm(precision))
+        context = BuildContext(schema, shapes or {}, Gemm(precision), module=module)
         self.precision = context.gemm.precision
         check_fields(proto, context)
         self.needs_exchange = needs_exchange(proto, phase)
@@ -101,6 +106,7 @@ class Net:
         self.frequency_tables = {name for name, features in self._features.items() if features.counts_batches}
         every = self.layers.values()
         self.inputs = [layer.proto for layer in every if isinstance(layer, StoredInput)]
+        self.module_layer = next((layer for layer in every if isinstance(layer, Module)), None)
         writers = [layer for layer in every if isinstance(layer, Output)]
         self.outputs = [(layer.proto, layer.name if planner else layer.proto.srclayers[0]) for layer in writers]
         # By input layer: the mean image that the caller must subtract from its records, for a kRGBImage layer.
@@ -161,6 +167,15 @@ class Net:
     def keys(self, batch: Batch) -> dict[str, NDArray[np.uint64]]:
         """Return the keys, with repeats, that the batch needs from each table. `Lookup.inverse` follows their order."""
         return {name: features.select(batch).keys for name, features in self._features.items()}
+
+    def vector_columns(self, slot: str) -> tuple[str, slice] | None:
+        """Return the table that holds a slot's vectors, and which columns of a row they are; or None if none reads it.
+
+        Of several runs of columns, it is the widest: the embedding, and not the first-order weight.
+        """
+        readers = [layer for layer in self.layers.values() if isinstance(layer, TableReader) and layer.reads(slot)]
+        places = [layer.place() for layer in readers]
+        return max(places, key=lambda place: place[1].stop - place[1].start, default=None)
 
     def run(
         self,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..feeds.batch import Batch, Schema
 from ..protos.errors import InputError
@@ -20,6 +21,7 @@ from .features import TableFeatures
 from .kernels.gemm import Gemm
 from .params import Param, default_param_name, make_param
 from .sharding import Partition, ShardingType, share_of
+from .user_module import UserModule
 
 MAX_SIZE = 2**31 - 1  # of one param, and of one row of a layer's output
 MAX_AXES = 8
@@ -36,6 +38,15 @@ class Outcome:
     metrics: dict[str, float] = field(default_factory=dict)
     weight: float | None = None  # the sum of the rows' weights, if they have any
     regression: bool = False  # the scores are predictions of a number
+    tasks: dict[str, TaskOutcome] = field(default_factory=dict)  # of several labels, whose scores are [rows, labels]
+
+
+class TaskOutcome(NamedTuple):
+    """The results of one pass for one of several labels, over the rows that have it."""
+
+    outcome: Outcome
+    labels: Floats  # of those rows
+    rows: NDArray[np.bool_]  # marks them in the batch
 
 
 @dataclass
@@ -67,6 +78,7 @@ class BuildContext:
     shapes: Mapping[str, Sequence[int]]  # of records, by input layer, where only the data can tell
     gemm: Gemm = field(default_factory=Gemm)
     tables: dict[str, TableFeatures] = field(default_factory=dict)
+    module: UserModule | None = None  # what a kModule layer runs
 
 
 class Layer:

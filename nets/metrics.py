@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .blob import Floats
+from .group_metrics import group_auc, group_ndcg
 from .layer import Outcome
-from .ranking import Ranking, ScoreBuffer, ScoredRows, group_auc
+from .ranking import Ranking, ScoreBuffer, ScoredRows
 
 
 class Metrics:
     """Accumulates the outcomes of many passes. It pickles, and the order of `add` and `merge` changes only rounding.
 
-    A label above a half is positive. Memory stays near 60 MB, plus 17 bytes for each row that has a group.
+    A label above a half is positive. Memory stays near 60 MB, plus 21 bytes for each row that has a group,
+    for each label.
     """
 
     def __init__(self) -> None:
@@ -28,6 +30,7 @@ class Metrics:
         self._regression = False
         self._ranking = Ranking()
         self._grouped = ScoreBuffer()
+        self._tasks: defaultdict[str, Metrics] = defaultdict(Metrics)  # of several labels
 
     def add(
         self,
@@ -45,16 +48,20 @@ class Metrics:
         self._regression |= outcome.regression
         if outcome.metrics or outcome.loss:
             self._add_sums({**outcome.metrics, "loss": outcome.loss})
-        if outcome.scores is None or labels is None or not len(labels):
+        for name, (part, known, rows) in outcome.tasks.items():
+            self._tasks[name].add(
+                part, known, None if weights is None else weights[rows], None if groups is None else groups[rows]
+            )
+        if outcome.tasks or outcome.scores is None or labels is None or not len(labels):
             return
         terms = np.array([np.ones_like(labels), outcome.scores, labels, labels], np.float64)
         terms[3] *= labels
         self._moments += (terms if weights is None else terms * weights).sum(1)
+        chunk = ScoredRows(outcome.scores, labels > 0.5, None if weights is None else weights.copy())
         if not outcome.regression:
-            chunk = ScoredRows(outcome.scores, labels > 0.5, None if weights is None else weights.copy())
             self._ranking.add(chunk)
-            if groups is not None:
-                self._grouped.add(chunk._replace(groups=groups.copy()))
+        if groups is not None:
+            self._grouped.add(chunk._replace(groups=groups.copy(), labels=labels.copy()))
 
     def merge(self, other: Metrics) -> None:
         """Add all that another has accumulated, which is left as it was."""
@@ -66,24 +73,35 @@ class Metrics:
         self._ranking.merge(other._ranking)
         for chunk in list(other._grouped.chunks):
             self._grouped.add(chunk)
+        for name, task in other._tasks.items():
+            self._tasks[name].merge(task)
+
+    @property
+    def loss(self) -> float:
+        """The weighted mean loss of a row, or NaN if no row has any weight."""
+        return self._sums.get("loss", 0) / self._weight if self._weight else math.nan
 
     @property
     def has_no_weight(self) -> bool:
         """Whether there are rows, and all have a weight of 0."""
         return self.rows > 0 and not self._weight
 
-    def report(self) -> dict[str, float | None]:
+    def report(self) -> dict[str, Any]:
         """Return `rows`, and the weighted mean per row of `loss` and of each metric. An undefined figure is None.
 
         Probabilities with labels add `auc`, `baseline_logloss` (of always guessing the mean label), `calibration`
-        (mean score over mean label) and, with groups, `group_auc`. A regression has `rmse`, `baseline_rmse` and
-        `calibration`. `loss` is left out where `logloss` or `rmse` says the same.
+        (mean score over mean label) and, with groups, `group_auc` and `ndcg`. A regression has `rmse`, `baseline_rmse`,
+        `calibration` and, with groups, `ndcg`. `loss` is left out where `logloss` or `rmse` says the same.
+        Of several labels, `labels` holds such a report for each.
         """
-        report: dict[str, float | None] = {"rows": self.rows}
+        report: dict[str, Any] = {"rows": self.rows}
         if self._ranking:
             report["auc"] = self._ranking.auc() if self._finite() else None
         if self._grouped.chunks:
-            report["group_auc"] = group_auc(ScoredRows.join(self._grouped.chunks)) if self._finite() else None
+            grouped = ScoredRows.join(self._grouped.chunks)
+            if not self._regression:
+                report["group_auc"] = group_auc(grouped) if self._finite() else None
+            report["ndcg"] = group_ndcg(grouped) if self._finite() else None
         means = {name: total / self._weight for name, total in self._sums.items() if self._weight}
         if self._regression and "squared_error" in means:
             if means["loss"] == means["squared_error"] / 2:
@@ -101,6 +119,8 @@ class Metrics:
             else:
                 report["baseline_logloss"] = sum(-p * math.log(p) for p in (label, 1 - label) if 0 < p < 1)
             report["calibration"] = score / label if label and self._finite() else None
+        if self._tasks:
+            report["labels"] = {name: task.report() for name, task in self._tasks.items()}
         return report
 
     def curves(self, *, points: int = 200, bins: int = 20) -> dict[str, list[Any]]:

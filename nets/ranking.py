@@ -24,6 +24,7 @@ class ScoredRows(NamedTuple):
     positive: NDArray[np.bool_]
     weights: Floats | None = None
     groups: NDArray[np.uint64] | None = None
+    labels: Floats | None = None  # given with the groups
 
     @staticmethod
     def join(chunks: list[ScoredRows]) -> ScoredRows:
@@ -32,11 +33,13 @@ class ScoredRows(NamedTuple):
         if any(chunk.weights is not None for chunk in chunks):
             weights = np.concatenate([np.ones_like(c.scores) if c.weights is None else c.weights for c in chunks])
         groups = [chunk.groups for chunk in chunks if chunk.groups is not None]
+        labels = [chunk.labels for chunk in chunks if chunk.labels is not None]
         return ScoredRows(
             np.concatenate([chunk.scores for chunk in chunks]),
             np.concatenate([chunk.positive for chunk in chunks]),
             weights,
             np.concatenate(groups) if groups else None,
+            np.concatenate(labels) if labels else None,
         )
 
 
@@ -111,7 +114,7 @@ class Ranking:
         """Move the buffered rows into the histogram, and return that."""
         if self._histogram is None:
             self._histogram = np.zeros((_BINS, 2))
-        for scores, positive, weights, _ in self._buffer.chunks:
+        for scores, positive, weights, *_ in self._buffer.chunks:
             with np.errstate(divide="ignore"):
                 logits = np.log(scores, dtype=np.float64) - np.log1p(-scores, dtype=np.float64)
             indices = np.nan_to_num((logits + _LOGIT_RANGE) * (_BINS / (2 * _LOGIT_RANGE))).clip(0, _BINS - 1)
@@ -126,34 +129,12 @@ class Ranking:
             logits = (np.arange(_BINS) + 0.5) * (2 * _LOGIT_RANGE / _BINS) - _LOGIT_RANGE
             negatives, positives = self._bin().T
             return 1 / (1 + np.exp(-logits)), negatives, positives
-        scores, positive, weights, _ = ScoredRows.join(self._buffer.chunks)
+        scores, positive, weights, *_ = ScoredRows.join(self._buffer.chunks)
         distinct, ranks = np.unique(scores, return_inverse=True)
-        return distinct, *_count(ranks, positive, weights, len(distinct))
+        return distinct, *count_classes(ranks, positive, weights, len(distinct))
 
 
-def group_auc(rows: ScoredRows) -> float | None:
-    """Return the mean AUC of the groups that hold both classes, each weighed by its rows, or None if none does."""
-    assert rows.groups is not None
-    order = np.lexsort((rows.scores, rows.groups))
-    scores = rows.scores[order]
-    groups = rows.groups[order]
-    new_group = np.append(True, groups[1:] != groups[:-1])
-    new_tie = new_group | np.append(True, scores[1:] != scores[:-1])
-    ties = np.cumsum(new_tie) - 1
-    starts = np.flatnonzero(new_group[new_tie])
-    weights = None if rows.weights is None else rows.weights[order]
-    negatives, positives = _count(ties, rows.positive[order], weights, ties[-1] + 1)
-    below = np.cumsum(negatives) - negatives
-    below -= np.repeat(below[starts], np.diff(starts, append=len(below)))
-    wins = np.add.reduceat(positives * (below + negatives / 2), starts)
-    negatives = np.add.reduceat(negatives, starts)
-    positives = np.add.reduceat(positives, starts)
-    pairs = negatives * positives
-    both = pairs > 0
-    return float(np.average(wins[both] / pairs[both], weights=(negatives + positives)[both])) if both.any() else None
-
-
-def _count(indices: Any, positive: Any, weights: Floats | None, length: int) -> tuple[Doubles, Doubles]:
+def count_classes(indices: Any, positive: Any, weights: Floats | None, length: int) -> tuple[Doubles, Doubles]:
     """Return the weight of the negative and of the positive rows at each index, both [length]."""
     counts = np.bincount(2 * indices + positive, weights, 2 * length).astype(np.float64)
     return counts[::2], counts[1::2]

@@ -16,8 +16,10 @@ from .layers import (
     interactions,
     linear,
     losses,
+    module,
     retrieval,
     sequences,
+    tasks,
     vectors,
 )
 from .layers.singa import convolution, images, lrn, pooling, rbm
@@ -48,6 +50,8 @@ LAYERS: dict[int, type[Layer]] = {
     pb.kAdd: vectors.Add,
     pb.kMultiply: vectors.Multiply,
     pb.kNormalize: vectors.Normalize,
+    pb.kMixture: tasks.Mixture,
+    pb.kModule: module.Module,
     pb.kReLU: activations.ReLU,
     pb.kSigmoid: activations.Sigmoid,
     pb.kSTanh: activations.STanh,
@@ -64,6 +68,8 @@ LAYERS: dict[int, type[Layer]] = {
     pb.kEuclideanLoss: losses.EuclideanLoss,
     pb.kContrastiveLoss: contrastive.ContrastiveLoss,
     pb.kRetrievalLoss: retrieval.RetrievalLoss,
+    pb.kTaskLoss: tasks.TaskLoss,
+    pb.kModuleLoss: module.ModuleLoss,
     pb.kAccuracy: classes.Accuracy,
     pb.kArgSort: classes.ArgSort,
     **dict.fromkeys((pb.kCSVOutput, pb.kRecordOutput), inputs.Output),

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class InputProto(_message.Message):
-    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "weight", "group", "regression", "multi_valued", "holdout", "unlabelled", "full_divisor", "validation", "header", "separator", "share", "sequence", "sequence_length", "item", "validates", "train_folders", "dropped", "column")
+    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "weight", "group", "regression", "multi_valued", "holdout", "unlabelled", "full_divisor", "validation", "header", "separator", "share", "sequence", "sequence_length", "item", "validates", "train_folders", "dropped", "task", "pretrained", "column")
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,8 @@ class InputProto(_message.Message):
     VALIDATES_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FOLDERS_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    PRETRAINED_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
     train: _containers.RepeatedScalarFieldContainer[str]
     test: _containers.RepeatedScalarFieldContainer[str]
@@ -67,8 +69,10 @@ class InputProto(_message.Message):
     validates: bool
     train_folders: _containers.RepeatedScalarFieldContainer[str]
     dropped: _containers.RepeatedScalarFieldContainer[str]
+    task: _containers.RepeatedCompositeFieldContainer[Task]
+    pretrained: _containers.RepeatedCompositeFieldContainer[Pretrained]
     column: _containers.RepeatedCompositeFieldContainer[Column]
-    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., weight: _Optional[str] = ..., group: _Optional[str] = ..., regression: bool = ..., multi_valued: _Optional[_Iterable[str]] = ..., holdout: _Optional[float] = ..., unlabelled: bool = ..., full_divisor: bool = ..., validation: _Optional[_Iterable[str]] = ..., header: _Optional[_Iterable[str]] = ..., separator: _Optional[str] = ..., share: _Optional[_Iterable[_Union[ColumnSet, _Mapping]]] = ..., sequence: _Optional[_Iterable[str]] = ..., sequence_length: _Optional[int] = ..., item: _Optional[_Iterable[str]] = ..., validates: bool = ..., train_folders: _Optional[_Iterable[str]] = ..., dropped: _Optional[_Iterable[str]] = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., weight: _Optional[str] = ..., group: _Optional[str] = ..., regression: bool = ..., multi_valued: _Optional[_Iterable[str]] = ..., holdout: _Optional[float] = ..., unlabelled: bool = ..., full_divisor: bool = ..., validation: _Optional[_Iterable[str]] = ..., header: _Optional[_Iterable[str]] = ..., separator: _Optional[str] = ..., share: _Optional[_Iterable[_Union[ColumnSet, _Mapping]]] = ..., sequence: _Optional[_Iterable[str]] = ..., sequence_length: _Optional[int] = ..., item: _Optional[_Iterable[str]] = ..., validates: bool = ..., train_folders: _Optional[_Iterable[str]] = ..., dropped: _Optional[_Iterable[str]] = ..., task: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., pretrained: _Optional[_Iterable[_Union[Pretrained, _Mapping]]] = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class ColumnSet(_message.Message):
     __slots__ = ("column",)
@@ -76,8 +80,24 @@ class ColumnSet(_message.Message):
     column: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, column: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Task(_message.Message):
+    __slots__ = ("label", "regression")
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    REGRESSION_FIELD_NUMBER: _ClassVar[int]
+    label: str
+    regression: bool
+    def __init__(self, label: _Optional[str] = ..., regression: bool = ...) -> None: ...
+
+class Pretrained(_message.Message):
+    __slots__ = ("column", "path")
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    column: str
+    path: str
+    def __init__(self, column: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
 class Column(_message.Message):
-    __slots__ = ("name", "role", "warning", "may_be_absent", "floats", "separator", "shares", "sequence_length", "unseen_share", "key_rule", "weight_mark", "scaled_index", "divisor", "time_part", "mean", "mean_count", "width", "scaling", "unit", "center", "spread", "edge", "seconds")
+    __slots__ = ("name", "role", "warning", "may_be_absent", "floats", "separator", "shares", "sequence_length", "unseen_share", "key_rule", "weight_mark", "scaled_index", "divisor", "time_part", "label_number", "regression", "mean", "mean_count", "width", "scaling", "unit", "center", "spread", "edge", "seconds")
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ignored: _ClassVar[Column.Role]
@@ -128,6 +148,8 @@ class Column(_message.Message):
     SCALED_INDEX_FIELD_NUMBER: _ClassVar[int]
     DIVISOR_FIELD_NUMBER: _ClassVar[int]
     TIME_PART_FIELD_NUMBER: _ClassVar[int]
+    LABEL_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    REGRESSION_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     MEAN_COUNT_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +173,8 @@ class Column(_message.Message):
     scaled_index: _containers.RepeatedScalarFieldContainer[int]
     divisor: _containers.RepeatedScalarFieldContainer[float]
     time_part: _containers.RepeatedScalarFieldContainer[Column.TimePart]
+    label_number: int
+    regression: bool
     mean: float
     mean_count: float
     width: int
@@ -160,4 +184,4 @@ class Column(_message.Message):
     spread: float
     edge: _containers.RepeatedScalarFieldContainer[float]
     seconds: bool
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., may_be_absent: bool = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., key_rule: _Optional[_Union[Column.KeyRule, str]] = ..., weight_mark: _Optional[str] = ..., scaled_index: _Optional[_Iterable[int]] = ..., divisor: _Optional[_Iterable[float]] = ..., time_part: _Optional[_Iterable[_Union[Column.TimePart, str]]] = ..., mean: _Optional[float] = ..., mean_count: _Optional[float] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ..., seconds: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., may_be_absent: bool = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., key_rule: _Optional[_Union[Column.KeyRule, str]] = ..., weight_mark: _Optional[str] = ..., scaled_index: _Optional[_Iterable[int]] = ..., divisor: _Optional[_Iterable[float]] = ..., time_part: _Optional[_Iterable[_Union[Column.TimePart, str]]] = ..., label_number: _Optional[int] = ..., regression: bool = ..., mean: _Optional[float] = ..., mean_count: _Optional[float] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ..., seconds: bool = ...) -> None: ...

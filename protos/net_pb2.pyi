@@ -82,10 +82,14 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kAdd: _ClassVar[LayerType]
     kMultiply: _ClassVar[LayerType]
     kNormalize: _ClassVar[LayerType]
+    kMixture: _ClassVar[LayerType]
+    kModule: _ClassVar[LayerType]
     kLogisticLoss: _ClassVar[LayerType]
     kContrastiveLoss: _ClassVar[LayerType]
     kSquaredLoss: _ClassVar[LayerType]
     kRetrievalLoss: _ClassVar[LayerType]
+    kTaskLoss: _ClassVar[LayerType]
+    kModuleLoss: _ClassVar[LayerType]
 
 class ActivationType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -185,10 +189,14 @@ kDotInteraction: LayerType
 kAdd: LayerType
 kMultiply: LayerType
 kNormalize: LayerType
+kMixture: LayerType
+kModule: LayerType
 kLogisticLoss: LayerType
 kContrastiveLoss: LayerType
 kSquaredLoss: LayerType
 kRetrievalLoss: LayerType
+kTaskLoss: LayerType
+kModuleLoss: LayerType
 RELU: ActivationType
 SIGMOID: ActivationType
 TANH: ActivationType
@@ -230,7 +238,7 @@ class LayerGroupProto(_message.Message):
     def __init__(self, layer: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "srclayers", "param", "include", "exclude", "type", "user_type", "share_src_blobs", "unroll_len", "unroll_index", "unroll_conn_type", "shift", "partition_dim", "partition_id", "num_partitions", "store_conf", "prefetch_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "sharddata_conf", "char_rnn_conf", "onehot_conf", "activation_conf", "convolution_conf", "dropout_conf", "dummy_conf", "innerproduct_conf", "lrn_conf", "pooling_conf", "rbm_conf", "relu_conf", "softmax_conf", "gru_conf", "embedding_conf", "bm_conf", "softmaxloss_conf", "argsort_conf", "concate_conf", "slice_conf", "split_conf", "rnn_dummy_conf", "slot_input_conf", "sparse_embedding_conf", "cross_conf", "sparse_innerproduct_conf", "sequence_embedding_conf", "attention_conf", "matrix_cross_conf", "contrastiveloss_conf", "squaredloss_conf", "retrievalloss_conf")
+    __slots__ = ("name", "srclayers", "param", "include", "exclude", "type", "user_type", "share_src_blobs", "unroll_len", "unroll_index", "unroll_conn_type", "shift", "partition_dim", "partition_id", "num_partitions", "store_conf", "prefetch_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "sharddata_conf", "char_rnn_conf", "onehot_conf", "activation_conf", "convolution_conf", "dropout_conf", "dummy_conf", "innerproduct_conf", "lrn_conf", "pooling_conf", "rbm_conf", "relu_conf", "softmax_conf", "gru_conf", "embedding_conf", "bm_conf", "softmaxloss_conf", "argsort_conf", "concate_conf", "slice_conf", "split_conf", "rnn_dummy_conf", "slot_input_conf", "sparse_embedding_conf", "cross_conf", "sparse_innerproduct_conf", "sequence_embedding_conf", "attention_conf", "matrix_cross_conf", "module_conf", "contrastiveloss_conf", "squaredloss_conf", "retrievalloss_conf", "taskloss_conf")
     Extensions: _python_message._ExtensionDict
     NAME_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -281,9 +289,11 @@ class LayerProto(_message.Message):
     SEQUENCE_EMBEDDING_CONF_FIELD_NUMBER: _ClassVar[int]
     ATTENTION_CONF_FIELD_NUMBER: _ClassVar[int]
     MATRIX_CROSS_CONF_FIELD_NUMBER: _ClassVar[int]
+    MODULE_CONF_FIELD_NUMBER: _ClassVar[int]
     CONTRASTIVELOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     SQUAREDLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     RETRIEVALLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
+    TASKLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     name: str
     srclayers: _containers.RepeatedScalarFieldContainer[str]
     param: _containers.RepeatedCompositeFieldContainer[_param_pb2.ParamProto]
@@ -333,10 +343,12 @@ class LayerProto(_message.Message):
     sequence_embedding_conf: SequenceEmbeddingProto
     attention_conf: AttentionProto
     matrix_cross_conf: MatrixCrossProto
+    module_conf: ModuleProto
     contrastiveloss_conf: ContrastiveLossProto
     squaredloss_conf: SquaredLossProto
     retrievalloss_conf: RetrievalLossProto
-    def __init__(self, name: _Optional[str] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_param_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., type: _Optional[_Union[LayerType, str]] = ..., user_type: _Optional[str] = ..., share_src_blobs: bool = ..., unroll_len: _Optional[int] = ..., unroll_index: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[RGBImageProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[OnehotProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[RBMProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., gru_conf: _Optional[_Union[GRUProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[EmbeddingProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[RNNDummyProto, _Mapping]] = ..., slot_input_conf: _Optional[_Union[SlotInputProto, _Mapping]] = ..., sparse_embedding_conf: _Optional[_Union[SparseEmbeddingProto, _Mapping]] = ..., cross_conf: _Optional[_Union[CrossProto, _Mapping]] = ..., sparse_innerproduct_conf: _Optional[_Union[SparseInnerProductProto, _Mapping]] = ..., sequence_embedding_conf: _Optional[_Union[SequenceEmbeddingProto, _Mapping]] = ..., attention_conf: _Optional[_Union[AttentionProto, _Mapping]] = ..., matrix_cross_conf: _Optional[_Union[MatrixCrossProto, _Mapping]] = ..., contrastiveloss_conf: _Optional[_Union[ContrastiveLossProto, _Mapping]] = ..., squaredloss_conf: _Optional[_Union[SquaredLossProto, _Mapping]] = ..., retrievalloss_conf: _Optional[_Union[RetrievalLossProto, _Mapping]] = ...) -> None: ...
+    taskloss_conf: TaskLossProto
+    def __init__(self, name: _Optional[str] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_param_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., type: _Optional[_Union[LayerType, str]] = ..., user_type: _Optional[str] = ..., share_src_blobs: bool = ..., unroll_len: _Optional[int] = ..., unroll_index: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[RGBImageProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[DataProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[OnehotProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[RBMProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., gru_conf: _Optional[_Union[GRUProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[EmbeddingProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[RNNDummyProto, _Mapping]] = ..., slot_input_conf: _Optional[_Union[SlotInputProto, _Mapping]] = ..., sparse_embedding_conf: _Optional[_Union[SparseEmbeddingProto, _Mapping]] = ..., cross_conf: _Optional[_Union[CrossProto, _Mapping]] = ..., sparse_innerproduct_conf: _Optional[_Union[SparseInnerProductProto, _Mapping]] = ..., sequence_embedding_conf: _Optional[_Union[SequenceEmbeddingProto, _Mapping]] = ..., attention_conf: _Optional[_Union[AttentionProto, _Mapping]] = ..., matrix_cross_conf: _Optional[_Union[MatrixCrossProto, _Mapping]] = ..., module_conf: _Optional[_Union[ModuleProto, _Mapping]] = ..., contrastiveloss_conf: _Optional[_Union[ContrastiveLossProto, _Mapping]] = ..., squaredloss_conf: _Optional[_Union[SquaredLossProto, _Mapping]] = ..., retrievalloss_conf: _Optional[_Union[RetrievalLossProto, _Mapping]] = ..., taskloss_conf: _Optional[_Union[TaskLossProto, _Mapping]] = ...) -> None: ...
 
 class SlotInputProto(_message.Message):
     __slots__ = ("numbers",)
@@ -407,6 +419,37 @@ class RetrievalLossProto(_message.Message):
     topk: int
     frequency_table: str
     def __init__(self, item: _Optional[_Iterable[str]] = ..., temperature: _Optional[float] = ..., topk: _Optional[int] = ..., frequency_table: _Optional[str] = ...) -> None: ...
+
+class TaskLossProto(_message.Message):
+    __slots__ = ("task",)
+    class Task(_message.Message):
+        __slots__ = ("label", "center", "spread", "weight", "given", "zero_if_not_given")
+        LABEL_FIELD_NUMBER: _ClassVar[int]
+        CENTER_FIELD_NUMBER: _ClassVar[int]
+        SPREAD_FIELD_NUMBER: _ClassVar[int]
+        WEIGHT_FIELD_NUMBER: _ClassVar[int]
+        GIVEN_FIELD_NUMBER: _ClassVar[int]
+        ZERO_IF_NOT_GIVEN_FIELD_NUMBER: _ClassVar[int]
+        label: str
+        center: float
+        spread: float
+        weight: float
+        given: str
+        zero_if_not_given: bool
+        def __init__(self, label: _Optional[str] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., weight: _Optional[float] = ..., given: _Optional[str] = ..., zero_if_not_given: bool = ...) -> None: ...
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    task: _containers.RepeatedCompositeFieldContainer[TaskLossProto.Task]
+    def __init__(self, task: _Optional[_Iterable[_Union[TaskLossProto.Task, _Mapping]]] = ...) -> None: ...
+
+class ModuleProto(_message.Message):
+    __slots__ = ("name", "column", "num_output")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    NUM_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    column: _containers.RepeatedScalarFieldContainer[str]
+    num_output: int
+    def __init__(self, name: _Optional[str] = ..., column: _Optional[_Iterable[str]] = ..., num_output: _Optional[int] = ...) -> None: ...
 
 class CrossProto(_message.Message):
     __slots__ = ("num_layers", "num_output")

@@ -14,23 +14,23 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rayps/protos/param.proto\x12\x05rayps\"\x85\x02\n\nParamProto\x12\x0e\n\x04name\x18\x01 \x01(\t:\x00\x12&\n\x04type\x18\x03 \x01(\x0e\x32\x10.rayps.ParamType:\x06kParam\x12\x11\n\tuser_type\x18\x04 \x01(\t\x12\"\n\x04init\x18\x05 \x01(\x0b\x32\x14.rayps.ParamGenProto\x12\x13\n\x08lr_scale\x18\x0f \x01(\x02:\x01\x31\x12\x13\n\x08wd_scale\x18\x10 \x01(\x02:\x01\x31\x12\x12\n\nshare_from\x18< \x01(\t\x12\n\n\x02id\x18Z \x01(\x05\x12\x11\n\x05owner\x18[ \x01(\x05:\x02-1\x12\x15\n\rpartition_dim\x18\\ \x01(\x05\x12\r\n\x05shape\x18] \x03(\x05*\x05\x08\x65\x10\xc9\x01\"\xaa\x01\n\rParamGenProto\x12*\n\x04type\x18\x01 \x01(\x0e\x32\x11.rayps.InitMethod:\tkUserInit\x12\x11\n\tuser_type\x18\x02 \x01(\t\x12\x10\n\x05value\x18\x03 \x01(\x02:\x01\x31\x12\x0f\n\x04mean\x18\x04 \x01(\x02:\x01\x30\x12\x0e\n\x03std\x18\x05 \x01(\x02:\x01\x31\x12\x0f\n\x03low\x18\x08 \x01(\x02:\x02-1\x12\x0f\n\x04high\x18\t \x01(\x02:\x01\x31*\x05\x08\x65\x10\xc9\x01\"0\n\x0cUniformProto\x12\x0f\n\x03low\x18\x01 \x01(\x02:\x02-1\x12\x0f\n\x04high\x18\x02 \x01(\x02:\x01\x31\"0\n\rGaussianProto\x12\x0f\n\x04mean\x18\x01 \x01(\x02:\x01\x30\x12\x0e\n\x03std\x18\x02 \x01(\x02:\x01\x31*\"\n\tParamType\x12\n\n\x06kParam\x10\x00\x12\t\n\x05kUser\x10g*\x90\x01\n\nInitMethod\x12\r\n\tkConstant\x10\x00\x12\r\n\tkGaussian\x10\x01\x12\x0c\n\x08kUniform\x10\x02\x12\x16\n\x12kGaussianSqrtFanIn\x10\x04\x12\x15\n\x11kUniformSqrtFanIn\x10\x05\x12\x18\n\x14kUniformSqrtFanInOut\x10\x06\x12\r\n\tkUserInit\x10\x65')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18rayps/protos/param.proto\x12\x05rayps\"\x9f\x02\n\nParamProto\x12\x0e\n\x04name\x18\x01 \x01(\t:\x00\x12&\n\x04type\x18\x03 \x01(\x0e\x32\x10.rayps.ParamType:\x06kParam\x12\x11\n\tuser_type\x18\x04 \x01(\t\x12\"\n\x04init\x18\x05 \x01(\x0b\x32\x14.rayps.ParamGenProto\x12\x13\n\x08lr_scale\x18\x0f \x01(\x02:\x01\x31\x12\x13\n\x08wd_scale\x18\x10 \x01(\x02:\x01\x31\x12\x12\n\nshare_from\x18< \x01(\t\x12\n\n\x02id\x18Z \x01(\x05\x12\x11\n\x05owner\x18[ \x01(\x05:\x02-1\x12\x15\n\rpartition_dim\x18\\ \x01(\x05\x12\r\n\x05shape\x18] \x03(\x05\x12\x18\n\x08\x61ssigned\x18\xc9\x01 \x01(\x08:\x05\x66\x61lse*\x05\x08\x65\x10\xc9\x01\"\xaa\x01\n\rParamGenProto\x12*\n\x04type\x18\x01 \x01(\x0e\x32\x11.rayps.InitMethod:\tkUserInit\x12\x11\n\tuser_type\x18\x02 \x01(\t\x12\x10\n\x05value\x18\x03 \x01(\x02:\x01\x31\x12\x0f\n\x04mean\x18\x04 \x01(\x02:\x01\x30\x12\x0e\n\x03std\x18\x05 \x01(\x02:\x01\x31\x12\x0f\n\x03low\x18\x08 \x01(\x02:\x02-1\x12\x0f\n\x04high\x18\t \x01(\x02:\x01\x31*\x05\x08\x65\x10\xc9\x01\"0\n\x0cUniformProto\x12\x0f\n\x03low\x18\x01 \x01(\x02:\x02-1\x12\x0f\n\x04high\x18\x02 \x01(\x02:\x01\x31\"0\n\rGaussianProto\x12\x0f\n\x04mean\x18\x01 \x01(\x02:\x01\x30\x12\x0e\n\x03std\x18\x02 \x01(\x02:\x01\x31*\"\n\tParamType\x12\n\n\x06kParam\x10\x00\x12\t\n\x05kUser\x10g*\x90\x01\n\nInitMethod\x12\r\n\tkConstant\x10\x00\x12\r\n\tkGaussian\x10\x01\x12\x0c\n\x08kUniform\x10\x02\x12\x16\n\x12kGaussianSqrtFanIn\x10\x04\x12\x15\n\x11kUniformSqrtFanIn\x10\x05\x12\x18\n\x14kUniformSqrtFanInOut\x10\x06\x12\r\n\tkUserInit\x10\x65')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rayps.protos.param_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PARAMTYPE']._serialized_start=572
-  _globals['_PARAMTYPE']._serialized_end=606
-  _globals['_INITMETHOD']._serialized_start=609
-  _globals['_INITMETHOD']._serialized_end=753
+  _globals['_PARAMTYPE']._serialized_start=598
+  _globals['_PARAMTYPE']._serialized_end=632
+  _globals['_INITMETHOD']._serialized_start=635
+  _globals['_INITMETHOD']._serialized_end=779
   _globals['_PARAMPROTO']._serialized_start=36
-  _globals['_PARAMPROTO']._serialized_end=297
-  _globals['_PARAMGENPROTO']._serialized_start=300
-  _globals['_PARAMGENPROTO']._serialized_end=470
-  _globals['_UNIFORMPROTO']._serialized_start=472
-  _globals['_UNIFORMPROTO']._serialized_end=520
-  _globals['_GAUSSIANPROTO']._serialized_start=522
-  _globals['_GAUSSIANPROTO']._serialized_end=570
+  _globals['_PARAMPROTO']._serialized_end=323
+  _globals['_PARAMGENPROTO']._serialized_start=326
+  _globals['_PARAMGENPROTO']._serialized_end=496
+  _globals['_UNIFORMPROTO']._serialized_start=498
+  _globals['_UNIFORMPROTO']._serialized_end=546
+  _globals['_GAUSSIANPROTO']._serialized_start=548
+  _globals['_GAUSSIANPROTO']._serialized_end=596
 # @@protoc_insertion_point(module_scope)

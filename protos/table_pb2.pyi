@@ -67,16 +67,18 @@ class EvictionProto(_message.Message):
 class DenseTableProto(_message.Message):
     __slots__ = ("name", "updater", "param")
     class Param(_message.Message):
-        __slots__ = ("name", "shape", "lr_scale", "wd_scale")
+        __slots__ = ("name", "shape", "lr_scale", "wd_scale", "assigned")
         NAME_FIELD_NUMBER: _ClassVar[int]
         SHAPE_FIELD_NUMBER: _ClassVar[int]
         LR_SCALE_FIELD_NUMBER: _ClassVar[int]
         WD_SCALE_FIELD_NUMBER: _ClassVar[int]
+        ASSIGNED_FIELD_NUMBER: _ClassVar[int]
         name: str
         shape: _containers.RepeatedScalarFieldContainer[int]
         lr_scale: float
         wd_scale: float
-        def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., lr_scale: _Optional[float] = ..., wd_scale: _Optional[float] = ...) -> None: ...
+        assigned: bool
+        def __init__(self, name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., lr_scale: _Optional[float] = ..., wd_scale: _Optional[float] = ..., assigned: bool = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     UPDATER_FIELD_NUMBER: _ClassVar[int]
     PARAM_FIELD_NUMBER: _ClassVar[int]

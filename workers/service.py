@@ -12,6 +12,7 @@ from .coordinator.checkpoints import Checkpoints
 from .coordinator.controller import JobController
 from .coordinator.events import Event, EventQueue
 from .coordinator.policies import Policies, RollbackPolicy, Triggers
+from .coordinator.restore import init_or_restore
 from .coordinator.schedule import NewSchedule
 from .coordinator.stats import live_stats
 from .modes import OWLQN
@@ -42,7 +43,10 @@ class Coordinator:
         try:
             new_schedule = partial(_schedule_class(spec), spec, inputs)
             checkpoints = Checkpoints(spec.checkpoints.out)
-            policies = Policies(self._new_launcher, new_schedule, Triggers(spec), checkpoints, RollbackPolicy())
+            fill_tables = partial(init_or_restore, pretrained=inputs.pretrained)
+            policies = Policies(
+                self._new_launcher, new_schedule, Triggers(spec), checkpoints, RollbackPolicy(), fill_tables
+            )
             self._controller = JobController(spec, policies, self._events, self._stopping)
             return self._controller.run()
         finally:

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 from ..feeds.batch import Schema
 from ..nets.graph import Net, Partition
+from ..nets.user_module import UserModule
 from ..protos import net_pb2
+from ..protos.counters import COUNTERS
 from ..protos.input_pb2 import InputProto
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
 from .modes import Mode
@@ -60,6 +62,7 @@ class ModelSpec:
     frozen_tables: frozenset[str]  # pulled but never pushed, so no row is created either
     unread_tables: frozenset[str]  # never pulled: the net sees zeros
     summed_tables: frozenset[str]  # pushed the gradient of a batch's summed loss, not of its mean
+    module: UserModule | None = None  # the code of a kModule layer
 
     @property
     def reads_records(self) -> bool:
@@ -76,7 +79,16 @@ class ModelSpec:
             shapes=self.shapes,
             partition=partition,
             precision=self.precision if phase == net_pb2.kTrain else "float32",
+            module=self.module,
         )
+
+    def vector_columns(self, slot: str) -> tuple[str, slice] | None:
+        """Return the table that holds a slot's vectors, and which columns of its stored rows they are; or None."""
+        if (place := self.net().vector_columns(slot)) is None:
+            return None
+        table, columns = place
+        counters = COUNTERS if table in self.counted_tables else 0
+        return table, slice(counters + columns.start, counters + columns.stop)
 
 
 @dataclass(frozen=True)
@@ -204,6 +216,14 @@ class JobSpec:
         return f"cuda:{self.cluster.gpus[world_rank]}" if self.local else "cuda"  # Ray shows an actor only its own
 
 
+class Pretrained(NamedTuple):
+    """The first vectors of one column's keys."""
+
+    column: str
+    sources: Sequence[Any]  # files or tables
+    input: InputProto  # reads one as a slot of that column's keys, and the vectors as its numbers
+
+
 class JobInputs(NamedTuple):
     """A job's files or tables, which only the coordinator holds, and what a look at them has shown."""
 
@@ -214,14 +234,20 @@ class JobInputs(NamedTuple):
     has_test_records: bool = False
     validation: Sequence[Any] = ()  # the user's own rows for early stopping
     earlier: EarlierModel | None = None
+    module: UserModule | None = None
+    pretrained: Sequence[Pretrained] = ()
 
     @property
     def parts(self) -> list[Any]:
-        """All the files and tables, whatever they are for."""
-        return [*self.train, *self.test, *self.validation]
+        """All the files and tables of rows, whatever they are for, and the files of pretrained vectors."""
+        vectors = [part for each in self.pretrained for part in each.sources if isinstance(part, str)]
+        return [*self.train, *self.test, *self.validation, *vectors]
 
     def mapped(self, change: Callable[[Any], Any]) -> JobInputs:
-        """Return the inputs with each file or table replaced by what `change` makes of it."""
-        return self._replace(
-            train=[*map(change, self.train)], test=[*map(change, self.test)], validation=[*map(change, self.validation)]
-        )
+        """Return the inputs with each of the `parts` replaced by what `change` makes of it."""
+        pretrained = [
+            each._replace(sources=[change(part) if isinstance(part, str) else part for part in each.sources])
+            for each in self.pretrained
+        ]
+        train, test, validation = ([*map(change, parts)] for parts in (self.train, self.test, self.validation))
+        return self._replace(train=train, test=test, validation=validation, pretrained=pretrained)

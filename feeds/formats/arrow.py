@@ -18,6 +18,7 @@ from ..limits import IDS_PER_SLOT
 from ..values import arrow_convert, categories, lists
 from ..values.column_names import ColumnNames
 from ..values.extensions import plain_cells
+from ..values.labels import is_regression
 from ..values.numeric import NumericTransform
 from ..values.scaling import Numbers
 from ..values.time_cells import seconds_of
@@ -31,6 +32,7 @@ _BAD_CELL = {
     Column.time: "{column}: {found} is not a time such as 2024-01-31 09:30:00; mend it, or list it in input.category",
 }
 _BAD_VECTOR = "{column}: {found} is not a list of finite numbers, as long as those of the training data"
+_BY_TASK = " with --task COL=regression"
 _BAD_TAG = "{column}: {found} has a tag whose weight is not a number"
 _SHORTENED = "{column}: {found} was shortened with '...' when it was printed; save arrays as lists, or use Parquet"
 
@@ -51,9 +53,8 @@ class TableParser:
         self._columns = [each for each in spec.column if each.role not in unread]
         self._numeric = NumericTransform(spec)
         self._times = TimeSlots(spec)
-        self._regression = spec.regression
+        self._spec = spec
         self._group = next((each for each in spec.column if labelled and spec.group and each.name == spec.group), None)
-        self._reasons = _BAD_CELL | {Column.label: bad_label(spec.regression)}
 
     def parse(self, table: pa.Table, file_format: FileFormat) -> tuple[Batch, BadRows | None]:
         """Return the good rows, and what was wrong with the others. A missing or unreadable column is an InputError."""
@@ -62,7 +63,7 @@ class TableParser:
         slots: list[Slot] = []
         raw = []
         times = []
-        labels = None
+        labels: dict[int, NDArray[np.float32]] = {}  # by number; a single label has none
         weights = None
         bad = np.zeros(rows, bool)
         first = rows
@@ -76,8 +77,7 @@ class TableParser:
                 if column.time_part:
                     times.append(seconds_of(cells, epoch=True)[:, None])
                 if column.role == Column.label:
-                    labels = arrow_convert.labels(cells, self._regression).astype(np.float32)
-                    wrong = np.isnan(labels)
+                    labels[column.label_number], wrong = self._labels(column, cells)
                 elif column.role == Column.weight:
                     weights = arrow_convert.numbers(cells).astype(np.float32)
                     wrong = ~(weights >= 0) | np.isinf(weights)
@@ -102,7 +102,7 @@ class TableParser:
         numbers: Any = _side_by_side(raw, rows, np.float64)
         keys, offsets, values = _row_by_row(slots, rows)
         groups = self._groups(table, names, file_format)
-        batch = Batch(numbers, keys, len(slots), offsets, values, labels, weights, groups)
+        batch = Batch(numbers, keys, len(slots), offsets, values, _in_order(labels), weights, groups)
         batch = self._times.apply(batch, _side_by_side(times, rows, np.float64))
         bad_rows = None
         if reason:
@@ -110,13 +110,24 @@ class TableParser:
             bad_rows = BadRows(int(bad.sum()), first, reason)
         return self._numeric.apply(batch, batch.dense), bad_rows
 
+    def _labels(self, column: Column, cells: pa.Array) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Return a column's labels, and mark the bad ones. Only one of several labels may be missing."""
+        labels = arrow_convert.labels(cells, is_regression(self._spec, column)).astype(np.float32)
+        wrong = np.isnan(labels)
+        if column.label_number and wrong.any():
+            wrong &= ~np.isnan(arrow_convert.numbers(cells))
+        return labels, wrong
+
     def _reason(self, column: Column, cell: pa.Array) -> str:
         """Return the message template for a column's bad cell."""
+        if column.role == Column.label:
+            regression = is_regression(self._spec, column)
+            return bad_label(regression) + (_BY_TASK if column.label_number and not regression else "")
         if column.separator and lists.shortened(cell).any():
             return _SHORTENED
         if column.weight_mark and categories.items_of(column, cell).damaged.any():
             return _BAD_TAG
-        return _BAD_VECTOR if column.width > 1 else self._reasons[column.role]
+        return _BAD_VECTOR if column.width > 1 else _BAD_CELL[column.role]
 
     def _groups(self, table: pa.Table, names: ColumnNames, file_format: FileFormat) -> NDArray[np.uint64] | None:
         if self._group is None:
@@ -156,6 +167,13 @@ def _numbers(column: Column, cells: pa.Array) -> Numbers:
     whole = counts == column.width
     values[whole] = arrow_convert.numbers(items)[whole.repeat(counts)].reshape(-1, column.width)
     return values
+
+
+def _in_order(labels: dict[int, NDArray[np.float32]]) -> NDArray[np.float32] | None:
+    """Return the single label's values, or those of several side by side, or None."""
+    if len(labels) > 1:
+        return np.stack([labels[number] for number in sorted(labels)], axis=1)
+    return next(iter(labels.values()), None)
 
 
 def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[Any]:

@@ -17,6 +17,7 @@ from ..batch import Batch
 from ..detection.file_format import FileFormat
 from ..values import spelling, times, tokens
 from ..values.column_names import ColumnNames, key_name
+from ..values.labels import is_regression, label_columns
 from ..values.numeric import NumericTransform
 from ..values.quoting import stand_in, with_stand_in
 from ..values.time_parts import TimeSlots
@@ -38,6 +39,8 @@ class FastCsvParser:
         self._by_value = np.array([column.key_rule == Column.by_value for column in categories], bool)
         self._as_seconds = np.array([column.seconds for column in spec.column if column.role == Column.number], bool)
         self._times = TimeSlots(spec)
+        self._labels = label_columns(spec) if labelled else []
+        self._regression = np.array([is_regression(spec, column) for column in self._labels], bool)
         unread = (Column.ignored,) if labelled else (Column.ignored, Column.label, Column.weight)
         self._read = [column.name for column in spec.column if column.role not in unread]
         lists = any(column.separator or column.width != 1 for column in spec.column)
@@ -55,25 +58,27 @@ class FastCsvParser:
         def fields(role: Column.Role) -> NDArray[np.int64]:
             """Return where the columns of a role lie in this file."""
             wanted = [column.name for column in self._spec.column if column.role == role]
-            unread = role in (Column.label, Column.weight) and not self._labelled
+            unread = role == Column.weight and not self._labelled
             return np.array([] if unread else [names.index(name) for name in wanted], np.int64)
 
-        label, weight, numbers, categories = map(fields, (Column.label, Column.weight, Column.number, Column.category))
+        weight, numbers, categories = map(fields, (Column.weight, Column.number, Column.category))
+        label = np.array([names.index(column.name) for column in self._labels], np.int64)
         timed = np.array([names.index(column.name) for column in self._times.columns], np.int64)
         # A row takes a byte for each field, which bounds the rows even where most lines are empty.
         max_rows = min(tokens.count_byte(text, LINE_FEED), len(text) // max(len(file_format.names), 1))
-        labels = np.empty(max_rows, np.float32)
+        labels = np.empty((max_rows, len(label)), np.float32)
         weights = np.empty(max_rows, np.float32)
         raw = np.empty((max_rows, len(numbers)))
         keys = np.empty((max_rows, len(categories)), np.uint64)
         seconds = np.empty((max_rows, len(timed)))
-        form = stand_in(file_format.separator)[0], len(file_format.names), self._spec.regression
+        form = stand_in(file_format.separator)[0], len(file_format.names), self._regression
         wanted = label, weight, numbers, categories, timed
         rules = self._salts, self._by_value, self._as_seconds
         rows = _parse(text, *form, *wanted, *rules, labels, weights, raw, keys, seconds)
         if rows == _DECLINED:
             return None
-        known = labels[:rows] if len(label) else None, weights[:rows] if len(weight) else None
+        labels = labels[:rows, 0] if len(label) == 1 else labels[:rows]
+        known = labels if len(label) else None, weights[:rows] if len(weight) else None
         batch = Batch(np.empty((rows, 0), np.float32), keys[:rows].ravel(), len(categories), None, None, *known)
         return self._numeric.apply(self._times.apply(batch, seconds[:rows]), raw[:rows])
 
@@ -148,11 +153,11 @@ def _parse(
         for field in range(width if quotes else 0):
             around_fields += 2 * (edges[field + 1] - _cell(text, edges, field, quotes)[1])
         good = around_fields == quotes
-        for field in label:
-            start, stop = _cell(text, edges, field, quotes)
+        for i in range(len(label)):
+            start, stop = _cell(text, edges, label[i], quotes)
             start, stop = tokens.trimmed(text, start, stop)
-            labels[row] = tokens.target(text, start, stop, regression)
-            good &= not np.isnan(labels[row])
+            labels[row, i] = tokens.target(text, start, stop, regression[i])
+            good &= not np.isnan(labels[row, i]) or (len(label) > 1 and start == stop)
         for field in weight:
             start, stop = _cell(text, edges, field, quotes)
             weights[row] = tokens.cell_number(text, start, stop)

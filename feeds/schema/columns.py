@@ -9,13 +9,15 @@ from ...protos.errors import InputError
 from ...protos.input_pb2 import Column, InputProto
 from ...protos.trainer_pb2 import DataFeedDesc
 from ...protos.utf8 import decode_text
-from ..batch import Schema
+from ..batch import Label, Schema
 from ..detection.file_format import CRITEO_CATEGORIES, CRITEO_NUMBERS, FORMATS, GENERAL_FORMATS, TABLE, FileFormat
 from ..detection.inspect import inspect_files
 from ..splitting.splits import Part, Split, splits
 from ..values.column_names import ColumnNames, chosen_roles
+from ..values.labels import label_columns
 from ..values.scaling import bucket_slot
 from ..values.time_parts import time_slots, timed_columns
+from ..weights import weight_column
 from . import slots
 from .coverage import FEATURES
 from .features import apply_features
@@ -80,11 +82,10 @@ def describe(
         spec.group = _group(spec.group, columns, file_format)
     spec.format = file_format.format
     spec.column.extend(columns)
-    for column in columns:
-        if column.role == Column.label:
-            spec.label = column.name
-        elif column.role == Column.weight:
-            spec.weight = column.name
+    if labels := label_columns(spec):
+        spec.label = ",".join(column.name for column in labels)
+    if weights := weight_column(spec):
+        spec.weight = weights.name
 
 
 def schema(spec: InputProto) -> Schema:
@@ -96,7 +97,13 @@ def schema(spec: InputProto) -> Schema:
         names += [bucket_slot(name, i, width) for name, width in numbers for i in range(width)]
     sequences = tuple((column.name, column.sequence_length) for column in spec.column if column.sequence_length)
     shares = tuple((column.name, column.shares) for column in spec.column if column.shares)
-    return Schema(tuple(names), numbers, sequences, shares)
+    labels = tuple(Label(column.name, column.regression) for column in label_columns(spec) if column.label_number)
+    return Schema(tuple(names), numbers, sequences, shares, labels)
+
+
+def slots_of(spec: InputProto, column: Column) -> list[str]:
+    """Return the names of the slots that one of a job's columns gives."""
+    return list(schema(InputProto(column=[column], bucket_numbers=spec.bucket_numbers)).slots)
 
 
 def _group(name: str, columns: list[Column], file_format: FileFormat) -> str:
@@ -153,7 +160,9 @@ def _format_columns(
     path = file_format.path
     format = file_format.format
     label = Column(name="label", role=Column.label)
-    field = next((name for name in ("weight", "multi_valued", "header") if getattr(spec, name)), None)
+    field = next((name for name in ("weight", "multi_valued", "header", "task") if getattr(spec, name)), None)
+    if "," in spec.label:
+        raise InputError(f"several labels are for CSV, Parquet and frames, but {path} is in the {format} format")
     if field:
         raise InputError(f"input.{field} is for CSV, Parquet and frames, but {path} is in the {format} format")
     if format == "criteo" and spec.regression:

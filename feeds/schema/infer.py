@@ -14,11 +14,13 @@ from ..formats.arrow import unreadable
 from ..splitting.splits import Split
 from ..values import arrow_convert
 from ..values.column_names import ColumnNames, chosen_roles, is_unnamed
+from ..values.labels import is_regression
 from ..values.scaling import Numbers, fit_scaling
 from . import coverage, suspects
 from .list_columns import fit_list, separator_of, vector_separator
 from .quantities import fit_if_quantity
 from .sample import SampledColumn, categoricals, matching_share, sampled_columns, sampled_rows
+from .tasks import apply_tasks
 from .time_columns import fit_if_seconds, fit_if_time
 
 
@@ -40,10 +42,11 @@ def table_columns(
     columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(every_name)]
     used = {index: name for index, name in enumerate(every_name) if roles.get(index) != Column.ignored}
     samples = sampled_columns(runs, used)
-    labels = np.full(max((len(sample.cells) for sample in samples.values()), default=0), np.nan)
-    for index in used:
-        if columns[index].role == Column.label:
-            labels = _labels(columns[index], samples[index], spec, path)
+    apply_tasks(spec, columns, names)
+    targets = sorted((i for i in used if columns[i].role == Column.label), key=lambda i: columns[i].label_number)
+    labels = {index: _labels(columns[index], samples[index], spec, path) for index in targets}
+    rows = max((len(sample.cells) for sample in samples.values()), default=0)
+    first_labels = labels[targets[0]] if targets else np.full(rows, np.nan)
     asked_lists = {names.index(name) for name in (*spec.multi_valued, *spec.sequence)}
     single = {names.index(name) for name in (*spec.category, spec.group) if name}
     categorical = categoricals(file_format)
@@ -61,11 +64,15 @@ def table_columns(
                 column.separator = separator
                 fit_list(column, sample, chosen=True)
         else:
-            _infer_role(column, sample, labels, path, categorical=column.name in categorical)
+            _infer_role(column, sample, first_labels, path, categorical=column.name in categorical)
         if column.role == Column.category:
             column.key_rule = Column.by_value
         column.warning.extend(suspects.value_warnings(column, sample, file_format.separator))
-        column.warning.extend(suspects.leak_warnings(column, sample, labels, spec.regression))
+        for target, values in labels.items():
+            leaks = suspects.leak_warnings(column, sample, values, is_regression(spec, columns[target]))
+            column.warning.extend(
+                f"{leak} (the label {columns[target].name!r})" if targets[1:] else leak for leak in leaks
+            )
     coverage.mark_absent(columns, formats, sampled_names)
     return [column for column in columns if column.name]
 
@@ -115,10 +122,11 @@ def _labels(column: Column, sample: SampledColumn, spec: InputProto, path: str) 
     """Return the sampled labels, with NaN for a bad one, and add the column's warnings."""
     if sample.is_list:
         raise unreadable(path, column.name, sample.cells.type)
-    labels = arrow_convert.labels(sample.cells, spec.regression)
+    regression = is_regression(spec, column)
+    labels = arrow_convert.labels(sample.cells, regression)
     if not spec.skip_bad_rows and np.isfinite(sample.numbers[np.isnan(labels)]).any():
         return np.full(len(labels), np.nan)  # ratings, say, for which the reader will advise regression
-    column.warning.extend(suspects.label_warnings(sample, labels, spec.regression))
+    column.warning.extend(suspects.label_warnings(sample, labels, regression))
     return labels
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ...protos.input_pb2 import Column, InputProto
+from ..values.labels import is_regression
 
 _MOST_NAMES = 40
 _TITLES = ("Label", "Weight", "Group", "Categories", "Lists", "Sequences", "Shared rows", "Times", "Numbers", "Ignored")
@@ -32,7 +33,7 @@ def _roles(column: Column, spec: InputProto) -> Iterator[tuple[str, list[str]]]:
     if column.time_part and column.role != Column.ignored:
         yield "Times", [Column.TimePart.Name(part) for part in column.time_part]
     if column.role == Column.label:
-        yield "Label", ["regression"] if spec.regression else []
+        yield "Label", ["regression"] if is_regression(spec, column) else []
     elif column.role == Column.number:
         yield "Numbers", [f"{column.width} wide"] if column.width > 1 else ["in seconds"] if column.seconds else []
     elif column.role == Column.category and column.separator:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from ...protos.errors import InputError
 from ...protos.input_pb2 import Column, InputProto
+from .labels import label_names
 
 LABEL_NAMES = ("click", "label", "clicked", "is_click", "target", "y")
 
@@ -39,8 +40,8 @@ class ColumnNames:
         for index, name in enumerate(names):
             self._alike[folded(name)].append(index)
 
-    def __contains__(self, name: str) -> bool:
-        return folded(name) in self._alike
+    def __contains__(self, name: object) -> bool:
+        return folded(str(name)) in self._alike
 
     def index(self, name: str) -> int:
         """Return a column's position. Raises InputError if there is no such column, or several."""
@@ -65,10 +66,9 @@ class ColumnNames:
 def chosen_roles(spec: InputProto, names: ColumnNames) -> dict[int, Column.Role]:
     """Return the role of each column that the user named, by its position. Two roles for one is an InputError."""
     roles: dict[int, Column.Role] = {}
-    label = [spec.label] if spec.label else []
     weight = [spec.weight] if spec.weight else []
     asked = (
-        (label, Column.label),
+        (label_names(spec, names), Column.label),
         (spec.dense, Column.number),
         (spec.category, Column.category),
         (spec.multi_valued, Column.category),

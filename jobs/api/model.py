@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...nets.user_module import UserModule
 from ...protos.errors import InputError
 from ...tables.files.chain import read_chain
 from ...tables.files.manifest import MANIFEST
@@ -16,9 +17,11 @@ from ...tables.filesystem.path import StoragePath
 from ...tables.memory.process_lock import ProcessLock
 from ...tables.saved import read_manifest
 from ...tables.saved.inference import Snapshot
+from ..config.own_module import user_module
 from ..report.markup import card, table
 from ..report.summary import column_table, model_name
 from ..saves import folder_named, saved_in
+from .model_version import Code
 from .retrieval import RetrievalVersion, open_version
 
 Floats = NDArray[np.float32]
@@ -32,24 +35,26 @@ class Model:
     Data is paths, or pandas, Polars or Arrow tables, or Ray Data datasets. A value that training never saw adds nothing
     to a score. Bad data raises InputError, with the row and the column.
 
-    A pickled Model holds only the address and id of its save. Unpickling reads that save again, and raises InputError
-    if it has been removed or replaced.
+    A pickled Model holds only the address and id of its save, and any module. Unpickling reads that save again, and
+    raises InputError if it has been removed or replaced.
     """
 
-    def __init__(self, folder: str, *, allow_pipe_command: bool = False) -> None:
-        self._allow_pipe_command = allow_pipe_command
+    def __init__(self, folder: str, *, allow_pipe_command: bool = False, _module: UserModule | None = None) -> None:
+        self._code = Code(allow_pipe_command, _module)
         self._updating = ProcessLock()
         # Only `update` replaces the version. Every other method must read this attribute just once.
-        self._version = open_version(Snapshot(read_chain(saved_in(folder))), folder, allow_pipe_command)
+        self._version = open_version(Snapshot(read_chain(saved_in(folder))), folder, self._code)
 
     def predict(self, data: Any, *, layer: str | None = None) -> Floats:
         """Score each row of some paths or frames, in order, into a float32 array of shape `(rows,)`.
 
+        A model of several labels gives `(rows, labels)`, in the order in which they were named.
         Columns are matched by name, and no label is needed. With `layer`, return that layer's vectors, `(rows, width)`.
         A net that reads records always gives vectors: by default, those that its last loss or accuracy layer is given.
         """
-        parts = list(self.stream(data, layer=layer))
-        return np.concatenate(parts) if parts else np.empty(0, np.float32)
+        version = self._version
+        parts = list(version.stream(data, layer))
+        return np.concatenate(parts) if parts else version.no_scores()
 
     def stream(self, data: Any, *, layer: str | None = None) -> Iterator[Floats]:
         """Yield what `predict` gives, some rows at a time, so that memory stays flat.
@@ -82,6 +87,20 @@ class Model:
         """
         return self._retrieval("embed").embed(data, tower)
 
+    def vectors(self, column: str, ids: Any) -> Floats:
+        """Return the embeddings of a category's values, as they are written in the data: shape `(*ids.shape, dim)`.
+
+        A value that the model has no row for gives zeros. First-order weights are left out, except in `lr`.
+        """
+        return self._version.vectors(column, ids)
+
+    def importance(self, data: Any) -> dict[str, float]:
+        """Return, for each column, the mean loss that shuffling it among the rows of labelled data adds; largest first.
+
+        It scores a sample of at most 100,000 rows once for each column. Columns that say the same hide each other.
+        """
+        return self._version.importance(data)
+
     def update(self, folder: str | os.PathLike[str]) -> None:
         """Move on to a later export. Of a delta that follows this one, only the changes are read.
 
@@ -90,7 +109,7 @@ class Model:
         folder = folder_named(folder)
         with self._updating.here():
             tables = self._version.tables.updated(saved_in(folder))
-            self._version = open_version(tables, folder, self._allow_pipe_command)
+            self._version = open_version(tables, folder, self._code)
 
     def _retrieval(self, use: str) -> RetrievalVersion:
         """Return the current version. Raises InputError, which names the `use`, unless it is of a retrieval model."""
@@ -101,7 +120,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         tables = self._version.tables
-        return _unpickle, (tables.folder.address, tables.manifest.id, self._allow_pipe_command)
+        return _unpickle, (tables.folder.address, tables.manifest.id, *self._code)
 
     def __repr__(self) -> str:
         version = self._version
@@ -124,21 +143,27 @@ class Model:
         return card(f"rayps.Model: {model_name(job)}", table(facts), column_table(job))
 
 
-def load(folder: str | os.PathLike[str], *, allow_pipe_command: bool = False) -> Model:
+def load(
+    folder: str | os.PathLike[str], *, allow_pipe_command: bool = False, model: Callable[..., Any] | None = None
+) -> Model:
     """Read a model into this process, from a run's folder, one of its checkpoints or an export. It needs no Ray.
 
-    `folder` is a path or a `pyarrow.fs` address. Raises InputError if it holds no model. A model whose job reads its
-    files through a shell command runs that only with `allow_pipe_command`.
+    `folder` is a path or a `pyarrow.fs` address. Raises InputError if it holds no model. A save holds no code, so for a
+    run of your own module, give `model` as you gave it to `train`. A model whose job reads its files through a shell
+    command runs that only with `allow_pipe_command`.
     """
-    return Model(folder_named(folder), allow_pipe_command=allow_pipe_command)
+    if not (model is None or callable(model)):
+        raise InputError(f"model must be what makes your torch.nn.Module, not {model!r:.80}; a preset needs none")
+    module = None if model is None else user_module(model)
+    return Model(folder_named(folder), allow_pipe_command=allow_pipe_command, _module=module)
 
 
-def load_unchanged(folder: str, save_id: str, allow_pipe_command: bool) -> Model:
+def load_unchanged(folder: str, save_id: str, allow_pipe_command: bool, module: UserModule | None = None) -> Model:
     """Open the save with this id. Raises InputError if its folder has been removed, resumed or reused."""
     if not StoragePath(folder).has_file(MANIFEST):
         raise InputError(f"this model is no longer in {StoragePath(folder)}; if it was moved, open it with rayps.load")
     if read_manifest(folder).id == save_id:
-        model = Model(folder, allow_pipe_command=allow_pipe_command)
+        model = Model(folder, allow_pipe_command=allow_pipe_command, _module=module)
         if model._version.tables.manifest.id == save_id:  # a run may have saved there since the first look
             return model
     raise InputError(
@@ -146,8 +171,8 @@ def load_unchanged(folder: str, save_id: str, allow_pipe_command: bool) -> Model
     )
 
 
-def _unpickle(folder: str, save_id: str, allow_pipe_command: bool) -> Model:
+def _unpickle(folder: str, save_id: str, allow_pipe_command: bool, module: UserModule | None = None) -> Model:
     try:
-        return load_unchanged(folder, save_id, allow_pipe_command)
+        return load_unchanged(folder, save_id, allow_pipe_command, module)
     except InputError as error:
         raise InputError(f"a pickled Model holds only the address of its save, and {error}") from None

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
 from ...feeds.splitting.splits import Split
+from ...feeds.values.column_names import ColumnNames
 from ...nets.graph import Net
 from ...nets.kernels.blas import one_blas_thread
 from ...nets.metrics import Metrics
+from ...nets.user_module import UserModule
 from ...protos import net_pb2
 from ...protos.errors import InputError
 from ...protos.input_pb2 import Column, InputProto
@@ -29,9 +31,12 @@ from .. import option_parsers
 from ..compat import singa
 from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
+from ..report.summary import model_name
 from ..saved_addresses import asking_for_credentials, restore_credentials
 from ..saves import job_in
 from .data_reading import DataReading
+from .id_keys import id_keys
+from .importance import added_losses
 
 Floats = NDArray[np.float32]
 
@@ -41,17 +46,28 @@ _WEIGHTS_WORTH_THREADS = 1 << 18  # a smaller net's products are over before BLA
 _writing_outputs = ProcessLock()  # output layers write to the files that the job names, whoever runs it
 
 
+class Code(NamedTuple):
+    """The code that a model's user has given or allowed, since a save holds none."""
+
+    allow_pipe_command: bool = False
+    module: UserModule | None = None
+
+
 class ModelVersion:
     """A save's job, dense weights and rows, none of which ever changes. `folder` is the save as the user named it."""
 
-    def __init__(self, tables: Snapshot, folder: str, allow_pipe_command: bool) -> None:
+    def __init__(self, tables: Snapshot, folder: str, code: Code) -> None:
         self.tables = tables
         self.path = StoragePath(folder)
         self.job = job_in(tables.manifest, folder)
-        self._reading = DataReading(pipe_command_of(self.job), allow_pipe_command, self._evaluator)
-        self._model = model_of(self.job, tables.manifest.extra.get("shapes", {}))
+        self._reading = DataReading(pipe_command_of(self.job), code.allow_pipe_command, self._evaluator)
+        self._model = model_of(self.job, tables.manifest.extra.get("shapes", {}), code.module)
         self._pull = pull_each(tables.pull)
         evaluator = Evaluator(self._model, tables.dense(DENSE), self._pull)
+        if layer := evaluator.net.module_layer:
+            layer.runner  # noqa: B018  a missing or different module is refused now, and not at the first score
+        elif code.module:
+            raise InputError(f"model= is for a run of your own module, and {self.path} holds {model_name(self.job)}")
         assert evaluator.net.weights is not None
         self.weights = evaluator.net.weights
         self.layer_names = list(evaluator.net.layers)
@@ -82,14 +98,38 @@ class ModelVersion:
             net = self._net_over(data)
             with _writing_outputs.here() if net.outputs else nullcontext():
                 return records.measure(net, count=self.job.test_steps if data is None else 0).report()
+        return self._measure(self._own_test_chunks() if data is None else self._chunks(data)).report()
+
+    def importance(self, data: Any) -> dict[str, float]:
+        if self._model.reads_records:
+            raise InputError("importance is for a model over columns, and this one reads records")
+        return added_losses(self.job.input, self._chunks(data), lambda rows: self._measure([rows]).loss)
+
+    def vectors(self, name: str, ids: Any) -> Floats:
+        spec = self.job.input
+        column = spec.column[ColumnNames([each.name for each in spec.column], "the model").index(str(name))]
+        place = self._model.vector_columns(column.name) if column.role == Column.category else None
+        if place is None:
+            raise InputError(f"column {column.name!r} has no vectors, since the model does not read it as a category")
+        table, columns = place
+        keys, shape = id_keys(spec, column, ids)
+        values, inverse, _ = self._pull({table: keys})[table]
+        return values[inverse, columns].reshape(*shape, columns.stop - columns.start)
+
+    def no_scores(self) -> Floats:
+        """Return what `stream` would give for no rows."""
+        labels = self._model.schema.labels if self._model.schema else ()
+        return np.empty((0, len(labels)) if labels else 0, np.float32)
+
+    def _measure(self, chunks: Iterable[Batch]) -> Metrics:
         total = Metrics()
-        for chunk in self._own_test_chunks() if data is None else self._chunks(data):
+        for chunk in chunks:
             with self._evaluator() as evaluator:
                 for rows in _slices(chunk):
                     total.merge(evaluator.measure(rows))
         if total.has_no_weight:
             raise InputError(f"column {self.job.input.weight!r} gives every row a weight of 0, so nothing is measured")
-        return total.report()
+        return total
 
     def _check_layer(self, layer: str | None) -> None:
         if layer is not None and layer not in self.layer_names:

@@ -33,20 +33,20 @@ from ...workers.model.retrieval import (
     retrieval_loss,
 )
 from ..saves import job_in
-from .model_version import Floats, ModelVersion
+from .model_version import Code, Floats, ModelVersion
 
 
-def open_version(tables: Snapshot, folder: str, allow_pipe_command: bool) -> ModelVersion:
+def open_version(tables: Snapshot, folder: str, code: Code) -> ModelVersion:
     """Make the kind of version that suits a save's net."""
     retrieves = retrieval_loss(job_in(tables.manifest, folder).neuralnet) is not None
-    return (RetrievalVersion if retrieves else ModelVersion)(tables, folder, allow_pipe_command)
+    return (RetrievalVersion if retrieves else ModelVersion)(tables, folder, code)
 
 
 class RetrievalVersion(ModelVersion):
     """The `ModelVersion` of a net with a kRetrievalLoss. `Model` describes its methods."""
 
-    def __init__(self, tables: Snapshot, folder: str, allow_pipe_command: bool) -> None:
-        super().__init__(tables, folder, allow_pipe_command)
+    def __init__(self, tables: Snapshot, folder: str, code: Code) -> None:
+        super().__init__(tables, folder, code)
         loss = retrieval_loss(self.job.neuralnet)
         assert loss is not None
         self._conf = loss.retrievalloss_conf
@@ -93,6 +93,9 @@ class RetrievalVersion(ModelVersion):
         for chunk in chunks():
             total.merge(ranker.measure(chunk))
         return total.report()
+
+    def importance(self, data: Any) -> dict[str, float]:
+        raise InputError("importance goes by each row's loss, and a two_tower model has only ranks; use evaluate")
 
     def _tower(self, tower: str) -> Tower:
         """Build a tower for one call, which reads only its own columns."""

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ...protos.updater_pb2 import PARAMETER_VALUE
 from ...tables.kernels.unique import UniqueKeys
+from ...tables.storage.dense import DenseState
 from ..option_parsers import integer
 from .cluster_client import ClusterClient
 from .validation import as_floats, as_keys
@@ -62,6 +64,31 @@ class SparseTable:
             distinct = sparse.unique_keys(keys.ravel())
         self._push_distinct(distinct, distinct.summed(grads))
 
+    def assign(self, keys: Any, rows: Any) -> None:
+        """Set the keys' rows, of shape `(*keys.shape, dim)`, without the update rule.
+
+        A new key gets a row whatever the table's admission, and an old one keeps its optimizer state. Of a repeated
+        key, the last row counts.
+        """
+        keys = as_keys(keys)
+        rows = as_floats("the rows", rows, (*keys.shape, self.dim)).reshape(-1, self.dim)
+        if not np.isfinite(rows).all():
+            raise InputError("the rows must be finite")
+        with self._client.clients() as (sparse, _), self._client.prefetcher(self.name) as prefetcher:
+            prefetcher.forget()
+            sparse.restore(self.name, keys.ravel(), rows)
+
+    def keys(self) -> NDArray[np.uint64]:
+        """Return every key that has a row, in no particular order. A negative key k is given as k + 2**64."""
+        with self._client.clients() as (sparse, _):
+            return np.concatenate(sparse.broadcast(lambda shard: shard.keys(self.name)))
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the table has mapped on all its shards: its rows, their optimizer state and its index."""
+        with self._client.clients() as (sparse, _):
+            return sparse.stats(self.name).mapped_bytes
+
     # The PyTorch layers keep a pull's distinct keys for its push, and check their arguments as a pull does.
 
     _as_keys = staticmethod(as_keys)
@@ -106,6 +133,11 @@ class GeoTable(SparseTable):
         """Add the deltas, of shape `(*keys.shape, dim)`, and mark the keys as changed for every trainer."""
         self.push(keys, deltas)
 
+    def assign(self, keys: Any, rows: Any) -> None:
+        """Set the keys' rows, and mark them as changed for every trainer."""
+        super().assign(keys, rows)
+        self.push(keys, np.zeros(np.shape(rows), np.float32))
+
     def pull_geo_param(self, trainer_id: int) -> tuple[NDArray[np.uint64], Floats]:
         """Return the keys that have changed since this trainer last asked, `(n,)`, and their rows now, `(n, dim)`.
 
@@ -144,6 +176,14 @@ class DenseTable:
         grad = np.ascontiguousarray(as_floats("the gradient", grad, self.shape)).ravel()
         with self._client.clients() as (_, dense):
             dense.push_pull(grads={self.name: grad}).results()
+
+    def assign(self, values: Any) -> None:
+        """Set the values, and start the update rule afresh. Pushes that are made meanwhile may be overwritten."""
+        values = np.ascontiguousarray(as_floats("the values", values, self.shape)).ravel()
+        if not np.isfinite(values).all():
+            raise InputError("the values must be finite")
+        with self._client.clients() as (_, dense):
+            dense.restore(self.name, DenseState({PARAMETER_VALUE: values}, {}))
 
     def __repr__(self) -> str:
         return f"<rayps dense table {self.name!r}: shape {self.shape}, by {self._table.updater.rule}>"

@@ -13,6 +13,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any, Unpack, get_type_hints
 
+from ...nets.user_module import UserModule
 from ...protos.credentials import redacted
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
@@ -41,6 +42,7 @@ def train(job: str | os.PathLike[str] | None = None, **options: Unpack[TrainOpti
 
     `job` is a job file. The keywords are the flags of `rayps train`, with underscores; None leaves one unset.
     `train` and `test` take paths, pandas, Polars or Arrow tables, or Ray Data datasets, and do not change them.
+    `model` is a preset's name, or anything that makes a `torch.nn.Module` when called with no arguments.
     `set` takes any fields of the job, as in {"updater.learning_rate.base_lr": 0.01}.
     `address` is a Ray cluster, such as "ray://head:10001"; by default the connected or running one, else a new one.
 
@@ -112,13 +114,18 @@ def _run_in(folder: RunFolder, resolved: Resolved, options: Options, began: floa
     test = figures.get("test", {})
     if test.get("rows") == 0:
         logger.warning("The test data has no rows.")
-    elif (test.get("logloss") or 0) > 2 * (test.get("baseline_logloss") or math.inf):
+    elif any(map(_is_far_worse_than_a_guess, test.get("labels", {"": test}).values())):
         logger.warning(
             "The model is far worse than a constant guess. It may have diverged or overfitted: lower --lr or --passes."
         )
     model = folder.place.join(MODEL).address
     trusted = options.get("allow_pipe_command", False)
-    return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted))
+    module = data.module and UserModule(data.module.code)  # without its first values
+    return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted, module))
+
+
+def _is_far_worse_than_a_guess(metrics: dict[str, Any]) -> bool:
+    return bool((metrics.get("logloss") or 0) > 2 * (metrics.get("baseline_logloss") or math.inf))
 
 
 def _expected_rows(job: JobProto, rows: int) -> int:

@@ -42,7 +42,7 @@ def add_options(parser: argparse.ArgumentParser, only: Sequence[str] | None = No
                 how = {"action": "store_const", "const": True}
             elif option.parse is option_parsers.data:
                 how |= {"nargs": "+", "action": "extend"}
-            elif option.parse in (option_parsers.assignments, option_parsers.name_sets):
+            elif option.parse in option_parsers.REPEATED:
                 how |= {"action": "append"}
             if only is None or keyword in only:
                 group.add_argument(options.flag_of(keyword), help=option.help, **how)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ...feeds.schema.columns import schema
+from ...nets.user_module import UserModule
 from ...protos import job_pb2 as pb
 from ...protos.reading import job_text
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
@@ -34,7 +35,7 @@ _USUAL_DENSE_PUSHES = 4  # that may be unanswered
 def compile_job(job: pb.JobProto, inputs: JobInputs, *, local: bool = False, out: str = "") -> JobSpec:
     """Freeze a job that `finish_job` has completed and checked. Later changes to `job` do not reach the spec."""
     job = copy.deepcopy(job)
-    model = model_of(job, inputs.shapes)
+    model = model_of(job, inputs.shapes, inputs.module)
     return JobSpec(
         text=job_text(job),
         local=local,
@@ -70,7 +71,7 @@ def mode_of(job: pb.JobProto) -> modes.Mode:
     raise NotImplementedError(f"mode {pb.Mode.Name(job.mode)} has no row in workers/modes.py")
 
 
-def model_of(job: pb.JobProto, shapes: Mapping[str, Sequence[int]] = {}) -> ModelSpec:
+def model_of(job: pb.JobProto, shapes: Mapping[str, Sequence[int]] = {}, module: UserModule | None = None) -> ModelSpec:
     """Describe the job's net. `shapes` are those of its records, which only the data can tell."""
     program = program_of(job)
     algorithm = job.train_one_batch
@@ -87,6 +88,7 @@ def model_of(job: pb.JobProto, shapes: Mapping[str, Sequence[int]] = {}) -> Mode
         frozen_tables=program.frozen_tables,
         unread_tables=program.unread_tables,
         summed_tables=program.summed_tables,
+        module=module,
     )
 
 
@@ -96,7 +98,9 @@ def dense_table_of(job: pb.JobProto, model: ModelSpec) -> DenseTableProto:
     table = DenseTableProto(name=DENSE, updater=job.updater)
     for param in model.net().params:
         rate = 0 if param.name in frozen else param.lr_scale
-        table.param.add(name=param.name, shape=param.shape, lr_scale=rate, wd_scale=param.wd_scale)
+        described = table.param.add(name=param.name, shape=param.shape, lr_scale=rate, wd_scale=param.wd_scale)
+        if param.proto.assigned:
+            described.assigned = True
     return table
 
 

@@ -17,6 +17,8 @@ from ...feeds.reader import Reader
 from ...feeds.schema import columns
 from ...feeds.schema.summary import role_lines, warning_lines
 from ...feeds.splitting.splits import Part
+from ...feeds.values.column_names import ColumnNames
+from ...feeds.values.labels import label_columns, label_names
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
 from ...protos.reading import check_required, set_field
@@ -28,7 +30,8 @@ from ..compat.topology import apply_topology
 from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
 from ..options import OPTIONS, Options, flag_of
-from . import data_sample, defaults, job_data, scaling, warm_start
+from ..presets import MODULE
+from . import data_sample, defaults, job_data, own_module, pretrained, scaling, warm_start
 from .checks import check_fields, check_job, check_warm_start
 from .diff import changed_learning, changed_roles, changed_shape
 from .dummy_data import invent_columns
@@ -62,6 +65,7 @@ class JobBuilder:
         self.notices: list[str] = []
         self.without_columns: JobProto | None = None  # if they had to be made up: the job as it was before that
         self._options = options
+        self._module = own_module.module_in(options)
         self.job = paddle.read_files(job_file, options, self.notices)
         self._written = explicit_fields(self.job, options)
         scaling.unfit(self.job)
@@ -92,6 +96,8 @@ class JobBuilder:
         apply_topology(job)
         resolve_mode(job, chosen="mode" in self._options)
         check_fields(job)
+        if job.model == MODULE:
+            own_module.check_code(job, self._module, self._saved)
         if self._earlier:
             earlier.check_shape(job, self._earlier)
         if not traits_of(job).by_batches and (unused := {"lr", "batch"} & self._options.keys()):
@@ -149,7 +155,10 @@ class JobBuilder:
         paddle.check_label(job, self.notices, chosen="label" in self._options)
         self._sample = data_sample.DataSample(job, inputs.train)
         self._sample.fit_weights(keep_weights=bool(self._saved))
-        self._build_net(inputs)
+        vectors = pretrained.find_pretrained(job, self._options)
+        if vectors and job.model and not job.dim:
+            job.dim = pretrained.width_of(vectors[0])
+        self._build_net()
         self._apply_assignments(deferring=_FILLED_LAST)
         paddle.resolve_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
@@ -167,7 +176,8 @@ class JobBuilder:
         scaling.fill_windows(job, inputs.rows)
         scaling.forget_given_rates(job, self._options)
         self._sample.fit_unknown_keys()
-        return inputs
+        pretrained.check_widths(job, vectors)
+        return inputs._replace(module=self._module, pretrained=vectors)
 
     def _bind_params(self, inputs: JobInputs) -> None:
         """Match the names in Paddle's descriptions with the net's params and layers."""
@@ -223,6 +233,8 @@ class JobBuilder:
                 message = functools.reduce(getattr, parents, self.job)
                 message.ClearField(name)
                 message.MergeFrom(type(message)(**{name: value}))
+        if "model" in self._options:
+            self.job.model = MODULE if self._module else self._options["model"]
         if "no_bias" in self._options:
             self.job.bias = not self._options["no_bias"]
 
@@ -276,7 +288,8 @@ class JobBuilder:
         is_preset = job.model or not job.neuralnet.layer
         if is_preset and saves and saves[-1].job.model and not spec.HasField("bucket_numbers"):
             spec.bucket_numbers = saves[-1].job.input.bucket_numbers
-        defaults.fill_reading(job, rows)
+        names = ColumnNames(train[0][1].columns if train else (), "the data")
+        defaults.fill_reading(job, rows, labels=len(label_columns(spec) or label_names(spec, names)))
         listed = bool(spec.column)
         columns.describe(
             spec,
@@ -288,11 +301,13 @@ class JobBuilder:
         )
         for saved in saves:
             warm_start.adopt_columns(job, saved, self.notices, listed=listed)
+        if self._earlier:
+            earlier.check_labels(job, self._earlier)
         changes = earlier.note_columns(job, self._earlier) if self._earlier and not listed else []
         defaults.preset_of(job).after_columns(spec)
         return changes
 
-    def _build_net(self, inputs: JobInputs) -> None:
+    def _build_net(self) -> None:
         """Write a preset's layers into the job, unless it has a net of its own or a saved one that still fits."""
         job = self.job
         shaping = sorted(_SHAPING & self._options.keys())
@@ -308,7 +323,10 @@ class JobBuilder:
             net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._options)
             if anew or not paddle.reads_alike(net, job.neuralnet, schema.slots):  # a saved net keeps its --set changes
                 job.neuralnet.CopyFrom(net)
-                self._sample.fit_output()
+                if self._module:
+                    saved_job = self._saved_models[-1].job if self._saved_models else None
+                    self._module = own_module.describe_module(job, self._module, saved_job)
+                self.notices += self._sample.fit_outputs()
                 if self._earlier:
                     earlier.keep_layer_settings(job.neuralnet, self._earlier.job)
                 for saved in self._saved_models:

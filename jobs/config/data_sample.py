@@ -1,17 +1,16 @@
 """What a job takes from a sample of its parsed rows: the scales of its weights and labels, and how new its keys are."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
 from ...feeds.reader import Reader
 from ...feeds.splitting.splits import splits
 from ...feeds.unknown_keys.expected import fit_unseen_shares
+from ...feeds.values.labels import is_regression, label_columns
 from ...feeds.weights import fit_weights, weight_column
 from ...protos import job_pb2 as pb
 from ...protos.errors import InputError
@@ -19,6 +18,7 @@ from ...protos.input_pb2 import InputProto
 from ...protos.table_pb2 import SparseTableProto
 from ..compiler.paddle import pipe_command_of
 from .mode_traits import traits_of
+from .outputs import fit_outputs
 
 _SAMPLED_ROWS = 30_000
 _MOST_SAMPLED_ROWS = 500_000
@@ -60,22 +60,9 @@ class DataSample:
         if self._batches and not job.HasField("train_steps") and all(map(_keeps_all_keys, job.sparse_table)):
             fit_unseen_shares(job.input, self._batches)
 
-    def fit_output(self) -> None:
-        """Start a preset's new net from the best constant guess, and give a regression the scale of its labels."""
-        job = self._job
-        if not (traits_of(job).by_batches and self._batches) or self._rows.labels is None:
-            return
-        labels = self._rows.labels.astype(np.float64)
-        weights = _relative_weights(self._rows)
-        layers = {layer.name: layer for layer in job.neuralnet.layer}
-        if "logit" not in layers:
-            return
-        if job.input.regression:
-            conf = layers["loss"].squaredloss_conf
-            conf.center = np.average(labels, weights=weights) if job.bias else 0
-            conf.spread = math.sqrt(np.average(np.square(labels - conf.center), weights=weights)) or 1
-        elif job.bias:
-            layers["logit"].param[0].init.value = _log_odds(labels, weights)
+    def fit_outputs(self) -> list[str]:
+        """Fit a preset's new net to the labels, in place. Returns any notices."""
+        return fit_outputs(self._job, self._rows) if traits_of(self._job).by_batches and self._batches else []
 
     @cached_property
     def _rows(self) -> Batch:
@@ -84,16 +71,18 @@ class DataSample:
     @cached_property
     def _batches(self) -> list[Batch]:
         """A few splits, or more where one class is rare."""
+        spec = self._job.input
+        has_classes = np.array([not is_regression(spec, column) for column in label_columns(spec)], bool)
+        classes = np.zeros((2, has_classes.sum()))
         batches = []
         rows = 0
-        positives = 0
         for batch in filter(len, self._read()):
             batches.append(batch)
             rows += len(batch)
-            has_classes = batch.labels is not None and not self._job.input.regression
-            positives += int(batch.labels.sum()) if has_classes else 0  # type: ignore[union-attr]
-            knows_rate = not has_classes or min(positives, rows - positives) >= _RARE_LABELS
-            if rows >= (_SAMPLED_ROWS if knows_rate else _MOST_SAMPLED_ROWS):
+            if batch.labels is not None:
+                labels = batch.labels.reshape(len(batch), -1)[:, has_classes]
+                classes += np.nansum([1 - labels, labels], axis=1)
+            if rows >= (_SAMPLED_ROWS if (classes >= _RARE_LABELS).all() else _MOST_SAMPLED_ROWS):
                 break
         return batches
 
@@ -117,16 +106,3 @@ def _keeps_all_keys(table: SparseTableProto) -> bool:
 
 def _has_weight(batch: Batch) -> bool:
     return bool(len(batch) and (batch.weights is None or batch.weights.any()))
-
-
-def _relative_weights(batch: Batch) -> NDArray[np.float64]:
-    """Return the rows' weights over their mean, or ones if they have no weight."""
-    if batch.weights is None or not batch.weights.any():
-        return np.ones(len(batch))
-    return batch.weights / batch.weights.mean(dtype=np.float64)
-
-
-def _log_odds(labels: NDArray[np.float64], weights: NDArray[np.float64]) -> float:
-    """Return the weighted log-odds. Each class gets one more row of the least weight, so neither is empty."""
-    least = weights[weights > 0].min()
-    return math.log((weights @ labels + least) / (weights @ (1 - labels) + least))

@@ -24,6 +24,7 @@ _AVERAGED_SHARE = 0.3
 _ROWS_WORTH_A_TRAINER = 100_000
 _ROWS_WORTH_A_DISTANT_TRAINER = 200_000  # where they are on several nodes, and so see staler weights
 
+_MODEL_OF_SEVERAL_LABELS = "mmoe"
 _SPARSE_RULE = "rowwise_adagrad"
 _DENSE_RULE = "adam"
 COUNTING_RULE = "sum"  # of a table of frequencies
@@ -35,12 +36,12 @@ def preset_of(job: pb.JobProto) -> Preset:
     return preset_named(job.model)
 
 
-def fill_reading(job: pb.JobProto, rows: int) -> None:
+def fill_reading(job: pb.JobProto, rows: int, labels: int = 1) -> None:
     """Fill in the model, buckets and held-out share where unset, in place. Call it before describing columns."""
     spec = job.input
     traits = traits_of(job)
     if not job.neuralnet.layer and not job.model:
-        job.model = traits.model
+        job.model = _MODEL_OF_SEVERAL_LABELS if labels > 1 else traits.model
     if not job.model:
         return
     preset = preset_of(job)
@@ -170,7 +171,8 @@ def _workload(job: pb.JobProto, rows: int) -> Workload:
 
 def _hasten_numbers(job: pb.JobProto, rows: int) -> None:
     """Raise the rate of the numbers' slopes, which must be learned before their buckets have fitted the noise."""
-    for param in (param for layer in job.neuralnet.layer if layer.name == "linear_numbers" for param in layer.param):
+    layers = [layer for layer in job.neuralnet.layer if layer.name.endswith("linear_numbers")]
+    for param in (param for layer in layers for param in layer.param):
         if not param.HasField("lr_scale"):
             param.lr_scale = _TINY_NUMBERS_RATE / preset_of(job).dense_rate(_workload(job, rows))
 

@@ -9,9 +9,10 @@ from ...nets.graph import needs_exchange
 from ...nets.registry import layer_class
 from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
-from ...protos.net_pb2 import LayerProto, LayerType, NetProto
+from ...protos.net_pb2 import LayerProto, LayerType, NetProto, kModule
 from ..compiler.paddle import threads_of
 from ..options import Options
+from ..presets import MODULE
 from .mode_traits import traits_of
 
 
@@ -83,9 +84,11 @@ def choose_devices(job: JobProto, options: Options, hardware: Hardware) -> list[
 
 
 def check_pytorch(job: JobProto, hardware: Hardware) -> None:
-    """Raise InputError if the nodes that are up cannot run the job's `torch_device`."""
+    """Raise InputError if the nodes that are up cannot run the job's `torch_device`, or its module."""
     if job.torch_device and (problem := _net_problem(job) or _pytorch_problem(hardware, job.torch_device)):
         raise InputError(f"torch_device is {job.torch_device}, and {problem}")
+    if job.model == MODULE and (problem := _pytorch_problem(hardware, "cpu")):
+        raise InputError(f"the model is a PyTorch module, and {problem}")
 
 
 def _usable(job: JobProto, hardware: Hardware, *, demanded: bool) -> tuple[int, str]:
@@ -102,7 +105,10 @@ def _usable(job: JobProto, hardware: Hardware, *, demanded: bool) -> tuple[int, 
 
 def _net_problem(job: JobProto) -> str | None:
     """Say which of the net's layers cannot run through PyTorch, if any."""
-    for layer in unpack_prefetch(job.neuralnet).layer:
+    layers = unpack_prefetch(job.neuralnet).layer
+    if any(layer.type == kModule for layer in layers):  # it alone moves to the device
+        return None
+    for layer in layers:
         if layer_class(layer).cpu_only:
             owner = f"the model {job.model}" if job.model else f"layer {layer.name!r}"
             return f"{owner} runs only in rayps's own CPU kernels, which alone have {LayerType.Name(layer.type)}"

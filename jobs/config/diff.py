@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from ...protos.job_pb2 import JobProto
 from ...protos.parsing.fields import is_repeated
 
-_ROLES = ("label", "dense", "category", "multi_valued", "ignore", "weight", "regression", "sequence", "share")
+_ROLES = ("label", "task", "dense", "category", "multi_valued", "ignore", "weight", "regression", "sequence", "share")
 _SHAPES = ("model", "dim", "hidden", "bias")
 _OF_LEARNING = ("updater.", "sparse_table", "input.batch", "mode", "seed")
 

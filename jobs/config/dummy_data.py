@@ -5,6 +5,9 @@ import numpy as np
 from ...feeds.batch import Batch, Schema
 from ...feeds.detection.file_format import TABLE, FileFormat
 from ...feeds.schema.features import apply_features
+from ...feeds.schema.tasks import apply_tasks
+from ...feeds.values.column_names import ColumnNames
+from ...feeds.values.labels import label_names
 from ...protos.input_pb2 import Column
 from ...protos.job_pb2 import JobProto
 from ..compat import paddle
@@ -28,8 +31,9 @@ def invent_columns(job: JobProto) -> None:
     numbers = [*spec.dense, *(name for layer in layers for name in layer.slot_input_conf.numbers)] or _NUMBERS
     spec.label = spec.label or paddle.fields.label_name(job) or "label"
     spec.bucket_numbers = False
-    for role, names in ((Column.label, [spec.label]), (Column.category, slots), (Column.number, numbers)):
+    for role, names in ((Column.label, label_names(spec, ())), (Column.category, slots), (Column.number, numbers)):
         spec.column.extend(Column(name=name, role=role) for name in dict.fromkeys(names))
+    apply_tasks(spec, list(spec.column), ColumnNames([column.name for column in spec.column], "the made-up data"))
     apply_features(spec, FileFormat("the made-up data", TABLE), list(spec.column))
 
 
@@ -38,4 +42,7 @@ def invent_rows(schema: Schema, rows: int, rng: np.random.Generator) -> Batch:
     slots = len(schema.slots)
     keys = rng.integers(0, _KEYS_A_SLOT, (rows, slots)) + _KEYS_A_SLOT * np.arange(slots)
     numbers = rng.standard_normal((rows, sum(width for _, width in schema.numbers)), np.float32)
-    return Batch(numbers, keys.astype(np.uint64).ravel(), slots, labels=np.arange(rows, dtype=np.float32) % 2)
+    labels = np.arange(rows, dtype=np.float32) % 2
+    if schema.labels:
+        labels = labels[:, None].repeat(len(schema.labels), axis=1)
+    return Batch(numbers, keys.astype(np.uint64).ravel(), slots, labels=labels)

@@ -2,6 +2,7 @@
 
 from google.protobuf.message import Message
 
+from ...feeds.schema.columns import schema
 from ...protos import job_pb2
 from ...protos.errors import InputError
 from ...protos.updater_pb2 import UpdaterProto
@@ -9,6 +10,7 @@ from ...tables.optim.config import rule_of
 from ...workers.spec import reads_records
 from ..compiler.paddle import program_of
 from ..compiler.spec import cluster_of
+from ..presets import MODULE
 
 _OF_A_TABLE = ("name", "updater", "init", "dim", "seed")
 _OF_AN_UPDATER = ("type", "rule", "learning_rate", "l1", "l2")
@@ -21,6 +23,9 @@ def check_owlqn(job: job_pb2.JobProto) -> None:
         (reads_records(job.neuralnet), "a net whose input layers name their own files"),
         (job.train_one_batch.alg == job_pb2.kCD, "train_one_batch.alg kCD"),
         (job.input.holdout, "input.holdout"),
+        (job.input.pretrained, "--pretrained"),
+        (job.model == MODULE, "your own module"),
+        (schema(job.input).labels, "several labels"),
         (job.input.validates, "--validation"),
         (job.torch_device, "--gpu or torch_device"),
         (job.precision != "float32", f"precision {job.precision}"),

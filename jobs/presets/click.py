@@ -31,9 +31,10 @@ class ClickNet(NetWriter):
         self.features = [*self.vectors, DATA] if self.numbers else self.vectors
         self.width = self.slots * dim + self.numbers
 
-    def linear(self) -> list[str]:
-        parts = self._of_all_slots("linear_slots", dim=1, first_column=self._dim, join_slots=True)
-        return parts + (self.dense("linear_numbers", [DATA], 1, std=0) if self.numbers else [])
+    def linear(self, prefix: str = "", column: int = 0) -> list[str]:
+        """Add first-order weights. Each of several labels has its own `prefix`, and its `column` after the vector."""
+        parts = self._of_all_slots(f"{prefix}linear_slots", dim=1, first_column=self._dim + column, join_slots=True)
+        return parts + (self.dense(f"{prefix}linear_numbers", [DATA], 1, std=0) if self.numbers else [])
 
     def fm(self) -> list[str]:
         if self._deep and self.slots > 1:

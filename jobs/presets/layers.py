@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ...feeds.batch import Label
 from ...protos import net_pb2 as pb
 from ...protos.param_pb2 import ParamGenProto, ParamProto, kConstant, kGaussian
 from .preset import NetOptions
@@ -51,18 +52,34 @@ class NetWriter:
         conf = {"num_output": outputs, "bias_term": bias, "transpose": True}
         return self.add(name, pb.kInnerProduct, sources, innerproduct_conf=conf, param=params)
 
-    def mlp(
-        self, sources: Sequence[str], width: int, hidden: Sequence[int], name: str, outputs: int, prefix: str = ""
-    ) -> list[str]:
-        """Add hidden layers with ReLUs over `width` inputs, and then the output layer `name`."""
+    def hidden(self, sources: Sequence[str], width: int, hidden: Sequence[int], prefix: str = "") -> list[str]:
+        """Add hidden layers with ReLUs over `width` inputs."""
         for number, units in enumerate(hidden, 1):
             sources = self.dense(f"{prefix}fc{number}", sources, units, std=width**-0.5, bias=True)
             sources = self.add(f"{prefix}relu{number}", pb.kReLU, sources)
             width = units
-        return self.dense(name, sources, outputs, std=width**-0.5)
+        return list(sources)
+
+    def mlp(
+        self, sources: Sequence[str], width: int, hidden: Sequence[int], name: str, outputs: int, prefix: str = ""
+    ) -> list[str]:
+        """Add hidden layers over `width` inputs, and then the output layer `name`."""
+        last = hidden[-1] if hidden else width
+        return self.dense(name, self.hidden(sources, width, hidden, prefix), outputs, std=last**-0.5)
+
+    def logit(self, terms: Sequence[str], options: NetOptions, name: str = "logit") -> list[str]:
+        """Add the sum of the terms and, unless the options leave it out, an intercept."""
+        bias = [param(f"{name.removesuffix('logit')}bias")] if options.bias else []
+        return self.add(name, pb.kSum, terms or [DATA], param=bias)
+
+    def loss(self, logits: Sequence[str], options: NetOptions, labels: Sequence[Label] = ()) -> list[str]:
+        """Add the loss of a single label, or of these several."""
+        if labels:
+            tasks = [{"label": label.name} for label in labels]
+            return self.add("loss", pb.kTaskLoss, [*logits, DATA], taskloss_conf={"task": tasks})
+        return self.add("loss", pb.kSquaredLoss if options.regression else pb.kLogisticLoss, [*logits, DATA])
 
     def finish(self, terms: Sequence[str], options: NetOptions) -> pb.NetProto:
         """Add the logit, which is the sum of the terms, and its loss. Returns the net."""
-        self.add("logit", pb.kSum, terms or [DATA], param=[param("bias")] if options.bias else [])
-        self.add("loss", pb.kSquaredLoss if options.regression else pb.kLogisticLoss, ["logit", DATA])
+        self.loss(self.logit(terms, options), options)
         return self.net

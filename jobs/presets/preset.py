@@ -55,6 +55,7 @@ class Preset:
     bucket_numbers: ClassVar[bool] = True
     has_first_order: ClassVar[bool] = True  # each key has a weight that goes straight into the logit
     takes_paddle_tables: ClassVar[bool] = True  # jobs/compat/paddle/preset.py can divide its table into several
+    takes_several_labels: ClassVar[bool] = False
     row_bound: ClassVar[float] = 0.01  # a new row's values are drawn from within this distance of zero
 
     # Early stopping, for data of fewer than `small_rows`. Above that, one pass learns enough, and more are dear.
@@ -66,7 +67,7 @@ class Preset:
     def net(self, schema: Schema, options: NetOptions) -> NetProto:
         """Build the net. Raises InputError if the columns or options do not suit it.
 
-        If the first param of a layer named `logit` is an intercept, it is started from the labels.
+        The intercept of a layer named `logit`, or `LABEL.logit` for one of several, is started from the labels.
         """
         raise NotImplementedError
 
@@ -101,6 +102,8 @@ class Preset:
 
     def sparse_settings(self, work: Workload) -> dict[str, float]:
         """Choose the other fields of the sparse rows' updater."""
+        if work.stops_early and work.input.pretrained:  # a penalty would wipe out the vectors of keys that are rare
+            return {}
         if work.stops_early:
             return {"l2": penalty / max(work.rows, 1)} if (penalty := self.penalty(work.rows)) else {}
         if self.has_first_order or work.rows < LARGE_BATCH_ROWS:

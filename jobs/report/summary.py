@@ -15,6 +15,7 @@ _METRICS = {
     "rows": "Rows",
     "auc": "AUC",
     "group_auc": "AUC by group",
+    "ndcg": "NDCG by group",
     "logloss": "Log-loss",
     "baseline_logloss": "Log-loss of the constant guess",
     "rmse": "RMSE",
@@ -36,13 +37,19 @@ _UNLESS_ZERO = {
 
 
 def model_name(job: JobProto) -> str:
-    """Return what to call the job's model: its preset, or else the job's name."""
-    return job.model or job.name or "net"
+    """Return what to call the job's model: its module's class, its preset, or else the job's name."""
+    module = next((layer.module_conf.name for layer in job.neuralnet.layer if layer.module_conf.name), "")
+    return module or job.model or job.name or "net"
 
 
 def sections(stats: Mapping[str, Any]) -> dict[str, Rows]:
     """Return a run's stats as rows of (title, value), by heading."""
-    measured = {name.capitalize(): _metric_rows(stats[name]) for name in ("test", "validation") if stats.get(name)}
+    measured = {}
+    for name in ("test", "validation"):
+        if metrics := dict(stats.get(name) or {}):
+            tasks = metrics.pop("labels", {})
+            measured[name.capitalize()] = _metric_rows(metrics)
+            measured |= {f"{name.capitalize()} of {label}": _metric_rows(task) for label, task in tasks.items()}
     return {**measured, "Training": _run_rows(stats)}
 
 

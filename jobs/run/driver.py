@@ -56,10 +56,12 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
     from ...actors.client import file_sync
     from ...actors.client.staging import StagingStub
     from ...actors.placement.placer import Placer
-    from ...actors.runtime import connection, environment, references
+    from ...actors.runtime import connection, environment, references, user_registry
     from ...actors.runtime.hardware import ClusterHardware
     from ...actors.runtime.nodes import free_cpus_of, usable_nodes
 
+    if inputs.module:
+        inputs = inputs._replace(module=inputs.module.pickled(user_registry.pickled_code))
     with ExitStack() as stack:
         stack.enter_context(connection.connected(options.get("address"), logger.warning))
         placer = Placer(job.wait_seconds)

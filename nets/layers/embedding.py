@@ -20,7 +20,7 @@ from .inputs import SlotInput
 _NO_OFFSETS = np.empty(0, np.int64)
 
 
-class _TableReader(Layer):
+class TableReader(Layer):
     """A layer that reads some columns of a table's rows, for the keys in some slots of a kSlotInput layer.
 
     It has no params: it reads the pass's `Lookup` for its table, and adds its gradient to that lookup's `grads`.
@@ -45,6 +45,7 @@ class _TableReader(Layer):
             raise self.error("the data has no slots")
         if conf.first_column < 0 or not conf.table:
             raise self.error("it needs a table's name, and a first_column of 0 or more")
+        self._slot_names = source.schema.slots
         self._table = conf.table
         self._first_column = conf.first_column
         self._dim = self.positive(f"{self.confs[0]}.dim", conf.dim)
@@ -60,6 +61,13 @@ class _TableReader(Layer):
     def learns(self) -> bool:
         return True
 
+    def reads(self, slot: str) -> bool:
+        return any(self._slot_names[number] == slot for number in self.slots)
+
+    def place(self) -> tuple[str, slice]:
+        """Return the layer's table, and the columns that it reads of a row, not counting any counters before them."""
+        return self._table, slice(self._first_column, self._first_column + self._dim)
+
     def look_up(self, run: PassContext) -> tuple[Batch, Lookup]:
         """Return the pass's batch, with only the table's slots, and the rows of its keys."""
         features = self._features
@@ -74,7 +82,7 @@ class _TableReader(Layer):
         return batch, lookup
 
 
-class SparseEmbedding(_TableReader):
+class SparseEmbedding(TableReader):
     """Pools the table's rows for the keys in each slot. The output is [slots, dim], and two columns wider by `cvm`."""
 
     confs = ("sparse_embedding_conf",)
@@ -126,7 +134,7 @@ class SparseEmbedding(_TableReader):
             pool_back(grads, self._column, self._keys, self._mean, grad, self._counters)
 
 
-class SequenceEmbedding(_TableReader):
+class SequenceEmbedding(TableReader):
     """Gives the table's row for each key of a sequence, oldest first. The output is [length, dim], padded with zeros.
 
     After `forward`, `lengths` says how many keys each row has, [rows]. A reader may leave the padding's gradient

@@ -24,7 +24,9 @@ class Input(Layer):
             raise self.error(f"it needs {width} float32s a row, not {batch.dense.dtype}{[*batch.dense.shape[1:]]}")
         if not batch.dense.flags.c_contiguous:
             raise self.error("its batch's numbers must be C-contiguous")
-        if batch.labels is not None and batch.labels.shape != (len(batch),):
+        several = self.context.schema.labels if self.context.schema else ()
+        shape = (len(batch), len(several)) if several else (len(batch),)
+        if batch.labels is not None and batch.labels.shape != shape:
             raise self.error(f"its batch has {len(batch)} rows, but labels of shape {[*batch.labels.shape]}")
         self.output.labels = batch.labels
         return batch

@@ -26,6 +26,8 @@ class MetricLayer(Layer):
     def require_labels(self) -> None:
         if not self.source_layers[1].has_labels:
             raise self.error(f"its second source must be an input layer, and {self.proto.srclayers[1]!r} has no labels")
+        if self.context.schema and self.context.schema.labels:
+            raise self.error("it takes one label, and the data has several; use a kTaskLoss")
 
     def labels(self, run: PassContext) -> Floats | None:
         """Return the second source's labels, [rows]. Only a pass that does not train may have None."""

@@ -18,6 +18,7 @@ SETTINGS = (
     *("held", "last_window", "since_fold"),
 )
 MAX_AGE = 1 << 30  # in updates. A rule's drift and decay have run their course long before
+ASSIGNED = -1.0  # as a block's rate scale: its values become what is pushed
 
 _SUMS = {"sum1": kind.PARAMETER_SUM1, "sum2": kind.PARAMETER_SUM2, "sum3": kind.PARAMETER_SUM3}
 _NEGLIGIBLE = 1e-30  # a decaying buffer is cut to zero here, since denormal numbers are slow
@@ -52,6 +53,7 @@ class RuleCode:
     rule: type[Rule]
     penalised: bool
     averaged: bool
+    assigns: bool = False  # some blocks have the rate scale ASSIGNED
 
     @property
     def planes(self) -> dict[str, int]:
@@ -93,6 +95,8 @@ class RuleCode:
                 vars(x).update({name: getattr(row, name) for name in rule.row_buffers})
                 rule.step(x, prepared(span, x.value), s)
                 self._penalise(rule, x, s, 1)
+                if self.assigns:
+                    x.value = s.rate_scale.if_above(ASSIGNED, x.value, span[gradient])
                 if self.averaged:
                     x.sum1 += x.value
                 x.store()
@@ -148,8 +152,8 @@ class RuleCode:
         planes = {name: builder.add(values, builder.mul(plane_bytes, number(i))) for i, name in enumerate(self.planes)}
         row_addresses = {name: builder.add(scalars, number(4 * i)) for i, name in enumerate(self.rule.row_buffers)}
         s = SimpleNamespace(**{name: Span.single(builder, i)[settings] for i, name in enumerate(SETTINGS)})
-        rate_scale, decay_scale, s.scale, s.idle = (Lanes.of(builder, factor) for factor in factors)
-        s.rate = s.rate * rate_scale
+        s.rate_scale, decay_scale, s.scale, s.idle = (Lanes.of(builder, factor) for factor in factors)
+        s.rate = s.rate * s.rate_scale
         s.width = width
         s.weight_decay, s.l1, s.l2 = (strength * decay_scale for strength in (s.weight_decay, s.l1, s.l2))
         return planes, _Elements(Span.single(builder), row_addresses), s

@@ -18,7 +18,7 @@ from ...protos.counters import COUNTERS
 from ..kernels.jit import in_parallel, inline, kernel, readonly
 from ..kernels.simd import add_row, address_of, clear_row, copy_row, dot_rows, load32, prefetch, store32
 from . import codegen, rules
-from .codegen import MAX_AGE, SETTINGS, RuleCode
+from .codegen import ASSIGNED, MAX_AGE, SETTINGS, RuleCode
 from .config import rule_of, settings_of
 from .schedules import AverageWindows, Timestep, schedule_of
 
@@ -175,7 +175,7 @@ def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -
     else:
         operation = code.read(averaged=purpose == "average")
     source = _update if purpose == "update" else _derive
-    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}_{purpose}_{shape[1]}"
+    variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}{code.assigns:d}_{purpose}_{shape[1]}"
     built_in = code.rule.__module__ == rules.__name__
     inlines = (rules.__file__, codegen.__file__)
     return kernel(source, variant=variant, inlines=inlines, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape)
@@ -197,7 +197,8 @@ class Optimizer:
         self._schedule = schedule_of(conf.learning_rate)
         self._windows = AverageWindows(conf)
         penalised = bool(conf.l1 or conf.l2) and not rule.applies_penalties
-        self.code = RuleCode(rule, penalised, averaged=conf.average_window > 0)
+        assigns = any(block.lr_scale == ASSIGNED for block in blocks)
+        self.code = RuleCode(rule, penalised, averaged=conf.average_window > 0, assigns=assigns)
         self._blocks = np.array([block[:2] for block in blocks], np.int64).reshape(-1, 2)
         self._scales = np.array([block[2:] for block in blocks], np.float32).reshape(-1, 2)
         scalars_at = width * len(self.code.planes)

@@ -227,7 +227,7 @@ class SparseClient(Client[SparseShardStub]):
         return RowStoreStub(Via(partial(self.shards[shard].in_store, name, store)))
 
     def restore(self, name: str, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
-        """Set whole rows, or their first cells. Of a repeated key, one row is kept."""
+        """Set whole rows, or their first cells. Of a repeated key, the last row is kept."""
         distinct = self.unique_keys(keys)
         grouped = np.empty((len(distinct.keys), cells.shape[1]), np.float32)
         grouped[distinct.inverse] = cells

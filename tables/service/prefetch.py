@@ -69,6 +69,10 @@ class Prefetcher:
             pull.patches.append((place >= 0, rows))
         self._waiting.extend(kept)
 
+    def forget(self) -> None:
+        """Drop the prefetches, whose rows have been replaced."""
+        self._waiting.clear()
+
     def _start(self, keys: NDArray[np.uint64], create: bool) -> _Prefetch:
         distinct = self._client.unique_keys(keys)
         pulls = {self._name: distinct}

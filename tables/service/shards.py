@@ -32,6 +32,7 @@ from ..memory.shm_dir import ShmDir
 from ..storage.dedup import RequestId
 from ..storage.dense import DensePartition, DenseState
 from ..storage.geo import GeoPartition
+from ..storage.index import SEGMENTS
 from ..storage.sparse import PartitionStats, SparsePartition
 from ..storage.warmup import warm_dense, warm_sparse
 from .accumulator import GradientAccumulator
@@ -226,6 +227,10 @@ class SparseShard(Shard[SparsePartition]):
     def count(self, name: str) -> tuple[int, int | None]:
         """How many keys the partition has, and how many its budget allows."""
         return self.partition(name).count(), self.partition(name).capacity
+
+    def keys(self, name: str) -> Keys:
+        """Every key that has a row in the partition."""
+        return np.concatenate([self.partition(name).keys_of(segment) for segment in range(SEGMENTS)])
 
     def wants_eviction(self, names: Sequence[str]) -> bool:
         """Whether `evict` is due for one of these tables. It takes no lock."""

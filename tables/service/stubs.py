@@ -24,6 +24,7 @@ class SparseShardStub(ShardStub):
     warm_up = remote(SparseShard.warm_up)
     stats = remote(SparseShard.stats)
     count = remote(SparseShard.count)
+    keys = remote(SparseShard.keys)
     wants_eviction = remote(SparseShard.wants_eviction)
     evict = remote(SparseShard.evict)
     sees = remote(SparseShard.sees)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto
 from ...protos.updater_pb2 import PARAMETER_VALUE
+from ..optim.codegen import ASSIGNED
 from ..optim.optimizer import Block, Optimizer, stamp
 from ..optim.schedules import Timestep
 from .dedup import RequestId
@@ -69,8 +70,9 @@ def blocks_of(table: DenseTableProto) -> list[Block]:
     start = 0
     for param in table.param:
         size = math.prod(param.shape)
+        scales = (ASSIGNED, 0) if param.assigned else (param.lr_scale, param.wd_scale)
         for offset in range(0, size, BLOCK_WIDTH):
-            blocks.append(Block(start + offset, min(BLOCK_WIDTH, size - offset), param.lr_scale, param.wd_scale))
+            blocks.append(Block(start + offset, min(BLOCK_WIDTH, size - offset), *scales))
         start += size
     return blocks
 

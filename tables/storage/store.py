@@ -162,6 +162,8 @@ class RowStore:
                 cells = self.rows.copy(self._find_or_create(keys, evicting=True))
                 cells[:, : given.shape[1]] = given
                 stamp_column(cells)[:] = stamp(self.rows.time[0])
+                if self.rows.optimizer.code.averaged:
+                    self.rows.optimizer.begin_average(cells, self.rows.time[0])
             self._set(keys, cells)
 
     def remove(self, keys: NDArray[np.uint64]) -> None:

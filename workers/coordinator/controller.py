@@ -26,7 +26,7 @@ from .events import EventQueue
 from .eviction_trigger import EvictionTrigger
 from .geo_checkpoint import load_local_tables
 from .policies import Policies
-from .restore import init_or_restore, saved_state
+from .restore import saved_state
 from .schedule import Purpose, TrainingSchedule
 from .stats import JobStats, final_stats
 from .worker_group import WorkerGroup
@@ -121,7 +121,7 @@ class JobController:
             saved = {}
         self._launcher = self._policies.new_launcher()
         workers = WorkerGroup(self._launcher, spec, self._events.warn)
-        init_or_restore(workers, self._checkpoint)
+        self._policies.fill_tables(workers, self._checkpoint)
         self._policies.checkpoints.base = None
         workers.start(_progress_of_groups(spec, saved.get("marks", ())))
         if self._checkpoint:

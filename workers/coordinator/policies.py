@@ -12,8 +12,10 @@ from ...protos.errors import JobError
 from ..runtime.launcher import ActorLostError, Launcher
 from ..spec import JobSpec
 from .checkpoints import Checkpoints
+from .restore import init_or_restore
 from .schedule import TrainingSchedule
 from .stats import JobStats
+from .worker_group import WorkerGroup
 
 _MOST_ROLLBACKS = 5  # to one and the same checkpoint
 
@@ -70,3 +72,4 @@ class Policies(NamedTuple):
     triggers: Triggers
     checkpoints: Checkpoints
     failure: RollbackPolicy
+    fill_tables: Callable[[WorkerGroup, str | None], None] = init_or_restore  # from a checkpoint, or None

@@ -17,8 +17,9 @@ from ...tables.filesystem.path import StoragePath
 from ...tables.saved import load_tables, read_manifest
 from ...tables.storage.dense import DenseState
 from ..singa.checkpoint_files import Params, read_params
-from ..spec import DENSE, JobSpec
+from ..spec import DENSE, JobSpec, Pretrained
 from .checkpoints import newest_in
+from .pretrained import add_vectors
 from .worker_group import WorkerGroup
 
 Floats = NDArray[np.float32]
@@ -32,8 +33,8 @@ def saved_state(folder: str) -> dict[str, Any]:
     return extra
 
 
-def init_or_restore(workers: WorkerGroup, checkpoint: str | None) -> None:
-    """Fill the tables from this run's checkpoint, or else from the saves of a warm start and the initialisers."""
+def init_or_restore(workers: WorkerGroup, checkpoint: str | None, pretrained: Sequence[Pretrained] = ()) -> None:
+    """Fill the tables from this run's checkpoint, or else from a warm start, pretrained vectors and initialisers."""
     if checkpoint:
         load_tables(checkpoint, workers.sparse, workers.dense)
         return
@@ -42,6 +43,8 @@ def init_or_restore(workers: WorkerGroup, checkpoint: str | None) -> None:
     for folder in filter(None, map(newest_in, saves.warm_start)):
         if names := read_manifest(folder).sparse_tables.keys() & {table.name for table in workers.spec.sparse_tables}:
             load_tables(folder, workers.sparse, workers.dense, only=names, served=saves.earlier is not None)
+    for vectors in pretrained:
+        add_vectors(workers.sparse, workers.spec.model, vectors)
 
 
 def first_weights(spec: JobSpec) -> Floats:
@@ -59,7 +62,8 @@ def first_weights(spec: JobSpec) -> Floats:
     for name, value in given.items():
         if not np.isfinite(value).all():
             raise InputError(f"checkpoint_path: param {name!r} was saved with values that are not finite")
-    return net.initial_weights(given)
+    made = spec.model.module.first_values if spec.model.module else {}
+    return net.initial_weights({**made, **given})
 
 
 def _params_in(folder: str) -> Params:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,17 @@ from ..spec import LoggingSpec
 GRAD = "@GRAD"  # after a name, its gradient
 
 
-def metrics_line(metrics: Mapping[str, float | None]) -> str:
+def metrics_line(metrics: Mapping[str, Any]) -> str:
+    """Write a report on one line. The metrics of several labels follow the others, each after its label's name."""
+
     def shown(value: float | None) -> str:
         if value is None:
             return "undefined"
         return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
-    return ", ".join(f"{name} {shown(value)}" for name, value in metrics.items())
+    line = ", ".join(f"{name} {shown(value)}" for name, value in metrics.items() if not isinstance(value, Mapping))
+    tasks = metrics["labels"] if isinstance(metrics.get("labels"), Mapping) else {}
+    return "; ".join([line, *(f"{label}: {metrics_line(task)}" for label, task in tasks.items())])
 
 
 class LoggingHook:

@@ -93,7 +93,12 @@ class TrainStep:
         self._group = context.group
         self._all_to_all = all_to_all
         self.net = spec.model.net(partition=Partition(context.group_rank, spec.cluster.group_size, all_to_all.exchange))
-        if device := spec.device_of(context.world_rank):
+        device = spec.device_of(context.world_rank)
+        if module := self.net.module_layer:
+            runner = module.runner  # made now, so that the first batch does not wait for PyTorch
+            if device:
+                runner.use_device(device)
+        elif device:
             from ...nets.torch.backend.net import on_device
 
             self.net = on_device(self.net, device, spec.model.precision)
@@ -148,6 +153,8 @@ class TrainStep:
     def _count_shows_and_clicks(self, batch: Batch, lookups: Mapping[str, Lookup]) -> None:
         """Add shows and clicks to the first two columns of the gradients. A rule divides the rest by the shows."""
         labels = np.zeros(len(batch)) if batch.labels is None else batch.labels
+        if labels.ndim > 1:
+            labels = labels[:, 0]
         clicked = np.repeat(labels > 0.5, batch.counts().sum(axis=1)).astype(np.uint64)
         clicks = self.net.keys(replace(batch, keys=clicked))  # for each key of each table, its row's label
         for name in self._counted:

@@ -26,7 +26,7 @@ from ..spec import NEVER, JobInputs, JobSpec
 from .dataset import Dataset
 from .passes import PassSchedule
 
-Report = dict[str, float | None]
+Report = dict[str, Any]
 
 _FEWEST_ROWS_TO_JUDGE = 10
 # as shares of the best loss
@@ -67,6 +67,7 @@ class EarlyStopping(PassSchedule):
         super().__init__(spec, inputs, stats, position)
         resumed = position.get("data") == self._fingerprint
         self._validation = Dataset(spec, inputs.validation, "the validation data", self._train)
+        self._pretrained = inputs.pretrained
         self._judged_rows = "validation rows" if inputs.validation else "held-out rows"
         self._kept = StoragePath(spec.checkpoints.out).join(CHECKPOINTS).join("best")
         # A refit would forget a warm start, and `train_steps` could cut it short.
@@ -171,7 +172,7 @@ class EarlyStopping(PassSchedule):
             log(f"Training afresh on all the rows, for {passes} pass{'es' * (passes > 1)}.")
             self._search.last_pass += passes
             _empty_sparse_tables(self._workers)
-            init_or_restore(self._workers, None)
+            init_or_restore(self._workers, None, self._pretrained)
         elif best:
             load_tables(self._kept.address, self._workers.sparse, self._workers.dense)
             self._discard_kept()
@@ -201,6 +202,8 @@ def _can_judge(report: Report) -> bool:
 
     Where a constant guess is perfect, the loss says nothing of what has been learned.
     """
+    if "labels" in report:
+        return any(map(_can_judge, report["labels"].values()))
     baseline = report.get("baseline_logloss", report.get("baseline_rmse"))
     return (report["rows"] or 0) >= _FEWEST_ROWS_TO_JUDGE and baseline != 0
 

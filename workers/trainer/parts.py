@@ -60,7 +60,7 @@ class LoopAssembly:
             return TrainingLoop, SyncAccess(model, client, self._numbering, start)
         if spec.mode.sparse is SparseKind.GEO:
             return TrainingLoop, GeoAccess(spec, model, client, self._context.world_rank, start)
-        if spec.device_of(self._context.world_rank):
+        if spec.device_of(self._context.world_rank) and not model.net.module_layer:
             from .device_pipeline import DeviceAccess, DevicePipeline
 
             return DevicePipeline, DeviceAccess(spec, model, client, start)

@@ -29,7 +29,7 @@ from .saved_models import SavedModel, saved_models
 _SHAPE = ("model", "dim", "hidden", "bias")
 _SETTINGS = (*_SHAPE, "name", "seed", "precision", "mode", "trainer", "updater", "sparse_table", "chosen")
 _INPUT_SETTINGS = (
-    *("label", "regression", "unlabelled", "bucket_numbers", "sequence_length", "item"),
+    *("label", "task", "regression", "unlabelled", "bucket_numbers", "sequence_length", "item"),
     *("header", "separator", "skip_bad_rows", "shuffle", "batch", "full_divisor", "dropped"),
 )
 
@@ -71,6 +71,15 @@ def check_shape(job: JobProto, saved: SavedModel) -> None:
         )
 
 
+def check_labels(job: JobProto, saved: SavedModel) -> None:
+    """Raise InputError if a described job has other labels than a saved model of several."""
+    if schema(job.input).labels != schema(saved.job.input).labels:
+        raise InputError(
+            f"a warm start keeps the labels of {saved.path}, which are {saved.job.input.label}; "
+            "leave --label and --task out, or train a new model"
+        )
+
+
 def note_columns(job: JobProto, saved: SavedModel) -> list[str]:
     """Carry over, in place, what is known of the columns that today's data lacks. Returns notices of changes."""
     spec = job.input
@@ -98,7 +107,8 @@ def note_columns(job: JobProto, saved: SavedModel) -> list[str]:
 
 def keep_layer_settings(net: net_pb2.NetProto, saved: JobProto) -> None:
     """Give a preset's new layers, in place, what the saved ones of the same names had, apart from their columns."""
-    old = {layer.name: layer for layer in saved.neuralnet.layer if layer.type != net_pb2.kSquaredLoss}
+    made_anew = (net_pb2.kSquaredLoss, net_pb2.kModule)
+    old = {layer.name: layer for layer in saved.neuralnet.layer if layer.type not in made_anew}
     for layer in net.layer:
         if layer.name in old and old[layer.name].type == layer.type:
             new = copy.deepcopy(layer)

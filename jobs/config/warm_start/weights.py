@@ -72,10 +72,15 @@ def adopt_label_scale(job: JobProto, saved: SavedModel) -> None:
     """Give a regression preset the saved model's center and spread, which are the units of its weights."""
     if job.input.label.casefold() != saved.job.input.label.casefold() or job.bias != saved.job.bias:
         return
-    old = {layer.name: layer for layer in saved.job.neuralnet.layer if layer.type == net_pb2.kSquaredLoss}
+    old = {(layer.name, layer.type): layer for layer in saved.job.neuralnet.layer}
     for layer in job.neuralnet.layer:
-        if layer.type == net_pb2.kSquaredLoss and layer.name in old:
-            layer.squaredloss_conf.CopyFrom(old[layer.name].squaredloss_conf)
+        before = old.get((layer.name, layer.type))
+        if before and layer.type == net_pb2.kSquaredLoss:
+            layer.squaredloss_conf.CopyFrom(before.squaredloss_conf)
+        elif before and layer.type == net_pb2.kTaskLoss:
+            for task, earlier in zip(layer.taskloss_conf.task, before.taskloss_conf.task, strict=False):
+                task.center = earlier.center
+                task.spread = earlier.spread
 
 
 def _features(spec: InputProto, names: Mapping[str, str]) -> _Features:

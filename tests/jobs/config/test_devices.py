@@ -114,7 +114,13 @@ def choose(monkeypatch, text, gpus, *, local=True, can_grow=False, **settings):
         ("gpu: 0 torch_device: 'cuda'", {"gpu": 0}, 1, ("", [], 0), ""),
         ("gpu: 0 torch_device: 'cpu'", {}, 1, ("cpu", [0], 0), ""),
         ("torch_device: 'cuda'", {"set": ["torch_device=cuda"]}, 1, ("cuda", [0], 1), ""),
-        ("torch_device: 'cpu' neuralnet { partition_dim: 1 layer { name: 'a' type: kReLU } }", {}, 0, ("cpu", [], 0), "by rows"),
+        (
+            "torch_device: 'cpu' neuralnet { partition_dim: 1 layer { name: 'a' type: kReLU } }",
+            {},
+            0,
+            ("cpu", [], 0),
+            "by rows",
+        ),
     ],
 )
 def test_the_choice_of_devices(monkeypatch, capfd, local, text, settings, gpus, chosen, notice):

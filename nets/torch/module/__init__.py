@@ -1,0 +1,1 @@
+"""Running a user's own `torch.nn.Module` as a layer."""
