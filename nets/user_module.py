@@ -65,8 +65,11 @@ class Runner(Protocol):
 class ModuleCode(Protocol):
     """What makes a user's module, and any loss of their own."""
 
-    make: Callable[..., Any]
-    loss: Callable[..., Any] | None
+    @property
+    def make(self) -> Callable[..., Any]: ...
+
+    @property
+    def loss(self) -> Callable[..., Any] | None: ...
 
     def runner(self, signature: Signature) -> Runner:
         """Make an instance, and try it on a few rows. Raises InputError if it does not fit the signature."""

@@ -123,10 +123,10 @@ def test_buffers_hold_the_statistics_whatever_the_rule(way, rows, train):
     class Watching(nn.Module):
         def __init__(self):
             super().__init__()
-            self.norm = nn.BatchNorm1d(1, momentum=0.02)
+            self.norm = nn.BatchNorm1d(1, momentum=0.05, affine=False)
 
         def forward(self, batch):
-            return self.norm(3 * batch["price"] + 50)[:, 0] + batch["item_id"].sum(1)
+            return batch["item_id"].sum(1) - self.norm(3 * batch["price"] + 50)[:, 0]
 
     result = train(**{"model": Watching, "test": rows, "passes": 15} | way)
     state = saved_state(result)
@@ -158,7 +158,7 @@ def test_a_save_holds_weights_and_no_code(rows, train, tmp_path, capsys):
     assert files and all(pq.read_schema(path) for path in files)
     with pytest.raises(rayps.InputError, match=r"rayps.load\(folder, model=Net\)"):
         rayps.load(result.out)
-    with pytest.raises(rayps.InputError, match="'weight' is .* but absent|is absent in this"):
+    with pytest.raises(rayps.InputError, match=r"'scale' is absent in this Slope, but \[1\] in the Net"):
         rayps.load(result.out, model=Slope)
     assert main(["predict", result.out, "rows.csv"]) == 2
     assert "a save holds no code" in capsys.readouterr().err

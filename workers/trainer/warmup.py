@@ -24,7 +24,9 @@ def warm_up(spec: JobSpec, *, updates_rows: bool) -> None:
         net.bind(np.zeros(net.size, np.float32))
         slots = len(schema.slots)
         numbers = np.zeros((2, sum(width for _, width in schema.numbers)), np.float32)
-        batch = Batch(numbers, np.zeros(2 * slots, np.uint64), slots, labels=np.zeros(2, np.float32))
+        labels = np.zeros((2, len(schema.labels)) if schema.labels else 2, np.float32)
+        labels[1] = 1
+        batch = Batch(numbers, np.zeros(2 * slots, np.uint64), slots, labels=labels)
         lookups = {}
         for name, keys in net.keys(batch).items():
             values, grads = np.zeros((2, 1, net.tables[name]), np.float32)

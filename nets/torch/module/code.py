@@ -18,7 +18,7 @@ from .runner import TorchRunner
 _SEEDING = threading.Lock()  # PyTorch has one generator for all threads
 
 
-@dataclass
+@dataclass(frozen=True)
 class TorchCode:
     """The `ModuleCode` of PyTorch. `make` takes no arguments and returns a module, or is one, which is then copied."""
 

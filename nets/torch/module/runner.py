@@ -82,8 +82,9 @@ class TorchRunner:
 
     def backward(self, grad: Floats, scale: float, state_grads: Sequence[Floats]) -> list[Floats | None]:
         trained = self._state.trained
-        if not self._rows:
-            self._state.write([None] * len(trained), 0, state_grads)
+        # A loss over pairs of rows may be a plain 0 where the batch has none.
+        if not self._rows or (self._own_loss is not None and not self._own_loss.requires_grad and not self._own_loss):
+            self._state.write([None] * len(trained), self._rows * scale, state_grads)
             return [None] * len(self._signature.inputs)
         if self._own_loss is None:
             start = self._logits
