@@ -13,6 +13,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...feeds.detection.file_format import GENERAL_FORMATS
 from ...feeds.reader import Reader
 from ...feeds.schema import columns
 from ...feeds.schema.summary import role_lines, warning_lines
@@ -162,7 +163,7 @@ class JobBuilder:
         self._apply_assignments(deferring=_FILLED_LAST)
         paddle.resolve_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
-        fill_tables_and_rules(job, self._options, inputs.rows)
+        fill_tables_and_rules(job, self._options, inputs.rows, self._sample.keys_per_row())
         if self._earlier and not self._saved:
             earlier.fit_tables(job)
         rules_changed = self._assignments or _OF_RULES & self._options.keys()
@@ -288,8 +289,9 @@ class JobBuilder:
         is_preset = job.model or not job.neuralnet.layer
         if is_preset and saves and saves[-1].job.model and not spec.HasField("bucket_numbers"):
             spec.bucket_numbers = saves[-1].job.input.bucket_numbers
-        names = ColumnNames(train[0][1].columns if train else (), "the data")
-        defaults.fill_reading(job, rows, labels=len(label_columns(spec) or label_names(spec, names)))
+        names = train[0][1].columns if train and train[0][1].format in GENERAL_FORMATS else ()
+        labels = label_columns(spec) or label_names(spec, ColumnNames(names, "the data"))
+        defaults.fill_reading(job, rows, len(names), len(labels))
         listed = bool(spec.column)
         columns.describe(
             spec,

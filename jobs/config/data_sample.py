@@ -60,6 +60,11 @@ class DataSample:
         if self._batches and not job.HasField("train_steps") and all(map(_keeps_all_keys, job.sparse_table)):
             fit_unseen_shares(job.input, self._batches)
 
+    def keys_per_row(self) -> float:
+        """Return how many keys a mean row has, or 0 if there is no data."""
+        rows = sum(map(len, self._batches))
+        return sum(len(batch.keys) for batch in self._batches) / rows if rows else 0
+
     def fit_outputs(self) -> list[str]:
         """Fit a preset's new net to the labels, in place. Returns any notices."""
         return fit_outputs(self._job, self._rows) if traits_of(self._job).by_batches and self._batches else []

@@ -17,7 +17,6 @@ from ..presets import Preset, Workload, preset_named, preset_net
 from ..presets.preset import TINY_ROWS
 from .mode_traits import stops_early, traits_of
 
-_MOST_PASSES = 50
 _PATIENCE_STEPS = 200
 _MOST_PATIENCE = 15
 _AVERAGED_SHARE = 0.3
@@ -36,8 +35,11 @@ def preset_of(job: pb.JobProto) -> Preset:
     return preset_named(job.model)
 
 
-def fill_reading(job: pb.JobProto, rows: int, labels: int = 1) -> None:
-    """Fill in the model, buckets and held-out share where unset, in place. Call it before describing columns."""
+def fill_reading(job: pb.JobProto, rows: int, table_columns: int = 0, labels: int = 1) -> None:
+    """Fill in the model, buckets and held-out share where unset, in place. Call it before describing columns.
+
+    `table_columns` counts those of the training data, if that is a table.
+    """
     spec = job.input
     traits = traits_of(job)
     if not job.neuralnet.layer and not job.model:
@@ -50,19 +52,15 @@ def fill_reading(job: pb.JobProto, rows: int, labels: int = 1) -> None:
         spec.bucket_numbers = preset.bucket_numbers and traits.by_batches
     # In Paddle, a job is one pass.
     has_length = spec.HasField("passes") or job.HasField("train_steps") or paddle.fields.is_described(job)
-    if (
-        traits.by_batches
-        and not has_length
-        and not (spec.HasField("holdout") or spec.validates)
-        and 0 < rows < preset.small_rows
-    ):
-        spec.holdout = round(min(preset.held_out_rows / rows, preset.most_held_out), 2)
+    is_small = 0 < rows < preset.small_rows or 0 < rows * table_columns < preset.small_cells
+    if traits.by_batches and is_small and not (has_length or spec.HasField("holdout") or spec.validates):
+        spec.holdout = max(round(min(preset.held_out_rows / rows, preset.most_held_out), 2), 0.01)
 
 
 def fill_preset(job: pb.JobProto) -> None:
     """Fill in the widths of a preset's embeddings and hidden layers where unset, in place."""
     preset = preset_of(job)
-    job.dim = job.dim or preset.dim
+    job.dim = job.dim or max(preset.dim, preset.searching_dim if stops_early(job) else 0)
     job.hidden[:] = list(job.hidden) or preset.hidden
 
 
@@ -94,12 +92,12 @@ def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
     return updater_for(_DENSE_RULE, preset_of(job).dense_rate(_workload(job, rows)), **_averaging(job))
 
 
-def sparse_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
-    """Choose a sparse table's update rule, for data of so many rows."""
+def sparse_rule(job: pb.JobProto, rows: int, keys: float = 0) -> UpdaterProto:
+    """Choose a sparse table's update rule, for data of so many rows, with so many keys in a mean row."""
     if not traits_of(job).by_batches:
         return updater_for("sgd")
     preset = preset_of(job)
-    work = _workload(job, rows)
+    work = _workload(job, rows)._replace(keys=keys)
     return updater_for(_SPARSE_RULE, preset.sparse_rate(work), **preset.sparse_settings(work), **_averaging(job))
 
 
@@ -115,7 +113,7 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
     steps = rows // spec.batch
     rules = [job.updater, *(table.updater for table in job.sparse_table)]
     if stops_early(job) and not spec.HasField("passes"):
-        spec.passes = _MOST_PASSES
+        spec.passes = preset.most_passes
         if not job.HasField("refit"):  # a schedule would go on from where the search left it
             job.refit = not spec.validates and all(_is_constant(rule) for rule in rules)
     if stops_early(job) and not job.HasField("patience"):

@@ -17,11 +17,13 @@ from . import defaults
 from .mode_traits import traits_of
 
 
-def fill_tables_and_rules(job: job_pb2.JobProto, options: Options, rows: int) -> None:
+def fill_tables_and_rules(job: job_pb2.JobProto, options: Options, rows: int, keys: float = 0) -> None:
     """Give the job, in place, a table for each that its layers read, their update rules, and `--memory`'s budget."""
     net = model_of(job).net()
     _fill_tables(job, net)
-    _fill_rules(job, [table for table in job.sparse_table if table.name not in net.frequency_tables], options, rows)
+    _fill_rules(
+        job, [table for table in job.sparse_table if table.name not in net.frequency_tables], options, rows, keys
+    )
     if "memory" in options:
         if not job.sparse_table:
             raise InputError("--memory is a budget for sparse tables, and this net has none")
@@ -76,7 +78,9 @@ def _make_counting(job: job_pb2.JobProto, table: SparseTableProto) -> None:
     table.updater.CopyFrom(updater_for(defaults.COUNTING_RULE))
 
 
-def _fill_rules(job: job_pb2.JobProto, tables: Sequence[SparseTableProto], options: Options, rows: int) -> None:
+def _fill_rules(
+    job: job_pb2.JobProto, tables: Sequence[SparseTableProto], options: Options, rows: int, keys: float = 0
+) -> None:
     """Fill in the dense rule and those that the tables lack, and apply `--optimizer`, `--lr`, `--l1` and `--l2`."""
     names_rule = job.HasField("updater")
     if not names_rule:
@@ -84,7 +88,7 @@ def _fill_rules(job: job_pb2.JobProto, tables: Sequence[SparseTableProto], optio
         job.chosen.dense_rate.plain.CopyFrom(job.updater.learning_rate)
     for table in tables:
         if not table.HasField("updater"):
-            usual = job.updater if names_rule else defaults.sparse_rule(job, rows)
+            usual = job.updater if names_rule else defaults.sparse_rule(job, rows, keys)
             table.updater.CopyFrom(updater_for("ctr") if table.counters and not names_rule else usual)
             if not (names_rule or table.counters):
                 job.chosen.sparse_rate.plain.CopyFrom(usual.learning_rate)

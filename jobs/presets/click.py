@@ -81,7 +81,7 @@ class LogisticRegression(_Shallow):
         return ParamGenProto(type=kConstant, value=0)
 
     def sparse_rate(self, work: Workload) -> float:
-        return searching_rate(work.input) if work.stops_early else 0.03
+        return searching_rate(work) if work.stops_early else 0.03
 
     def penalty(self, rows: int) -> float:
         return 0

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from ...feeds.batch import Schema
-from ...feeds.detection.file_format import GENERAL_FORMATS
-from ...feeds.schema.columns import schema
 from ...protos.errors import InputError
 from ...protos.input_pb2 import InputProto
 from ...protos.net_pb2 import NetProto
@@ -41,6 +39,7 @@ class Workload(NamedTuple):
     rows: int  # an estimate, for one pass
     stops_early: bool
     input: InputProto
+    keys: float = 0  # in a mean row; 0 if there is no data
 
 
 class Preset:
@@ -50,6 +49,7 @@ class Preset:
     """
 
     dim: ClassVar[int] = 8
+    searching_dim: ClassVar[int] = 16  # the least, in a job that stops early: that has the passes to fill more values
     hidden: ClassVar[tuple[int, ...]] = (64, 32)
     unused_options: ClassVar[tuple[str, ...]] = ("item",)  # keywords that have no effect on it
     bucket_numbers: ClassVar[bool] = True
@@ -58,8 +58,11 @@ class Preset:
     takes_several_labels: ClassVar[bool] = False
     row_bound: ClassVar[float] = 0.01  # a new row's values are drawn from within this distance of zero
 
-    # Early stopping, for data of fewer than `small_rows`. Above that, one pass learns enough, and more are dear.
+    # Early stopping is for data of fewer than `small_rows`, and for a longer table of fewer than `small_cells`, whose
+    # few columns leave much to their interactions. On more, one pass learns enough, and further ones are dear.
     small_rows: ClassVar[int] = 500_000
+    small_cells: ClassVar[int] = 10_000_000
+    most_passes: ClassVar[int] = 50
     held_out_rows: ClassVar[int] = 20_000
     most_held_out: ClassVar[float] = 0.2  # as a share
     least_patience: ClassVar[int] = 3
@@ -89,13 +92,12 @@ class Preset:
 
     def dense_rate(self, work: Workload) -> float:
         """Choose Adam's rate for the dense weights."""
-        # Over many passes, fast hidden layers learn to read rows' own labels from their rare keys.
-        return 0.0003 if work.stops_early and work.rows >= TINY_ROWS else 0.001
+        return 0.001
 
     def sparse_rate(self, work: Workload) -> float:
         """Choose row-wise Adagrad's rate for the sparse rows."""
         if work.stops_early:
-            return searching_rate(work.input)
+            return searching_rate(work)
         if self.has_first_order:  # that weight has most of its row's gradient, and so about three times the rate
             return 0.01
         return 0.05 if work.rows >= LARGE_BATCH_ROWS else 0.02
@@ -117,10 +119,13 @@ class Preset:
         return 20 if rows < TINY_ROWS else min(max(rows / 1250, 5), 100)
 
 
-def searching_rate(spec: InputProto) -> float:
+def searching_rate(work: Workload) -> float:
     """Choose the sparse rate of a job that stops early.
 
-    The steps of a row's keys add up in its score, so where it has few, each may be longer.
+    Interactions are learned only with long steps, whose noise the averaging of the weights removes. The steps of a
+    row's keys add up in its score, so where it has many, each must be shorter.
     """
-    lists = spec.format not in GENERAL_FORMATS or any(column.separator for column in spec.column)
-    return 0.03 if lists else min(max(0.14 / math.sqrt(len(schema(spec).slots) or 1), 0.03), 0.1)
+    keys = work.keys or math.inf
+    if work.rows < TINY_ROWS:  # too few to show any interaction
+        return round(min(max(0.14 / math.sqrt(keys), 0.03), 0.1), 3)
+    return round(min(max(0.9 / keys, 0.03), 0.25), 3)
