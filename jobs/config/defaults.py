@@ -115,7 +115,7 @@ def fill_schedule(job: pb.JobProto, rows: int) -> None:
     if stops_early(job) and not spec.HasField("passes"):
         spec.passes = preset.most_passes
         if not job.HasField("refit"):  # a schedule would go on from where the search left it
-            job.refit = not spec.validates and all(_is_constant(rule) for rule in rules)
+            job.refit = preset.refits and not spec.validates and all(_is_constant(rule) for rule in rules)
     if stops_early(job) and not job.HasField("patience"):
         validations = _PATIENCE_STEPS // (job.validate_freq or steps or 1)
         job.patience = min(max(validations, preset.least_patience), _MOST_PATIENCE)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ...feeds.batch import Schema
 from ...protos import net_pb2 as pb
 from ...protos.errors import InputError
-from .layers import DATA, NetWriter, param
-from .preset import NetOptions, Preset
+from .layers import DATA, NetWriter, age_bias, param
+from .preset import NetOptions, Preset, Workload
 
 _ATTENTION_UNITS = 32
 
@@ -21,6 +21,10 @@ class Din(Preset):
     dim = 32
     has_first_order = False
     takes_paddle_tables = False
+
+    def sparse_rate(self, work: Workload) -> float:
+        # A history is pooled by weights that add up to 1, so its many keys need no shorter steps.
+        return max(super().sparse_rate(work), 0.15) if work.stops_early else 0.05
 
     def net(self, schema: Schema, options: NetOptions) -> pb.NetProto:
         dim = options.dim
@@ -58,7 +62,7 @@ class Din(Preset):
 
 def _attention(writer: NetWriter, name: str, sources: list[str], dim: int) -> list[str]:
     params = [
-        param(f"{name}.age_bias"),
+        age_bias(name),
         param(f"{name}.weight", (3 * dim) ** -0.5),
         param(f"{name}.bias"),
         param(f"{name}.score_weight", _ATTENTION_UNITS**-0.5),

@@ -20,6 +20,13 @@ def param(name: str, std: float = 0) -> ParamProto:
     return ParamProto(name=name, init=init)
 
 
+def age_bias(name: str) -> ParamProto:
+    """Describe a sequence's bias for each age. It must move by whole units, so its rate is higher than a weight's."""
+    described = param(f"{name}.age_bias")
+    described.lr_scale = 10
+    return described
+
+
 class NetWriter:
     """Adds layers to `net`. Each method returns a list of names, to be another layer's sources."""
 
@@ -41,7 +48,7 @@ class NetWriter:
 
     def recency_pooling(self, slot: str, sequence: Sequence[str]) -> list[str]:
         """Add a layer that pools a sequence by a learned weight for each age."""
-        return self.add(f"{slot}.pooled", pb.kRecencyPooling, sequence, param=[param(f"{slot}.age_bias")])
+        return self.add(f"{slot}.pooled", pb.kRecencyPooling, sequence, param=[age_bias(slot)])
 
     def dense(self, name: str, sources: Sequence[str], outputs: int, *, std: float, bias: bool = False) -> list[str]:
         """Add a fully connected layer."""

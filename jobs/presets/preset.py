@@ -66,6 +66,7 @@ class Preset:
     held_out_rows: ClassVar[int] = 20_000
     most_held_out: ClassVar[float] = 0.2  # as a share
     least_patience: ClassVar[int] = 3
+    refits: ClassVar[bool] = True  # or else it ends with the best model itself
 
     def net(self, schema: Schema, options: NetOptions) -> NetProto:
         """Build the net. Raises InputError if the columns or options do not suit it.

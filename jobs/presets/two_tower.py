@@ -12,7 +12,7 @@ from ...protos import net_pb2 as pb
 from ...protos.errors import InputError
 from ...protos.input_pb2 import Column, InputProto
 from .layers import DATA, NetWriter
-from .preset import NetOptions, Preset
+from .preset import TINY_ROWS, NetOptions, Preset, Workload
 
 
 class _Columns(NamedTuple):
@@ -26,14 +26,25 @@ class TwoTower(Preset):
     """Each tower adds up a vector for each of its columns, and scales the sum to a length of 1.
 
     A list gives the mean of its rows, a sequence a mean that is weighted by age, and the numbers a linear map.
-    With `hidden`, an MLP over all of those adds one more vector.
+    An MLP over all of those adds one more vector. It lets an item lead to another that does not lead back to it.
     """
 
     dim = 64
-    hidden = ()
+    hidden = (128,)
     unused_options = ("no_bias",)
     has_first_order = False
     takes_paddle_tables = False
+    # A validation ranks all the items, and so takes few rows. Training again to win those back is not worth its time.
+    held_out_rows = 4_000
+    refits = False
+    most_passes = 20
+
+    def batch(self, rows: int) -> int:
+        """Choose a larger batch than a click model's, since its items are the negatives."""
+        return 64 if rows < TINY_ROWS else 512
+
+    def sparse_rate(self, work: Workload) -> float:
+        return 0.2 if work.stops_early else 0.05
 
     def before_columns(self, spec: InputProto) -> None:
         if not spec.item:
