@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.datasets import load_svmlight_file
 from torch import nn
 
 DIM = 16
@@ -83,3 +84,9 @@ def scores(train: pd.DataFrame, test: pd.DataFrame, label: str, numbers: list[st
             break
     with torch.no_grad():
         return best(keys[len(train) :], weights[len(train) :]).numpy()
+
+
+def read_libsvm(path: str) -> pd.DataFrame:
+    """Read a LIBSVM file as one list column of the indices that each row has."""
+    matrix, labels = load_svmlight_file(path, zero_based=True)
+    return pd.DataFrame({"label": 1 * (labels > 0), "features": np.split(matrix.indices, matrix.indptr[1:-1])})

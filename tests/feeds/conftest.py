@@ -21,7 +21,7 @@ def mix(x):
 
 
 def documented_key(column, value):
-    """The recipe in docs/data.md. Bytes are hashed as they are, and an integer as its eight bytes."""
+    """The recipe in docs/columns.md. Bytes are hashed as they are, and an integer as its eight bytes."""
     if isinstance(value, int):
         value = (value & BITS).to_bytes(8, "little")
     elif isinstance(value, str):

@@ -2,7 +2,7 @@
 
 from rayps.jobs.presets import MODELS, preset_net, two_tower_net
 
-from .kit import SCHEMA, dense, describe, embedding, layer, records
+from .kit import RICH_SCHEMA, SCHEMA, SCHEMA_OF_LABELS, dense, describe, embedding, layer, records
 
 IMAGE = (3, 7, 6)
 HEAD = dense("scores", "it", 3) + layer("loss", "kSoftmaxLoss", "scores data")
@@ -135,3 +135,18 @@ CASES = {
     **{model: preset_net(model, SCHEMA, dim=4, hidden=(20, 5)) for model in MODELS},
     "deepfm, regression": preset_net("deepfm", SCHEMA, dim=4, hidden=(6,), regression=True, bias=False),
 }
+
+# These run only in rayps's own kernels. They are built over `schema_of(case)`.
+CPU_CASES = {
+    **{model: preset_net(model, SCHEMA, dim=4, hidden=(6, 5)) for model in ("dcn_v2", "dlrm")},
+    "dcn_v2, of low rank": preset_net("dcn_v2", SCHEMA, dim=90, hidden=(3,)),
+    "din": preset_net("din", RICH_SCHEMA, dim=4, hidden=(6,)),
+    "two_tower": preset_net("two_tower", RICH_SCHEMA, dim=4, hidden=(6,), item=["item", "place"]),
+    **{model: preset_net(model, SCHEMA_OF_LABELS, dim=4, hidden=(6, 5)) for model in ("mmoe", "esmm")},
+}
+
+
+def schema_of(case):
+    return {"din": RICH_SCHEMA, "two_tower": RICH_SCHEMA, "mmoe": SCHEMA_OF_LABELS, "esmm": SCHEMA_OF_LABELS}.get(
+        case, SCHEMA
+    )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from google.protobuf import text_format
 
-from rayps.feeds.batch import Batch, Schema, offsets_of
+from rayps.feeds.batch import Batch, Label, Schema, offsets_of
 from rayps.nets.graph import Net
 from rayps.nets.layer import Layer
 from rayps.nets.registry import register_layer
@@ -14,6 +14,8 @@ from rayps.protos import net_pb2 as pb
 from rayps.tables.kernels.lookup import Lookup
 
 SCHEMA = Schema(("user", "item", "tags"), (("age", 1), ("place", 2)))
+RICH_SCHEMA = replace(SCHEMA, sequences=(("tags", 5),), shares=(("item", "item"), ("tags", "item")))
+SCHEMA_OF_LABELS = replace(SCHEMA, labels=(Label("click"), Label("watch", regression=True), Label("buy")))
 KEYS = 11
 NO_KEYS = np.empty(0, np.uint64)
 RANDOM = "param { init { type: kGaussian std: 0.4 } }"

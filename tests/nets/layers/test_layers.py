@@ -10,7 +10,7 @@ from rayps.nets.graph import Net
 from rayps.nets.registry import LAYERS, register_layer
 from rayps.protos import net_pb2 as pb
 
-from ..cases import CASES, HEAD, SHAPES, one
+from ..cases import CASES, CPU_CASES, HEAD, SHAPES, one
 from ..kit import SCHEMA, Gain, build, layer, lookups_for, random_batch, records
 from ..twin import assert_agrees
 
@@ -25,8 +25,8 @@ def shaken(case):
 
 
 def test_the_cases_hold_every_layer_type():
-    used = {proto.type for net in CASES.values() for proto in net.layer}
-    assert LAYERS.keys() - used == {pb.kRBMVis, pb.kRBMHid}  # those have no gradient, and a suite of their own
+    used = {proto.type for net in (CASES | CPU_CASES).values() for proto in net.layer}
+    assert LAYERS.keys() - used == {pb.kRBMVis, pb.kRBMHid, pb.kModule, pb.kModuleLoss}  # those have their own suites
 
 
 @every_case

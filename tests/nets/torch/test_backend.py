@@ -101,8 +101,9 @@ def assert_same_pass(ours, other, batch, pass_type=pb.PASS_TRAIN, tolerance=1e-4
 
 
 def test_every_layer_type_has_a_case_and_runs_on_the_device():
-    assert LAYERS.keys() <= {proto.type for net in NETS.values() for proto in net.layer}
-    assert [kind for kind in LAYERS.values() if not issubclass(kind, tuple(OPS))] == []
+    layers = {number: kind for number, kind in LAYERS.items() if not kind.cpu_only}
+    assert layers.keys() <= {proto.type for net in NETS.values() for proto in net.layer}
+    assert [kind for kind in layers.values() if not issubclass(kind, tuple(OPS))] == []
 
 
 @every_case
