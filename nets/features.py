@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..feeds.batch import Batch, Schema
-from ..tables.kernels.hashing import salt
+from ..tables.kernels.hashing import GOLDEN, salt
 
 
 @dataclass
@@ -65,6 +65,10 @@ def item_keys(items: Batch) -> NDArray[np.uint64]:
     An item that is a single category has that category's own key.
     """
     keys = items.keys
+    if items.offsets is not None:  # plain ids are summed below, and those of two lists may have the same sum
+        counts = items.counts().ravel()
+        scrambled = (keys + np.uint64(1)) * GOLDEN
+        keys = np.where((counts == 1).repeat(counts), keys, (scrambled ^ scrambled >> np.uint64(32)) * GOLDEN)
     if items.slots > 1:  # two slots may share their rows, and must still be told apart
         keys = keys * np.tile(_odd_factors(0, items.slots), len(items)).repeat(items.counts().ravel())
     sums = np.append(np.uint64(0), np.cumsum(keys, dtype=np.uint64))

@@ -131,7 +131,8 @@ def _keep_best(block: Any, first: int, scores: Any, items: Any) -> None:
             if not score > heap[0]:
                 continue
             place = 0
-            while (child := 2 * place + 1) < size:
+            while 2 * place + 1 < size:
+                child = 2 * place + 1
                 if child + 1 < size and _is_worse(heap[child + 1], held[child + 1], heap[child], held[child]):
                     child += 1
                 if not _is_worse(heap[child], held[child], score, first + column):

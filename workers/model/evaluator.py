@@ -53,6 +53,7 @@ class Evaluator:
         self.net = spec.net(phase)
         self.net.bind(params if isinstance(params, np.ndarray) else self.net.initial_weights(params))
         self._pull = pull
+        self._numbers = sum(width for _, width in spec.schema.numbers) if spec.schema else 0
         self._tables = LookupAdapter(spec, self.net)
 
     def run(self, chunk: Batch, pass_type: int = net_pb2.PASS_TEST) -> Iterator[tuple[Batch, Outcome]]:
@@ -74,7 +75,11 @@ class Evaluator:
         return metrics
 
     def knows(self, batch: Batch) -> NDArray[np.bool_]:
-        """Mark each of the batch's keys that has a row with any weight, or that the net does not read."""
+        """Mark each of the batch's keys that has a row with any weight, or that the net does not read.
+
+        The batch needs no numbers.
+        """
+        batch = replace(batch, dense=np.zeros((len(batch), self._numbers), np.float32))
         keys = {name: keys for name, keys in self._tables.keys(batch).items() if name not in self.net.frequency_tables}
         positions = self._tables.keys(replace(batch, keys=np.arange(len(batch.keys), dtype=np.uint64)))
         known = np.ones(len(batch.keys), bool)

@@ -72,7 +72,11 @@ class RecommenderTwin(Twin):
     def kRetrievalLoss(self, proto, sources):
         queries, items, numbers = sources
         places = numbers[:, 1:].tolist()
-        names = [(*sorted(keys), *place) for keys, place in zip(self.keys_in("item"), places, strict=True)]
+        # The key 0 alone is the same item as none; no hash is 0.
+        names = [
+            (*sorted(keys[keys > 0] if len(keys) == 1 else keys), *place)
+            for keys, place in zip(self.keys_in("item"), places, strict=True)
+        ]
         firsts = [row for row, name in enumerate(names) if names.index(name) == row]
         frequencies = self.tables["item_frequency"].detach()[self.item_rows[firsts], 0]
         logits = queries @ items[firsts].T / proto.retrievalloss_conf.temperature - (1 + frequencies).log()
