@@ -159,7 +159,7 @@ class JobBuilder:
         vectors = pretrained.find_pretrained(job, self._options)
         if vectors and job.model and not job.dim:
             job.dim = pretrained.width_of(vectors[0])
-        self._build_net()
+        self._build_net(inputs.rows)
         self._apply_assignments(deferring=_FILLED_LAST)
         paddle.resolve_skip_ops(job, self.notices)
         paddle.bind_sparse_tables(job, self.notices)
@@ -309,7 +309,7 @@ class JobBuilder:
         defaults.preset_of(job).after_columns(spec)
         return changes
 
-    def _build_net(self) -> None:
+    def _build_net(self, rows: int) -> None:
         """Write a preset's layers into the job, unless it has a net of its own or a saved one that still fits."""
         job = self.job
         shaping = sorted(_SHAPING & self._options.keys())
@@ -319,7 +319,7 @@ class JobBuilder:
             return
         anew = shaping or not job.neuralnet.layer
         if anew or paddle.fields.slots_by_table(job):
-            defaults.fill_preset(job)
+            defaults.fill_preset(job, rows, self._sample.keys_per_row())
             schema = columns.schema(job.input)
             preset = defaults.net_of_preset(job)
             net = paddle.divide_preset(job, preset, self.notices, dim_chosen="dim" in self._options)

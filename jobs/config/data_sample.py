@@ -17,7 +17,7 @@ from ...protos.errors import InputError
 from ...protos.input_pb2 import InputProto
 from ...protos.table_pb2 import SparseTableProto
 from ..compiler.paddle import pipe_command_of
-from .mode_traits import traits_of
+from .mode_traits import stops_early, traits_of
 from .outputs import fit_outputs
 
 _SAMPLED_ROWS = 30_000
@@ -61,7 +61,9 @@ class DataSample:
             fit_unseen_shares(job.input, self._batches)
 
     def keys_per_row(self) -> float:
-        """Return how many keys a mean row has, or 0 if there is no data."""
+        """Return how many keys a mean row has, or 0 if there is no data. Only early stopping goes by it."""
+        if not stops_early(self._job):
+            return 0
         rows = sum(map(len, self._batches))
         return sum(len(batch.keys) for batch in self._batches) / rows if rows else 0
 

@@ -57,10 +57,12 @@ def fill_reading(job: pb.JobProto, rows: int, table_columns: int = 0, labels: in
         spec.holdout = max(round(min(preset.held_out_rows / rows, preset.most_held_out), 2), 0.01)
 
 
-def fill_preset(job: pb.JobProto) -> None:
+def fill_preset(job: pb.JobProto, rows: int = 0, keys: float = 0) -> None:
     """Fill in the widths of a preset's embeddings and hidden layers where unset, in place."""
     preset = preset_of(job)
-    job.dim = job.dim or max(preset.dim, preset.searching_dim if stops_early(job) else 0)
+    job.dim = job.dim or max(
+        preset.dim, preset.searching_dim if _workload(job, rows, keys).can_learn_interactions else 0
+    )
     job.hidden[:] = list(job.hidden) or preset.hidden
 
 
@@ -85,11 +87,11 @@ def row_initialiser(job: pb.JobProto) -> ParamGenProto:
     return preset_of(job).row_initialiser()
 
 
-def dense_rule(job: pb.JobProto, rows: int) -> UpdaterProto:
-    """Choose the dense weights' update rule, for data of so many rows."""
+def dense_rule(job: pb.JobProto, rows: int, keys: float = 0) -> UpdaterProto:
+    """Choose the dense weights' update rule, for data of so many rows, with so many keys in a mean row."""
     if not traits_of(job).by_batches:
         return updater_for("sgd")
-    return updater_for(_DENSE_RULE, preset_of(job).dense_rate(_workload(job, rows)), **_averaging(job))
+    return updater_for(_DENSE_RULE, preset_of(job).dense_rate(_workload(job, rows, keys)), **_averaging(job))
 
 
 def sparse_rule(job: pb.JobProto, rows: int, keys: float = 0) -> UpdaterProto:
@@ -97,7 +99,7 @@ def sparse_rule(job: pb.JobProto, rows: int, keys: float = 0) -> UpdaterProto:
     if not traits_of(job).by_batches:
         return updater_for("sgd")
     preset = preset_of(job)
-    work = _workload(job, rows)._replace(keys=keys)
+    work = _workload(job, rows, keys)
     return updater_for(_SPARSE_RULE, preset.sparse_rate(work), **preset.sparse_settings(work), **_averaging(job))
 
 
@@ -163,8 +165,8 @@ def unused_nodes(job: pb.JobProto, rows: int, free_cpus: Sequence[int], nodes: i
     ]
 
 
-def _workload(job: pb.JobProto, rows: int) -> Workload:
-    return Workload(rows, stops_early(job), job.input)
+def _workload(job: pb.JobProto, rows: int, keys: float = 0) -> Workload:
+    return Workload(rows, stops_early(job), job.input, keys)
 
 
 def _hasten_numbers(job: pb.JobProto, rows: int) -> None:

@@ -84,7 +84,7 @@ def _fill_rules(
     """Fill in the dense rule and those that the tables lack, and apply `--optimizer`, `--lr`, `--l1` and `--l2`."""
     names_rule = job.HasField("updater")
     if not names_rule:
-        job.updater.CopyFrom(defaults.dense_rule(job, rows))
+        job.updater.CopyFrom(defaults.dense_rule(job, rows, keys))
         job.chosen.dense_rate.plain.CopyFrom(job.updater.learning_rate)
     for table in tables:
         if not table.HasField("updater"):

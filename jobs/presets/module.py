@@ -7,7 +7,7 @@ from ...protos import net_pb2 as pb
 from ...protos.errors import InputError
 from ...protos.input_pb2 import InputProto
 from .layers import DATA, NetWriter
-from .preset import NetOptions, Preset
+from .preset import NetOptions, Preset, Workload
 
 
 class OwnModule(Preset):
@@ -24,6 +24,9 @@ class OwnModule(Preset):
         if spec.full_divisor:  # a buffer's new value is the sum of the trainers' shares of it
             raise InputError("a module's step is divided by its own rows; leave input.full_divisor out")
         spec.full_divisor = False
+
+    def dense_rate(self, work: Workload) -> float:
+        return 0.001
 
     def net(self, schema: Schema, options: NetOptions) -> pb.NetProto:
         writer = NetWriter()

@@ -15,6 +15,7 @@ from ...protos.param_pb2 import ParamGenProto, kUniform
 
 TINY_ROWS = 2_000
 LARGE_BATCH_ROWS = 200_000
+_ROWS_A_KEY = 500
 _FIRST_SQUARES = 0.25  # of the gradient of one row's loss
 
 
@@ -41,6 +42,11 @@ class Workload(NamedTuple):
     input: InputProto
     keys: float = 0  # in a mean row; 0 if there is no data
 
+    @property
+    def can_learn_interactions(self) -> bool:
+        """Whether the job makes many passes over enough rows. On fewer, a bolder model only memorises its rare keys."""
+        return self.stops_early and self.rows >= max(TINY_ROWS, _ROWS_A_KEY * self.keys)
+
 
 class Preset:
     """A model that `--model` names. A subclass writes `net`, and overrides the defaults that do not suit it.
@@ -49,7 +55,7 @@ class Preset:
     """
 
     dim: ClassVar[int] = 8
-    searching_dim: ClassVar[int] = 16  # the least, in a job that stops early: that has the passes to fill more values
+    searching_dim: ClassVar[int] = 16  # the least, where the job can learn interactions
     hidden: ClassVar[tuple[int, ...]] = (64, 32)
     unused_options: ClassVar[tuple[str, ...]] = ("item",)  # keywords that have no effect on it
     bucket_numbers: ClassVar[bool] = True
@@ -93,7 +99,8 @@ class Preset:
 
     def dense_rate(self, work: Workload) -> float:
         """Choose Adam's rate for the dense weights."""
-        return 0.001
+        memorises = work.stops_early and work.rows >= TINY_ROWS and not work.can_learn_interactions
+        return 0.0003 if memorises else 0.001
 
     def sparse_rate(self, work: Workload) -> float:
         """Choose row-wise Adagrad's rate for the sparse rows."""
@@ -127,6 +134,6 @@ def searching_rate(work: Workload) -> float:
     row's keys add up in its score, so where it has many, each must be shorter.
     """
     keys = work.keys or math.inf
-    if work.rows < TINY_ROWS:  # too few to show any interaction
-        return round(min(max(0.14 / math.sqrt(keys), 0.03), 0.1), 3)
-    return round(min(max(0.9 / keys, 0.03), 0.25), 3)
+    if work.can_learn_interactions:
+        return round(min(max(0.9 / keys, 0.03), 0.25), 3)
+    return round(min(max(0.14 / math.sqrt(keys), 0.03), 0.1), 3)

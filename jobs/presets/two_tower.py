@@ -30,6 +30,7 @@ class TwoTower(Preset):
     """
 
     dim = 64
+    searching_dim = 128
     hidden = (128,)
     unused_options = ("no_bias",)
     has_first_order = False
@@ -37,7 +38,7 @@ class TwoTower(Preset):
     # A validation ranks all the items, and so takes few rows. Training again to win those back is not worth its time.
     held_out_rows = 4_000
     refits = False
-    most_passes = 20
+    most_passes = 12
 
     def batch(self, rows: int) -> int:
         """Choose a larger batch than a click model's, since its items are the negatives."""
