@@ -141,7 +141,8 @@ _of_trainers: WeakValueDictionary[tuple[str, int], LeaseReader] = WeakValueDicti
 
 def reader_of_trainer(spec: JobSpec, job_id: str, world_rank: int) -> LeaseReader:
     """Return the one reader that a trainer has in this process, so that it shares its streams with all who call it."""
-    return _of_trainers.setdefault((job_id, world_rank), LeaseReader(spec))
+    found = _of_trainers.get((job_id, world_rank))
+    return found or _of_trainers.setdefault((job_id, world_rank), LeaseReader(spec))
 
 
 def _if_not_lost(reference: Reference[T | InputError] | None) -> T | None:

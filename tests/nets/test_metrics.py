@@ -60,6 +60,7 @@ def test_a_click_report(weighted):
             "rows": ROWS,
             "auc": reference.roc_auc_score(labels, scores, sample_weight=weights),
             "group_auc": np.average(by_group, weights=[weights[rows].sum() for rows in groups]),
+            "ndcg": np.mean([reference.ndcg_score([labels[rows]], [scores[rows]]) for rows in groups]),
             "logloss": reference.log_loss(labels, scores, sample_weight=weights),
             "accuracy": reference.accuracy_score(labels, scores > 0.5, sample_weight=weights),
             "baseline_logloss": reference.log_loss(labels, np.full(ROWS, rate), sample_weight=weights),

@@ -53,8 +53,12 @@ def test_mypy_flags_a_users_mistakes_and_nothing_else(tmp_path):
     assert errors == [(f"wrong.py:{line}", code) for line, code in enumerate(MISTAKES.values(), 2)], done
 
 
+ONLY_IN_PYTHON = ["loss"]
+
+
 def test_every_option_is_a_flag_and_a_keyword_that_help_shows():
-    assert [keyword for group in GROUPS.values() for keyword in group] == [*OPTIONS]
+    assert [keyword for group in GROUPS.values() for keyword in group] == [*OPTIONS][: -len(ONLY_IN_PYTHON)]
+    assert [*OPTIONS][-len(ONLY_IN_PYTHON) :] == ONLY_IN_PYTHON
     assert [*inspect.signature(rayps.train).parameters] == ["job", *OPTIONS]
     assert "label: the column to predict" in pydoc.render_doc(rayps.train)
 
