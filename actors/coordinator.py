@@ -28,7 +28,7 @@ from .runtime.connection import home_node, own_node, through_client
 from .runtime.nodes import on_node
 from .runtime.user_registry import RegistrySnapshot
 
-_THREADS = 4  # to run, to listen, to stop and to hand over files
+_THREADS = 5  # to run, to listen, to stop, to take tables and to hand over files
 
 
 class Coordinator(service.Coordinator):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from ray.util.metrics import Counter, Gauge
 
 from ..workers.coordinator.events import Event
@@ -36,8 +39,16 @@ class RunMetrics:
                 self._rows_counted = event["rows"]
                 for name in self._gauges.keys() & event.keys():
                     self._gauges[name].set(event[name], self._tags)
+                self._set_measured(event.get("progressive", {}), "progressive")
             case "checkpoint":
                 self._checkpoints.inc(1, self._tags)
             case "test" | "validate" as purpose:
-                for name, value in event["metrics"].items():
-                    self._measured.set(value, {**self._tags, "purpose": purpose, "metric": name})
+                self._set_measured(event["metrics"], purpose)
+
+    def _set_measured(self, metrics: Mapping[str, Any], purpose: str, prefix: str = "") -> None:
+        for name, value in metrics.items():
+            if name == "labels":
+                for label, of_label in value.items():
+                    self._set_measured(of_label, purpose, f"{label}.")
+            elif value is not None:
+                self._measured.set(value, {**self._tags, "purpose": purpose, "metric": prefix + name})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -15,7 +16,7 @@ from .formats.jsonl import split_objects
 from .splitting.arrow_blocks import joined_tables
 from .splitting.splits import Split
 from .splitting.text_blocks import bytes_of
-from .values.arrow_convert import as_text
+from .values.arrow_convert import as_text, is_list
 from .values.column_names import ColumnNames
 from .values.extensions import plain_cells
 from .values.tokens import padded
@@ -56,6 +57,10 @@ def _text_of(name: str, file_format: FileFormat, table: pa.Table) -> pa.Array:
         return pa.repeat(pa.scalar(""), len(table))
     index = names.index(name)
     cells = plain_cells(table.column(index), field=table.field(index))
+    if is_list(cells.type):
+        return pa.array(
+            ["" if items is None else json.dumps(items, default=str) for items in cells.to_pylist()], pa.string()
+        )
     try:
         text = as_text(cells)
     except pa.ArrowException:

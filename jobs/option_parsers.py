@@ -54,6 +54,13 @@ def function(value: Any) -> Any:
     return value
 
 
+def functions(value: Any) -> list[Any]:
+    listed = list(value) if isinstance(value, Iterable) else [value]
+    if not all(map(callable, listed)):
+        raise ValueError("a list of functions")
+    return listed
+
+
 def name_or_function(*choices: str) -> Callable[[Any], Any]:
     """Make a parser that accepts these words, or anything that can be called."""
     return lambda value: value if callable(value) else one_of(*choices)(value)
@@ -156,8 +163,17 @@ def _as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def is_rows(value: Any) -> bool:
+    """Tell a list of rows, each a mapping with some single value, from a list of tables, each a mapping of columns."""
+    if not (isinstance(value, list | tuple) and value and isinstance(value[0], Mapping)):
+        return False
+    return any(isinstance(cell, str | bytes) or not isinstance(cell, Iterable) for cell in value[0].values())
+
+
 def data(value: Any) -> list[Any]:
-    """Make a list of one or more paths, as text, or of tables of any kind."""
+    """Make a list of one or more paths, as text, or of tables of any kind. A list of rows is one table."""
+    if is_rows(value):
+        return [value]
     parts = list(value) if isinstance(value, list | tuple) else [value]
     return [os.fspath(part) if isinstance(part, os.PathLike) else part for part in parts]
 

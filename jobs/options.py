@@ -16,6 +16,7 @@ from .option_parsers import (
     data,
     data_by_column,
     function,
+    functions,
     integer,
     labels,
     name_or_function,
@@ -35,7 +36,7 @@ MOST_TRAINERS = 4096
 
 Options = dict[str, Any]  # the parsed values, by keyword, of only those options that were given
 
-Data = Any  # a path, a pandas, Polars or Arrow table, a Ray Data dataset, or a list of them
+Data = Any  # a path, a pandas, Polars or Arrow table, a Ray Data dataset, a list of them, or an iterable of tables
 Path = str | os.PathLike[str]
 Columns = str | int | Iterable[str | int]
 Format = Literal["criteo", "csv", "jsonl", "parquet", "libsvm", "libffm", "multislot", "slot"]
@@ -186,6 +187,17 @@ class _SavingOptions(TypedDict, total=False):
     ]
 
 
+class _StreamOptions(TypedDict, total=False):
+    follow: Annotated[
+        bool | None,
+        Option(switch, "", "train on files as they appear in --train's folders, until stopped", "input.follow"),
+    ]
+    publish: Annotated[Path | None, Option(path, "DIR", "write versions of the model there while it trains", "publish")]
+    publish_every: Annotated[
+        float | None, Option(non_negative, "SECONDS", "time between versions; 10 by default", "publish_seconds")
+    ]
+
+
 class _JobFileOptions(TypedDict, total=False):
     set: Annotated[
         Mapping[str, Any] | Iterable[str] | None,
@@ -202,6 +214,10 @@ class _PythonOptions(TypedDict, total=False):
     loss: Annotated[
         Callable[..., Any] | None, Option(function, "", "for your own module: a function of (logits, labels, batch)")
     ]
+    callbacks: Annotated[
+        Iterable[Callable[[dict[str, Any]], Any]] | None,
+        Option(functions, "", "functions that are given each event; one that returns True ends the job"),
+    ]
 
 
 class TrainOptions(
@@ -211,6 +227,7 @@ class TrainOptions(
     _LearningOptions,
     _DistributionOptions,
     _SavingOptions,
+    _StreamOptions,
     _JobFileOptions,
     _PythonOptions,
     total=False,
@@ -230,6 +247,7 @@ GROUPS = {  # by their heading in `--help`
     "learning": _options_of(_LearningOptions),
     "distribution": _options_of(_DistributionOptions),
     "saving": _options_of(_SavingOptions),
+    "streams": _options_of(_StreamOptions),
     "job files": _options_of(_JobFileOptions),
 }
 

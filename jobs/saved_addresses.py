@@ -17,6 +17,8 @@ def restore_credentials(job: JobProto, folder: str) -> None:
     Only addresses in the same store get them, and only if the store accepts them there. The others are left to the
     environment's credentials.
     """
+    if job.publish:
+        job.publish = with_credentials_of(folder, job.publish)
     accepted: dict[str, bool] = {}  # by folder, since a job may name thousands of files
     for addresses in _addresses_by_flag(job).values():
         for number, address in enumerate(addresses):

@@ -8,6 +8,7 @@ from ..protos.errors import InputError
 from ..protos.job_pb2 import JobProto
 from ..tables.filesystem.path import StoragePath
 from ..tables.saved import Manifest
+from ..tables.saved.published import PublishedFolder
 from ..workers.coordinator.checkpoints import newest_in
 from . import option_parsers
 
@@ -35,7 +36,7 @@ def saved_in(folder: str) -> str:
     if found is None:
         raise InputError(
             f"{StoragePath(folder)} holds no model; "
-            "name the --out folder of a run, one of its checkpoints, or an export"
+            "name the --out folder of a run, one of its checkpoints, an export, or a --publish folder"
         )
     return found
 
@@ -43,3 +44,15 @@ def saved_in(folder: str) -> str:
 def parsed_job(text: str) -> JobProto:
     """Parse a saved job's text, passing over extensions that this process has not loaded."""
     return text_format.Parse(text, JobProto(), allow_unknown_extension=True)
+
+
+def version_in(folder: str, version: int | None) -> str:
+    """Find one version of a published folder or, with None, whatever `saved_in` does. Raises InputError if it is gone."""
+    if version is None:
+        return saved_in(folder)
+    published = PublishedFolder(folder)
+    kept = published.versions()
+    if version not in kept:
+        has = f"has versions {kept[0]} to {kept[-1]}" if kept else "is not a --publish folder"
+        raise InputError(f"there is no version {version!r} in {published.place}, which {has}")
+    return published.folder_of(version).address

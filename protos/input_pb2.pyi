@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class InputProto(_message.Message):
-    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "weight", "group", "regression", "multi_valued", "holdout", "unlabelled", "full_divisor", "validation", "header", "separator", "share", "sequence", "sequence_length", "item", "validates", "train_folders", "dropped", "task", "pretrained", "column")
+    __slots__ = ("train", "test", "format", "label", "dense", "ignore", "batch", "passes", "shuffle", "skip_bad_rows", "bucket_numbers", "category", "weight", "group", "regression", "multi_valued", "holdout", "unlabelled", "full_divisor", "validation", "header", "separator", "share", "sequence", "sequence_length", "item", "validates", "train_folders", "dropped", "task", "pretrained", "follow", "settle_seconds", "from_iterable", "column")
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,9 @@ class InputProto(_message.Message):
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     PRETRAINED_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    SETTLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FROM_ITERABLE_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
     train: _containers.RepeatedScalarFieldContainer[str]
     test: _containers.RepeatedScalarFieldContainer[str]
@@ -71,8 +74,11 @@ class InputProto(_message.Message):
     dropped: _containers.RepeatedScalarFieldContainer[str]
     task: _containers.RepeatedCompositeFieldContainer[Task]
     pretrained: _containers.RepeatedCompositeFieldContainer[Pretrained]
+    follow: bool
+    settle_seconds: float
+    from_iterable: bool
     column: _containers.RepeatedCompositeFieldContainer[Column]
-    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., weight: _Optional[str] = ..., group: _Optional[str] = ..., regression: bool = ..., multi_valued: _Optional[_Iterable[str]] = ..., holdout: _Optional[float] = ..., unlabelled: bool = ..., full_divisor: bool = ..., validation: _Optional[_Iterable[str]] = ..., header: _Optional[_Iterable[str]] = ..., separator: _Optional[str] = ..., share: _Optional[_Iterable[_Union[ColumnSet, _Mapping]]] = ..., sequence: _Optional[_Iterable[str]] = ..., sequence_length: _Optional[int] = ..., item: _Optional[_Iterable[str]] = ..., validates: bool = ..., train_folders: _Optional[_Iterable[str]] = ..., dropped: _Optional[_Iterable[str]] = ..., task: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., pretrained: _Optional[_Iterable[_Union[Pretrained, _Mapping]]] = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+    def __init__(self, train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., label: _Optional[str] = ..., dense: _Optional[_Iterable[str]] = ..., ignore: _Optional[_Iterable[str]] = ..., batch: _Optional[int] = ..., passes: _Optional[int] = ..., shuffle: bool = ..., skip_bad_rows: bool = ..., bucket_numbers: bool = ..., category: _Optional[_Iterable[str]] = ..., weight: _Optional[str] = ..., group: _Optional[str] = ..., regression: bool = ..., multi_valued: _Optional[_Iterable[str]] = ..., holdout: _Optional[float] = ..., unlabelled: bool = ..., full_divisor: bool = ..., validation: _Optional[_Iterable[str]] = ..., header: _Optional[_Iterable[str]] = ..., separator: _Optional[str] = ..., share: _Optional[_Iterable[_Union[ColumnSet, _Mapping]]] = ..., sequence: _Optional[_Iterable[str]] = ..., sequence_length: _Optional[int] = ..., item: _Optional[_Iterable[str]] = ..., validates: bool = ..., train_folders: _Optional[_Iterable[str]] = ..., dropped: _Optional[_Iterable[str]] = ..., task: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., pretrained: _Optional[_Iterable[_Union[Pretrained, _Mapping]]] = ..., follow: bool = ..., settle_seconds: _Optional[float] = ..., from_iterable: bool = ..., column: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class ColumnSet(_message.Message):
     __slots__ = ("column",)
@@ -97,7 +103,7 @@ class Pretrained(_message.Message):
     def __init__(self, column: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "role", "warning", "may_be_absent", "floats", "separator", "shares", "sequence_length", "unseen_share", "key_rule", "weight_mark", "scaled_index", "divisor", "time_part", "label_number", "regression", "mean", "mean_count", "width", "scaling", "unit", "center", "spread", "edge", "seconds")
+    __slots__ = ("name", "role", "warning", "may_be_absent", "provisional", "floats", "separator", "shares", "sequence_length", "unseen_share", "key_rule", "weight_mark", "scaled_index", "divisor", "time_part", "label_number", "regression", "mean", "mean_count", "width", "scaling", "unit", "center", "spread", "edge", "seconds")
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ignored: _ClassVar[Column.Role]
@@ -138,6 +144,7 @@ class Column(_message.Message):
     ROLE_FIELD_NUMBER: _ClassVar[int]
     WARNING_FIELD_NUMBER: _ClassVar[int]
     MAY_BE_ABSENT_FIELD_NUMBER: _ClassVar[int]
+    PROVISIONAL_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
     SEPARATOR_FIELD_NUMBER: _ClassVar[int]
     SHARES_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +170,7 @@ class Column(_message.Message):
     role: Column.Role
     warning: _containers.RepeatedScalarFieldContainer[str]
     may_be_absent: bool
+    provisional: bool
     floats: bool
     separator: str
     shares: str
@@ -184,4 +192,4 @@ class Column(_message.Message):
     spread: float
     edge: _containers.RepeatedScalarFieldContainer[float]
     seconds: bool
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., may_be_absent: bool = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., key_rule: _Optional[_Union[Column.KeyRule, str]] = ..., weight_mark: _Optional[str] = ..., scaled_index: _Optional[_Iterable[int]] = ..., divisor: _Optional[_Iterable[float]] = ..., time_part: _Optional[_Iterable[_Union[Column.TimePart, str]]] = ..., label_number: _Optional[int] = ..., regression: bool = ..., mean: _Optional[float] = ..., mean_count: _Optional[float] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ..., seconds: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[_Union[Column.Role, str]] = ..., warning: _Optional[_Iterable[str]] = ..., may_be_absent: bool = ..., provisional: bool = ..., floats: bool = ..., separator: _Optional[str] = ..., shares: _Optional[str] = ..., sequence_length: _Optional[int] = ..., unseen_share: _Optional[float] = ..., key_rule: _Optional[_Union[Column.KeyRule, str]] = ..., weight_mark: _Optional[str] = ..., scaled_index: _Optional[_Iterable[int]] = ..., divisor: _Optional[_Iterable[float]] = ..., time_part: _Optional[_Iterable[_Union[Column.TimePart, str]]] = ..., label_number: _Optional[int] = ..., regression: bool = ..., mean: _Optional[float] = ..., mean_count: _Optional[float] = ..., width: _Optional[int] = ..., scaling: _Optional[_Union[Column.Scaling, str]] = ..., unit: _Optional[float] = ..., center: _Optional[float] = ..., spread: _Optional[float] = ..., edge: _Optional[_Iterable[float]] = ..., seconds: bool = ...) -> None: ...

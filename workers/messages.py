@@ -118,3 +118,4 @@ class TrainReply(NamedTuple):
     shard_wait_s: float = 0.0
     lease_wait_s: float = 0.0  # for a request and its lease's rows, apart from this trainer's own parsing
     absent: Absent | None = None  # why the lease added nothing, if its stream gave no split
+    progressive: Metrics | None = None  # in a stream: of the rows as they were scored before each step

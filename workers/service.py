@@ -18,21 +18,25 @@ from .coordinator.stats import live_stats
 from .modes import OWLQN
 from .runtime.launcher import Launcher
 from .schedules.early_stopping import EarlyStopping
+from .schedules.feeds import TableFeed
 from .schedules.fixed_steps import FixedStepSchedule
 from .schedules.gained_files import GainedFiles
 from .schedules.passes import PassSchedule
+from .schedules.stream import StreamSchedule
 from .spec import JobInputs, JobSpec
 
 _LISTEN_S = 1.5
 
 
 class Coordinator:
-    """Runs one job. `run` takes as long as the job, and other threads call `listen` and `stop` meanwhile."""
+    """Runs one job. `run` takes as long as the job, and other threads call the rest meanwhile."""
 
     def __init__(self, new_launcher: Callable[[], Launcher]) -> None:
         self._new_launcher = new_launcher
         self._events = EventQueue()
         self._stopping = threading.Event()
+        self._finishing = threading.Event()
+        self._tables = TableFeed()
         self._controller: JobController | None = None
 
     def run(self, spec: JobSpec, inputs: JobInputs) -> dict[str, Any]:
@@ -41,15 +45,16 @@ class Coordinator:
         Raises InputError for bad data, and JobError if the job fails.
         """
         try:
-            new_schedule = partial(_schedule_class(spec), spec, inputs)
+            new_schedule = partial(_schedule_class(spec, self._tables), spec, inputs)
             checkpoints = Checkpoints(spec.checkpoints.out)
             fill_tables = partial(init_or_restore, pretrained=inputs.pretrained)
             policies = Policies(
                 self._new_launcher, new_schedule, Triggers(spec), checkpoints, RollbackPolicy(), fill_tables
             )
-            self._controller = JobController(spec, policies, self._events, self._stopping)
+            self._controller = JobController(spec, policies, self._events, self._stopping, self._finishing)
             return self._controller.run()
         finally:
+            self._tables.close()
             self._events.emit("end")
 
     def listen(self) -> list[Event]:
@@ -64,6 +69,19 @@ class Coordinator:
         """Ask for a checkpoint and an early end."""
         self._stopping.set()
 
+    def finish(self) -> None:
+        """Ask for an early end, with the model and the test that any job ends with."""
+        self._finishing.set()
+        self._stopping.set()
+
+    def offer(self, table: Any) -> bool:
+        """Give a stream one more table, and wait for room for the next. Returns whether more are wanted."""
+        return self._tables.offer(table)
+
+    def end_tables(self) -> None:
+        """Have a stream end once it has trained the tables that it was offered."""
+        self._tables.close()
+
 
 class CoordinatorStub(Stub):
     """The calls that a `Coordinator` takes."""
@@ -71,9 +89,14 @@ class CoordinatorStub(Stub):
     run = remote(Coordinator.run)
     listen = remote(Coordinator.listen)
     stop = remote(Coordinator.stop)
+    finish = remote(Coordinator.finish)
+    offer = remote(Coordinator.offer)
+    end_tables = remote(Coordinator.end_tables)
 
 
-def _schedule_class(spec: JobSpec) -> NewSchedule:
+def _schedule_class(spec: JobSpec, tables: TableFeed) -> NewSchedule:
+    if spec.is_stream:
+        return partial(StreamSchedule, tables if spec.input.from_iterable else None)
     if spec.mode == OWLQN:
         from .schedules.owlqn import OwlqnSchedule
 

@@ -31,6 +31,11 @@ def reads_records(net: net_pb2.NetProto) -> bool:
     return bool(net.layer) and not any(layer.type == net_pb2.kSlotInput for layer in net.layer)
 
 
+def is_stream(spec: InputProto) -> bool:
+    """Whether a job trains on rows as they come, with no known end."""
+    return spec.follow or spec.from_iterable
+
+
 class Period(NamedTuple):
     """Every so many steps, from a first one on. With `every` at 0, never."""
 
@@ -154,6 +159,7 @@ class ScheduleSpec:
     ends_with_test: bool  # over records
     patience: int  # validations that may be no better, before early stopping
     refit: bool  # after early stopping, train afresh on all the rows
+    progressive_rows: int  # a stream's last rows, over which it is measured
 
 
 class EarlierModel(NamedTuple):
@@ -178,6 +184,15 @@ class CheckpointSpec:
 
 
 @dataclass(frozen=True)
+class PublishSpec:
+    """Where and how often a job publishes its model."""
+
+    folder: str  # empty if it does not
+    seconds: float  # between versions
+    kept_bases: int
+
+
+@dataclass(frozen=True)
 class JobSpec:
     """All that a job's workers need to know, apart from its data."""
 
@@ -195,6 +210,11 @@ class JobSpec:
     logging: LoggingSpec
     schedule: ScheduleSpec
     checkpoints: CheckpointSpec
+    publishing: PublishSpec
+
+    @property
+    def is_stream(self) -> bool:
+        return is_stream(self.input)
 
     @property
     def tables(self) -> list[SparseTableProto | DenseTableProto]:

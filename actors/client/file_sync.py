@@ -37,9 +37,15 @@ def with_file_sync(
     if sees_out and not unseen:
         yield coordinator
         return
+    shared = [*(spec.input.train if spec.input.follow else ()), spec.publishing.folder]
+    if local := [folder for folder in shared if folder and not is_address(folder)]:
+        raise InputError(
+            f"the cluster cannot see this machine's files, and so cannot follow or publish to {local[0]}; "
+            "put that folder and --out on a disk that the nodes share, or in an object store"
+        )
     syncer = _FileSyncer(coordinator, staging, None if sees_out else spec.checkpoints.out)
     syncer.upload(unseen, log)
-    threads = ThreadChannel(syncer, "file sync", 3)
+    threads = ThreadChannel(syncer, "file sync", 4)
     try:
         yield CoordinatorStub(threads)
     finally:
@@ -137,6 +143,15 @@ class _FileSyncer:
 
     def stop(self) -> None:
         self._coordinator.stop()
+
+    def finish(self) -> None:
+        self._coordinator.finish()
+
+    def offer(self, table: Any) -> bool:
+        return self._coordinator.offer(table).result()
+
+    def end_tables(self) -> None:
+        self._coordinator.end_tables()
 
     def _as_here(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {

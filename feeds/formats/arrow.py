@@ -100,7 +100,7 @@ class TableParser:
                     first = row
                     reason = form.format(column=f"column {column.name!r}", found=quoted(cells[row]))
         numbers: Any = _side_by_side(raw, rows, np.float64)
-        keys, offsets, values = _row_by_row(slots, rows)
+        keys, offsets, values = row_by_row(slots, rows)
         groups = self._groups(table, names, file_format)
         batch = Batch(numbers, keys, len(slots), offsets, values, _in_order(labels), weights, groups)
         batch = self._times.apply(batch, _side_by_side(times, rows, np.float64))
@@ -185,7 +185,7 @@ def _side_by_side(parts: list[NDArray[Any]], rows: int, dtype: type) -> NDArray[
     return joined
 
 
-def _row_by_row(
+def row_by_row(
     slots: list[Slot], rows: int
 ) -> tuple[NDArray[np.uint64], NDArray[np.int64] | None, NDArray[np.float32] | None]:
     """Interleave the slots into a batch's `keys`, `offsets` and `values`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from ...protos.errors import InputError
@@ -99,6 +99,17 @@ def schema(spec: InputProto) -> Schema:
     shares = tuple((column.name, column.shares) for column in spec.column if column.shares)
     labels = tuple(Label(column.name, column.regression) for column in label_columns(spec) if column.label_number)
     return Schema(tuple(names), numbers, sequences, shares, labels)
+
+
+def reading_only(whole: InputProto, names: Collection[str]) -> InputProto:
+    """Describe the input with all the other columns ignored, and no row ever skipped."""
+    spec = InputProto.FromString(whole.SerializeToString())
+    spec.skip_bad_rows = False
+    spec.ClearField("group")
+    for column in spec.column:
+        if column.name not in names:
+            column.role = Column.ignored
+    return spec
 
 
 def slots_of(spec: InputProto, column: Column) -> list[str]:

@@ -56,13 +56,24 @@ def absent_columns(spec: InputProto, formats: Sequence[FileFormat]) -> list[str]
         lacking = [each for names, files in by_names if folded(column.name) not in names for each in files]
         allowed = [each for each in lacking if column.may_be_absent or each.format == "jsonl"]
         if column.role in FEATURES and allowed:
-            lines.append(f"Column {column.name!r} is not in {_some(allowed)}, so its values are missing there.")
+            if all(each.format == "jsonl" for each in allowed):
+                lines.append(f"Column {column.name!r} has no value in the sampled lines of {_some(allowed)}.")
+            else:
+                lines.append(f"Column {column.name!r} is not in {_some(allowed)}, so its values are missing there.")
     return lines
+
+
+def shorter_rows(spec: InputProto, formats: Sequence[FileFormat]) -> list[str]:
+    """Say how files with no header are read that have fewer columns than `--columns` names, as rows to score may."""
+    labels = {folded(column.name) for column in spec.column if column.role in (Column.label, Column.weight)}
+    scored = tuple(name for name in spec.header if folded(name) not in labels)
+    shorter = [each for each in formats if each.format == "csv" and each.names == scored != tuple(spec.header)]
+    return [f"{_some(shorter)} has {len(scored)} columns, which are read as {', '.join(scored)}."] if shorter else []
 
 
 def unused_columns(spec: InputProto, formats: Sequence[FileFormat]) -> list[str]:
     """Return the columns of these training files that the job's description does not have, not even as ignored."""
-    known = {folded(column.name) for column in spec.column}
+    known = {folded(column.name) for column in spec.column if column.role != Column.ignored or not column.provisional}
     tables = [each.columns for each in formats if each.format in GENERAL_FORMATS]
     names = all_names(tables) if tables else []
     needless = needless_names(formats)

@@ -38,8 +38,11 @@ def table_columns(
     earlier = _still_read(known, spec, names, roles)
     roles |= {index: column.role for index, column in earlier.items()}
     needless = coverage.needless_names(formats)
-    roles = {i: Column.ignored for i, name in enumerate(every_name) if is_unnamed(name) or name in needless} | roles
+    unused = {i for i, name in enumerate(every_name) if (is_unnamed(name) or name in needless) and i not in roles}
+    roles |= dict.fromkeys(unused, Column.ignored)
     columns = [Column(name=name, role=roles.get(index, Column.ignored)) for index, name in enumerate(every_name)]
+    for index in unused:
+        columns[index].provisional = True
     used = {index: name for index, name in enumerate(every_name) if roles.get(index) != Column.ignored}
     samples = sampled_columns(runs, used)
     apply_tasks(spec, columns, names)
@@ -65,6 +68,8 @@ def table_columns(
                 fit_list(column, sample, chosen=True)
         else:
             _infer_role(column, sample, first_labels, path, categorical=column.name in categorical)
+            if not sample.is_list and len(sample.distinct) <= 1:
+                column.provisional = True
         if column.role == Column.category:
             column.key_rule = Column.by_value
         column.warning.extend(suspects.value_warnings(column, sample, file_format.separator))
@@ -96,7 +101,7 @@ def _still_read(
     lists = {names.index(name) for name in (*spec.multi_valued, *spec.sequence)}
     kept = {}
     for column in known:
-        if column.name not in names:
+        if column.name not in names or column.provisional:
             continue
         index = names.index(column.name)
         if column.role == Column.label and index not in roles:  # as a feature, it would not be there to predict with

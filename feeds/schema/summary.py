@@ -16,7 +16,7 @@ def role_lines(spec: InputProto) -> list[str]:
     """Return a line for each role that some column of a described job has, such as `Numbers (2): age, price`."""
     named: dict[str, list[str]] = {title: [] for title in _TITLES}
     shared = defaultdict(list)
-    for column in spec.column:
+    for column in sorted(spec.column, key=lambda each: each.label_number):
         name = column.name if column.name.isprintable() else repr(column.name)
         for title, notes in _roles(column, spec):
             named[title].append(f"{name} ({', '.join(notes)})" if notes else name)

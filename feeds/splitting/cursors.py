@@ -13,6 +13,7 @@ from ..references import Reference
 from .plan import SplitStream
 from .splits import Split
 
+_KEPT_LENGTHS = 4096
 _OPEN_CURSORS = 2  # one for training, and one for a test at a pause
 _KEPT_SPLITS = 5
 
@@ -100,6 +101,8 @@ class Cursors:
         taken = cursor.take(split.number, time.monotonic() + patience_s)
         if cursor.has_ended:
             self._lengths[split.key] = cursor.next
+            if len(self._lengths) > _KEPT_LENGTHS:  # a followed folder brings new streams for ever
+                del self._lengths[next(iter(self._lengths))]
         return taken
 
     def prepare_next(self, split: StreamSplit) -> None:

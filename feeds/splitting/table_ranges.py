@@ -51,6 +51,7 @@ class TableReader:
         self._spec = spec
         self._kept: dict[Reference[Any], tuple[Any, int]] = {}  # each table with its bytes; the last used comes last
         self._kept_bytes = 0
+        self._most_bytes = 0 if spec.from_iterable else KEPT_BYTES  # an iterable's tables never come again
 
     def with_rows(self, blocks: Sequence[Block]) -> tuple[Block, ...]:
         """Replace each `TableRange` by blocks that hold its rows."""
@@ -67,7 +68,7 @@ class TableReader:
         if part in self._kept:
             self._kept[part] = self._kept.pop(part)
             return self._kept[part][0]
-        while self._kept_bytes > KEPT_BYTES and len(self._kept) > BLOCKS_PER_SPLIT:
+        while self._kept_bytes > self._most_bytes and len(self._kept) > BLOCKS_PER_SPLIT:
             self._kept_bytes -= self._kept.pop(next(iter(self._kept)))[1]
         whole = as_table(part.result())
         self._kept[part] = with_needed_columns(whole, self._spec), whole.get_total_buffer_size()

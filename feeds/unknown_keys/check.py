@@ -18,8 +18,8 @@ from .tally import FEWEST_UNKNOWN, ColumnTally, Finding, UnknownKeys
 Knows = Callable[[Batch], NDArray[np.bool_]]  # for each of a batch's keys, whether the model has learned a row for it
 
 _SAMPLED_ROWS = 1024  # of each split
-_FEWEST_ROWS = 20
-_RISE = 0.02  # in a column's unknown share, after which its cause is looked for again
+FEWEST_ROWS = 20
+RISE = 0.02  # in a column's unknown share, after which its cause is looked for again
 
 
 class KeyCheck:
@@ -28,11 +28,11 @@ class KeyCheck:
     def __init__(self, spec: InputProto) -> None:
         self._spec = spec
         self._columns = key_columns(spec)
-        self._harmless: dict[str, float] = {}  # the highest unknown share of each column that had no cause
+        self.harmless: dict[str, float] = {}  # the highest unknown share of each column that had no cause
 
     def count(self, split: Split, rows: Batch, knows: Knows) -> UnknownKeys:
         """Tally a sample of the `rows` that were parsed from `split`, and look in its cells for what went wrong."""
-        if len(rows) < _FEWEST_ROWS or not self._columns:
+        if len(rows) < FEWEST_ROWS or not self._columns:
             return UnknownKeys()
         sample = rows if len(rows) <= _SAMPLED_ROWS else rows.take(_spread_over(len(rows)))
         tallies = self._tallies(sample, knows(sample))
@@ -43,7 +43,7 @@ class KeyCheck:
         for slot in suspects:
             cause = tallies[slot].finding
             if not (cause and cause.is_certain):
-                self._harmless[self._columns[slot].name] = tallies[slot].share
+                self.harmless[self._columns[slot].name] = tallies[slot].share
         return UnknownKeys({self._columns[slot].name: tally for slot, tally in tallies.items()})
 
     def _tallies(self, sample: Batch, known: NDArray[np.bool_]) -> dict[int, ColumnTally]:
@@ -57,7 +57,7 @@ class KeyCheck:
 
     def _is_suspect(self, column: Column, tally: ColumnTally) -> bool:
         """Healthy data has unknown keys too, so a share that was found harmless is not looked into again."""
-        has_risen = tally.share > self._harmless.get(column.name, -1) + _RISE
+        has_risen = tally.share > self.harmless.get(column.name, -1) + RISE
         return tally.unknown >= FEWEST_UNKNOWN and (has_risen or tally.is_surprising(column))
 
     def _findings(

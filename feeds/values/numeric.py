@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,9 @@ class NumericTransform:
         raw = np.ascontiguousarray(raw, np.float64)
         dense = np.empty(raw.shape, np.float32)
         _scale(raw, self._scalings, self._terms, dense)
-        batch = replace(batch, dense=dense)
+        batch = Batch(
+            dense, batch.keys, batch.slots, batch.offsets, batch.values, batch.labels, batch.weights, batch.groups
+        )
         if not len(self._salts):
             return batch
         keys = np.empty(raw.shape, np.uint64)

@@ -178,6 +178,10 @@ def span(text: Any, start: Any, stop: Any) -> Any:
     """
     sign = -1 if text[start] == MINUS else 1
     at = start + (sign < 0)
+    if text[at] == _P and text[at + 1] == MINUS:  # as pandas writes one: the days are negative, and the rest is not
+        days, end = _digits(text, at + 2, stop, 5)
+        size = _iso_span(text, end + 1, stop)
+        return days >= 0 and text[end] == _D and size >= 0, size - days * DAY * SECOND
     if text[at] == _P:
         size = _iso_span(text, at + 1, stop)
         return size >= 0, sign * size

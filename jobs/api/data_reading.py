@@ -6,17 +6,23 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ...feeds.batch import Batch
 from ...feeds.detection.file_format import FileFormat
+from ...feeds.detection.inspect import inspect_files
 from ...feeds.empty_rows import EmptyRows
 from ...feeds.reader import Reader
-from ...feeds.schema.coverage import absent_columns
+from ...feeds.schema.columns import describe, schema
+from ...feeds.schema.coverage import absent_columns, shorter_rows
 from ...feeds.sources import is_piped
 from ...feeds.splitting.splits import Split, splits
-from ...feeds.unknown_keys.check import KeyCheck
-from ...feeds.unknown_keys.tally import UnknownKeys
+from ...feeds.unknown_keys.check import FEWEST_ROWS, RISE, KeyCheck
+from ...feeds.unknown_keys.tally import FEWEST_UNKNOWN, UnknownKeys
+from ...feeds.values.column_names import folded
 from ...protos.errors import InputError
-from ...protos.input_pb2 import InputProto
+from ...protos.input_pb2 import Column, InputProto
 from ...workers.model.evaluator import Evaluator
 from .. import option_parsers
 from ..inputs import sources_in
@@ -32,6 +38,29 @@ class DataReading:
         self._pipe_command = pipe_command
         self._allow_pipe_command = allow_pipe_command
         self._evaluator = evaluator
+        self._usual_unknown: dict[int, float] = {}  # by slot: the highest share of unknown keys that drew no warning
+
+    def separator_in(self, data: Any, name: str, spec: InputProto) -> str:
+        """Find what divides the lists in a column that the model was not trained on."""
+        sources = sources_in(option_parsers.data(data), spec.header, counted=False)
+        formats = inspect_files(sources, spec)
+        if not any(each.rows for each in formats):
+            return ","
+        others = [other for each in formats for other in each.columns if folded(other) != folded(name)]
+        asked = InputProto(
+            unlabelled=True, multi_valued=[name], ignore=others, header=spec.header, separator=spec.separator
+        )
+        describe(asked, inspected=list(zip(sources, formats, strict=True)))
+        return next(column.separator for column in asked.column if column.role == Column.category)
+
+    def looks_usual(self, rows: Batch, known: NDArray[np.bool_]) -> bool:
+        """Tell whether rows of one key a slot have so few unknown keys that `parsed` would find nothing to say."""
+        unknown = (~known).reshape(len(rows), rows.slots).sum(0).tolist()
+        usual = self._usual_unknown
+        return len(rows) < FEWEST_ROWS or all(
+            count < FEWEST_UNKNOWN or count / len(rows) <= usual.get(slot, -1) + RISE
+            for slot, count in enumerate(unknown)
+        )
 
     def splits(self, data: Any, spec: InputProto) -> Iterator[Split]:
         """Cut the data, in order. The splits hold the columns that `spec` reads. Raises InputError for a bad path."""
@@ -59,6 +88,10 @@ class DataReading:
             if not labelled:
                 empty.add(split, len(rows))
             yield split, rows
-        absent = absent_columns(spec, list(formats.values()))
-        for line in (*absent, *unknown.warnings(spec, "this data").values(), *empty.warnings()):
+        files = list(formats.values())
+        misread = unknown.warnings(spec, "this data")
+        for line in (*absent_columns(spec, files), *shorter_rows(spec, files), *misread.values(), *empty.warnings()):
             logger.warning(line)
+        for slot, name in enumerate(schema(spec).slots):
+            if name in check.harmless and name not in misread:
+                self._usual_unknown[slot] = max(check.harmless[name], self._usual_unknown.get(slot, 0))

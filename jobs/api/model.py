@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ from ...tables.filesystem.path import StoragePath
 from ...tables.memory.process_lock import ProcessLock
 from ...tables.saved import read_manifest
 from ...tables.saved.inference import Snapshot
+from ...tables.saved.published import PublishedFolder
 from ..config.own_module import user_module
 from ..report.markup import card, table
 from ..report.summary import column_table, model_name
-from ..saves import folder_named, saved_in
+from ..saves import folder_named, saved_in, version_in
+from .follower import Follower
 from .model_version import Code
 from .retrieval import RetrievalVersion, open_version
 
@@ -32,7 +34,8 @@ class Model:
 
     Any number of threads may use it at once. Each call works with one version of it, whatever `update` does meanwhile.
 
-    Data is paths, or pandas, Polars or Arrow tables, or Ray Data datasets. A value that training never saw adds nothing
+    Data is paths, pandas, Polars or Arrow tables, Ray Data datasets, or a list of rows as dictionaries.
+    A value that training never saw adds nothing
     to a score. Bad data raises InputError, with the row and the column.
 
     A pickled Model holds only the address and id of its save, and any module. Unpickling reads that save again, and
@@ -42,19 +45,41 @@ class Model:
     def __init__(self, folder: str, *, allow_pipe_command: bool = False, _module: UserModule | None = None) -> None:
         self._code = Code(allow_pipe_command, _module)
         self._updating = ProcessLock()
+        self._follower: Follower | None = None
+        self._followed = folder
         # Only `update` replaces the version. Every other method must read this attribute just once.
         self._version = open_version(Snapshot(read_chain(saved_in(folder))), folder, self._code)
 
     def predict(self, data: Any, *, layer: str | None = None) -> Floats:
-        """Score each row of some paths or frames, in order, into a float32 array of shape `(rows,)`.
+        """Score each row of some paths, frames or dictionaries, in order, into a float32 array of shape `(rows,)`.
 
         A model of several labels gives `(rows, labels)`, in the order in which they were named.
         Columns are matched by name, and no label is needed. With `layer`, return that layer's vectors, `(rows, width)`.
         A net that reads records always gives vectors: by default, those that its last loss or accuracy layer is given.
         """
-        version = self._version
-        parts = list(version.stream(data, layer))
-        return np.concatenate(parts) if parts else version.no_scores()
+        return self._version.predict(data, layer)
+
+    def rank(self, context: Mapping[str, Any], candidates: Any) -> Floats:
+        """Score each candidate beside one context, as `predict` would rows that have the columns of both.
+
+        `context` maps columns to single values. `candidates` is any table, a list of rows or a mapping of columns.
+        The context is read, and its rows are fetched, only once. A column that both have is taken from the candidates.
+        """
+        return self._version.rank(context, candidates)
+
+    @property
+    def version(self) -> int | None:
+        """The number of the published version that the model has now, or None if it was not published."""
+        return self._version.number
+
+    def close(self) -> None:
+        """Stop following a published folder. The model keeps the version that it has."""
+        if self._follower:
+            self._follower.stop()
+
+    def _catch_up(self) -> int | None:
+        self.update(self._followed)
+        return self.version
 
     def stream(self, data: Any, *, layer: str | None = None) -> Iterator[Floats]:
         """Yield what `predict` gives, some rows at a time, so that memory stays flat.
@@ -102,7 +127,7 @@ class Model:
         return self._version.importance(data)
 
     def update(self, folder: str | os.PathLike[str]) -> None:
-        """Move on to a later export. Of a delta that follows this one, only the changes are read.
+        """Move on to a later export. Of deltas that follow this one, only the changes are read.
 
         Calls that are under way finish with the old version, and are not waited for. If this fails, nothing changes.
         """
@@ -144,18 +169,35 @@ class Model:
 
 
 def load(
-    folder: str | os.PathLike[str], *, allow_pipe_command: bool = False, model: Callable[..., Any] | None = None
+    folder: str | os.PathLike[str],
+    *,
+    allow_pipe_command: bool = False,
+    model: Callable[..., Any] | None = None,
+    follow: bool = False,
+    version: int | None = None,
 ) -> Model:
-    """Read a model into this process, from a run's folder, one of its checkpoints or an export. It needs no Ray.
+    """Read a model into this process, from a run's folder, a checkpoint, an export or a published folder. It needs no Ray.
 
-    `folder` is a path or a `pyarrow.fs` address. Raises InputError if it holds no model. A save holds no code, so for a
-    run of your own module, give `model` as you gave it to `train`. A model whose job reads its files through a shell
-    command runs that only with `allow_pipe_command`.
+    `folder` is a path or a `pyarrow.fs` address. Raises InputError if it holds no model. Of a published folder, this
+    takes the newest version or the one numbered `version`; with `follow`, a thread then takes each new one.
+
+    A save holds no code, so for a run of your own module, give `model` as you gave it to `train`. A model whose job
+    reads its files through a shell command runs that only with `allow_pipe_command`.
     """
+    folder = folder_named(folder)
+    if follow and version is not None:
+        raise InputError("a model that is pinned to a version follows no other; give follow or version")
     if not (model is None or callable(model)):
         raise InputError(f"model must be what makes your torch.nn.Module, not {model!r:.80}; a preset needs none")
     module = None if model is None else user_module(model)
-    return Model(folder_named(folder), allow_pipe_command=allow_pipe_command, _module=module)
+    source = folder if version is None else version_in(folder, version)
+    loaded = Model(source, allow_pipe_command=allow_pipe_command, _module=module)
+    if follow:
+        if PublishedFolder(folder).latest() is None:
+            raise InputError(f"follow is for the --publish folder of a job, and {StoragePath(folder)} is not one")
+        loaded._followed = StoragePath(folder).address
+        loaded._follower = Follower(folder, loaded.version, loaded._catch_up)
+    return loaded
 
 
 def load_unchanged(folder: str, save_id: str, allow_pipe_command: bool, module: UserModule | None = None) -> Model:

@@ -11,8 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
+from ...feeds.detection.file_format import GENERAL_FORMATS
+from ...feeds.frames import arrays_of
 from ...feeds.splitting.splits import Split
 from ...feeds.values.column_names import ColumnNames
+from ...nets.click_plan import click_plan
 from ...nets.graph import Net
 from ...nets.kernels.blas import one_blas_thread
 from ...nets.metrics import Metrics
@@ -24,7 +27,7 @@ from ...protos.job_pb2 import JobProto
 from ...tables.filesystem.path import StoragePath
 from ...tables.memory.process_lock import ProcessLock
 from ...tables.saved.inference import Snapshot
-from ...workers.model.evaluator import Evaluator, pull_each
+from ...workers.model.evaluator import Evaluator, pull_distinct
 from ...workers.singa import records
 from ...workers.spec import DENSE
 from .. import option_parsers
@@ -37,10 +40,12 @@ from ..saves import job_in
 from .data_reading import DataReading
 from .id_keys import id_keys
 from .importance import added_losses
+from .requests import RequestReader
 
 Floats = NDArray[np.float32]
 
 _ROWS_PULLED = 4096  # at once: their keys and vectors stay in the cache
+_SMALL_FRAME_ROWS = 512  # which is one split
 _WEIGHTS_WORTH_THREADS = 1 << 18  # a smaller net's products are over before BLAS's threads have woken
 
 _writing_outputs = ProcessLock()  # output layers write to the files that the job names, whoever runs it
@@ -62,7 +67,7 @@ class ModelVersion:
         self.job = job_in(tables.manifest, folder)
         self._reading = DataReading(pipe_command_of(self.job), code.allow_pipe_command, self._evaluator)
         self._model = model_of(self.job, tables.manifest.extra.get("shapes", {}), code.module)
-        self._pull = pull_each(tables.pull)
+        self._pull = pull_distinct(tables.pull_all)
         evaluator = Evaluator(self._model, tables.dense(DENSE), self._pull)
         if layer := evaluator.net.module_layer:
             layer.runner  # noqa: B018  a missing or different module is refused now, and not at the first score
@@ -72,6 +77,54 @@ class ModelVersion:
         self.weights = evaluator.net.weights
         self.layer_names = list(evaluator.net.layers)
         self._idle_evaluators = deque([evaluator])  # its append and pop need no lock
+        self.number: int | None = tables.manifest.extra.get("version")  # if it was published
+        self._has_named_columns = self.job.input.format in (*GENERAL_FORMATS, "criteo")
+        self._requests = RequestReader(self.job.input)
+        is_plain = self._has_named_columns and not (
+            self._model.skipped_layers or self._model.counted_tables or self._model.unread_tables
+        )
+        self._plan = click_plan(evaluator.net) if is_plain else None
+
+    def predict(self, data: Any, layer: str | None) -> Floats:
+        if layer is None and (rows := self._requests.rows_in(data)):
+            return self.rank({}, rows)
+        if layer is None and (scores := self._of_small_frame(data)) is not None:
+            return scores
+        parts = list(self.stream(data, layer))
+        return np.concatenate(parts) if parts else self._no_scores()
+
+    def rank(self, context: Any, candidates: Any) -> Floats:
+        if not self._has_named_columns:
+            raise InputError(
+                f"this model reads files in the {self.job.input.format or 'record'} format, which has no columns to name"
+            )
+        request = self._requests.read(context, candidates)
+        plan = self._plan
+        if not len(request.candidates):
+            return self._no_scores()
+        if plan and plan.table and plan.is_faster(len(request.candidates), request.places):
+            keys = np.concatenate([request.context.keys, request.candidates.keys])
+            return plan.scores(self.tables.pull(plan.table, keys), *request)
+        with self._evaluator() as evaluator:
+            return np.concatenate(list(_outputs(evaluator, request.rows(), None)))
+
+    def warm(self) -> None:
+        """Load the kernels that a request needs."""
+        if self._has_named_columns:
+            names = self._requests.whole.values.names
+            lists = {column.name for column in self.job.input.column if column.separator}
+            self.rank({}, [{name: [] if name in lists else None for name in names}])
+
+    def _of_small_frame(self, data: Any) -> Floats | None:
+        """Score a frame of plain columns without cutting it into splits. Returns None for any other data."""
+        if not self._has_named_columns or (arrays := arrays_of(data, _SMALL_FRAME_ROWS)) is None:
+            return None
+        if (rows := self._requests.whole.values.of_arrays(arrays, len(data))) is None:
+            return None
+        with self._evaluator() as evaluator:
+            if not self._reading.looks_usual(rows, evaluator.knows(rows)):
+                return None
+            return np.concatenate(list(_outputs(evaluator, rows, None)))
 
     def stream(self, data: Any, layer: str | None) -> Iterator[Floats]:
         """Yield the scores of the data's rows, or a layer's vectors for them, some rows at a time."""
@@ -116,7 +169,7 @@ class ModelVersion:
         values, inverse, _ = self._pull({table: keys})[table]
         return values[inverse, columns].reshape(*shape, columns.stop - columns.start)
 
-    def no_scores(self) -> Floats:
+    def _no_scores(self) -> Floats:
         """Return what `stream` would give for no rows."""
         labels = self._model.schema.labels if self._model.schema else ()
         return np.empty((0, len(labels)) if labels else 0, np.float32)

@@ -49,7 +49,11 @@ class Result:
     shard_wait_seconds: float  # that a mean trainer has waited for the shards' replies
     lease_wait_seconds: float  # and for rows to train
 
+    paused_seconds: float  # for which training stood still to evict, save and publish
+
     # Only some runs have these.
+    progressive: dict[str, Any]  # of a stream: the metrics of its last rows, each scored before it was learned
+    stopped_at: str  # of a stream that was stopped: its last checkpoint
     passes: int  # over a click log; a job that reads records has none
     validation: dict[str, Any]  # with held-out rows: their metrics at the best pass
     best_pass: int  # with held-out rows
@@ -75,15 +79,17 @@ class Result:
     def __repr__(self) -> str:
         figures = self._figures
         lines = [f"Trained {self.rows:,} rows in {self.seconds:.2f} s ({self.samples_per_s:,.0f} a second)"]
-        if self.keys:
+        if figures.get("keys"):
             lines[0] += f", over {self.keys:,} keys"
-        if self.skipped_rows:
+        if figures.get("skipped_rows"):
             lines.append(f"Skipped {self.skipped_rows:,} bad rows")
         if "objective" in figures:
             lines.append(f"Objective {self.objective:.6g}, with {self.nonzeros:,} weights that are not zero")
         if validation := figures.get("validation"):
             best = f" after pass {self.best_pass}" if "best_pass" in figures else ""
             lines.append(f"Validation{best}: {metrics_line(validation)}")
+        if progressive := figures.get("progressive"):
+            lines.append(f"The last rows, before they were learned: {metrics_line(progressive)}")
         if self.test:
             lines.append(f"Test: {metrics_line(self.test)}")
         return "\n".join([*lines, f"Saved in {self.out}"])

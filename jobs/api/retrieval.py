@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...feeds.batch import Batch
 from ...feeds.reader import Reader
 from ...feeds.references import InMemory
-from ...feeds.schema.columns import schema
+from ...feeds.schema.columns import reading_only, schema
 from ...feeds.schema.coverage import FEATURES
 from ...feeds.values.column_names import folded, key_name
 from ...nets.metrics import Metrics
@@ -52,8 +52,8 @@ class RetrievalVersion(ModelVersion):
         self._conf = loss.retrievalloss_conf
         features = {column.name for column in self.job.input.column if column.role in FEATURES}
         self._inputs = {
-            "query": _reading_only(self.job.input, features.difference(self._conf.item)),
-            "item": _reading_only(self.job.input, self._conf.item),
+            "query": reading_only(self.job.input, features.difference(self._conf.item)),
+            "item": reading_only(self.job.input, self._conf.item),
         }
 
     def embed(self, data: Any, tower: str) -> Floats:
@@ -66,7 +66,7 @@ class RetrievalVersion(ModelVersion):
             raise InputError(f"k must be a whole number of 1 or more, not {k!r}")
         item_tower = self._tower("item")
         candidates = Batch.join(list(self._read(items, "item")))
-        ids, of_excluded = self._exclusion(exclude, candidates)
+        ids, of_excluded = self._exclusion(exclude, candidates, queries)
         index = ItemIndex(item_tower.vectors(candidates), keys_of(candidates, item_tower.schema, ids))
 
         tower = self._tower("query")
@@ -118,9 +118,9 @@ class RetrievalVersion(ModelVersion):
                 keys = keys[self.tables.pull(self._conf.frequency_table, keys)[:, 0] > 0]  # not those since deleted
                 yield Batch(np.empty((len(keys), 0), np.float32), keys, 1)
 
-    def _exclusion(self, name: str | None, candidates: Batch) -> tuple[list[str], InputProto]:
+    def _exclusion(self, name: str | None, candidates: Batch, queries: Any) -> tuple[list[str], InputProto]:
         """Return the item's slot that the queries' column `name` is matched with, and how to read that column."""
-        spec = _reading_only(self.job.input, ())
+        spec = reading_only(self.job.input, ())
         if name is None:
             return [], spec
         if not isinstance(name, str):
@@ -128,7 +128,7 @@ class RetrievalVersion(ModelVersion):
         categories = {each.name: each for each in self._inputs["item"].column if each.role == Column.category}
         column = next((each for each in spec.column if folded(each.name) == folded(name)), None)
         if column is None:
-            column = spec.column.add(name=name, separator=",")
+            column = spec.column.add(name=name, separator=self._reading.separator_in(queries, name, spec))
         sharing = [slot for slot, each in categories.items() if column.shares and each.shares == column.shares]
         named = [slot for slot in self._conf.item if slot in (sharing or categories)]
         ids = id_slot(candidates, schema(self._inputs["item"]), named) or next(iter(sharing), None)
@@ -138,14 +138,3 @@ class RetrievalVersion(ModelVersion):
         column.CopyFrom(Column(name=name, role=Column.category, separator=separator, shares=key_name(categories[ids])))
         column.key_rule = categories[ids].key_rule
         return [ids], spec
-
-
-def _reading_only(whole: InputProto, names: Collection[str]) -> InputProto:
-    """Describe the input with all the other columns ignored, and no row ever skipped."""
-    spec = InputProto.FromString(whole.SerializeToString())
-    spec.skip_bad_rows = False
-    spec.ClearField("group")
-    for column in spec.column:
-        if column.name not in names:
-            column.role = Column.ignored
-    return spec

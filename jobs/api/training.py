@@ -7,9 +7,8 @@ import inspect
 import math
 import os
 import time
-from collections import deque
-from concurrent.futures import Future
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any, Unpack, get_type_hints
 
@@ -19,17 +18,19 @@ from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
 from ...tables.saved import read_manifest
 from ...workers.coordinator.checkpoints import MODEL
-from ...workers.coordinator.events import Event
-from ...workers.spec import reads_records
+from ...workers.spec import is_stream, reads_records
 from ..compat import singa
 from ..config.builder import JobBuilder, Resolved
 from ..config.mode_traits import stops_early, traits_of
 from ..options import OPTIONS, Options, TrainOptions, parse_options
 from ..report.diagnostics import logger
-from ..run.driver import RunningJob, start_job
+from ..run.driver import start_job
+from ..run.feeder import Feeder
+from ..run.listener import Listener, interrupted_by_sigterm
 from ..run.progress import ProgressBar, log_notices
 from ..run.run_folder import RunFolder
 from ..saved_addresses import asking_for_credentials, restore_credentials
+from ..saves import saved_in
 from .model import load_unchanged
 from .result import Result
 
@@ -48,6 +49,9 @@ def train(job: str | os.PathLike[str] | None = None, **options: Unpack[TrainOpti
 
     Raises InputError for bad options or data, and JobError if the job fails. An interrupt saves a checkpoint, frees
     everything and raises KeyboardInterrupt; `resume=True` goes on from there. A second interrupt does not wait.
+
+    With `follow`, or an iterable of tables as `train`, the job is a stream. There an interrupt or SIGTERM is a usual
+    end: it saves a checkpoint, and the call returns.
     """
     if not isinstance(job, str | os.PathLike | None):
         raise InputError(f"the first argument is a job file; pass a {type(job).__name__} of data as train=...")
@@ -83,14 +87,19 @@ def run(job_file: str | None, options: Options, *, began: float) -> Result:
             builder = JobBuilder(job_file, options, saved)
         with asking_for_credentials(saved):
             resolved = builder.resolve()
-        return _run_in(folder, resolved, options, began)
+        return _run_in(folder, resolved, builder.tables, options, began)
 
 
-def _run_in(folder: RunFolder, resolved: Resolved, options: Options, began: float) -> Result:
-    """Run the job in its folder, which stays locked until the result has been written."""
+def _run_in(
+    folder: RunFolder, resolved: Resolved, tables: Iterator[Any] | None, options: Options, began: float
+) -> Result:
+    """Run the job in its folder, which stays locked until the result has been written. `tables` are an iterable's."""
     job, data, notices = resolved
-    if not (data.train or reads_records(job.neuralnet)):
+    stream = is_stream(job.input)
+    if not (data.train or stream or reads_records(job.neuralnet)):
         raise InputError("there is no data to train on; name it with --train PATH")
+    if stream:
+        data = data._replace(train=())  # they were only a sample
     if job.resume and not folder.latest:
         notices.append(f"{folder.place} has no checkpoint yet, so the run starts from the beginning.")
     log_notices(job, [*notices, *folder.warnings()])
@@ -98,16 +107,23 @@ def _run_in(folder: RunFolder, resolved: Resolved, options: Options, began: floa
         with (
             closing(ProgressBar(_expected_rows(job, data.rows))) as progress,
             start_job(job, data, options, folder) as running,
+            interrupted_by_sigterm() if stream else nullcontext(),
         ):
-            figures = _follow(running, folder, progress, began)
+            feeder = tables and Feeder(tables, running)
+            listener = Listener(running, folder, progress, options.get("callbacks", ()))
+            figures = listener.listen(began)
+            error = listener.error or (feeder.error if feeder else None)
     except BaseException:
         folder.withdraw()
         raise
     if options.get("local"):
-        del running
+        del running, feeder, listener
         gc.collect()  # its tables are mapped for as long as anything refers to them
     figures = folder.finish(job, {**redacted(figures), "out": str(folder.place)})
-    if "stopped_at" in figures:
+    if error:
+        error.add_note(f"What the job had learned is saved in {folder.place}; resume=True goes on from there.")
+        raise error
+    if "stopped_at" in figures and not stream:  # which has no other end
         raise KeyboardInterrupt(
             f"Stopped after {figures['rows']:,} rows. Add --resume (resume=True) to go on from {figures['stopped_at']}"
         )
@@ -118,7 +134,7 @@ def _run_in(folder: RunFolder, resolved: Resolved, options: Options, began: floa
         logger.warning(
             "The model is far worse than a constant guess. It may have diverged or overfitted: lower --lr or --passes."
         )
-    model = folder.place.join(MODEL).address
+    model = saved_in(folder.place.address) if "stopped_at" in figures else folder.place.join(MODEL).address
     trusted = options.get("allow_pipe_command", False)
     module = data.module and UserModule(data.module.code)  # without its first values
     return Result(figures, partial(load_unchanged, model, read_manifest(model).id, trusted, module))
@@ -129,41 +145,6 @@ def _is_far_worse_than_a_guess(metrics: dict[str, Any]) -> bool:
 
 
 def _expected_rows(job: JobProto, rows: int) -> int:
-    """Estimate how many rows the job will train, or return 0 if it stops when it no longer gains."""
-    return 0 if stops_early(job) or not traits_of(job).by_batches else rows * max(job.input.passes, 1)
-
-
-def _follow(running: RunningJob, folder: RunFolder, progress: ProgressBar, began: float) -> dict[str, Any]:
-    """Record and show the job's events until it ends, and return its figures.
-
-    The first interrupt asks for a checkpoint, if training has begun. The second does not wait for it.
-    """
-    coordinator, outcome = running
-    stopping = False
-    ended = False
-    startup_seconds = 0.0
-    listening: Future[Any] | None = None
-    unseen: deque[Event] = deque()
-    while unseen or not ended:
-        try:
-            if not unseen:
-                was_over = outcome.done()
-                listening = listening or coordinator.listen()
-                unseen = deque(listening.result())
-                listening = None
-                ended = (was_over and not unseen) or any(event["event"] == "end" for event in unseen)
-                continue
-            event = unseen.popleft()
-            if event["event"] == "start":
-                startup_seconds = time.monotonic() - began
-            folder.record(event)
-            progress.show(event)
-        except KeyboardInterrupt:
-            if stopping or not startup_seconds:
-                raise
-            stopping = True
-            coordinator.stop()
-            logger.warning("Stopping at a checkpoint. Interrupt again to stop without one.")
-    if "stopped_at" not in outcome.result():
-        progress.finish()
-    return {**outcome.result(), "startup_seconds": startup_seconds}
+    """Estimate how many rows the job will train, or return 0 if nobody can tell."""
+    has_no_end = stops_early(job) or is_stream(job.input) or not traits_of(job).by_batches
+    return 0 if has_no_end else rows * max(job.input.passes, 1)

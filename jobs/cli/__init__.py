@@ -56,7 +56,9 @@ def _parser() -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}."
         subparser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
         if folder:
-            subparser.add_argument("folder", metavar="DIR", help="a run's folder, a checkpoint or an export")
+            subparser.add_argument(
+                "folder", metavar="DIR", help="a run's folder, a checkpoint, an export or a published folder"
+            )
         if json:
             subparser.add_argument("--json", action="store_true", help=_JSON_HELP)
         return subparser
@@ -80,6 +82,16 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--layer", metavar="NAME", help="print this layer's vector instead")
     predict.add_argument("--keep", default="", metavar="COL,COL", help="print these columns before each score")
     add_options(predict, reading)
+    serve = command("serve", "answer requests for scores over HTTP, with the newest published version", folder=True)
+    serve.add_argument("--port", type=int, default=8000, metavar="N", help="8000 by default")
+    serve.add_argument("--host", default="127.0.0.1", metavar="ADDR", help="where to listen; by default only loopback")
+    serve.add_argument("--num-replicas", type=int, metavar="N", help="processes that score; 1 by default")
+    serve.add_argument(
+        "--shards", type=int, metavar="N", help="divide the rows among so many, if no node holds them all"
+    )
+    serve.add_argument("--version", type=int, metavar="N", help="serve this published version, and follow no other")
+    serve.add_argument("--model", metavar="MODULE:NAME", help="where to import your own PyTorch module from")
+    add_options(serve, ("address",))
     command("inspect", "show the tables and the data position of a save", folder=True, json=True)
     export = command("export", "write a model's values alone, as Parquet", folder=True)
     export.add_argument("--out", required=True, metavar="DIR", help="a new folder")

@@ -24,6 +24,7 @@ from ...workers.spec import (
     LoggingSpec,
     ModelSpec,
     Period,
+    PublishSpec,
     ScheduleSpec,
     SyncSpec,
 )
@@ -51,6 +52,7 @@ def compile_job(job: pb.JobProto, inputs: JobInputs, *, local: bool = False, out
         logging=_logging_of(job),
         schedule=_schedule_of(job, inputs),
         checkpoints=_checkpoints_of(job, inputs, out),
+        publishing=PublishSpec(job.publish, job.publish_seconds, job.keep_bases),
     )
 
 
@@ -183,6 +185,7 @@ def _schedule_of(job: pb.JobProto, inputs: JobInputs) -> ScheduleSpec:
         ends_with_test=inputs.has_test_records,
         patience=job.patience,
         refit=job.refit,
+        progressive_rows=job.progressive_rows,
     )
 
 

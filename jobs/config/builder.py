@@ -10,8 +10,8 @@ from __future__ import annotations
 import copy
 import functools
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from ...feeds.detection.file_format import GENERAL_FORMATS
 from ...feeds.reader import Reader
@@ -24,7 +24,7 @@ from ...protos.errors import InputError
 from ...protos.job_pb2 import JobProto
 from ...protos.reading import check_required, set_field
 from ...tables.filesystem.path import StoragePath
-from ...workers.spec import JobInputs, reads_records
+from ...workers.spec import JobInputs, is_stream, reads_records
 from ..compat import paddle, singa
 from ..compat.modes import resolve_mode
 from ..compat.topology import apply_topology
@@ -32,7 +32,7 @@ from ..compiler.paddle import pipe_command_of
 from ..compiler.spec import model_of
 from ..options import OPTIONS, Options, flag_of
 from ..presets import MODULE
-from . import data_sample, defaults, job_data, own_module, pretrained, scaling, warm_start
+from . import data_sample, defaults, job_data, own_module, pretrained, scaling, streams, warm_start
 from .checks import check_fields, check_job, check_warm_start
 from .diff import changed_learning, changed_roles, changed_shape
 from .dummy_data import invent_columns
@@ -65,6 +65,7 @@ class JobBuilder:
     def __init__(self, job_file: str | None, options: Options, saved: JobProto | None = None) -> None:
         self.notices: list[str] = []
         self.without_columns: JobProto | None = None  # if they had to be made up: the job as it was before that
+        self.tables: Iterator[Any] | None = None  # once resolved: those to feed the job, if it was given an iterable
         self._options = options
         self._module = own_module.module_in(options)
         self.job = paddle.read_files(job_file, options, self.notices)
@@ -97,6 +98,7 @@ class JobBuilder:
         apply_topology(job)
         resolve_mode(job, chosen="mode" in self._options)
         check_fields(job)
+        streams.check_publishing(job, self._options)
         if job.model == MODULE:
             own_module.check_code(job, self._module, self._saved)
         if self._earlier:
@@ -258,7 +260,9 @@ class JobBuilder:
         """Find the data, estimate its rows, and describe its columns, or make some up if there is no data."""
         job = self.job
         spec = job.input
-        inputs = job_data.find_inputs(job, self._options, self.notices, resumed=self._saved, needs_data=needs_data)
+        inputs, self.tables = job_data.find_inputs(
+            job, self._options, self.notices, resumed=self._saved, needs_data=needs_data
+        )
         paddle.choose_columns(job, self.notices)
         if not (inputs.train or spec.column or spec.format in _SELF_DESCRIBING or paddle.fields.declared_slots(job)):
             if needs_data:
@@ -271,6 +275,8 @@ class JobBuilder:
             return JobInputs()
         train = job_data.inspected(job, inputs.train)
         rows = sum(file_format.rows for _, file_format in train)
+        if is_stream(spec):
+            rows = max(rows, streams.LEAST_ROWS)
         changes = self._describe_columns(train, rows)
         self.notices += [*role_lines(spec), *warning_lines(spec), *changes]
         self.notices += job_data.coverage_notices(job, train, inputs)

@@ -19,6 +19,8 @@ from .owlqn_checks import check_owlqn
 
 _LEAST = {
     **dict.fromkeys(("trainers", "window", "geo_steps", "keep_checkpoints", "full_checkpoint_every", "dim"), 1),
+    **dict.fromkeys(("keep_bases", "progressive_rows"), 1),
+    **dict.fromkeys(("publish_seconds", "settle_seconds"), 0),
     **dict.fromkeys(("batch", "passes"), 1),
     **dict.fromkeys(
         ("shards", "staleness", "checkpoint_seconds", "train_steps", "step", "test_steps", "validate_steps"), 0

@@ -16,6 +16,7 @@ from ...protos import job_pb2 as pb
 from ...protos.errors import InputError
 from ...protos.input_pb2 import InputProto
 from ...protos.table_pb2 import SparseTableProto
+from ...workers.spec import is_stream
 from ..compiler.paddle import pipe_command_of
 from .mode_traits import stops_early, traits_of
 from .outputs import fit_outputs
@@ -57,7 +58,8 @@ class DataSample:
         job = self._job
         for column in job.input.column:
             column.ClearField("unseen_share")
-        if self._batches and not job.HasField("train_steps") and all(map(_keeps_all_keys, job.sparse_table)):
+        is_whole = not (job.HasField("train_steps") or is_stream(job.input))
+        if self._batches and is_whole and all(map(_keeps_all_keys, job.sparse_table)):
             fit_unseen_shares(job.input, self._batches)
 
     def keys_per_row(self) -> float:

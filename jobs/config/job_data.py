@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...feeds import sources
@@ -19,6 +19,7 @@ from ..compat import paddle
 from ..compiler.paddle import pipe_command_of
 from ..inputs import sources_in
 from ..options import Options
+from . import streams
 from .warm_start.columns import quoted
 
 _INSPECTED_TESTS = 16
@@ -26,12 +27,34 @@ _INSPECTED_TESTS = 16
 
 def find_inputs(
     job: JobProto, options: Options, notices: list[str], *, resumed: JobProto | None, needs_data: bool
-) -> JobInputs:
-    """List the job's files and tables, and write the files into it. `resumed` is the job that it continues."""
+) -> tuple[JobInputs, Iterator[Any] | None]:
+    """List the job's files and tables, and write the files into it. `resumed` is the job that it continues.
+
+    Of a stream, they are only the first. Also returns all the tables of an iterable, if the job was given one.
+    """
     spec = job.input
-    train = _training_sources(job, options, notices, resumed, needs_data)
+    tables = None
+    spec.ClearField("from_iterable")
+    if streams.is_iterable_of_tables(options.get("train", ())):
+        spec.from_iterable = True
+        spec.ClearField("follow")
+        spec.ClearField("train_folders")
+        train, tables = streams.tables_of(options["train"][0], spec.header)
+    elif spec.follow:
+        folders = options.get("train", [*(spec.train_folders or spec.train)])
+        own = [options.get("out", ""), job.publish]
+        train = streams.first_files(job, folders, own, wait=needs_data and not spec.column)
+    else:
+        train = _training_sources(job, options, notices, resumed, needs_data)
     test = sources_in(options.get("test", [*spec.test]), spec.header)
     validation = sources_in(options.get("validation", [*spec.validation]), spec.header)
+    judging = set(_paths(validation))
+    if both := [path for path in _paths(train) if path in judging]:
+        if len(both) == len(train):
+            notices.append("--validation names all the training files, so it cannot show when the model overfits.")
+        else:
+            notices.append(f"The training data leaves out the {len(both):,} of its files that --validation names.")
+            train = [part for part in train if not (isinstance(part, str) and part in judging)]
     command = pipe_command_of(job)
     if sources.is_piped(command) and not options.get("allow_pipe_command"):
         warning = f"data_desc.pipe_command would run {command!r} in a shell; if you trust it, add --allow-pipe-command"
@@ -45,10 +68,12 @@ def find_inputs(
         if spec.holdout:
             notices.append("No rows are held out, since early stopping goes by --validation.")
             spec.ClearField("holdout")
-    spec.train[:] = _paths(train)
+    if not spec.follow:
+        spec.train[:] = _paths(train)
     spec.test[:] = _paths(test)
     spec.validation[:] = _paths(validation)
-    return JobInputs(train, test, validation=validation)
+    streams.fill_stream(job, options, resumed)
+    return JobInputs(train, test, validation=validation), tables
 
 
 def inspected(job: JobProto, parts: Sequence[Any]) -> list[Part]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -28,10 +29,22 @@ def user_module(make: Callable[..., Any], loss: Callable[..., Any] | None = None
 def module_in(options: Options) -> UserModule | None:
     """Return the module that the options give as `model`, if they do."""
     if callable(make := options.get("model")):
+        if "loss" in options:
+            _check_arguments(options["loss"])
         return user_module(make, options.get("loss"))
     if "loss" in options:
         raise InputError("loss is for your own module; give model= what makes a torch.nn.Module, or leave loss out")
     return None
+
+
+def _check_arguments(loss: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(getattr(loss, "forward", loss)).bind("logits", "labels", "batch")
+    except (TypeError, ValueError):
+        raise InputError(
+            "loss must take (logits, labels, batch); wrap one of PyTorch's "
+            "as lambda logits, labels, batch: fn(logits, labels)"
+        ) from None
 
 
 def module_layer(net: net_pb2.NetProto) -> net_pb2.LayerProto | None:

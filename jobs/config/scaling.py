@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from ...protos import job_pb2 as pb
 from ...protos.updater_pb2 import LRGenProto
-from ...workers.spec import JobInputs, reads_records
+from ...workers.spec import JobInputs, is_stream, reads_records
 from ..compiler.spec import mode_of
 from ..options import Options
 from . import defaults
@@ -118,7 +118,7 @@ def _fit_rates(job: pb.JobProto, samples: int, copies: int) -> None:
     dense, sparse = _chosen_rates(job)
     plain_lr = dense.record.plain.base_lr
     raised_lr = min(plain_lr * copies**_DENSE_RATE_POWER, _HIGHEST_DENSE_RATE)
-    if stops_early(job):  # nobody knows when it ends, and its weights are averaged instead
+    if stops_early(job) or is_stream(job.input):  # nobody knows when it ends
         dense.fit(base_lr=max(raised_lr, plain_lr))
         return
 

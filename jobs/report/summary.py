@@ -45,7 +45,7 @@ def model_name(job: JobProto) -> str:
 def sections(stats: Mapping[str, Any]) -> dict[str, Rows]:
     """Return a run's stats as rows of (title, value), by heading."""
     measured = {}
-    for name in ("test", "validation"):
+    for name in ("test", "validation", "progressive"):
         if metrics := dict(stats.get(name) or {}):
             tasks = metrics.pop("labels", {})
             measured[name.capitalize()] = _metric_rows(metrics)

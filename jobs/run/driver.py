@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -37,6 +37,7 @@ class RunningJob(NamedTuple):
 
     coordinator: CoordinatorStub
     outcome: Future[dict[str, Any]]  # of its `run`
+    share: Callable[[Any], Any] = lambda table: table  # prepares a table for the coordinator
 
 
 def start_job(
@@ -87,13 +88,17 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
             )
         folder.begin(job)
         spec = compile_job(job, inputs, out=folder.place.address)
-        if not connection.through_client():  # through which no reference passes, so the coordinator shares them
-            inputs = inputs.mapped(lambda part: shared_if_frame(part, spec.input, references.share))
+
+        def share(part: Any) -> Any:
+            """No reference passes through Ray Client, so there the coordinator shares the frames."""
+            return part if connection.through_client() else shared_if_frame(part, spec.input, references.share)
+
+        inputs = inputs.mapped(share)
         actor = stack.enter_context(coordinator.start_coordinator(placer, placement, runtime_env))
         try:
             staging = StagingStub(Via(actor.in_staging))
             stub = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, logger.info))
-            yield RunningJob(stub, stub.run(spec, inputs))
+            yield RunningJob(stub, stub.run(spec, inputs), share)
         except ActorLostError as lost:  # the coordinator deals with every loss but its own
             raise JobError(f"{str(lost).rstrip('.')}. {_resume_advice(folder.place.address)}") from None
 
@@ -132,7 +137,7 @@ def _in_this_process(job: JobProto, inputs: JobInputs, options: Options, folder:
             if abandoned.is_set():
                 raise JobError("the job was given up")
 
-    threads = ThreadChannel(Coordinator(Launcher), "coordinator", 3)
+    threads = ThreadChannel(Coordinator(Launcher), "coordinator", 4)
     try:
         coordinator = CoordinatorStub(threads)
         yield RunningJob(coordinator, coordinator.run(spec, inputs))

@@ -64,6 +64,8 @@ class ProgressBar:
         rows = event["rows"]
         rate = rows / max(event["seconds"], 1e-9)
         self._status = f"{rows:,} rows, {rate:,.0f} a second, loss {event['loss']:.4f}"
+        if (auc := event.get("progressive", {}).get("auc")) is not None:
+            self._status += f", recent AUC {auc:.4f}"
         line = self._status
         if rows and self._expected_rows > rows:
             line += f", {datetime.timedelta(seconds=round((self._expected_rows - rows) / rate))} left"

@@ -31,6 +31,7 @@ REPORT = "report.html"
 
 _RUN_FILES = (JOB, METRICS, RESULT, REPORT, MODEL, CHECKPOINTS)
 _RAY_WORKING_DIR = "/runtime_resources/working_dir_files/"  # where `ray job submit` runs its command
+_MOST_EVENTS = 20_000  # beyond, every other one of the older half goes, so that a stream can run for ever
 _POINTS_A_DOUBLING = 200  # of progress, so that a run of months has a file of thousands of lines
 
 
@@ -105,11 +106,16 @@ class RunFolder:
         if event["event"] in ("line", "end"):
             return
         if event["event"] == "progress":
-            if event["seconds"] < self._last_progress_s * 2 ** (1 / _POINTS_A_DOUBLING):
+            is_early = event["seconds"] < self._last_progress_s * 2 ** (1 / _POINTS_A_DOUBLING)
+            if is_early and not event.get("caught_up"):  # after which there may be none for a long time
                 return
             self._last_progress_s = event["seconds"]
         self.events.append(event)
-        if self.place.is_local:
+        if len(self.events) > _MOST_EVENTS:
+            del self.events[1 : _MOST_EVENTS // 2 : 2]
+            with best_effort():
+                self._write_events()
+        elif self.place.is_local:
             with contextlib.suppress(OSError), open(os.path.join(self.place.path, METRICS), "a") as file:
                 print(as_json(event), file=file)
         elif event["event"] == "checkpoint":  # an object store cannot append

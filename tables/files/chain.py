@@ -51,10 +51,13 @@ class ShardFiles(NamedTuple):
         return map(keys_in, self.read(file, shard, shards, [KEY]))
 
 
-def read_chain(folder: str) -> list[SavedFolder]:
-    """Return a save and those that it builds on, oldest first. Raises InputError if one is gone or replaced."""
+def read_chain(folder: str, *, since: str | None = None) -> list[SavedFolder]:
+    """Return a save and those that it builds on, oldest first. Raises InputError if one is gone or replaced.
+
+    If the save with the id `since` is among them, only the later ones are read.
+    """
     chain = [SavedFolder(StoragePath(folder), read_manifest(folder))]
-    while base := chain[-1].manifest.base:
+    while (base := chain[-1].manifest.base) and base.id != since:
         increment = chain[-1].folder
         earlier = increment.join(base.path)
         try:

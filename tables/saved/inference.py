@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,11 @@ from ...protos.errors import InputError
 from ..files.chain import SavedFolder, read_chain, shard_files_of
 from ..files.columns import KEY, VALUE, cells_in, keys_in, matrix_in
 from ..files.dense_files import read_served_dense
-from ..files.manifest import Manifest, read_manifest
-from ..filesystem.path import StoragePath
+from ..files.manifest import Manifest
 from ..memory.process_lock import ProcessLock
 from ..storage.index import KeyIndex
 from ..storage.sparse import SparsePartition, sparse_optimizer
-from .layered_rows import LayeredRows, new_layer
+from .layered_rows import LayeredRows, NewStem, new_layer, private
 
 _Table = TypeVar("_Table")
 
@@ -29,8 +28,22 @@ def verify_values(chain: Sequence[SavedFolder], name: str) -> None:
             source.verify()
 
 
-def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
+class Holding(NamedTuple):
+    """Which of a table's rows a process holds, and where."""
+
+    shard: int = 0
+    shards: int = 1
+    new_stem: NewStem = private
+
+
+EVERY_ROW = Holding()
+
+
+def served_rows(
+    chain: Sequence[SavedFolder], name: str, holding: Holding = EVERY_ROW
+) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
     """Yield each key of a sparse table once, with the values to test and predict with, some at a time."""
+    shard, shards, _ = holding
     saved = chain[-1].manifest.sparse_tables[name]
     layers = shard_files_of(chain, name, "rows")
     optimizer = sparse_optimizer(saved.description) if saved.derived else None
@@ -43,7 +56,7 @@ def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArr
     for layer in reversed(layers):
         for source in layer:
             clocks = saved.clocks(source.shard, source.shards)
-            for group in source.read(source.saved.rows, 0, 1, None if optimizer else [KEY, VALUE]):
+            for group in source.read(source.saved.rows, shard, shards, None if optimizer else [KEY, VALUE]):
                 keys = keys_in(group)
                 values = matrix_in(group, VALUE)
                 if optimizer:
@@ -58,7 +71,7 @@ def served_rows(chain: Sequence[SavedFolder], name: str) -> Iterator[tuple[NDArr
                 yield keys, values
         if layer is not layers[0]:
             for source in layer:
-                for keys in source.keys(source.saved.deleted):
+                for keys in source.keys(source.saved.deleted, shard, shards):
                     supersede(keys)
 
 
@@ -66,12 +79,19 @@ class Snapshot:
     """The values of one save. It never changes, so threads and forked children may share it.
 
     `chain` is the save and those that it builds on. If it begins with a delta, `earlier` is that delta's base.
+    Sparse `rows` that are given are not read.
     """
 
-    def __init__(self, chain: Sequence[SavedFolder], earlier: Snapshot | None = None) -> None:
+    def __init__(
+        self,
+        chain: Sequence[SavedFolder],
+        earlier: Snapshot | None = None,
+        *,
+        holding: Holding = EVERY_ROW,
+        rows: Mapping[str, LayeredRows] | None = None,
+    ) -> None:
         self.folder, self.manifest = chain[-1]
-        for name in self.manifest.sparse_tables:
-            verify_values(chain, name)
+        self._holding = holding
         self._dense = {
             name: {
                 param.name: values.reshape(tuple(param.shape)).copy()
@@ -79,17 +99,11 @@ class Snapshot:
             }
             for name, saved in self.manifest.dense_tables.items()
         }
-        self._rows: dict[str, LayeredRows] = {}
-        self._sizes: dict[str, int] = {}
-        for name, saved in self.manifest.sparse_tables.items():
-            size = sum(saved.rows_by_shard)
-            if earlier and saved.incremental:
-                self._rows[name] = earlier.rows(name).with_changes(_changes(chain[-1], name))
-            else:
-                base = new_layer(saved.description.dim, size, served_rows(chain, name))
-                self._rows[name] = LayeredRows([base])
-                size = len(base.index)  # a checkpoint's count is not exact if pushes went on while it was saved
-            self._sizes[name] = size
+        tables = self.manifest.sparse_tables
+        self._rows = {name: _read_rows(chain, name, earlier, holding) for name in tables} if rows is None else rows
+        self._sizes = {name: sum(saved.rows_by_shard) for name, saved in tables.items()}
+        if not self.manifest.values_only:  # a checkpoint's count is not exact if pushes went on while it was saved
+            self._sizes |= {name: len(each.layers[0].index) for name, each in self._rows.items()}
 
     def rows(self, name: str) -> LayeredRows:
         return _named(self._rows, "sparse", name)
@@ -97,6 +111,10 @@ class Snapshot:
     def pull(self, name: str, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
         """Return the keys' values, [len(keys), dim]; zeros for a key that the table lacks."""
         return self.rows(name).pull(keys)
+
+    def pull_all(self, keys: Mapping[str, NDArray[np.uint64]]) -> dict[str, NDArray[np.float32]]:
+        """Do `pull` for each of several tables."""
+        return {name: self.pull(name, of_table) for name, of_table in keys.items()}
 
     def size(self, name: str) -> int:
         """Return how many keys a sparse table has."""
@@ -107,25 +125,38 @@ class Snapshot:
         return dict(_named(self._dense, "dense", name))
 
     def updated(self, folder: str) -> Snapshot:
-        """Return the snapshot of a later export or save. Of a delta export on this one, only the delta is read."""
-        manifest = read_manifest(folder)
-        if manifest.values_only and manifest.base and manifest.base.id == self.manifest.id:
-            return Snapshot([SavedFolder(StoragePath(folder), manifest)], self)
-        return Snapshot(read_chain(folder))
+        """Return the snapshot of a later export or save. Of delta exports on this one, only the deltas are read."""
+        chain = read_chain(folder, since=self.manifest.id if self.manifest.values_only else None)
+        return Snapshot(chain, self if chain[0].manifest.base else None, holding=self._holding)
 
 
-def _changes(delta: SavedFolder, name: str) -> SparsePartition:
+def _read_rows(chain: Sequence[SavedFolder], name: str, earlier: Snapshot | None, holding: Holding) -> LayeredRows:
+    verify_values(chain, name)
+    saved = chain[-1].manifest.sparse_tables[name]
+    if earlier is None or not all(save.manifest.sparse_tables[name].incremental for save in reversed(chain)):
+        size = sum(saved.rows_by_shard) // holding.shards
+        return LayeredRows(
+            [new_layer(saved.description.dim, size, served_rows(chain, name, holding), holding.new_stem())]
+        )
+    rows = earlier.rows(name)
+    for delta in chain:
+        rows = rows.with_changes(_changes(delta, name, holding), holding.new_stem)
+    return rows
+
+
+def _changes(delta: SavedFolder, name: str, holding: Holding) -> SparsePartition:
     """Return what a delta export changes in a table, with a row of zeros for each key that it deletes."""
     dim = delta.manifest.sparse_tables[name].description.dim
     (sources,) = shard_files_of([delta], name, "rows")
 
     def groups() -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
         for source in sources:
-            for keys in source.keys(source.saved.deleted):
+            for keys in source.keys(source.saved.deleted, holding.shard, holding.shards):
                 yield keys, np.zeros((len(keys), dim), np.float32)
-        yield from served_rows([delta], name)
+        yield from served_rows([delta], name, holding)
 
-    return new_layer(dim, sum(file.rows for source in sources for file in source.saved.files), groups())
+    size = sum(file.rows for source in sources for file in source.saved.files) // holding.shards
+    return new_layer(dim, size, groups(), holding.new_stem())
 
 
 class Served:

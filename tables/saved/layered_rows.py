@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,13 @@ from ..storage.store import TableClock
 
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float32]
+NewStem = Callable[[], Path | None]  # says how the names of a new layer's files begin
 
 _SIZE_RATIO = 8  # each layer has more than this many times the rows of the one above it
+
+
+def private() -> None:
+    """The `NewStem` of layers that lie in this process's own memory."""
 
 
 class LayeredRows:
@@ -38,7 +44,7 @@ class LayeredRows:
             values[changed] = layer.rows.values(rows[changed])
         return values
 
-    def with_changes(self, changes: SparsePartition) -> LayeredRows:
+    def with_changes(self, changes: SparsePartition, new_stem: NewStem = private) -> LayeredRows:
         """Return these rows with `changes` on top. The two share their layers, and this one stays as it is.
 
         Layers of similar size are merged. So there are few, and a change costs, on average, in proportion to its size.
@@ -49,13 +55,19 @@ class LayeredRows:
         while len(layers) > 1 and _SIZE_RATIO * len(layers[-1].index) >= len(layers[-2].index):
             upper = layers.pop()
             lower = layers.pop()
-            layers.append(_merged(lower, upper, is_base=not layers))
+            layers.append(_merged(lower, upper, new_stem(), is_base=not layers))
         return LayeredRows(layers)
 
 
-def new_layer(dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]]) -> SparsePartition:
+def open_layer(dim: int, stem: Path | None) -> SparsePartition:
+    return SparsePartition(stem, SparseTableProto(dim=dim, updater=updater_for("sgd"), init={"type": "kConstant"}))
+
+
+def new_layer(
+    dim: int, expected_rows: int, groups: Iterable[tuple[Keys, Floats]], stem: Path | None = None
+) -> SparsePartition:
     """Make a layer of these keys and values. Keys are distinct within a group, and a later group wins."""
-    layer = SparsePartition(None, SparseTableProto(dim=dim, updater=updater_for("sgd"), init={"type": "kConstant"}))
+    layer = open_layer(dim, stem)
     layer.reset_for_load(TableClock(), expected_rows)
     for keys, values in groups:
         cells = np.zeros((len(keys), layer.rows.optimizer.cells), np.float32)
@@ -71,7 +83,7 @@ def _contents(layer: SparsePartition) -> Iterator[tuple[Keys, Floats]]:
             yield keys, layer.rows.values(rows)
 
 
-def _merged(lower: SparsePartition, upper: SparsePartition, *, is_base: bool) -> SparsePartition:
+def _merged(lower: SparsePartition, upper: SparsePartition, stem: Path | None, *, is_base: bool) -> SparsePartition:
     """Merge two layers into a new one, in which `upper` wins. A base drops its rows of zeros."""
 
     def groups() -> Iterator[tuple[Keys, Floats]]:
@@ -86,4 +98,4 @@ def _merged(lower: SparsePartition, upper: SparsePartition, *, is_base: bool) ->
 
     new_keys = sum(len(lower.missing(upper.index.items(segment)[0])) for segment in range(SEGMENTS))
     kept = (without_zeros(*group) for group in groups()) if is_base else groups()
-    return new_layer(lower.table.dim, len(lower.index) + new_keys, kept)
+    return new_layer(lower.table.dim, len(lower.index) + new_keys, kept, stem)

@@ -64,6 +64,7 @@ def evict(store: RowStore, conf: EvictionProto, *, asked: bool) -> int:
 
         def decay(_: Any, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
             store.rows.stamps()[rows] |= np.uint32(1)
+            store.rows.note_changed(rows)
             cells[rows, :COUNTERS] *= np.float32(conf.show_click_decay_rate**days)
             return scores(cells[rows, :COUNTERS], conf) < conf.delete_threshold
 

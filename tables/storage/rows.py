@@ -11,6 +11,7 @@ record is also finished before the next step.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..memory.mapped_file import MappedFile, Mapping, OutOfMemory, backed_bytes
 from ..optim.codegen import MAX_AGE
 from ..optim.optimizer import AGING_PERIOD, Optimizer, gather, idle_since, scatter, stamp_column
 from ..optim.schedules import Timestep
+from .changes import ChangeLog
 from .dedup import DEDUP_WORDS, DedupLog, RequestId
 
 # Words of the head. The table's time is its clock, then the Timestep of its last update.
@@ -28,7 +30,8 @@ _TIME = slice(8, 12)
 _REDO_TIME = slice(12, 16)
 _REDO_REQUEST = slice(16, 18)
 _GATE_CLOSED = 18
-_METADATA = slice(19, 32)
+_METADATA = slice(19, 31)
+_LOGS_CHANGES = 31
 _HEAD_WORDS = 32
 
 _NO_REQUEST = RequestId(0, 0)  # no sender has this number
@@ -48,6 +51,7 @@ class RowArray:
 
     def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int = REDO_BYTES_KEPT) -> None:
         self.optimizer = optimizer
+        self.stem = stem
         self.words = optimizer.cells  # of a row, as it is stored
         self._redo_bytes = backed_bytes(max(redo_bytes, 12 * optimizer.cells))
         self._file = MappedFile(stem, ".rows")
@@ -73,6 +77,29 @@ class RowArray:
         """The table's clock, which counts its updates, and the Timestep of the last."""
         clock, *at = self._head[_TIME].tolist()
         return clock, Timestep(*at)
+
+    @property
+    def changes(self) -> ChangeLog | None:
+        """The log of changed rows, if some process has asked for one."""
+        return self._change_log if self._head.item(_LOGS_CHANGES) else None
+
+    @cached_property
+    def _change_log(self) -> ChangeLog:
+        return ChangeLog(self.stem)
+
+    def begin_logging(self) -> ChangeLog:
+        """Have every process log its changes from now on. Hold the lock, while nobody trains in place."""
+        self._change_log.grow(self.count)
+        self._head[_LOGS_CHANGES] = 1
+        return self._change_log
+
+    def end_logging(self) -> None:
+        self._head[_LOGS_CHANGES] = 0
+
+    def note_changed(self, rows: NDArray[np.int64]) -> None:
+        """Log that these rows are about to change, if changes are logged."""
+        if changes := self.changes:
+            changes.mark(rows, self.count)
 
     def set_time(self, clock: int, at: Timestep) -> None:
         """Move the clock, and let the rows age with it. Hold the lock."""
@@ -136,6 +163,7 @@ class RowArray:
 
     def overwrite(self, rows: NDArray[np.int64], cells: NDArray[np.float32]) -> None:
         """Set the first cells of rows, with no redo record."""
+        self.note_changed(rows)
         self._scatter(rows, cells, 0)
 
     @contextmanager
@@ -173,6 +201,8 @@ class RowArray:
     def resize(self, count: int) -> None:
         """Set the number of rows. New ones hold anything until they are written. May raise OutOfMemory."""
         self._file.reserve(4 * count * self.words)
+        if changes := self.changes:
+            changes.grow(count)
         self._head[_COUNT] = count
 
     def look_ahead(self) -> None:
@@ -240,6 +270,7 @@ class RowArray:
 
     def _step_and_count(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> None:
         self._head[_TIME] = clock + 1, *at
+        self.note_changed(rows)
         if skipped := self._step(rows, grads, clock, at):
             self._head[_SKIPPED] += skipped
 
@@ -271,6 +302,7 @@ class RowArray:
         targets[:] = rows
         self._gather(rows, new)
         yield new
+        self.note_changed(rows)
         self._head[_COMMITTED] = 1
         self._finish_redo()
         self._redo.shrink(self._redo_bytes)

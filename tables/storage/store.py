@@ -44,6 +44,14 @@ class TableClock(NamedTuple):
         return Timestep(self.step, self.samples, self.pass_number)
 
 
+class Changes(NamedTuple):
+    """What a delta holds of one store."""
+
+    keys: NDArray[np.uint64]
+    values: NDArray[np.float32]  # to predict with, [keys, dim]
+    removed: NDArray[np.uint64]  # other keys, which may repeat
+
+
 def age_ranks(keys: NDArray[np.uint64], idle: NDArray[np.int32]) -> NDArray[np.uint64]:
     """Rank rows for eviction: above 0, and highest for the one to go first.
 
@@ -149,6 +157,32 @@ class RowStore:
         self._metadata[_SAVED_IN_PERIOD] = self.rows.time[0] // AGING_PERIOD
         self._metadata[_LAST_SAVE] = save
 
+    def served_segment(self, segment: int) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """Return the keys of one of the index's SEGMENTS, and their values to predict with."""
+        keys = self.keys_of(segment)
+        with self.locked():
+            return keys, self.rows.values(self.index.find(keys), served=True)
+
+    def served_changes(self) -> Changes | None:
+        """Return what has changed since `clear_changes`, or None if that is not known. Nobody may be training."""
+        with self.locked():
+            if (changes := self.rows.changes) is None:
+                return None
+            rows, keys = changes.marked(self.rows.count)
+            removed = changes.removed()
+            in_use = self.index.find(keys) == rows
+            return Changes(keys[in_use], self.rows.values(rows[in_use], served=True), self.missing(removed))
+
+    def clear_changes(self) -> None:
+        """Begin to log changes from here. Nobody may be training."""
+        with self.locked():
+            if (changes := self.rows.changes) is None:
+                changes = self.rows.begin_logging()
+                for segment in range(SEGMENTS):
+                    keys, rows = self.index.items(segment)
+                    changes.name(rows, keys, self.rows.count)
+            changes.clear(self.rows.count)
+
     def restore(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
         """Set whole rows, stamps too; or their first cells, which counts as a change made now.
 
@@ -175,6 +209,7 @@ class RowStore:
         """Remove every row, and set the clock. Nobody may be training in place."""
         with self.locked():
             self._metadata[:] = 0
+            self.rows.end_logging()
             self.index.clear()
             self.rows.resize(0)
             self.rows.set_time(clock, at)
@@ -248,6 +283,8 @@ class RowStore:
 
     def _create(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> NDArray[np.int64]:
         rows = self._allocate(len(keys))
+        if changes := self.rows.changes:
+            changes.name(rows, keys, self.rows.count)
         self.rows.overwrite(rows, cells)
         self.index.insert(keys, rows)  # last, so that nobody finds a row that is not ready
         return rows
@@ -278,6 +315,8 @@ class RowStore:
     def _remove(self, keys: NDArray[np.uint64]) -> None:
         if len(keys):
             self._metadata[_HAS_REMOVED] = 1
+            if changes := self.rows.changes:
+                changes.note_removed(keys)
             rows = self.index.remove(keys)
             self._release(rows[rows >= 0])
 

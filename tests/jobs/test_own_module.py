@@ -187,6 +187,23 @@ def test_a_warm_start_goes_on_with_new_columns(rows, train):
     np.testing.assert_array_equal(later.model.predict(rows.assign(city="y")), first.model.predict(rows))
 
 
+def test_a_module_may_change_its_batch_in_place_and_squeeze_its_logits(rows, train):
+    def plain(batch):
+        return (batch["item_id"] * batch["price"]).sum(1)
+
+    def in_place(batch):
+        return batch["item_id"].mul_(batch["price"]).sum(1, keepdim=True).squeeze()
+
+    expected, found = (train(model=returning(forward)).model.predict(rows[:1]) for forward in (plain, in_place))
+    assert found == expected != 0.5
+
+
+def test_a_loss_cannot_be_added_to_a_scaled_regression(rows, train):
+    first = train(model=Slope, regression=True, passes=1)
+    with pytest.raises(rayps.InputError, match="standard deviations"):
+        train(model=Slope, warm_start=first.out, loss=lambda logits, labels, batch: (logits - labels) ** 2)
+
+
 def returning(function):
     return type("Odd", (nn.Module,), {"forward": lambda _, batch: function(batch)})
 
@@ -200,6 +217,7 @@ def returning(function):
         ({"model": returning(lambda batch: batch.mask("item_id"))}, KeyError, "not a sequence"),
         ({"model": returning(lambda batch: batch["price"])}, rayps.InputError, "has no gradient"),
         ({"loss": lambda *_: 0.5}, rayps.InputError, "loss must return a tensor"),
+        ({"loss": nn.BCEWithLogitsLoss()}, rayps.InputError, "must take .logits, labels, batch"),
         ({"model": "deepfm", "loss": focal}, rayps.InputError, "loss is for your own module"),
         ({"mode": "owlqn"}, rayps.InputError, "your own module"),
     ],

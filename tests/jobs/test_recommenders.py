@@ -69,6 +69,8 @@ def test_recommend_is_the_exact_top_of_the_towers_dot_products(retriever):
         scores[row, items.item.isin(history)] = -np.inf
     best = model.recommend(queries, items, k=ITEMS, exclude="history")
     assert (best == np.where(np.isinf(np.sort(-scores)), -1, np.argsort(-scores, kind="stable"))).all()
+    queries["seen"] = ["|".join(map(str, history)) for history in queries.history]
+    assert (model.recommend(queries, items, k=ITEMS, exclude="seen") == best).all()
 
 
 def test_a_test_ranks_among_all_the_items_but_the_history(retriever):

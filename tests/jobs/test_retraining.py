@@ -93,3 +93,24 @@ def test_early_stopping_goes_by_the_validation_rows(local, tmp_path, request):
     assert result.validation["rows"] == len(TEST)
     assert result.validation["auc"] < 0.3
     assert result.best_pass == 1
+
+
+def test_a_column_that_was_empty_and_the_only_partition_are_learned_once_they_vary(tmp_path, caplog):
+    for part, frame in (("a", OLD.assign(size=np.nan)), ("b", NEW.drop(columns="colour_id"))):
+        (tmp_path / f"logs/part={part}").mkdir(parents=True)
+        frame.to_parquet(tmp_path / f"logs/part={part}/rows.parquet")
+        earlier = {"warm_start": tmp_path / "a"} if part == "b" else {}
+        rayps.train(train=tmp_path / "logs", passes=1, local=True, out=tmp_path / part, **earlier)
+    assert "New to the model, and learned from here on: 'size', 'part'" in caplog.text
+    rayps.train(out=tmp_path / "a", resume=True, local=True)
+    assert "it leaves out 'part'" in caplog.text
+
+
+def test_validation_files_in_the_training_folder_are_not_trained(tmp_path):
+    (tmp_path / "week").mkdir()
+    for number in range(3):
+        day(300, number).to_csv(tmp_path / f"week/{number}.csv", index=False)
+    result = rayps.train(
+        train=tmp_path / "week", validation=tmp_path / "week/2.csv", passes=1, local=True, out=tmp_path / "run"
+    )
+    assert (result.rows, result.validation["rows"]) == (600, 300)

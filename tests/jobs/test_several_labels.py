@@ -131,3 +131,9 @@ def test_a_comma_in_a_columns_own_name_makes_one_label(log, train):
 def test_a_refusal_names_the_remedy(options, message, log, train):
     with pytest.raises(rayps.InputError, match=message):
         train(train=log[0][:500], **options)
+
+
+@pytest.mark.ray
+def test_several_labels_train_and_test_on_ray(ray_cluster, log, train):
+    result = train(train=log[0], test=log[1], label="click,buy", ignore="watch", model="esmm", local=None, trainers=2)
+    assert result.test["labels"]["buy"]["auc"] > 0.7

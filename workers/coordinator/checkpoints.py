@@ -14,6 +14,7 @@ from ...tables.files.manifest import MANIFEST
 from ...tables.filesystem.path import StoragePath
 from ...tables.filesystem.retries import best_effort
 from ...tables.saved import Manifest, read_manifest, save_tables
+from ...tables.saved.published import PublishedFolder
 from ..model.evaluator import split_by_param
 from ..singa.checkpoint_files import write_params
 from ..spec import DENSE
@@ -27,11 +28,15 @@ _NAME = re.compile(r"\d{6,}-step-\d+")
 
 
 def newest_in(folder: str) -> str | None:
-    """Find the folder of the newest tables, given a run, a checkpoint or an export."""
+    """Find the folder of the newest tables, given a run, a checkpoint, an export or a published folder."""
     place = StoragePath(folder)
     if os.path.isfile(place.address):
         return None
-    return place.address if place.has_file(MANIFEST) else Checkpoints(folder).latest()
+    if place.has_file(MANIFEST):
+        return place.address
+    published = PublishedFolder(folder)
+    version = published.latest()
+    return Checkpoints(folder).latest() if version is None else published.folder_of(version).address
 
 
 class Checkpoints:

@@ -26,6 +26,7 @@ from .events import EventQueue
 from .eviction_trigger import EvictionTrigger
 from .geo_checkpoint import load_local_tables
 from .policies import Policies
+from .publisher import Publisher
 from .restore import saved_state
 from .schedule import Purpose, TrainingSchedule
 from .stats import JobStats, final_stats
@@ -57,15 +58,28 @@ class Attempt:
 
 
 class JobController:
-    """Runs one job, on the calling thread. Another may set `stopping`, to have it end at a checkpoint."""
+    """Runs one job, on the calling thread. Another may set `stopping`, to have it end at a checkpoint.
 
-    def __init__(self, spec: JobSpec, policies: Policies, events: EventQueue, stopping: threading.Event) -> None:
+    If `finishing` is set by then, the job ends as if its data had: with its model and its test.
+    """
+
+    def __init__(
+        self,
+        spec: JobSpec,
+        policies: Policies,
+        events: EventQueue,
+        stopping: threading.Event,
+        finishing: threading.Event | None = None,
+    ) -> None:
         self.attempt: Attempt | None = None
         self._spec = spec
         self._policies = policies
         self._events = events
         self._stopping = stopping
-        self._stats = JobStats(events)
+        self._finishing = finishing or threading.Event()
+        self._stats = JobStats(events, spec.schedule.progressive_rows)
+        self._publisher = Publisher(spec, events)
+        self._saved_steps = -1  # of all the groups, at the last save
         self._launcher: Launcher | None = None
         self._checkpoint: str | None = None  # the save that a new attempt would start from
         self._result: dict[str, Any] = {}
@@ -82,6 +96,7 @@ class JobController:
                 state = self._step_or_recover(state)
         finally:
             self._end_attempt()
+            self._publisher.close()
         return self._result
 
     def _step_or_recover(self, state: State) -> State:
@@ -119,6 +134,7 @@ class JobController:
         if self._stats.started_over:
             self._stats.started_over = False
             saved = {}
+        self._publisher.begin()
         self._launcher = self._policies.new_launcher()
         workers = WorkerGroup(self._launcher, spec, self._events.warn)
         self._policies.fill_tables(workers, self._checkpoint)
@@ -133,6 +149,7 @@ class JobController:
         step = min(group.committed.step for group in workers.groups)
         due = saved.get("due", self._policies.triggers.due(spec.schedule.first_step))
         self.attempt = Attempt(workers, schedule, eviction, step, due)
+        self._saved_steps = -1
         self._stats.start_clock()
         self._policies.triggers.restart_save_timer()
         return State.PAUSED
@@ -142,35 +159,48 @@ class JobController:
         if attempt.schedule.finished or attempt.step >= triggers.last_step:
             return State.FINISHING
         if self._stopping.is_set():
-            return State.STOPPING
+            return State.FINISHING if self._finishing.is_set() else State.STOPPING
         due = attempt.due
         attempt.due = []
         if "validate" in due:
             self._evaluate(attempt, "validate")
         if "test" in due:
             self._evaluate(attempt, "test")
-        if "checkpoint" in due or triggers.is_time_to_save():
-            self._save(attempt)
-            triggers.restart_save_timer()
+        with self._stats.pausing():
+            if "checkpoint" in due or self._is_time_to_save(attempt):
+                self._save(attempt)
+                triggers.restart_save_timer()
+            if self._publisher.is_due(attempt.workers):
+                self._publisher.publish(attempt.workers, self._stats.totals["rows"])
         return State.TRAINING
 
     def _train(self, attempt: Attempt) -> State:
         triggers = self._policies.triggers
         until = min(triggers.next_pause(attempt.step), attempt.eviction.next_step)
-        if attempt.schedule.advance(until, lambda: self._stopping.is_set() or triggers.is_time_to_save()):
+        if attempt.schedule.advance(until, lambda: self._must_pause(attempt)):
             attempt.step = until
             attempt.due = triggers.due(until)
-        attempt.workers.sync_replicas()
-        if attempt.step >= attempt.eviction.next_step:
-            attempt.eviction.evict()
-            attempt.eviction.plan_next()
-        elif attempt.schedule.finished:
-            attempt.eviction.evict()
+        with self._stats.pausing():
+            attempt.workers.sync_replicas()
+            if attempt.step >= attempt.eviction.next_step:
+                attempt.eviction.evict()
+                attempt.eviction.plan_next()
+            elif attempt.schedule.finished:
+                attempt.eviction.evict()
         return State.PAUSED
+
+    def _must_pause(self, attempt: Attempt) -> bool:
+        return self._stopping.is_set() or self._is_time_to_save(attempt) or self._publisher.is_due(attempt.workers)
+
+    def _is_time_to_save(self, attempt: Attempt) -> bool:
+        """A stream that waits for rows has nothing new to save."""
+        is_time = self._policies.triggers.is_time_to_save()
+        return is_time and not (self._spec.is_stream and attempt.workers.steps == self._saved_steps)
 
     def _finish(self, attempt: Attempt) -> State:
         self._result = final_stats(attempt.workers, self._stats) | attempt.schedule.result()
         self._save(attempt, final=True)
+        self._publisher.finish(attempt.workers, self._stats.totals["rows"])
         if (metrics := self._evaluate(attempt, "last test")) is not None:
             self._result |= {**attempt.schedule.result(), "test": metrics.report(), "curves": metrics.curves()}
         return State.DONE
@@ -178,6 +208,8 @@ class JobController:
     def _stop(self, attempt: Attempt) -> State:
         self._result = final_stats(attempt.workers, self._stats) | attempt.schedule.result()
         self._result["stopped_at"] = self._save(attempt)
+        if attempt.workers.steps:
+            self._publisher.finish(attempt.workers, self._stats.totals["rows"])
         return State.DONE
 
     def _roll_back(self, lost: ActorLostError) -> State:
@@ -228,8 +260,11 @@ class JobController:
             "totals": self._stats.state(),
         }
         self._checkpoint = self._policies.checkpoints.save(workers, state, final=final)
+        self._saved_steps = workers.steps
         if not final:
-            self._events.emit("checkpoint", step=workers.step, rows=self._stats.totals["rows"], folder=self._checkpoint)
+            totals = self._stats.totals
+            fed = {"tables": totals["tables"]} if self._spec.input.from_iterable else {}
+            self._events.emit("checkpoint", step=workers.step, rows=totals["rows"], folder=self._checkpoint, **fed)
         return self._checkpoint
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...protos.credentials import redacted
 
-Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate, checkpoint or end
+Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate, checkpoint, publish or end
 
 
 class EventQueue:

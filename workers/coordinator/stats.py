@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...protos.errors import InputError, JobError
 from ...tables.storage.sparse import sparse_optimizer
 from ..messages import TrainReply, TrainRequest
 from .events import EventQueue
+from .progressive import RecentMetrics
 from .sync_group import SyncGroup
 from .worker_group import WorkerGroup
 
@@ -24,8 +25,9 @@ _GAUGE_TIMEOUT_S = 0.05
 class JobStats:
     """The running totals. They go on across a rollback and a resumed run, so they count replayed rows too."""
 
-    def __init__(self, events: EventQueue) -> None:
+    def __init__(self, events: EventQueue, progressive_rows: int = 0) -> None:
         self.events = events
+        self.recent = RecentMetrics(progressive_rows)
         self.totals: Counter[str] = Counter()
         self.seconds = 0.0  # up to the last update
         self.started_over = False
@@ -64,6 +66,8 @@ class JobStats:
                 shard_wait_us=round(1e6 * reply.shard_wait_s), lease_wait_us=round(1e6 * reply.lease_wait_s)
             )
             self.add_loss(reply.loss, reply.loss_rows)
+            if reply.progressive:
+                self.recent.add(reply.progressive)
             for line in reply.lines:
                 self.events.log(line)
         return answered
@@ -82,10 +86,18 @@ class JobStats:
         """Emit the mean loss since the last such event, if any rows have been trained since."""
         if self._loss_rows:
             loss = self._loss / self._loss_rows
+            fields |= self.recent.figures()
             self.events.emit("progress", rows=self.totals["rows"], seconds=self.seconds, loss=loss, **fields)
             self._last_progress = self.seconds
             self._loss = 0.0
             self._loss_rows = 0
+
+    @contextlib.contextmanager
+    def pausing(self) -> Iterator[None]:
+        """Count the block's time as that of a pause."""
+        began = time.monotonic()
+        yield
+        self.totals["paused_us"] += round(1e6 * (time.monotonic() - began))
 
     def throughput(self) -> dict[str, Any]:
         """The figures of a result that need no worker."""
@@ -133,7 +145,9 @@ def final_stats(workers: WorkerGroup, stats: JobStats) -> dict[str, Any]:
         "dense_wire_bytes": totals["dense_wire_bytes"] + pull_bytes,
         "shard_wait_seconds": totals["shard_wait_us"] / 1e6 / spec.cluster.trainers,
         "lease_wait_seconds": totals["lease_wait_us"] / 1e6 / spec.cluster.trainers,
+        "paused_seconds": totals["paused_us"] / 1e6,
         "rollbacks": totals["rollbacks"],
+        **stats.recent.figures(),
     }
     if spec.sync.counts_discards:
         result["discarded_steps"] = workers.dense.shards[0].discarded_steps(spec.cluster.groups).result()

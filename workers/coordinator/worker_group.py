@@ -82,6 +82,11 @@ class WorkerGroup:
         """The committed step of the group that is furthest."""
         return max(group.committed.step for group in self.groups)
 
+    @property
+    def steps(self) -> int:
+        """The committed steps of all the groups together, which grow whenever anything is trained."""
+        return sum(group.committed.step for group in self.groups)
+
     @cached_property
     def streamer(self) -> LeaseReaderStub:
         """The reader that has a process of its own, on this node. The first use starts it."""
@@ -165,6 +170,10 @@ class WorkerGroup:
         """Return once a call has been answered, or after a short while. Raises if a node or a pull-dense has failed."""
         self._answered.wait(_LONGEST_WAIT_S)
         self._answered.clear()
+        self.check()
+
+    def check(self) -> None:
+        """Raise if a node or a pull-dense has failed."""
         self._launcher.check()
         self._check_pull_dense()
 

@@ -31,12 +31,13 @@ def split_by_param(table: DenseTableProto, values: Floats) -> dict[str, Floats]:
     return {param.name: part.reshape(param.shape) for param, part in zip(params, np.split(values, ends), strict=False)}
 
 
-def pull_each(pull: Callable[[str, NDArray[np.uint64]], Floats]) -> Pull:
-    """Make a `Pull` from a function that reads one table's distinct keys."""
+def pull_distinct(pull: Callable[[Mapping[str, NDArray[np.uint64]]], Mapping[str, Floats]]) -> Pull:
+    """Make a `Pull` from a function that reads each table's distinct keys."""
 
     def pull_all(keys: Mapping[str, NDArray[np.uint64]]) -> dict[str, Lookup]:
         sets = {name: UniqueKeys.of(table_keys, 1) for name, table_keys in keys.items()}
-        return {name: Lookup(pull(name, distinct.keys), distinct.inverse) for name, distinct in sets.items()}
+        rows = pull({name: distinct.keys for name, distinct in sets.items()})
+        return {name: Lookup(rows[name], distinct.inverse) for name, distinct in sets.items()}
 
     return pull_all
 

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
-from ...nets.graph import Net, Partition
+from ...nets.graph import Net, Outcome, Partition
+from ...nets.metrics import Metrics
 from ...protos.counters import COUNTERS
 from ...protos.errors import JobError
 from ...tables.kernels.lookup import Lookup
 from ...tables.optim.schedules import Timestep
 from ..messages import Progress, TrainerContext
+from ..runtime.queues import take_all
 from ..spec import JobSpec, ModelSpec
 from .all_to_all import AllToAll
 from .logging_hook import LoggingHook
@@ -110,6 +112,17 @@ class TrainStep:
         self.after_step: Callable[[], None] | None = None
         self.losses: deque[tuple[float, int]] = deque()  # each step's sum and rows, until any thread takes them
         self._diverged_steps = 0
+        self._is_stream = spec.is_stream
+        self._outcomes: deque[tuple[Outcome, Batch]] = deque()
+
+    def take_progressive(self) -> Metrics | None:
+        """Measure a stream's rows since the last call, by the scores that they got before they were learned."""
+        if not self._is_stream:
+            return None
+        metrics = Metrics()
+        for outcome, batch in take_all(self._outcomes):
+            metrics.add(outcome, batch.labels, batch.weights)
+        return metrics
 
     @property
     def dense_grads(self) -> Floats:
@@ -144,10 +157,15 @@ class TrainStep:
         if math.isfinite(outcome.loss):
             self._diverged_steps = 0
             self.losses.append((outcome.loss, outcome.rows))
+            if self._is_stream:
+                self._outcomes.append((outcome, step.batch))
         else:
             self._diverged_steps += 1
         if self._diverged_steps >= _MOST_DIVERGED_STEPS:
-            raise JobError(f"training has diverged: by step {step.at.step:,} the loss is not finite. Lower --lr")
+            other = ", or see to it that the module never divides by an empty sequence's length" * bool(
+                self.net.module_layer
+            )
+            raise JobError(f"training has diverged: by step {step.at.step:,} the loss is not finite. Lower --lr{other}")
         self.log.add(step.at.step, outcome, step.batch)
 
     def _count_shows_and_clicks(self, batch: Batch, lookups: Mapping[str, Lookup]) -> None:

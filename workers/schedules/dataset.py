@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ...feeds.batch import Batch
+from ...feeds.detection.file_format import FileFormat
 from ...feeds.detection.inspect import inspect_file
 from ...feeds.partitions import partition_of
 from ...feeds.references import Reference
@@ -60,6 +61,7 @@ class Dataset:
         self._training = training  # if this is other data: a retrieval model's test also ranks the items there
         self._spec = spec
         self.parts = parts
+        self.formats: list[FileFormat] = []  # known once it has been cut
         self._paths = [part for part in parts if isinstance(part, str)]
 
     def digests(self) -> list[str]:
@@ -173,6 +175,7 @@ class Dataset:
             formats = chain(self._workers.streamer.inspect(paths).result())
         sources = [self._shared(part) if isinstance(part, TableStream) else part for part in self.parts]
         inspected = [(each, next(formats) if isinstance(each, str) else inspect_file(each)) for each in sources]
+        self.formats = [file_format for _, file_format in inspected]
         return Plan(inspected, self._spec.input, self._spec.pipe_command)
 
     def _shared(self, stream: TableStream) -> SharedTable:

@@ -77,7 +77,7 @@ class EarlyStopping(PassSchedule):
         if self._best and not self._search.refit and self._search.last_pass is None:
             self._best = self._kept_best()
         if resumed and self.finished:
-            stats.events.log("The saved run had already stopped early, so nothing is left to train on its data.")
+            stats.events.log("The saved run had already stopped early, so none of its own data is trained again.")
 
     @property
     def finished(self) -> bool:

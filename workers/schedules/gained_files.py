@@ -81,7 +81,7 @@ class GainedFiles:
         self._files = self._waiting
         self._waiting = []
         count = len(self._files)
-        self._stats.events.log(f"Training the {f'{count:,} files that are' if count > 1 else 'file that is'} new.")
+        self._stats.events.log(f"Training {count:,} new or changed file{'s' * (count > 1)}, from the first row.")
         spec = replace(self._spec, schedule=replace(self._spec.schedule, refit=False))  # that would forget the others
         self._schedule = self._new_schedule(spec, self._over(self._files), self._stats, {})
         self._schedule.begin(self._workers)

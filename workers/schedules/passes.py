@@ -66,7 +66,7 @@ class PassSchedule:
         if not any(group.unfinished() for group in groups) and self._dealer.is_dry():
             if self._skipped and not self._workers.step:
                 raise InputError(f"all {self._skipped:,} rows are bad; leave --skip-bad-rows out to see why")
-            self._stats.emit_progress(step=self._workers.step, passes=self._pass + 1)
+            self._report_pass()
             self._pass += 1
             self._saved_place = {}
             self._dealer = None
@@ -123,6 +123,9 @@ class PassSchedule:
                 if group not in active and not group.open_requests:
                     busy.discard(group)
         return paused
+
+    def _report_pass(self) -> None:
+        self._stats.emit_progress(step=self._workers.step, passes=self._pass + 1)
 
     def _subset(self) -> Subset:
         """The rows that this pass trains on."""

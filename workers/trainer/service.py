@@ -242,6 +242,7 @@ class Trainer:
             lines=take_all(assembly.model.log.lines),
             loss=sum(loss for loss, _ in losses),
             loss_rows=sum(rows for _, rows in losses),
+            progressive=assembly.model.take_progressive(),
             **since_last,
         )
 

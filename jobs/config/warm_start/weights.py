@@ -72,6 +72,7 @@ def adopt_label_scale(job: JobProto, saved: SavedModel) -> None:
     """Give a regression preset the saved model's center and spread, which are the units of its weights."""
     if job.input.label.casefold() != saved.job.input.label.casefold() or job.bias != saved.job.bias:
         return
+    has_own_loss = any(layer.type == net_pb2.kModuleLoss for layer in job.neuralnet.layer)
     old = {(layer.name, layer.type): layer for layer in saved.job.neuralnet.layer}
     for layer in job.neuralnet.layer:
         before = old.get((layer.name, layer.type))
@@ -81,6 +82,12 @@ def adopt_label_scale(job: JobProto, saved: SavedModel) -> None:
             for task, earlier in zip(layer.taskloss_conf.task, before.taskloss_conf.task, strict=False):
                 task.center = earlier.center
                 task.spread = earlier.spread
+        scales = [layer.squaredloss_conf, *layer.taskloss_conf.task]
+        if has_own_loss and any((each.center, each.spread) != (0, 1) for each in scales):
+            raise InputError(
+                f"{saved.path} predicts its label in standard deviations, and a loss of your own sees it as it is "
+                "written; leave loss out, or train a new model"
+            )
 
 
 def _features(spec: InputProto, names: Mapping[str, str]) -> _Features:

@@ -110,11 +110,11 @@ class TorchRunner:
         for (widths, kind, _), array in zip(self._signature.inputs, inputs, strict=True):
             leaf = self._tensor(array).requires_grad_(training and kind != "numbers")
             self._leaves.append(leaf)
-            # One split has a far cheaper gradient than a slice for each column.
-            if kind == "categories":
-                parts: Sequence[Tensor] = leaf.unbind(1)
-            else:
-                parts = [leaf.clone()] if kind == "sequence" else leaf.split(list(widths.values()), 1)
+            # One split has a far cheaper gradient than a slice for each column. This kind lets its parts be changed
+            # in place, which is safe since nothing else reads the whole.
+            parts = (
+                [leaf.clone()] if kind == "sequence" else leaf.flatten(1).unsafe_split_with_sizes([*widths.values()], 1)
+            )
             columns.update(zip(widths, parts, strict=True))
         ordered = {name: columns[name] for name in self._signature.order}
         self._batch = ModuleBatch(ordered, {name: self._tensor(each) for name, each in lengths.items()})
@@ -122,7 +122,8 @@ class TorchRunner:
         rows = len(inputs[0])
         outputs = self._signature.outputs
         shape = (rows, outputs) if outputs > 1 else (rows,)
-        if not isinstance(logits, Tensor) or logits.shape not in (shape, (rows, outputs)):
+        squeezed = tuple(size for size in shape if size > 1)
+        if not isinstance(logits, Tensor) or logits.shape not in (shape, (rows, outputs), squeezed):
             wanted = f"[rows, {outputs}], a logit for each label" if outputs > 1 else "[rows]"
             raise InputError(
                 f"{self.name}.forward must return a tensor of {wanted}; for {rows} rows it gave {_shown(logits)}"

@@ -53,7 +53,7 @@ def test_mypy_flags_a_users_mistakes_and_nothing_else(tmp_path):
     assert errors == [(f"wrong.py:{line}", code) for line, code in enumerate(MISTAKES.values(), 2)], done
 
 
-ONLY_IN_PYTHON = ["loss"]
+ONLY_IN_PYTHON = ["loss", "callbacks"]
 
 
 def test_every_option_is_a_flag_and_a_keyword_that_help_shows():
