@@ -47,7 +47,7 @@ def parsed_job(text: str) -> JobProto:
 
 
 def version_in(folder: str, version: int | None) -> str:
-    """Find one version of a published folder or, with None, whatever `saved_in` does. Raises InputError if it is gone."""
+    """Find one version of a published folder or, with None, what `saved_in` does. Raises InputError if it is gone."""
     if version is None:
         return saved_in(folder)
     published = PublishedFolder(folder)

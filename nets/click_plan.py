@@ -68,7 +68,7 @@ class ClickPlan:
         return rows * (whole - shared) <= max(_LITTLE_WORK, rows * whole // 3)
 
     def scores(self, rows: Floats, context: Batch, of_context: Places, candidates: Batch, places: Places) -> Floats:
-        """Score each candidate beside the context's one row. `rows` are those of the context's keys, and then theirs."""
+        """Score each candidate beside the context's one row. `rows` are for the context's keys, then theirs."""
         scores = np.empty(len(candidates), np.float32)
         shape = self._slots, self._dim, self._pairs, self._first_order
         parts = _part(context, of_context), _part(candidates, places)

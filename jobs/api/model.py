@@ -176,7 +176,7 @@ def load(
     follow: bool = False,
     version: int | None = None,
 ) -> Model:
-    """Read a model into this process, from a run's folder, a checkpoint, an export or a published folder. It needs no Ray.
+    """Read a model into this process, from a run, a checkpoint, an export or a published folder. It needs no Ray.
 
     `folder` is a path or a `pyarrow.fs` address. Raises InputError if it holds no model. Of a published folder, this
     takes the newest version or the one numbered `version`; with `follow`, a thread then takes each new one.

@@ -96,7 +96,7 @@ class ModelVersion:
     def rank(self, context: Any, candidates: Any) -> Floats:
         if not self._has_named_columns:
             raise InputError(
-                f"this model reads files in the {self.job.input.format or 'record'} format, which has no columns to name"
+                f"this model reads files in the {self.job.input.format or 'record'} format, and no rows by name"
             )
         request = self._requests.read(context, candidates)
         plan = self._plan

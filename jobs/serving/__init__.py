@@ -39,9 +39,8 @@ def application(args: Mapping[str, Any]) -> Any:
     folder = StoragePath(folder_named(args.get("folder"))).address
     manifest = read_manifest(version_in(folder, numbers.get("version")))
     if (layer := module_layer(job_in(manifest, folder).neuralnet)) and not args.get("model"):
-        raise InputError(
-            f"a save holds no code; say where {layer.module_conf.name} is, as in --model models:{layer.module_conf.name}"
-        )
+        name = layer.module_conf.name
+        raise InputError(f"a save holds no code; say where {name} is, as in --model models:{name}")
     shards = numbers.get("shards", 0)
     size = sum(
         sum(table.rows_by_shard) * (4 * table.description.dim + _INDEX_BYTES)

@@ -38,7 +38,7 @@ class FinishedFiles:
         self._late.update(_digest(path) for path, state in files.items() if state.time_ns <= self._until_ns)
 
     def add(self, files: Mapping[str, FileState], unfinished_from_ns: float) -> None:
-        """Note finished files. No unfinished file that is known, and not late, has a time before `unfinished_from_ns`."""
+        """Note finished files. Apart from the late ones, no file that waits is older than `unfinished_from_ns`."""
         for path, state in files.items():
             self._recent[_digest(path)] = state.time_ns
             self._late.discard(_digest(path))

@@ -82,7 +82,7 @@ def adopt_label_scale(job: JobProto, saved: SavedModel) -> None:
             for task, earlier in zip(layer.taskloss_conf.task, before.taskloss_conf.task, strict=False):
                 task.center = earlier.center
                 task.spread = earlier.spread
-        scales = [layer.squaredloss_conf, *layer.taskloss_conf.task]
+        scales: list[Any] = [layer.squaredloss_conf, *layer.taskloss_conf.task]
         if has_own_loss and any((each.center, each.spread) != (0, 1) for each in scales):
             raise InputError(
                 f"{saved.path} predicts its label in standard deviations, and a loss of your own sees it as it is "
