@@ -21,7 +21,8 @@ demo: .venv/has-rayps
 	$(ISOLATED) $(BIN)/rayps demo $(ARGS)
 
 test test-floors: LEFT_OUT = and not slow
-test test-all: .venv/has-test
+test: .venv/has-test
+test-all: .venv/has-test-recipes
 test-floors: BIN = $(CURDIR)/.venv-floors/bin
 test-floors: export NUMBA_CACHE_DIR = $(CURDIR)/.venv-floors/kernels
 test-floors: .venv-floors/has-test
@@ -72,6 +73,10 @@ dev: .venv/has-lint .venv-protoc/has-protoc .build/oldest-protobuf
 .venv/has-test: pyproject.toml | .venv/pyvenv.cfg
 	$(PIP) install --quiet --no-compile --editable '.[test]'
 	@touch .venv/has-rayps $@
+
+.venv/has-test-recipes: .venv/has-test
+	$(PIP) install --quiet --no-compile --editable '.[test,test-recipes]'
+	@touch $@
 
 .venv/has-lint: pyproject.toml | .venv/pyvenv.cfg
 	$(PIP) install --quiet --no-compile --editable '.[test,lint]'
