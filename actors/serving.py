@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 import ray
@@ -98,7 +99,13 @@ class RowsOfShard:
 
 
 def _call_to(handle: Any) -> ShardCall:
-    return lambda *arguments: handle.pull.remote(*arguments).result
+    def wait_for(response: Any) -> Any:
+        try:
+            return response.result()
+        except (ray.exceptions.RayError, serve.exceptions.RayServeException) as error:
+            raise JobError(f"a shard has not answered: {getattr(error, 'cause', error)}") from None
+
+    return lambda *arguments: partial(wait_for, handle.pull.remote(*arguments))
 
 
 def bind(
@@ -121,6 +128,15 @@ def bind(
         for number, new_shard in enumerate(new_shards)
     ]
     return deployment(Scoring, "Scoring", replicas).bind(new_service, *shards)
+
+
+def metrics_addresses() -> list[str]:
+    """Return each node's Prometheus endpoint. On a cluster that rayps has started, the port is a random one."""
+    return [
+        f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
 
 
 @contextmanager

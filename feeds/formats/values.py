@@ -50,9 +50,11 @@ class _Cells:
         text = _MARK.join(["" if value is None or value != value else str(value) for value in values]) + _ENDING
         if not text.isascii():
             text = unicodedata.normalize("NFD", text)
-        return self.of_text(
-            np.frombuffer(bytearray(text, errors="replace", encoding="utf-8"), np.uint8), _NO_OFFSETS, rows, by_row
-        )
+        try:
+            encoded = bytearray(text, "utf-8")
+        except UnicodeEncodeError:
+            return None
+        return self.of_text(np.frombuffer(encoded, np.uint8), _NO_OFFSETS, rows, by_row)
 
     def of_text(self, text: Any, offsets: NDArray[np.int32], rows: int, by_row: bool) -> tuple[Any, Any] | None:
         keys = np.empty((rows, self._categories), np.uint64)

@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from ...protos.errors import InputError, JobError
 from ...tables.saved.published import PublishedFolder
 from ..report.diagnostics import logger
 
@@ -34,7 +33,7 @@ class Follower:
                 if folder.latest() not in (None, version) and (catch_up := method()):
                     version = catch_up()
                 last_problem = ""
-            except (InputError, JobError, OSError) as error:
+            except Exception as error:  # whatever it is, a dead thread would leave the model stale with no word
                 if str(error) != last_problem:
                     logger.warning(f"Version {version} stays in use, since a later one cannot be read: {error}")
                 last_problem = str(error)

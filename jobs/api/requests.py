@@ -132,7 +132,10 @@ class RequestReader:
         """Parse a request. A column that the candidates have is not taken from the context. Raises InputError."""
         if not isinstance(context, Mapping):
             raise InputError(f"context must map columns to single values, and is a {type(context).__name__}")
-        shared, own = self._parts(tuple(context), _names_in(candidates) if context else None)
+        names = _names_in(candidates) if context else None
+        if names and isinstance(candidates, list | tuple) and any(len(row) < len(names) for row in _rows(candidates)):
+            candidates = _filled_from(context, candidates, names)
+        shared, own = self._parts(tuple(context), names)
         return Request(shared.parse_context(context), shared.places, own.parse(candidates, "rows"), own.places)
 
     def _divide(self, in_context: Iterable[Any], in_candidates: Iterable[Any] | None) -> tuple[Part, Part]:
@@ -144,11 +147,22 @@ class RequestReader:
         )
 
 
+def _rows(table: Sequence[Any]) -> list[Mapping[Any, Any]]:
+    return [row for row in table if type(row) is dict or isinstance(row, Mapping)]  # the first test is much quicker
+
+
+def _filled_from(context: Mapping[str, Any], rows: Sequence[Any], names: Sequence[Any]) -> list[Any]:
+    """Give the context's value to each row that lacks a field which other rows have."""
+    given = {folded(str(name)): value for name, value in context.items()}
+    defaults = {name: given[folded(str(name))] for name in names if folded(str(name)) in given}
+    return [{**defaults, **row} if isinstance(row, Mapping) else row for row in rows]
+
+
 def _names_in(table: Any) -> tuple[Any, ...]:
     """Return a table's columns, if it is in memory."""
     if isinstance(table, Mapping):
         return tuple(table)
     if isinstance(table, list | tuple):
-        return tuple(dict.fromkeys(name for row in table if isinstance(row, Mapping) for name in row))
+        return tuple(dict.fromkeys(name for row in _rows(table) for name in row))
     names = getattr(table, "column_names", None) or getattr(table, "columns", ())
     return () if callable(names) else tuple(names)

@@ -19,6 +19,7 @@ from ..compat import paddle
 from ..compiler.paddle import pipe_command_of
 from ..inputs import sources_in
 from ..options import Options
+from ..report.diagnostics import logger
 from . import streams
 from .warm_start.columns import quoted
 
@@ -40,6 +41,11 @@ def find_inputs(
         spec.ClearField("follow")
         spec.ClearField("train_folders")
         train, tables = streams.tables_of(options["train"][0], spec.header)
+        if train and not spec.column and train[0].shape[0] < streams.FEWEST_FIRST_ROWS:
+            logger.warning(
+                f"Roles and scales are chosen from the first table, which has only {train[0].shape[0]} rows. "
+                "Make it larger, or check them."
+            )
     elif spec.follow:
         folders = options.get("train", [*(spec.train_folders or spec.train)])
         own = [options.get("out", ""), job.publish]

@@ -21,6 +21,7 @@ from ..report.diagnostics import logger
 from .mode_traits import traits_of
 
 LEAST_ROWS = 100_000  # that a stream is taken to have, for its defaults
+FEWEST_FIRST_ROWS = 200  # with fewer, a column of numbers may pass for a category
 
 _SAMPLED_FILES = 256
 _CHECKPOINT_SECONDS = 60

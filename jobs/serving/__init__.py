@@ -50,5 +50,5 @@ def application(args: Mapping[str, Any]) -> Any:
         partial(ScoringService, folder, numbers.get("version"), args.get("model")),
         [partial(RowShard, shard, shards) for shard in range(shards)],
         replicas=numbers.get("num_replicas", 1),
-        shard_bytes=size // max(shards, 1),
+        shard_bytes=2 * size // max(shards, 1),  # while it swaps one base for the next
     )

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...protos.errors import InputError
+from ...protos.errors import InputError, JobError
 from ...tables.saved.inference import Snapshot
 from ...tables.saved.node_rows import NodeRows
 from ...tables.saved.sharded_rows import ShardCall, ShardedSnapshot
@@ -53,6 +53,8 @@ class ScoringService:
             return 200, {"scores": version.rank(context, rows).tolist(), "version": version.number}
         except InputError as error:
             return 400, {"error": str(error)}
+        except JobError as error:
+            return 503, {"error": str(error)}
         except RecursionError:
             return 400, {"error": "the body is nested too deeply; each field of a row holds a value or a list of them"}
 

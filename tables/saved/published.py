@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...protos.errors import InputError
+from ...protos.errors import InputError, JobError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..files.chain import read_chain
 from ..files.columns import VALUE, batch_of, rows_in_a_group
@@ -76,7 +77,21 @@ class PublishedFolder:
         dense: Mapping[str, tuple[DenseTableProto, NDArray[np.float32]]],
     ) -> None:
         """Write a version's files, fill its tables into `manifest`, and then make it the latest."""
-        folder = self.folder_of(version)
+        try:
+            self._write_files(self.folder_of(version), manifest, sparse, dense)
+        except (InputError, JobError):
+            with suppress(InputError, JobError):  # else each try would fill a full disk again
+                self.place.remove(f"{_name_of(version)}/")
+            raise
+        self.place.write_atomic(LATEST, f"{version}\n".encode())
+
+    @staticmethod
+    def _write_files(
+        folder: StoragePath,
+        manifest: Manifest,
+        sparse: Iterable[SparseVersion],
+        dense: Mapping[str, tuple[DenseTableProto, NDArray[np.float32]]],
+    ) -> None:
         folder.create()
         for number, (table, size, clocks, rows, removed) in enumerate(sparse):
             file = _write_rows(folder, f"sparse-{number}.parquet", table.dim, rows)
@@ -90,7 +105,6 @@ class PublishedFolder:
                 folder, f"dense-{number}.parquet", described, {VALUE: values}, TableClock()
             )
         write_manifest(folder, manifest)
-        self.place.write_atomic(LATEST, f"{version}\n".encode())
 
     def make_whole(self, version: int) -> None:
         """Turn a delta into a base, by merging it with the versions that it builds on. It needs no shard.

@@ -34,7 +34,16 @@ class RowShard:
     def pull(self, folder: str, save_id: str, keys: Keys) -> Rows:
         """Return these keys' rows in one save, which is first read if need be."""
         snapshot, _ = self._snapshots.get(save_id) or self._load(folder, save_id)
+        if len(self._snapshots) > 1 and self._loading.acquire(blocking=False):
+            self._drop_replaced()
+            self._loading.release()
         return snapshot.pull_all(keys)
+
+    def _drop_replaced(self) -> None:
+        now = time.monotonic()
+        held = list(self._snapshots.items())
+        replaced_at = [*(came for _, (_, came) in held[1:]), now]
+        self._snapshots = dict(each for each, at in zip(held, replaced_at, strict=True) if now - at < _KEPT_S)
 
     def _load(self, folder: str, save_id: str) -> tuple[Snapshot, float]:
         with self._loading:
@@ -45,11 +54,8 @@ class RowShard:
             # A caller may ask for a version that another has skipped.
             earlier = [each for each, _ in held if each.manifest.extra.get("version", 0) < wanted]
             snapshot = earlier[-1].updated(folder) if earlier else Snapshot(read_chain(folder), holding=self._holding)
-            now = time.monotonic()
-            replaced_at = [*(came for _, came in held[1:]), now]
-            kept = [each for each, at in zip(held, replaced_at, strict=False) if now - at < _KEPT_S]
-            self._snapshots = {each[0].manifest.id: each for each in kept} | {save_id: (snapshot, now)}
-            return snapshot, now
+            self._snapshots = self._snapshots | {save_id: (snapshot, time.monotonic())}
+            return self._snapshots[save_id]
 
 
 class ShardedSnapshot(Snapshot):

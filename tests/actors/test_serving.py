@@ -62,6 +62,7 @@ def test_the_page_goes_from_a_folder_of_logs_to_fresh_scores(_ray_at_exit, tmp_p
 def test_versions_are_swapped_under_load_and_bad_requests_are_refused(args, ray_cluster, tmp_path, port):
     from ray import serve
     from ray._common.utils import import_attr
+    from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 
     job = Publishing(tmp_path)
     job.train(numbered(0, 100))
@@ -87,10 +88,12 @@ def test_versions_are_swapped_under_load_and_bad_requests_are_refused(args, ray_
             asking = [pool.submit(ask_until, job.last("publish", "version") + 4) for _ in range(2)]
             for number in range(1, 5):
                 version = job.train(numbered(100 * number, 100))
-                wait_for(lambda: any(map(lambda each: each.done(), asking)) or has_served(replies, version))  # noqa: B023
+                wait_for(lambda: any(each.done() for each in asking) or has_served(replies, version))  # noqa: B023
             for each in asking:
                 each.result()
-        expected = {number: rayps.load(job.live, version=number).predict(rows).tolist() for number in range(1, version + 1)}
+        expected = {
+            number: rayps.load(job.live, version=number).predict(rows).tolist() for number in range(1, version + 1)
+        }
         assert all(reply["scores"] == expected[reply["version"]] for reply in replies)
         assert 0 <= requests.get(f"{url}/healthz", timeout=60).json()["age_seconds"] < 120
         refusals = [post(json={"rows": [{"row": 1}]}), post(data=b" " * (9 << 20))]
@@ -98,7 +101,8 @@ def test_versions_are_swapped_under_load_and_bad_requests_are_refused(args, ray_
         assert "row_id" in refusals[0].json()["error"]
         wanted = "ray_rayps_predict_latency_ms_count", "ray_rayps_model_age_seconds", "ray_rayps_model_version"
         metrics = f"http://127.0.0.1:{ray_cluster.nodes()[0]['MetricsExportPort']}/metrics"
-        wait_for(lambda: all(map(requests.get(metrics, timeout=60).text.__contains__, wanted)))
+        token = get_auth_headers_if_auth_enabled({})
+        wait_for(lambda: all(map(requests.get(metrics, headers=token, timeout=60).text.__contains__, wanted)))
     finally:
         serve.shutdown()
         job.end()

@@ -128,8 +128,9 @@ def test_a_trainer_that_goes_back_to_an_earlier_save_takes_its_readers_along(tmp
     job.end()
     shutil.copytree(tmp_path / "run", tmp_path / "earlier")
     job = Publishing(tmp_path, resume=True, rows=100)
-    newest = job.train(numbered(100, 100))
+    job.train(numbered(100, 100))
     job.end()
+    newest = job.last("publish", "version")
     follower = rayps.load(job.live, follow=True)
     assert follower.vectors("row_id", [150]).any()
 

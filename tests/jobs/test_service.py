@@ -27,6 +27,9 @@ def test_a_context_gives_the_scores_of_whole_rows(service, run):
     status, reply = service.predict(json.dumps({"context": {"price": 2}, "rows": [{"shop": "a"}, {"shop": None}]}))
     assert status == 200
     assert reply["scores"] == pytest.approx(run.model.predict(pd.DataFrame({"price": 2, "shop": ["a", None]})))
+    mixed = {"context": {"shop": "b"}, "rows": [{"price": 2}, {"price": 2, "shop": "a"}]}
+    expected = run.model.predict(pd.DataFrame({"price": 2, "shop": ["b", "a"]}))
+    assert service.predict(json.dumps(mixed))[1]["scores"] == pytest.approx(expected)
     assert service.predict(b'{"rows": []}') == (200, {"scores": [], "version": None})
 
 

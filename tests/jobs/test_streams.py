@@ -61,6 +61,23 @@ def test_files_are_trained_once_across_a_resume_whatever_their_names_and_times(c
     assert len(position["finished_files"]["recent"]) <= 4
 
 
+def test_a_name_is_used_again_in_an_emptied_folder_but_a_folder_that_comes_back_is_not_retrained(counting, saved_rows):
+    logs = counting["train"]
+    write_keys(logs / "a.svm", 0, 50)
+    job = Background(**counting)
+    job.wait_for_rows(50)
+    logs.rename(logs.with_name("away"))
+    time.sleep(0.5)
+    logs.with_name("away").rename(logs)
+    time.sleep(0.5)
+    (logs / "a.svm").unlink()
+    time.sleep(0.5)
+    job.ending = True
+    write_keys(logs / "a.svm", 50, 70)
+    assert job.result().rows == 120
+    assert saved_rows(counting["out"])["value"][:, 0].tolist() == [1] * 120
+
+
 def test_a_finished_run_goes_on_as_a_stream_with_only_the_new_files(counting, saved_rows):
     write_keys(counting["train"] / "a.svm", 0, 200)
     rayps.train(**counting | {"follow": None, "passes": 1, "local": True})
@@ -200,8 +217,10 @@ def test_an_iterables_error_comes_out_after_its_rows_are_saved(tmp_path):
         yield numbered(0, 100)
         raise ConnectionError("the broker has gone")
 
+    events = []
     with pytest.raises(ConnectionError, match="the broker"):
-        rayps.train(train=tables(), local=True, out=tmp_path)
+        rayps.train(train=tables(), local=True, out=tmp_path, callbacks=[events.append])
+    assert [event["tables"] for event in events if event["event"] == "checkpoint"] == [1]
     assert rayps.load(tmp_path).vectors("row_id", range(100)).any(1).all()
 
 

@@ -21,7 +21,9 @@ def test_objects_are_trained_once_across_a_resume_and_a_reader_follows(s3, tmp_p
     assert job.result().rows == 200
 
     put(2)
-    result = rayps.train(**options, out=tmp_path, resume=True, local=True, callbacks=[lambda event: event["rows"] > 200])
+    result = rayps.train(
+        **options, out=tmp_path, resume=True, local=True, callbacks=[lambda event: event["rows"] > 200]
+    )
     assert result.rows == result.keys == 300
     wait_for(lambda: np.array_equal(model.predict(numbered(0, 300)), result.model.predict(numbered(0, 300))))
     model.close()

@@ -261,7 +261,7 @@ class JobController:
         }
         self._checkpoint = self._policies.checkpoints.save(workers, state, final=final)
         self._saved_steps = workers.steps
-        if not final:
+        if not final or self._spec.input.from_iterable:  # whose source must learn what it need not give again
             totals = self._stats.totals
             fed = {"tables": totals["tables"]} if self._spec.input.from_iterable else {}
             self._events.emit("checkpoint", step=workers.step, rows=totals["rows"], folder=self._checkpoint, **fed)

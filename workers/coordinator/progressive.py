@@ -18,10 +18,9 @@ class RecentMetrics:
         if not part.rows:
             return
         # Small replies are joined, so that a report costs the same however the rows came.
-        if self._parts and self._parts[-1].rows < self._wanted // 64:
-            self._parts[-1].merge(part)
-        else:
-            self._parts.append(part)
+        if not self._parts or self._parts[-1].rows >= self._wanted // 64:
+            self._parts.append(Metrics())  # a reply's own arrays may be read-only
+        self._parts[-1].merge(part)
         self._rows += part.rows
         while self._rows - self._parts[0].rows >= self._wanted:
             self._rows -= self._parts.popleft().rows

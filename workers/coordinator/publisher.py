@@ -28,6 +28,7 @@ from .worker_group import WorkerGroup
 _ROWS_RATIO = 2
 _FEWEST_DELTAS = 16
 _MOST_DELTAS = 1000
+_SHARE_FOR_BASES = 0.05  # of the time, where every version is one
 
 
 class _Published(NamedTuple):
@@ -104,7 +105,11 @@ class Publisher:
             self._count(version, manifest)
 
         if whole:
+            began = time.monotonic()
+            is_first = self._last is None
             self._warning_of_failure(write)  # it reads the shards as it goes, so training must wait
+            if not (is_first and self._last):  # the next will take as long
+                self._due_at = max(self._due_at, began + (time.monotonic() - began) / _SHARE_FOR_BASES)
         else:
             self._writing = self._writer.submit(self._warning_of_failure, write)
         for _, stores in tables:
@@ -112,14 +117,11 @@ class Publisher:
                 store.clear_changes()
 
     def finish(self, workers: WorkerGroup, rows: int) -> None:
-        """Publish the model that the job ends with, unless that has been done, and wait for it."""
+        """Publish the model that the job ends with, and wait. Eviction or early stopping may change it with no step."""
         if self._folder is None:
             return
+        self.publish(workers, rows)
         self._wait()
-        # Early stopping may have gone back to an earlier model without a step.
-        if self._last is None or workers.steps != self._step or not self._spec.is_stream:
-            self.publish(workers, rows)
-            self._wait()
 
     def close(self) -> None:
         self._writer.shutdown()

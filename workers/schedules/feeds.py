@@ -58,6 +58,7 @@ class FolderFeed:
         self._watched: deque[tuple[str, int]] = deque(maxlen=_WATCHED_FILES)
         self._look_at = 0.0
         self._last_problem = ""
+        self._was_empty = False
         listed = self._list()
         # While the job runs it knows each finished file that is still there, so no time can mislead it.
         self._known = self._recognise(listed)
@@ -101,6 +102,11 @@ class FolderFeed:
     def _recognise(self, listed: set[str]) -> set[str]:
         """Return those of the files that the saved run had finished."""
         named = set(filter(self._finished.by_name, listed))
+        if changed := self._changed(named):
+            self._warn(
+                f"{len(changed):,} trained files, such as {StoragePath(min(changed))}, have changed while the job was "
+                "down, and are not read again. To have one trained, give it a new name."
+            )
         others = listed - named if self._finished.earlier else ()
         old = {path for path in others if (state := state_of(path)) and self._finished.by_time(path, state)}
         if len(old) > self._finished.earlier:
@@ -109,6 +115,9 @@ class FolderFeed:
                 "and cannot be told from them. To have one trained, touch it and give it a new name."
             )
         return named | old
+
+    def _changed(self, paths: set[str]) -> set[str]:
+        return {path for path in paths if (state := state_of(path)) and self._finished.has_changed(path, state)}
 
     def _adopt(self, spec: JobSpec, listed: set[str], position: Mapping[str, Any]) -> None:
         """Take over from a run that did not follow its folders, and knew its files by their contents."""
@@ -124,6 +133,7 @@ class FolderFeed:
         began = time.monotonic()
         try:
             listed = self._list()
+            self._forget_removed(listed)
             self._waiting = self._settling.whole(listed - self._known)
         except InputError as error:  # the storage may come back, and the job has no other work
             if str(error) != self._last_problem:
@@ -132,11 +142,17 @@ class FolderFeed:
         else:
             self._last_problem = ""
             self._finished.expect(self._waiting)
-            if listed:  # an empty folder may be a disk that is not mounted
-                self._finished.forget(self._known - listed)
-                self._known &= listed
             self._check_watched()
         self._look_at = began + max((time.monotonic() - began) / _LISTING_SHARE, _WAIT_S)
+
+    def _forget_removed(self, listed: set[str]) -> None:
+        """Free the names of files that have gone. An empty folder may only be a disk that is not mounted."""
+        if listed:
+            replaced = self._changed(self._known & listed) if self._was_empty else set()
+            removed = (self._known - listed) | replaced
+            self._finished.forget(removed)
+            self._known -= removed
+        self._was_empty = not listed
 
     def _check_watched(self) -> None:
         for path, size in list(self._watched):

@@ -30,6 +30,11 @@ class FinishedFiles:
     def by_name(self, path: str) -> bool:
         return _digest(path) in self._recent
 
+    def has_changed(self, path: str, state: FileState) -> bool:
+        """Whether a finished file now has another time than it had, as far as the record can tell."""
+        known = self._recent.get(_digest(path))
+        return state.time_ns > self._until_ns if known is None else state.time_ns != known
+
     def by_time(self, path: str, state: FileState) -> bool:
         return state.time_ns <= self._until_ns and _digest(path) not in self._late
 

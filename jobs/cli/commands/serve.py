@@ -28,6 +28,8 @@ def run(args: Namespace) -> None:
     given = {name: getattr(args, name) for name in ("folder", "num_replicas", "shards", "version", "model")}
     with serving.running(partial(application, given), args.host, args.port, args.address, logger.warning):
         print_result(f"Serving on http://{args.host}:{args.port}/predict")
+        if is_embedded():
+            logger.info(f"Metrics are at {serving.metrics_addresses()[0]}")
         with suppress(KeyboardInterrupt):
             while True:
                 signal.pause()
