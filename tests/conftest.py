@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 import signal
 from pathlib import Path
@@ -12,6 +13,12 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 gc.set_threshold(100_000)
 # A shell starts background commands with SIGINT ignored, and the tests that interrupt a job would then never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _logger():
+    """`caplog` hears a logger that does not propagate only if that exists before the test begins."""
+    importlib.import_module("rayps.jobs.report.diagnostics")
 
 
 @pytest.fixture(scope="session")

@@ -308,7 +308,7 @@ class JobBuilder:
             rescale=traits_of(job).by_batches,  # OWL-QN's penalties are defined against the values as they are written
         )
         for saved in saves:
-            warm_start.adopt_columns(job, saved, self.notices, listed=listed)
+            warm_start.adopt_columns(job, saved, self.notices, listed=listed, may_change=saved is self._earlier)
         if self._earlier:
             earlier.check_labels(job, self._earlier)
         changes = earlier.note_columns(job, self._earlier) if self._earlier and not listed else []

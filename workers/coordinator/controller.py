@@ -79,7 +79,7 @@ class JobController:
         self._finishing = finishing or threading.Event()
         self._stats = JobStats(events, spec.schedule.progressive_rows)
         self._publisher = Publisher(spec, events)
-        self._saved_steps = -1  # of all the groups, at the last save
+        self._saved_work = (-1, 0)  # of all the groups, at the last save
         self._launcher: Launcher | None = None
         self._checkpoint: str | None = None  # the save that a new attempt would start from
         self._result: dict[str, Any] = {}
@@ -149,7 +149,7 @@ class JobController:
         step = min(group.committed.step for group in workers.groups)
         due = saved.get("due", self._policies.triggers.due(spec.schedule.first_step))
         self.attempt = Attempt(workers, schedule, eviction, step, due)
-        self._saved_steps = -1
+        self._saved_work = (-1, 0)
         self._stats.start_clock()
         self._policies.triggers.restart_save_timer()
         return State.PAUSED
@@ -195,7 +195,11 @@ class JobController:
     def _is_time_to_save(self, attempt: Attempt) -> bool:
         """A stream that waits for rows has nothing new to save."""
         is_time = self._policies.triggers.is_time_to_save()
-        return is_time and not (self._spec.is_stream and attempt.workers.steps == self._saved_steps)
+        return is_time and not (self._spec.is_stream and self._work(attempt) == self._saved_work)
+
+    def _work(self, attempt: Attempt) -> tuple[int, int]:
+        """An iterable's table may be found to be finished only after its last step has been saved."""
+        return attempt.workers.steps, self._stats.totals["tables"]
 
     def _finish(self, attempt: Attempt) -> State:
         self._result = final_stats(attempt.workers, self._stats) | attempt.schedule.result()
@@ -260,7 +264,7 @@ class JobController:
             "totals": self._stats.state(),
         }
         self._checkpoint = self._policies.checkpoints.save(workers, state, final=final)
-        self._saved_steps = workers.steps
+        self._saved_work = self._work(attempt)
         if not final or self._spec.input.from_iterable:  # whose source must learn what it need not give again
             totals = self._stats.totals
             fed = {"tables": totals["tables"]} if self._spec.input.from_iterable else {}

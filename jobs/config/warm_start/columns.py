@@ -18,10 +18,11 @@ from .saved_models import SavedModel
 _FOUND_BY_NAME = (*GENERAL_FORMATS, "slot")  # in the other formats, the order of the columns is that of a line
 
 
-def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, listed: bool) -> None:
+def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, listed: bool, may_change: bool) -> None:
     """Change the job's described columns, in place, to read the data as the saved model's did.
 
-    A role that the user chose stays, as do those of `listed` columns, which the job itself gave.
+    A role that the user chose stays, as do those of `listed` columns, which the job itself gave. Where the model's
+    columns `may_change`, so does the role of one that had no values to go by.
     """
     spec = job.input
     old_format = saved.job.input.format
@@ -35,7 +36,7 @@ def adopt_columns(job: JobProto, saved: SavedModel, notices: list[str], *, liste
     chosen = {folded(name) for name in (*spec.dense, *spec.category, *spec.multi_valued, spec.group)}
     rescaled = []
     for column, old in pairs:
-        if guesses_roles and folded(column.name) not in chosen:
+        if guesses_roles and folded(column.name) not in chosen and not (may_change and old.provisional):
             _adopt_role(column, old)
         if column.role == old.role and not listed:
             _adopt_keys(column, old)
