@@ -11,7 +11,6 @@ import pandas as pd
 
 import rayps
 
-from .criteo_dnn import click_log
 from .options import CHECKOUT, chosen, common_options, folder
 from .report import Column, Target, print_report
 from .rounds import Contender, Figures, run_rounds
@@ -95,6 +94,8 @@ def main() -> None:
     if options.once:
         print(json.dumps(time_torch() if options.once == "torch" else time_rayps(options.once)))
         return
+    from .criteo_dnn import click_log  # which an earlier release cannot import
+
     train = click_log(options.cache, 200_000, 0)
     once = [sys.executable, "-m", __spec__.name, "--once"]
     env = {"PYTHONPATH": str(CHECKOUT), "OMP_NUM_THREADS": "1"}

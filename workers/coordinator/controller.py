@@ -79,7 +79,7 @@ class JobController:
         self._finishing = finishing or threading.Event()
         self._stats = JobStats(events, spec.schedule.progressive_rows)
         self._publisher = Publisher(spec, events)
-        self._saved_work = (-1, 0)  # of all the groups, at the last save
+        self._saved_work = (-1, 0)  # at the last save
         self._launcher: Launcher | None = None
         self._checkpoint: str | None = None  # the save that a new attempt would start from
         self._result: dict[str, Any] = {}
