@@ -69,19 +69,26 @@ def wait_for_server(body: dict[str, Any]) -> None:
 async def load(name: str, body: dict[str, Any]) -> Figures:
     data = json.dumps(body).encode()
     seconds = []
+    failures = []
     versions = set()
     end = time.perf_counter() + SECONDS
 
     async def ask(session: aiohttp.ClientSession) -> None:
         while (began := time.perf_counter()) < end:
-            async with session.post(URL, data=data, raise_for_status=True) as reply:
-                versions.add((await reply.json())["version"])
-            seconds.append(time.perf_counter() - began)
+            try:
+                async with session.post(URL, data=data, raise_for_status=True) as reply:
+                    versions.add((await reply.json())["version"])
+            except aiohttp.ClientError as error:
+                failures.append(f"{SECONDS - (end - began):.1f} s into the load: {error}")
+            else:
+                seconds.append(time.perf_counter() - began)
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(ask(session) for _ in range(CONNECTIONS)))
     p99 = 1000 * statistics.quantiles(seconds, n=100)[-1]
-    return {f"{name}_rate": len(seconds) / SECONDS, f"{name}_p99": p99, "versions": len(versions)}
+    print(*failures[:10], sep="\n", file=sys.stderr)
+    figures = {"rate": len(seconds) / SECONDS, "p99": p99, "failed": len(failures), "versions": len(versions)}
+    return {f"{name}_{figure}": value for figure, value in figures.items()}
 
 
 def measure(bodies: dict[str, dict[str, Any]]) -> Figures:
@@ -157,7 +164,9 @@ def main() -> None:
             Column("p99, ms", "one_p99", ".1f"),
             Column(f"{ROWS} candidates, requests/s", "many_rate", ",.0f"),
             Column("p99, ms", "many_p99", ".1f"),
-            Column("Versions seen", "versions", ".0f"),
+            Column("Failed, one row", "one_failed", ".0f"),
+            Column("Failed, candidates", "many_failed", ".0f"),
+            Column("Versions seen", "many_versions", ".0f"),
         ],
         [Target("Seconds from a new file to its scores", "rayps", "fresh_s", 5, at_most=True)],
     )

@@ -134,6 +134,7 @@ def test_a_refusal_names_the_remedy(options, message, log, train):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_several_labels_train_and_test_on_ray(ray_cluster, log, train):
     result = train(train=log[0], test=log[1], label="click,buy", ignore="watch", model="esmm", local=None, trainers=2)
     assert result.test["labels"]["buy"]["auc"] > 0.7

@@ -42,6 +42,7 @@ def groups(state):
     return [list(own["bundles"].values()) for own in ray.util.placement_group_table().values() if own["state"] == state]
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_its_first_worker_and_for_the_next(cluster, counted_job, saved_rows, monkeypatch):
     job, demands, workers = counted_job(20_000), [], []
 

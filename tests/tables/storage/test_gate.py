@@ -135,6 +135,7 @@ def die_at_line(number):
     sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename.endswith(("/rows.py", "/locks.py")) else None)
 
 
+@pytest.mark.slow
 def test_a_step_after_a_pusher_s_death_at_any_line_is_kept(tmp_path, forked):
     table, expected = warmed(Dense(tmp_path / "t")), 2
 

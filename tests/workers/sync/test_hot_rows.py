@@ -62,6 +62,7 @@ def test_extrapolating_changes_no_push(tmp_path, saved_rows, table):
     assert sorted(saved_rows(result.out)["value"][:, 0]) == [2000, 2000, 2000, 6000]
 
 
+@pytest.mark.slow
 def test_eight_simulated_nodes_learn_what_one_trainer_does(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[3])
     from benchmarks.nodes import Machines, simulate
