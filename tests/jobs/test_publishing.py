@@ -8,12 +8,16 @@ import pytest
 
 import rayps
 from rayps.jobs.saves import saved_in
+from rayps.jobs.serving.service import ScoringService
+from rayps.protos.table_pb2 import SparseTableProto
 from rayps.tables.files.chain import read_chain
-from rayps.tables.saved import read_manifest
+from rayps.tables.files.manifest import Manifest
+from rayps.tables.saved import read_manifest, sharded_rows
 from rayps.tables.saved.inference import Snapshot, served_rows
 from rayps.tables.saved.node_rows import NodeRows
-from rayps.tables.saved.published import PublishedFolder
+from rayps.tables.saved.published import PublishedFolder, SparseVersion
 from rayps.tables.saved.sharded_rows import RowShard, ShardedSnapshot
+from rayps.tables.storage.store import TableClock
 from rayps.workers.coordinator import publisher
 
 from .stream_kit import Background, numbered, wait_for
@@ -162,3 +166,35 @@ def test_a_job_that_stops_early_publishes_the_model_that_it_ends_with(tmp_path):
         publish=tmp_path / "live",
     )
     assert rows_of(tmp_path / "live") == rows_of(result.out)
+
+
+def test_a_version_that_fails_half_way_leaves_no_files(tmp_path):
+    def rows():
+        yield np.arange(3, dtype=np.uint64), np.ones((3, 2), np.float32)
+        raise rayps.JobError("the disk is full")
+
+    folder = PublishedFolder(str(tmp_path))
+    table = SparseVersion(SparseTableProto(name="embedding", dim=2), 3, TableClock(), rows())
+    with pytest.raises(rayps.JobError, match="the disk is full"):
+        folder.write(1, Manifest(values_only=True), [table], {})
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_shard_lets_go_of_a_replaced_version_and_its_loss_is_a_503(tmp_path, monkeypatch):
+    job = Publishing(tmp_path)
+    job.train(numbered(0, 100))
+    shards = [RowShard(0, 1)]
+
+    def call(*given):
+        if not shards:
+            raise rayps.JobError("a shard has not answered")
+        return lambda: shards[0].pull(*given)
+
+    service = ScoringService(str(job.live), None, None, [call])
+    job.end()
+    wait_for(lambda: service.health()["version"] == job.last("publish", "version"))
+    assert len(shards[0]._snapshots) == 2
+    monkeypatch.setattr(sharded_rows, "_KEPT_S", 1e-6)
+    assert service.predict(b'{"rows": [{"row_id": 3}]}')[0] == 200
+    assert len(shards.pop()._snapshots) == 1
+    assert service.predict(b'{"rows": [{"row_id": 3}]}') == (503, {"error": "a shard has not answered"})
