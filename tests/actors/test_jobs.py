@@ -76,6 +76,7 @@ def test_default_trainers_take_the_cpus_that_are_free(ray_cluster):
     assert trainers_placed() == [1, 1]
 
 
+@pytest.mark.slow
 def test_tasks_that_fill_the_cluster_train_on_their_own_cpus(ray_cluster, clicks, tmp_path):
     @ray_cluster.remote(num_cpus=2)
     def train(out):

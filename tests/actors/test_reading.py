@@ -20,6 +20,7 @@ PASSES = 12
         pytest.param(1, "downpour", ["Streamer"], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_job_outlives_those_who_read_its_gzip_files(
     ray_cluster, counted_job, saved_rows, actors, eventually, capfd, files, mode, victims
 ):

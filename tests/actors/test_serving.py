@@ -58,7 +58,8 @@ def test_the_page_goes_from_a_folder_of_logs_to_fresh_scores(_ray_at_exit, tmp_p
     assert second["scores"] == served.tolist()
 
 
-@pytest.mark.parametrize("args", [{"num_replicas": 2}, pytest.param({"shards": 2}, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("args", [{"num_replicas": 2}, {"shards": 2}], ids=str)
+@pytest.mark.slow
 def test_versions_are_swapped_under_load_and_bad_requests_are_refused(args, ray_cluster, tmp_path, port):
     from ray import serve
     from ray._common.utils import import_attr

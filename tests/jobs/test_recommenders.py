@@ -115,6 +115,7 @@ def test_a_refusal_names_the_remedy(options, message, train):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_two_tower_trains_by_calls_on_ray(ray_cluster, train):
     how = {"trainers": 2, "shards": 2, "transport": "rpc", "local": None, "dim": 16, "passes": 12, "batch": 128}
     result = train(train=walks(8000, 0), test=walks(500, 1), model="two_tower", item="item", **HISTORY, **how)

@@ -105,6 +105,7 @@ def test_a_run_goes_up_through_ray_client_and_its_saves_come_down(distant, click
     assert not list(distant.scratch.glob("rayps-*-stage"))
 
 
+@pytest.mark.slow
 def test_named_tables_outlive_their_notebook(distant):
     distant.notebook("""
         cluster = rayps.Cluster(1, name="shop", address=CLIENT)

@@ -135,6 +135,7 @@ def test_a_rollback_that_finds_no_worker_ends_at_its_checkpoint(cluster, counted
     assert "--resume" in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_draining_node_is_passed_over(cluster, clicks, tmp_path, eventually):
     draining = cluster.add_node(num_cpus=4)
     tenant = ray.remote(num_cpus=1)(type("Tenant", (), {})).remote()  # an idle node would end at once

@@ -121,6 +121,7 @@ def test_sync_freq_sets_how_often_server_groups_meet():
     assert pulls == [2 * (1 + 12), 2 * (1 + 2)]
 
 
+@pytest.mark.slow
 def test_by_features_on_real_actors_with_a_users_own_layer(ray_cluster):
     class Doubling(rayps.nets.Layer):
         def setup(self):

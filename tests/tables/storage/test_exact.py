@@ -66,6 +66,7 @@ def assert_every_key_has_its_own_row(partition):
 
 
 @pytest.mark.parametrize("precision", ["FLOAT32", pytest.param("BFLOAT16", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_kill_at_every_line_of_a_push(tmp_path, precision):
     table, keys, outcomes = table_of(precision=precision), np.arange(40, dtype=np.uint64), []
 

@@ -281,6 +281,7 @@ def test_what_it_cannot_honour_is_refused_by_name(fit, data, settings, named):
         fit(data.path, **settings)
 
 
+@pytest.mark.slow
 def test_on_ray_dead_actors_change_nothing(ray_cluster, fit, compiled, data, tmp_path, monkeypatch, request):
     from rayps.actors.launcher import RayLauncher
     from rayps.actors.placement.placer import Placer
