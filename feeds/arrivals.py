@@ -25,10 +25,14 @@ class FileState(NamedTuple):
     time_ns: int  # when it was last written or renamed
 
 
-def list_files(patterns: Sequence[str]) -> set[str]:
-    """List the files below these folders, globs and addresses, but for hidden and temporary ones. There may be none."""
+def list_files(patterns: Sequence[str], own_folders: Sequence[str] = ()) -> set[str]:
+    """List the files below these folders, globs and addresses. There may be none.
+
+    Hidden and temporary files are left out, as are those in `own_folders`, which the job itself writes.
+    """
+    own = tuple(folder.partition("?")[0].rstrip("/") + "/" for folder in own_folders if folder)
     found = (path for pattern in patterns for path in (_at_address if is_address(pattern) else _local)(pattern))
-    return {path for path in found if not path.partition("?")[0].lower().endswith(_TEMPORARY)}
+    return {path for path in found if not (path.startswith(own) or path.partition("?")[0].lower().endswith(_TEMPORARY))}
 
 
 def _at_address(pattern: str) -> list[str]:

@@ -12,7 +12,8 @@ import pytest
 
 import rayps
 
-from .jobs.stream_kit import numbered, wait_for
+from .jobs.stream_kit import numbered
+from .waiting import wait_for
 
 PAGE = Path(__file__).parents[1] / "docs/streams.md"
 

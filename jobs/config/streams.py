@@ -63,12 +63,12 @@ def first_files(job: JobProto, given: Sequence[Any], own_folders: Sequence[str],
     spec = job.input
     spec.train[:] = [each if is_address(each) else os.path.abspath(os.path.expanduser(each)) for each in given]
     spec.ClearField("train_folders")
-    own = tuple(StoragePath(folder).address.partition("?")[0].rstrip("/") + "/" for folder in own_folders if folder)
+    own = [StoragePath(folder).address for folder in own_folders if folder]
     settling = Settling(spec.settle_seconds)
     began = time.monotonic()
     has_told = False
     while True:
-        listed = sorted(path for path in list_files(spec.train) if not path.startswith(own))
+        listed = sorted(list_files(spec.train, own))
         whole = settling.whole(set(listed[:: len(listed) // _SAMPLED_FILES + 1]))
         is_late = time.monotonic() - began > spec.settle_seconds + 1
         if whole or (not wait and (is_late or not listed)):

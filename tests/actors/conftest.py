@@ -1,11 +1,12 @@
 import contextlib
 import random
 import socket
-import time
 from types import SimpleNamespace
 
 import psutil
 import pytest
+
+from ..waiting import wait_for
 
 ROLES = ("Coordinator", "SparseShard", "DenseShard", "PullDense", "Trainer")
 # Ray's servers take ports that the kernel picks, from 32768 up, and its workers and client servers those up to 24000.
@@ -36,14 +37,7 @@ def actors():
 
 @pytest.fixture(scope="session")
 def eventually():
-    def wait(condition, patience_s=120):
-        deadline = time.monotonic() + patience_s
-        while not (value := condition()):
-            assert time.monotonic() < deadline, "it never came true"
-            time.sleep(0.05)
-        return value
-
-    return wait
+    return lambda condition, patience_s=120: wait_for(condition, patience_s)
 
 
 @pytest.fixture(scope="session")

@@ -16,8 +16,9 @@ import yaml
 
 import rayps
 
-from ..jobs.stream_kit import numbered, wait_for
+from ..jobs.stream_kit import numbered
 from ..jobs.test_publishing import Publishing
+from ..waiting import wait_for
 from .conftest import QUIET_PORTS, listens
 
 PAGE = Path(__file__).parents[2] / "docs/serving.md"

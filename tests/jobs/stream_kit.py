@@ -2,25 +2,18 @@
 
 import queue
 import threading
-import time
 
 import numpy as np
 import pandas as pd
 
 import rayps
 
+from ..waiting import wait_for
+
 
 def numbered(first, count):
     ids = np.arange(first, first + count)
     return pd.DataFrame({"click": ids % 2, "row_id": ids})
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
 
 
 class Background:

@@ -20,7 +20,8 @@ from rayps.tables.saved.sharded_rows import RowShard, ShardedSnapshot
 from rayps.tables.storage.store import TableClock
 from rayps.workers.coordinator import publisher
 
-from .stream_kit import Background, numbered, wait_for
+from ..waiting import wait_for
+from .stream_kit import Background, numbered
 
 
 def rows_of(folder):

@@ -18,7 +18,8 @@ from rayps.feeds import arrivals
 from rayps.feeds.arrivals import FileState, Settling, list_files
 from rayps.workers.schedules import finished_files
 
-from .stream_kit import Background, numbered, wait_for
+from ..waiting import wait_for
+from .stream_kit import Background, numbered
 
 QUICK = {"input.settle_seconds": 0.05}
 

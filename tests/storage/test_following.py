@@ -4,7 +4,8 @@ import numpy as np
 
 import rayps
 
-from ..jobs.stream_kit import Background, numbered, wait_for
+from ..jobs.stream_kit import Background, numbered
+from ..waiting import wait_for
 
 
 def test_objects_are_trained_once_across_a_resume_and_a_reader_follows(s3, tmp_path):

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, Protocol
 
@@ -48,9 +49,7 @@ class FolderFeed:
     has_ended = False
 
     def __init__(self, spec: JobSpec, position: Mapping[str, Any], warn: Callable[[str], None]) -> None:
-        self._patterns = list(spec.input.train)
-        own = (spec.checkpoints.out, spec.publishing.folder)
-        self._own = tuple(folder.partition("?")[0].rstrip("/") + "/" for folder in own if folder)
+        self._list = partial(list_files, list(spec.input.train), [spec.checkpoints.out, spec.publishing.folder])
         self._warn = warn
         self._settling = Settling(spec.input.settle_seconds)
         self._finished = FinishedFiles(position.get("finished_files", {}))
@@ -95,9 +94,6 @@ class FolderFeed:
     def position(self) -> dict[str, Any]:
         in_hand = [str(StoragePath(path)) if is_address(path) else path for path in self._round]
         return {"round": in_hand, "finished_files": self._finished.state()}
-
-    def _list(self) -> set[str]:
-        return {path for path in list_files(self._patterns) if not path.startswith(self._own)}
 
     def _recognise(self, listed: set[str]) -> set[str]:
         """Return those of the files that the saved run had finished."""

@@ -38,7 +38,8 @@ def run(args: Namespace) -> None:
 def _wait_for_first_version(folder: str) -> None:
     """Wait, if this is the folder of a job that has not published yet."""
     published = PublishedFolder(folder)
-    if not published.place.info().type or published.place.info().is_file or published.holds_other_files():
+    found = published.place.info()
+    if not found.type or found.is_file or published.holds_other_files():
         return
     if published.latest() is None:
         logger.warning(f"Waiting for the first version in {published.place}.")
