@@ -67,6 +67,7 @@ def main() -> None:
     parser.add_argument("--rows", type=count, default=50_000_000)
     parser.add_argument("--memory", default="128MB", help="the tables' budget")
     parser.add_argument("--trainers", type=count, default=2, help="on Ray; 1 runs without it")
+    parser.add_argument("--publish-every", type=float, help="seconds; by default the job's own")
     options = parser.parse_args()
     marks = [(0, 0.0)]
 
@@ -89,6 +90,7 @@ def main() -> None:
             batch=512,
             memory=options.memory,
             publish=Path(folder, "live"),
+            publish_every=options.publish_every,
             out=Path(folder, "run"),
             callbacks=[report],
             **where,

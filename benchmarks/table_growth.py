@@ -45,7 +45,7 @@ def stream(total: int, budget: int) -> tuple[list[float], list[int]]:
         for first in range(0, total, KEYS_IN_A_CALL):
             start, keys = time.perf_counter(), np.arange(first, first + KEYS_IN_A_CALL, dtype=np.uint64)
             part.rows.update_in_place(part.resolve(keys), grads, Timestep())
-            if client.wants_eviction(["t"]):
+            if client.occupancy(["t"])["t"].wants_eviction:
                 client.evict(["t"])
             seconds.append(time.perf_counter() - start)
             sizes.append(part.size().mapped_bytes)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..protos.errors import InputError
-from ..tables.filesystem.files import find_files, is_address
+from ..tables.filesystem.files import find_files, is_address, is_in_a_store
 from ..tables.filesystem.path import StoragePath
 
 UNENDED_LINE_S = 15  # how long a text file whose last line has no end must rest
@@ -57,7 +57,7 @@ def _raise_unless_gone(error: OSError) -> None:
 
 def state_of(path: str) -> FileState | None:
     """Return a file's size and time, or None if it has gone."""
-    if is_address(path) and not path.startswith("file://"):
+    if is_in_a_store(path):
         info = StoragePath(path).info()
         return FileState(info.size, info.mtime_ns or 0) if info.is_file else None
     try:
@@ -96,7 +96,7 @@ class Settling:
             return True
         if rested_s < self._seconds:
             return False
-        if is_address(path) and not path.startswith("file://"):
+        if is_in_a_store(path):
             return True
         try:
             with open(_on_disk(path), "rb", buffering=0) as file:

@@ -86,6 +86,8 @@ def fill_stream(job: JobProto, options: Options, resumed: JobProto | None) -> No
     spec = job.input
     if not is_stream(spec):
         return
+    if reads_records(job.neuralnet):
+        raise InputError("--follow is for a job over columns, and this net's input layers name their own files")
     if resumed is not None and not is_stream(resumed.input):
         for name in ("holdout", "validates", "validation"):
             spec.ClearField(name)  # type: ignore[arg-type]
@@ -104,8 +106,6 @@ def fill_stream(job: JobProto, options: Options, resumed: JobProto | None) -> No
 
 def check_publishing(job: JobProto, options: Options) -> None:
     """Make the job's `publish` absolute, in place. Raises InputError if that folder holds anything but versions."""
-    if job.input.follow and reads_records(job.neuralnet):
-        raise InputError("--follow is for a job over columns, and this net's input layers name their own files")
     if not job.publish:
         if "publish_every" in options:
             raise InputError("--publish-every needs --publish, the folder for the versions")

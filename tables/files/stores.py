@@ -13,9 +13,10 @@ from ..filesystem.path import SavedFile, StoragePath
 from ..filesystem.retries import retry
 from ..kernels.hashing import BUCKETS, buckets_of
 from ..optim.optimizer import Optimizer, idle_since
+from ..storage.ages import AGES_SAMPLED, KEPT_WHEN_FULL, age_ranks, last_rank_kept
 from ..storage.index import SEGMENTS
 from ..storage.sparse import store_optimizers
-from ..storage.store import AGES_SAMPLED, KEPT_WHEN_FULL, RowStore, age_ranks, last_rank_kept
+from ..storage.store import RowStore
 from .chain import ShardFiles
 from .columns import KEY, STAMP, batch_of, batch_of_cells, cells_in, keys_in, row_schema, rows_in_a_group, stamps_in
 from .convert import converted

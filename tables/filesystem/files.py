@@ -32,6 +32,11 @@ def is_address(path: str) -> bool:
     return bool(_SCHEME.match(path))
 
 
+def is_in_a_store(path: str) -> bool:
+    """Return whether a path is an address of anything but this machine's own files."""
+    return is_address(path) and not path.startswith("file://")
+
+
 def file_size(path: str) -> int:
     """Return a file's size in bytes. Raises InputError if it is missing or cannot be read."""
     if is_address(path):

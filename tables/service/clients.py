@@ -23,7 +23,7 @@ from ..optim.schedules import Timestep
 from ..storage.admission import has_admission
 from ..storage.dedup import RequestId, request_ids
 from ..storage.dense import DenseSlice, DenseState, dense_slices
-from ..storage.sparse import PartitionStats, SparsePartition
+from ..storage.sparse import Occupancy, PartitionStats, SparsePartition
 from .remote import Channel, InProcess, ShardLocation, Via
 from .requests import DenseRequest, SparseRequest, SyncStep
 from .shards import DenseShard, Shard, SparseShard
@@ -241,9 +241,14 @@ class SparseClient(Client[SparseShardStub]):
         """Sum a table's statistics over the shards."""
         return PartitionStats(*map(sum, zip(*self.stats_by_shard(name), strict=True)))
 
-    def wants_eviction(self, names: Sequence[str]) -> bool:
-        """Whether `evict` is due for one of these tables."""
-        return any(self.broadcast(lambda shard: shard.wants_eviction(names)))
+    def occupancy(self, names: Sequence[str]) -> dict[str, Occupancy]:
+        """Say how full each table is, as if every shard had as little room as its fullest."""
+        by_table = zip(*self.broadcast(lambda shard: shard.occupancy(names)), strict=True)
+        tables = {}
+        for name, partitions in zip(names, by_table, strict=True):
+            asked, rooms, wishes = zip(*partitions, strict=True)
+            tables[name] = Occupancy(sum(asked), None if None in rooms else min(rooms) * len(rooms), any(wishes))
+        return tables
 
     def evict(self, names: Sequence[str]) -> int:
         """Remove the rows that these tables' settings say, and return how many. Training in place must pause."""

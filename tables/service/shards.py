@@ -33,7 +33,7 @@ from ..storage.dedup import RequestId
 from ..storage.dense import DensePartition, DenseState
 from ..storage.geo import GeoPartition
 from ..storage.index import SEGMENTS
-from ..storage.sparse import PartitionStats, SparsePartition
+from ..storage.sparse import Occupancy, PartitionStats, SparsePartition
 from ..storage.warmup import warm_dense, warm_sparse
 from .accumulator import GradientAccumulator
 from .all_to_all import all_to_all
@@ -224,17 +224,17 @@ class SparseShard(Shard[SparsePartition]):
     def stats(self, name: str) -> PartitionStats:
         return self.partition(name).size()
 
-    def count(self, name: str) -> tuple[int, int | None]:
-        """How many keys the partition has, and how many its budget allows."""
-        return self.partition(name).count(), self.partition(name).capacity
+    def count(self, name: str) -> int:
+        """How many keys the partition has."""
+        return self.partition(name).count()
 
     def keys(self, name: str) -> Keys:
         """Every key that has a row in the partition."""
         return np.concatenate([self.partition(name).keys_of(segment) for segment in range(SEGMENTS)])
 
-    def wants_eviction(self, names: Sequence[str]) -> bool:
-        """Whether `evict` is due for one of these tables. It takes no lock."""
-        return any(self.partition(name).wants_eviction() for name in names)
+    def occupancy(self, names: Sequence[str]) -> list[Occupancy]:
+        """How full each of these tables is here. It takes no lock."""
+        return [self.partition(name).occupancy() for name in names]
 
     def evict(self, name: str) -> int:
         """Remove the rows that the table's settings say, and return how many. Nobody may be training in place."""

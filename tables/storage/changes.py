@@ -23,13 +23,16 @@ class ChangeLog:
 
     def grow(self, rows: int) -> None:
         """Make room for so many rows. May raise OutOfMemory."""
-        self._marks.reserve(rows)
+        self._marks.reserve(rows + 1)
         self._keys.reserve(8 * rows)
 
     def mark(self, rows: NDArray[np.int64], count: int) -> None:
-        """Mark some of a store's `count` rows. Row -1 marks the last, which does no harm."""
-        if count:
-            self._marks.array(np.uint8, count)[rows] = 1
+        """Mark some of a store's `count` rows. Row -1 marks the next to be made, which does no harm."""
+        self._marks.array(np.uint8, count + 1)[rows] = 1
+
+    def unmark(self, rows: NDArray[np.int64], count: int) -> None:
+        """Forget the marks of rows that are no longer in use."""
+        self._marks.array(np.uint8, count)[rows] = 0
 
     def name(self, rows: NDArray[np.int64], keys: NDArray[np.uint64], count: int) -> None:
         """Note whose rows these now are."""

@@ -162,6 +162,8 @@ def _insert(base: int, counts: Any, keys: Any, rows: Any) -> tuple[int, int]:
 @kernel
 def _remove(base: int, counts: Any, keys: Any, rows: Any) -> None:
     for i in range(len(keys)):
+        if i + _AHEAD < len(keys):
+            _prefetch_home(base, keys[i + _AHEAD])
         if rows[i] < 0:
             continue
         hashed = mix(keys[i])

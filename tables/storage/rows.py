@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ..kernels.jit import in_parallel
 from ..memory.mapped_file import MappedFile, Mapping, OutOfMemory, backed_bytes
 from ..optim.codegen import MAX_AGE
 from ..optim.optimizer import AGING_PERIOD, Optimizer, gather, idle_since, scatter, stamp_column
@@ -40,6 +41,7 @@ HEAD_BYTES = 8 * (_HEAD_WORDS + DEDUP_WORDS)
 REDO_BYTES_KEPT = 16 << 20
 _WORTH_LOOKING_AHEAD = 16 << 20
 _BYTES_AHEAD = 2 << 20
+_STAMPS_AT_ONCE = 1 << 15  # their temporary arrays stay in the cache
 
 
 class RowArray:
@@ -121,6 +123,20 @@ class RowArray:
     def idle(self, rows: NDArray[np.int64]) -> NDArray[np.int32]:
         """Return, for each row, the table's updates since the row's last."""
         return idle_since(self.stamps()[rows], self.time[0])
+
+    def idle_of_all(self) -> NDArray[np.int32]:
+        """Return `idle` of every row, in use or not."""
+        idle = np.empty(self.count, np.int32)
+        stamps = self.stamps()
+        clock = self.time[0]
+
+        def fill(share: slice) -> None:
+            for start in range(share.start, share.stop, _STAMPS_AT_ONCE):
+                chunk = slice(start, min(start + _STAMPS_AT_ONCE, share.stop))
+                idle[chunk] = idle_since(stamps[chunk], clock)
+
+        in_parallel(fill, len(idle))
+        return idle
 
     def read(self, rows: NDArray[np.int64], out: NDArray[np.float32], *, served: bool = False) -> None:
         """Write the rows' values to `out`, [len(rows), width], as `Optimizer.read` does. Takes no lock."""

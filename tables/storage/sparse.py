@@ -37,6 +37,14 @@ class PartitionStats(NamedTuple):
     turned_away: int  # times that a new key found the table full
 
 
+class Occupancy(NamedTuple):
+    """How full a partition's memory is."""
+
+    asked: int  # rows that have ever wanted room
+    room: int | None  # for so many more, if there is a budget
+    wants_eviction: bool
+
+
 @contextmanager
 def _named(table: SparseTableProto) -> Iterator[None]:
     """Put the table's name in front of any InputError."""
@@ -175,6 +183,11 @@ class SparsePartition(RowStore):
             self.rows.update(rows, grads, request_id, at, batches)
             if automatic and self.wants_eviction():
                 self._evict(asked=False)
+
+    def occupancy(self) -> Occupancy:
+        keys = len(self.index)
+        asked = keys + int(self._metadata[EVICTED] + self._metadata[TURNED_AWAY])
+        return Occupancy(asked, None if self.capacity is None else self.capacity - keys, self.wants_eviction())
 
     def wants_eviction(self) -> bool:
         """Return whether `evict` is due. Takes no lock."""

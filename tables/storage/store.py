@@ -4,7 +4,8 @@ The index alone says which rows are in use. The rest is worked out from it after
 """
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +14,11 @@ from numpy.typing import NDArray
 
 from ...protos.errors import JobError
 from ..kernels.float16 import HalfCodec
-from ..kernels.hashing import GOLDEN
+from ..kernels.jit import in_parallel
 from ..memory.mapped_file import MappedFile, OutOfMemory
 from ..optim.optimizer import AGING_PERIOD, Optimizer, stamp, stamp_column
 from ..optim.schedules import Timestep
+from .ages import AGES_SAMPLED, KEPT_WHEN_FULL, SPARED, age_ranks, last_rank_kept, ranked_above
 from .capacity import capacity_within, redo_bytes_within
 from .half_rows import HalfRowArray
 from .index import MAX_ROWS, SEGMENTS, KeyIndex
@@ -24,9 +26,6 @@ from .rows import RowArray
 
 # Words of `RowArray.metadata`
 _FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED, _SAVED_IN_PERIOD = range(8)
-
-KEPT_WHEN_FULL = 0.8  # of the capacity
-AGES_SAMPLED = 1 << 18
 
 
 class TableClock(NamedTuple):
@@ -52,20 +51,6 @@ class Changes(NamedTuple):
     removed: NDArray[np.uint64]  # other keys, which may repeat
 
 
-def age_ranks(keys: NDArray[np.uint64], idle: NDArray[np.int32]) -> NDArray[np.uint64]:
-    """Rank rows for eviction: above 0, and highest for the one to go first.
-
-    Ties go by the key, so a resumed run evicts the same rows.
-    """
-    return (idle + 1).astype(np.uint64) << np.uint64(32) | keys * GOLDEN >> np.uint64(32)
-
-
-def last_rank_kept(samples: Iterable[NDArray[np.uint64]], kept: int, count: int) -> np.uint64:
-    """Estimate, from samples of `age_ranks`, the highest rank that stays if `kept` of `count` rows do."""
-    ranks = np.sort(np.concatenate([np.zeros(1, np.uint64), *samples]))
-    return np.uint64(ranks[(len(ranks) - 1) * kept // count])
-
-
 class RowStore:
     """Maps keys to rows, in mapped files that any process on the node may open, and tracks changes for saves.
 
@@ -83,6 +68,7 @@ class RowStore:
         self.rows = HalfRowArray(stem, optimizer, redo_bytes, codec) if codec else RowArray(stem, optimizer, redo_bytes)
         self.capacity = None if budget_bytes is None else capacity_within(budget_bytes, 4 * self.rows.words)
         self._metadata = self.rows.metadata
+        self._copied: Changes | None = None
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
         """Hold the store's lock. If the last holder died or raised, the store is recovered first."""
@@ -163,15 +149,25 @@ class RowStore:
         with self.locked():
             return keys, self.rows.values(self.index.find(keys), served=True)
 
-    def served_changes(self) -> Changes | None:
-        """Return what has changed since `clear_changes`, or None if that is not known. Nobody may be training."""
+    def copy_changes(self) -> bool:
+        """Copy what has changed since `clear_changes`, and return whether that is known. Nobody may be training."""
         with self.locked():
             if (changes := self.rows.changes) is None:
-                return None
+                return False
             rows, keys = changes.marked(self.rows.count)
-            removed = changes.removed()
-            in_use = self.index.find(keys) == rows
-            return Changes(keys[in_use], self.rows.values(rows[in_use], served=True), self.missing(removed))
+            self._copied = Changes(keys, self.rows.values(rows, served=True), changes.removed())
+            return True
+
+    def take_changes(self) -> Changes:
+        """Hand over what `copy_changes` has copied. Raises JobError if this process has no such copy."""
+        copied = self._copied
+        self._copied = None
+        if copied is None:
+            raise JobError("a shard has restarted, and lost its copy of the changed rows")
+        changed = KeyIndex(None)
+        changed.expect(len(copied.keys))
+        changed.insert(copied.keys, np.zeros(len(copied.keys), np.int64))
+        return copied._replace(removed=copied.removed.compress(changed.find(copied.removed) < 0))  # not come back
 
     def clear_changes(self) -> None:
         """Begin to log changes from here. Nobody may be training."""
@@ -227,26 +223,31 @@ class RowStore:
         """Evict the keys that `should_evict(keys, rows)` picks. Hold the lock; nobody may be holding row numbers."""
         for segment in range(SEGMENTS):
             keys, rows = self.index.items(segment)
-            gone = keys[should_evict(keys, rows)]
-            self._remove(gone)
-            self._metadata[EVICTED] += len(gone)
+            self._evict_keys(keys.compress(should_evict(keys, rows)))
 
     def make_room(self, wanted: int, spared: NDArray[np.int64] | None = None) -> None:
         """Evict the longest idle rows but the `spared`, as `sweep` does, to fit `wanted` and a good many more."""
         assert self.capacity is not None
         count = len(self.index)
-        is_spared = np.zeros(self.rows.count, np.bool_)
-        if spared is not None:
-            is_spared[spared] = True
-
-        def ranks(keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> NDArray[np.uint64]:
-            return np.where(is_spared[rows], np.uint64(0), age_ranks(keys, self.rows.idle(rows)))
-
         kept = max(int(KEPT_WHEN_FULL * self.capacity) - wanted, 0)
-        if kept < count:
-            segments = range(min(-(-SEGMENTS * AGES_SAMPLED // count), SEGMENTS))  # each is a fair sample of the keys
-            last_kept = last_rank_kept((ranks(*self.index.items(segment)) for segment in segments), kept, count)
-            self.sweep(lambda keys, rows: ranks(keys, rows) > last_kept)
+        if kept >= count:
+            return
+        idle = self.rows.idle_of_all()  # in the rows' own order, which is several times quicker than the index's
+        if spared is not None:
+            idle[spared] = SPARED
+        sampled = range(min(-(-SEGMENTS * AGES_SAMPLED // count), SEGMENTS))  # each segment is a fair sample
+        samples = (age_ranks(keys, idle[rows]) for keys, rows in map(self.index.items, sampled))
+        last_kept = last_rank_kept(samples, kept, count)
+
+        def stalest(share: slice) -> list[NDArray[np.uint64]]:
+            segments = range(SEGMENTS * share.start // count, SEGMENTS * share.stop // count)
+            return [ranked_above(last_kept, *self.index.items(segment), idle) for segment in segments]
+
+        self._evict_keys(np.concatenate([*chain.from_iterable(in_parallel(stalest, count))]))
+
+    def _evict_keys(self, keys: NDArray[np.uint64]) -> None:
+        self._remove(keys)
+        self._metadata[EVICTED] += len(keys)
 
     def _set(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
         """Overwrite or create whole rows, evicting others if the store is full. Hold the lock."""
@@ -322,6 +323,8 @@ class RowStore:
 
     def _release(self, rows: NDArray[np.int64]) -> None:
         """Put rows on the free list."""
+        if changes := self.rows.changes:
+            changes.unmark(rows, self.rows.count)
         free = int(self._metadata[_FREE])
         with contextlib.suppress(OutOfMemory):  # then the rows lie idle, and the table can still be saved
             self._free.reserve(4 * (free + len(rows)))

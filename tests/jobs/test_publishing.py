@@ -2,6 +2,7 @@
 
 import queue
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -199,3 +200,14 @@ def test_a_shard_lets_go_of_a_replaced_version_and_its_loss_is_a_503(tmp_path, m
     assert service.predict(b'{"rows": [{"row_id": 3}]}')[0] == 200
     assert len(shards.pop()._snapshots) == 1
     assert service.predict(b'{"rows": [{"row_id": 3}]}') == (503, {"error": "a shard has not answered"})
+
+
+def test_whole_versions_are_spaced_by_the_time_that_they_take(tmp_path, monkeypatch):
+    write = PublishedFolder.write
+    monkeypatch.setattr(PublishedFolder, "write", lambda *arguments: (time.sleep(0.03), write(*arguments)))
+    job = Publishing(tmp_path, l2=0.01, batch=100)
+    versions = [job.train(numbered(100 * number, 100)) for number in range(3)]
+    folders = [PublishedFolder(str(job.live)).folder_of(version).address for version in versions]
+    _, second, third = (read_manifest(folder).extra["published_at"] for folder in folders)
+    job.end()
+    assert third - second > 19 * 0.03

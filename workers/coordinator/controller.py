@@ -134,7 +134,7 @@ class JobController:
         if self._stats.started_over:
             self._stats.started_over = False
             saved = {}
-        self._publisher.begin()
+        self._publisher.wait()
         self._launcher = self._policies.new_launcher()
         workers = WorkerGroup(self._launcher, spec, self._events.warn)
         self._policies.fill_tables(workers, self._checkpoint)
@@ -142,6 +142,7 @@ class JobController:
         workers.start(_progress_of_groups(spec, saved.get("marks", ())))
         if self._checkpoint:
             load_local_tables(workers, self._checkpoint)
+        self._publisher.begin(workers)
         eviction = EvictionTrigger(workers, saved.get("sweeper", {}))
         schedule.begin(workers)
         if spec.model.precision not in workers.call_trainers(lambda trainer: trainer.precision()):
@@ -176,17 +177,19 @@ class JobController:
 
     def _train(self, attempt: Attempt) -> State:
         triggers = self._policies.triggers
-        until = min(triggers.next_pause(attempt.step), attempt.eviction.next_step)
+        next_pause = triggers.next_pause(attempt.step)
+        until = min(next_pause, attempt.eviction.next_step)
         if attempt.schedule.advance(until, lambda: self._must_pause(attempt)):
             attempt.step = until
             attempt.due = triggers.due(until)
         with self._stats.pausing():
-            attempt.workers.sync_replicas()
             if attempt.step >= attempt.eviction.next_step:
-                attempt.eviction.evict()
-                attempt.eviction.plan_next()
+                attempt.eviction.plan_next(attempt.eviction.evict())
+                if attempt.step < next_pause and not (attempt.schedule.finished or self._must_pause(attempt)):
+                    return State.TRAINING  # eviction alone needs no exchange of dense weights
             elif attempt.schedule.finished:
                 attempt.eviction.evict()
+            attempt.workers.sync_replicas()
         return State.PAUSED
 
     def _must_pause(self, attempt: Attempt) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...tables.storage.eviction import has_eviction
+from ...tables.storage.sparse import Occupancy
 from ..spec import NEVER
 from .worker_group import WorkerGroup
 
@@ -23,28 +24,33 @@ class EvictionTrigger:
         self._last = state.get("last", workers.step)
         self._gap = state.get("gap", 1)
         grown = state.get("grown", {})
-        self._asked = {table.name: self._gauge(table.name)[0] - grown.get(table.name, 0) for table in self._tables}
+        self._asked = {name: now.asked - grown.get(name, 0) for name, now in self._occupancy().items()}
 
     @property
     def next_step(self) -> int:
         return int(self._last + self._gap) if self._tables else NEVER
 
     def state(self) -> dict[str, Any]:
-        grown = {name: self._gauge(name)[0] - asked for name, asked in self._asked.items()}
+        grown = {name: now.asked - self._asked[name] for name, now in self._occupancy().items()}
         return {"last": self._last, "gap": self._gap, "grown": grown}
 
-    def evict(self) -> None:
-        if self._tables and self._workers.sparse.wants_eviction(list(self._asked)):
-            self._workers.sparse.evict(list(self._asked))
+    def evict(self) -> dict[str, Occupancy]:
+        """Evict, if that is due in any table. Returns how full they are afterwards."""
+        occupancy = self._occupancy()
+        if not any(table.wants_eviction for table in occupancy.values()):
+            return occupancy
+        self._workers.sparse.evict(list(occupancy))
+        return self._occupancy()
 
-    def plan_next(self) -> None:
+    def plan_next(self, occupancy: Mapping[str, Occupancy]) -> None:
         """Choose the step of the next eviction, from how fast the tables have grown."""
         gaps = [2 * self._gap, _MOST_STEPS_BETWEEN]
         groups = self._workers.spec.cluster.groups
         for table in self._tables:
             conf = table.eviction
-            asked, room = self._gauge(table.name)
-            gaps.append(room * self._gap // (_CAUTION * max(asked - self._asked[table.name], 1)))
+            asked, room, _ = occupancy[table.name]
+            if room is not None:
+                gaps.append(room * self._gap // (_CAUTION * max(asked - self._asked[table.name], 1)))
             self._asked[table.name] = asked
             if conf.HasField("max_idle_updates"):
                 gaps.append(conf.max_idle_updates // (_PAUSES_A_LIFE * groups))
@@ -53,9 +59,5 @@ class EvictionTrigger:
         self._last = self.next_step
         self._gap = max(min(gaps), 1)
 
-    def _gauge(self, name: str) -> tuple[int, int]:
-        """How many rows have ever been asked for, and how many more fit."""
-        partitions = self._workers.sparse.stats_by_shard(name)
-        counts = self._workers.sparse.broadcast(lambda shard: shard.count(name))
-        room = min(NEVER if capacity is None else capacity - keys for keys, capacity in counts)
-        return sum(stats.keys + stats.evicted + stats.turned_away for stats in partitions), room * len(counts)
+    def _occupancy(self) -> dict[str, Occupancy]:
+        return self._workers.sparse.occupancy([table.name for table in self._tables]) if self._tables else {}

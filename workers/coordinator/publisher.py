@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError, JobError
 from ...protos.table_pb2 import SparseTableProto
-from ...tables.files.manifest import Manifest
+from ...tables.files.manifest import Base, Manifest
 from ...tables.filesystem.folder_lock import FolderLock
-from ...tables.saved.published import PublishedFolder, SparseVersion, base_on
+from ...tables.saved.published import PublishedFolder, Rows, SparseVersion, base_on
+from ...tables.saved.shard_io import in_threads
 from ...tables.service.stubs import RowStoreStub
 from ...tables.storage.index import SEGMENTS
 from ...tables.storage.sparse import sparse_optimizer
@@ -30,17 +32,29 @@ _FEWEST_DELTAS = 16
 _MOST_DELTAS = 1000
 _SHARE_FOR_BASES = 0.05  # of the time, where every version is one
 
+ReadTable = Callable[[], SparseVersion]
+
 
 class _Published(NamedTuple):
     version: int
     id: str
 
 
+class _Version(NamedTuple):
+    """A version that has yet to be written."""
+
+    number: int
+    step: int
+    manifest: Manifest
+    sparse: list[ReadTable]
+    weights: NDArray[np.float32]
+
+
 class Publisher:
     """Publishes a job's versions, if it has a folder for them. Call it from the controller's thread.
 
-    Training stops only while a delta's rows are copied. One thread then writes them, and another makes new bases from
-    the files. A failure to write is a warning, and the next version is whole.
+    Training stops only while each shard copies a delta's rows. One thread then fetches and writes them, and another
+    makes new bases from the files. A failure to write is a warning, and the next version is whole.
     """
 
     def __init__(self, spec: JobSpec, events: EventQueue) -> None:
@@ -53,23 +67,28 @@ class Publisher:
         self._writing: Future[None] | None = None
         self._merging: Future[None] | None = None
         self._last: _Published | None = None  # that the next delta may build on
+        self._began_empty = False  # and nothing is published yet, so the changed rows are all the rows
         self._next_version = 0
         self._step = 0  # of the last version
         self._due_at = math.inf
         self._deltas = 0  # since the last base
         self._delta_rows = 0
 
-    def begin(self) -> None:
+    def begin(self, workers: WorkerGroup) -> None:
         """Start an attempt. Its tables may have gone back to a checkpoint, so its first version is whole."""
         if self._folder is None:
             return
-        self._wait()
         if self._lock is None:
             self._lock = FolderLock(self._folder.place)
             self._next_version = max(self._folder.versions(), default=0) + 1
         self._last = None
         self._step = 0
         self._due_at = time.monotonic() + self._spec.publishing.seconds
+        tables = _ShardedTable.all_of(workers)
+        self._began_empty = not any(table.whole().size for table in tables)
+        if self._began_empty:
+            for table in tables:
+                table.clear_changes()
 
     def is_due(self, workers: WorkerGroup) -> bool:
         """Whether it is time for a version, there is something new, and the last one has been written."""
@@ -79,49 +98,31 @@ class Publisher:
 
     def publish(self, workers: WorkerGroup, rows: int) -> None:
         """At a pause, begin to publish the model as it is, after so many `rows` of training."""
-        folder = self._folder
-        assert folder is not None
-        self._wait()
-        version = self._next_version
-        self._next_version += 1
+        self.wait()
         self._step = workers.steps
         self._due_at = time.monotonic() + self._spec.publishing.seconds
-        extra = {"job": self._spec.text, "shapes": dict(self._spec.model.shapes), "version": version}
-        manifest = Manifest(values_only=True, extra=extra | {"published_at": time.time(), "rows": rows})
-        dense = {DENSE: (self._spec.dense_table, workers.dense.pull(DENSE, served=True))}
-        tables = [(table, _stores(workers, table)) for table in self._spec.sparse_tables]
-        deltas = [_delta(*each) for each in tables] if self._last else [None]
-        whole = None in deltas or not deltas
-        if self._last and not whole:
-            manifest.base = base_on(*self._last)
-        sparse = [_whole(*each) for each in tables] if whole else list(filter(None, deltas))
-        event = {"version": version, "rows": rows, "step": workers.step, "delta": not whole}
-
-        def write() -> None:
-            self._last = None
-            folder.write(version, manifest, sparse, dense)
-            self._last = _Published(version, manifest.id)
-            self._events.emit("publish", **event, folder=folder.folder_of(version).address)
-            self._count(version, manifest)
-
-        if whole:
-            began = time.monotonic()
-            is_first = self._last is None
-            self._warning_of_failure(write)  # it reads the shards as it goes, so training must wait
-            if not (is_first and self._last):  # the next will take as long
-                self._due_at = max(self._due_at, began + (time.monotonic() - began) / _SHARE_FOR_BASES)
+        tables = _ShardedTable.all_of(workers)
+        if (self._last or self._began_empty) and tables and all(table.copy_changes() for table in tables):
+            copies = [table.copied(as_delta=bool(self._last)) for table in tables]
+            version = self._new_version(workers, rows, copies, self._last and base_on(*self._last))
+            self._writing = self._writer.submit(self._write_copied, version)
         else:
-            self._writing = self._writer.submit(self._warning_of_failure, write)
-        for _, stores in tables:
-            for store in stores:
-                store.clear_changes()
+            self._write_whole(self._new_version(workers, rows, [table.whole for table in tables], None))
+        self._began_empty = False
+        for table in tables:
+            table.clear_changes()
 
     def finish(self, workers: WorkerGroup, rows: int) -> None:
         """Publish the model that the job ends with, and wait. Eviction or early stopping may change it with no step."""
         if self._folder is None:
             return
         self.publish(workers, rows)
-        self._wait()
+        self.wait()
+
+    def wait(self) -> None:
+        """Wait until the version that was begun has been written."""
+        if self._writing:
+            self._writing.result()
 
     def close(self) -> None:
         self._writer.shutdown()
@@ -129,9 +130,34 @@ class Publisher:
         if self._lock:
             self._lock.release()
 
-    def _wait(self) -> None:
-        if self._writing:
-            self._writing.result()
+    def _new_version(self, workers: WorkerGroup, rows: int, sparse: list[ReadTable], base: Base | None) -> _Version:
+        number = self._next_version
+        self._next_version += 1
+        extra = {"job": self._spec.text, "shapes": dict(self._spec.model.shapes), "version": number}
+        manifest = Manifest(values_only=True, base=base, extra=extra | {"published_at": time.time(), "rows": rows})
+        return _Version(number, workers.step, manifest, sparse, workers.dense.pull(DENSE, served=True))
+
+    def _write_whole(self, version: _Version) -> None:
+        """Write a base, which reads the shards as it goes. If the next will be one too, put it off accordingly."""
+        began = time.monotonic()
+        is_first = self._last is None
+        self._warning_of_failure(self._write, version)
+        if not (is_first and self._last):
+            self._due_at = max(self._due_at, began + (time.monotonic() - began) / _SHARE_FOR_BASES)
+
+    def _write_copied(self, version: _Version) -> None:
+        with suppress(ActorLostError):  # the controller meets that loss itself
+            self._warning_of_failure(self._write, version)
+
+    def _write(self, version: _Version) -> None:
+        assert self._folder is not None
+        number, step, manifest, sparse, weights = version
+        self._last = None
+        self._folder.write(number, manifest, [read() for read in sparse], {DENSE: (self._spec.dense_table, weights)})
+        self._last = _Published(number, manifest.id)
+        event = {"version": number, "rows": manifest.extra["rows"], "step": step, "delta": manifest.base is not None}
+        self._events.emit("publish", **event, folder=self._folder.folder_of(number).address)
+        self._count(number, manifest)
 
     def _warning_of_failure(self, work: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -162,27 +188,43 @@ class Publisher:
         self._folder.prune(min(self._folder.bases()[-self._spec.publishing.kept_bases :], default=0))
 
 
-def _stores(workers: WorkerGroup, table: SparseTableProto) -> list[RowStoreStub]:
-    return [workers.sparse.store(shard, table.name) for shard in range(len(workers.sparse.shards))]
+class _ShardedTable(NamedTuple):
+    """A sparse table, and its rows on each shard."""
 
+    table: SparseTableProto
+    stores: list[RowStoreStub]
 
-def _delta(table: SparseTableProto, stores: list[RowStoreStub]) -> SparseVersion | None:
-    """Copy a table's changes. Returns None if they are unknown, or if its rows also change while they are idle."""
-    if sparse_optimizer(table).code.derived:
-        return None
-    with ThreadPoolExecutor(min(len(stores), 32)) as pool:
-        changes = list(filter(None, pool.map(lambda store: store.served_changes(), stores)))
-    if len(changes) < len(stores):
-        return None
-    rows = [(each.keys, each.values) for each in changes]
-    return _whole(table, stores)._replace(rows=rows, removed=np.concatenate([each.removed for each in changes]))
+    @classmethod
+    def all_of(cls, workers: WorkerGroup) -> list[_ShardedTable]:
+        shards = range(len(workers.sparse.shards))
+        tables = workers.spec.sparse_tables
+        return [cls(table, [workers.sparse.store(shard, table.name) for shard in shards]) for table in tables]
 
+    def whole(self) -> SparseVersion:
+        """Describe all the rows. They are read from the shards only as they are written."""
+        return self._version(store.served_segment(segment) for store in self.stores for segment in range(SEGMENTS))
 
-def _whole(table: SparseTableProto, stores: list[RowStoreStub]) -> SparseVersion:
-    """Describe all of a table. Its rows are read from the shards only as they are written."""
+    def copy_changes(self) -> bool:
+        """Have the shards copy their changes. Returns False if those are unknown, or if idle rows change too."""
+        if sparse_optimizer(self.table).code.derived:
+            return False
+        return all(in_threads(lambda shard: self.stores[shard].copy_changes(), len(self.stores)))
 
-    def rows() -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
-        for store in stores:
-            yield from map(store.served_segment, range(SEGMENTS))
+    def copied(self, *, as_delta: bool) -> ReadTable:
+        """Note the table's size now, and return what fetches the copied changes while training goes on."""
+        now = self._version(())
 
-    return SparseVersion(table, sum(store.count() for store in stores), stores[0].clocks(), rows())
+        def read() -> SparseVersion:
+            changes = in_threads(lambda shard: self.stores[shard].take_changes(), len(self.stores))
+            removed = np.concatenate([each.removed for each in changes]) if as_delta else None
+            return now._replace(rows=[(each.keys, each.values) for each in changes], removed=removed)
+
+        return read
+
+    def clear_changes(self) -> None:
+        for store in self.stores:
+            store.clear_changes()
+
+    def _version(self, rows: Rows) -> SparseVersion:
+        size = sum(store.count() for store in self.stores)
+        return SparseVersion(self.table, size, self.stores[0].clocks(), rows)

@@ -114,7 +114,7 @@ def live_stats(workers: WorkerGroup) -> dict[str, int]:
     gauges = {"staleness": max(under_way - 1, 0)}
     with contextlib.suppress(JobError, InputError, OSError):  # a shard is busy, restarting or gone
         counts = [shard.count(table.name) for table in workers.spec.sparse_tables for shard in workers.sparse.shards]
-        gauges["keys"] = sum(count.result(_GAUGE_TIMEOUT_S)[0] for count in counts)
+        gauges["keys"] = sum(count.result(_GAUGE_TIMEOUT_S) for count in counts)
     return gauges
 
 

@@ -28,7 +28,7 @@ from ...feeds.splitting.plan import Cut, Plan, SplitStream, WholeInput
 from ...feeds.splitting.splits import Subset
 from ...nets.metrics import Metrics
 from ...protos.input_pb2 import InputProto
-from ...tables.filesystem.files import file_size, is_address
+from ...tables.filesystem.files import file_size, is_address, is_in_a_store
 from ...tables.filesystem.ranges import map_paths
 from ...tables.filesystem.retries import call_storage
 from ..coordinator.worker_group import WorkerGroup
@@ -156,7 +156,7 @@ class Dataset:
 
     def _trainers_can_read(self) -> bool:
         """Ask about every local file, and about one file of each object store."""
-        samples = {path.split("/")[2] if _is_in_a_store(path) else path: path for path in self._paths}
+        samples = {path.split("/")[2] if is_in_a_store(path) else path: path for path in self._paths}
         sizes = {path: file_size(path) for path in samples.values()}
         if not all(self._workers.call_trainers(lambda trainer: trainer.sees(sizes))):
             return False
@@ -225,10 +225,6 @@ def _weightless(spec: JobSpec, metrics: Metrics, name: str) -> dict[str, str]:
     column = spec.input.weight
     warning = f"Column {column!r} gives every row of {name} a weight of 0, so nothing is measured."
     return {column: warning} if metrics.has_no_weight else {}
-
-
-def _is_in_a_store(path: str) -> bool:
-    return is_address(path) and not path.startswith("file://")
 
 
 def _signs_of(part: Any) -> tuple[Any, ...]:

@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import threading
-import time
 
 import psutil
 import pytest
@@ -14,6 +13,8 @@ from rayps.jobs.run.progress import ProgressBar
 from rayps.tables.memory.shm_dir import roots
 from rayps.workers.coordinator.checkpoints import Checkpoints
 from rayps.workers.runtime import local
+
+from ...waiting import wait_for
 
 JOB_ID = os.urandom(6).hex()
 
@@ -44,13 +45,6 @@ def mapped_files():
     return [path for root in roots() for path in root.glob(f"rayps-{JOB_ID}*")]
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def test_an_interrupt_leaves_a_checkpoint_and_a_report(interrupted, clicks, tmp_path):
     assert "--resume" in interrupted(1, local=True)
     assert not mapped_files()
@@ -64,7 +58,7 @@ def test_a_second_interrupt_does_not_wait_for_a_local_job(interrupted, tmp_path,
     interrupted(2, local=True)
     assert not waits
     released.set()
-    eventually(lambda: not mapped_files() and not any(t.name.startswith("rayps c") for t in threading.enumerate()))
+    wait_for(lambda: not mapped_files() and not any(t.name.startswith("rayps c") for t in threading.enumerate()))
     assert not Checkpoints(str(tmp_path / "run")).latest() and not (tmp_path / "run").exists()
 
 
@@ -85,5 +79,5 @@ def test_a_second_interrupt_frees_the_cluster(ray_cluster, interrupted, monkeypa
     monkeypatch.setattr(ActorChannel, "call", instead_of_stopping)
     interrupted(2)
     assert files
-    eventually(lambda: ray_cluster.available_resources().get("CPU") == 2)
-    eventually(lambda: living() <= before and not any(map(os.path.exists, files)))
+    wait_for(lambda: ray_cluster.available_resources().get("CPU") == 2)
+    wait_for(lambda: living() <= before and not any(map(os.path.exists, files)))

@@ -50,11 +50,11 @@ def test_admission_by_chance_follows_the_odds_on_any_number_of_shards(tables):
 def test_eviction_by_age(tables, mapped):
     ours = tables(2, mapped).create(eviction={"max_idle_updates": 3})
     for key in range(10):
-        assert ours.sparse.wants_eviction(["t"]) == (key > 3)
+        assert ours.sparse.occupancy(["t"])["t"].wants_eviction == (key > 3)
         ours.push([key, 99], 1)
     assert ours.size().keys == 11
     assert ours.sparse.evict(["t"]) == ours.size().evicted == 6
-    assert set(ours.contents()) == {6, 7, 8, 9, 99} and not ours.sparse.wants_eviction(["t"])
+    assert set(ours.contents()) == {6, 7, 8, 9, 99} and not ours.sparse.occupancy(["t"])["t"].wants_eviction
 
 
 def test_counts_of_waiting_keys_age_too(tables):
@@ -70,9 +70,9 @@ def test_eviction_by_paddle_s_decayed_score(tables, precision):
     eviction = {"delete_threshold": 0.8, "show_click_decay_rate": 0.5, "updates_per_day": 2}
     ours = tables(2).create(dim=3, rule="ctr", counters=True, eviction=eviction, precision=precision)
     ours.push([1, 2, 3, 4], [[15, 0, 0], [17, 0, 0], [2, 2, 0], [1001, 0, 0]])  # scores 1.5, 1.7, 2 and 100.1
-    assert not ours.sparse.wants_eviction(["t"]) and ours.sparse.evict(["t"]) == 0
+    assert not ours.sparse.occupancy(["t"])["t"].wants_eviction and ours.sparse.evict(["t"]) == 0
     ours.push([], 0)
-    assert ours.sparse.wants_eviction(["t"]) and ours.sparse.evict(["t"]) == 1
+    assert ours.sparse.occupancy(["t"])["t"].wants_eviction and ours.sparse.evict(["t"]) == 1
     assert ours.pull([1, 2, 3, 4])[:, :2].tolist() == [[0, 0], [8.5, 0], [1, 1], [500.5, 0]]
     for _ in range(4):
         ours.push([], 0)
@@ -105,7 +105,7 @@ def test_keys_stream_through_a_budget_and_the_busy_ones_stay(tables, automatic, 
     for step in range(1, 101):
         new = 10_000 * step + np.arange(2000)
         train(ours, np.concatenate([busy, busy, new, new, (new + 2000)[: 2000 * (admit_count - 1)]]))
-        if not automatic and ours.sparse.wants_eviction(["t"]):
+        if not automatic and ours.sparse.occupancy(["t"])["t"].wants_eviction:
             assert ours.sparse.evict(["t"]) > 0
         assert ours.size().mapped_bytes <= 6 * MIB
     size = ours.size()
@@ -123,7 +123,7 @@ def test_a_full_table_turns_new_keys_away_until_the_pause(tables):
     assert (rows < 0).sum() == ours.size().turned_away == 7 and not ours.pull([10**9], create=True).any()
     ours.push([10**9], 1)
     ours.sparse.evict(["t"])
-    assert ours.size().keys == int(0.8 * partition.capacity) and ours.pull([10**9], create=True).all()
+    assert ours.size().keys == int(0.75 * partition.capacity) and ours.pull([10**9], create=True).all()
 
 
 def test_a_call_never_evicts_its_own_keys(tables):
@@ -153,7 +153,7 @@ def test_all_of_it_together_resumes_bit_for_bit(tables, tmp_path, incremental):
             train(
                 ours, rng.integers(20_000, size=3000), np.c_[np.ones((3000, 2)) * [1, 0], rng.normal(size=(3000, 38))]
             )
-            if ours.sparse.wants_eviction(["t"]):
+            if ours.sparse.occupancy(["t"])["t"].wants_eviction:
                 ours.sparse.evict(["t"])
 
     run(unbroken, range(7))
