@@ -6,7 +6,8 @@ It spends one kernel call on all the columns, where that one spends several on e
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -45,9 +46,9 @@ class _Cells:
 
     def of_values(self, values: list[Any], rows: int, *, by_row: bool) -> tuple[Any, Any] | None:
         """Read values that run row by row, or column by column. Returns the keys and the numbers, or None."""
-        if not _PLAIN_TYPES.issuperset(map(type, values)):
+        if (texts := _as_texts(values)) is None:
             return None
-        text = _MARK.join(["" if value is None or value != value else str(value) for value in values]) + _ENDING
+        text = _MARK.join(texts) + _ENDING
         if not text.isascii():
             text = unicodedata.normalize("NFD", text)
         try:
@@ -144,6 +145,20 @@ def _rule_of(column: Column) -> int:
     return _BY_VALUE if column.key_rule == Column.by_value else _BY_TEXT
 
 
+def _as_texts(values: list[Any]) -> Iterable[str] | None:
+    """Write values as a file would have them, or return None if one is not plain. Ids take the quickest ways."""
+    types = set(map(type, values))
+    if types <= {str}:
+        return values
+    if types <= {str, type(None)}:
+        return [value or "" for value in values]
+    if types <= {str, int}:
+        return map(str, values)
+    if types <= _PLAIN_TYPES:
+        return ["" if value is None or value != value else str(value) for value in values]
+    return None
+
+
 def _as_list(cells: Any) -> Any:
     """A float32 must stay one, since it is written with fewer digits."""
     return cells.tolist() if isinstance(cells, np.ndarray) and cells.dtype.kind in "iubUO" and cells.ndim else cells
@@ -175,7 +190,7 @@ def _as_numbers(array: Any) -> Any:
     return array.to_numpy(zero_copy_only=False) if is_plain else None
 
 
-@spelling.value_kernel
+@partial(spelling.value_kernel, nogil=False)  # it is over sooner than another thread could take the lock
 def _read(text: Any, offsets: Any, by_row: Any, kinds: Any, salts: Any, keys: Any, numbers: Any) -> Any:
     """Read cells that lie between `offsets` or, without those, end at marks. Returns whether all were good."""
     rows, categories = keys.shape

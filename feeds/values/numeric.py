@@ -42,7 +42,8 @@ class NumericTransform:
         """
         raw = np.ascontiguousarray(raw, np.float64)
         dense = np.empty(raw.shape, np.float32)
-        _scale(raw, self._scalings, self._terms, dense)
+        if self.width:
+            _scale(raw, self._scalings, self._terms, dense)
         batch = Batch(
             dense, batch.keys, batch.slots, batch.offsets, batch.values, batch.labels, batch.weights, batch.groups
         )

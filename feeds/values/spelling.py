@@ -49,9 +49,9 @@ _OPENS_A_VALUE = np.array([byte in b"0123456789+-. \t\r<" for byte in range(256)
 _buffered_helper = partial(text_helper, allocates=True)
 
 
-def value_kernel(function: Callable[..., Any]) -> Any:
+def value_kernel(function: Callable[..., Any], *, nogil: bool = True) -> Any:
     """Compile a kernel whose cached build is dropped when the code that reads values changes."""
-    return kernel(function, inlines=[__file__, times.__file__, tokens.__file__])
+    return kernel(function, inlines=[__file__, times.__file__, tokens.__file__], nogil=nogil)
 
 
 @text_inline

@@ -52,7 +52,13 @@ class _QuickCache(FunctionCache):
 
 
 def kernel(
-    function: Callable[..., Any], *, variant: str = "", inlines: Sequence[str] = (), cache: bool = True, **bindings: Any
+    function: Callable[..., Any],
+    *,
+    variant: str = "",
+    inlines: Sequence[str] = (),
+    cache: bool = True,
+    nogil: bool = True,
+    **bindings: Any,
 ) -> Any:
     """Compile `function` at its first call, with `bindings` in place of its globals of those names.
 
@@ -63,7 +69,7 @@ def kernel(
     build = FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
     build.__qualname__ = f"{function.__name__}_{variant}_{_digest(*_ALWAYS_INLINED, *inlines)}"
     build.__doc__ = function.__doc__
-    compiled = numba.njit(build, nogil=True, error_model="numpy")
+    compiled = numba.njit(build, nogil=nogil, error_model="numpy")
     if cache:
         with contextlib.suppress(RuntimeError):  # no writable cache folder
             compiled._cache = _QuickCache(build)  # type: ignore[attr-defined]
