@@ -47,8 +47,25 @@ Floats = NDArray[np.float32]
 _ROWS_PULLED = 4096  # at once: their keys and vectors stay in the cache
 _SMALL_FRAME_ROWS = 512  # which is one split
 _WEIGHTS_WORTH_THREADS = 1 << 18  # a smaller net's products are over before BLAS's threads have woken
+_LONGEST_TURN_S = 0.0005  # nobody waits longer for a large request, or for one whose rows are on shards
 
+_reading_request = ProcessLock()
 _writing_outputs = ProcessLock()  # output layers write to the files that the job names, whoever runs it
+
+
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """Let one thread at a time read its request, while the others score theirs.
+
+    Reading is many short kernels. Two threads in it would trade the interpreter's lock at each, and both be slower.
+    """
+    lock = _reading_request.here()
+    has_turn = lock.acquire(timeout=_LONGEST_TURN_S)
+    try:
+        yield
+    finally:
+        if has_turn:
+            lock.release()
 
 
 class Code(NamedTuple):
@@ -98,13 +115,16 @@ class ModelVersion:
             raise InputError(
                 f"this model reads files in the {self.job.input.format or 'record'} format, and no rows by name"
             )
-        request = self._requests.read(context, candidates)
-        plan = self._plan
-        if not len(request.candidates):
-            return self._no_scores()
-        if plan and plan.table and plan.is_faster(len(request.candidates), request.places):
+        with _in_turn():
+            request = self._requests.read(context, candidates)
+            plan = self._plan
+            if not len(request.candidates):
+                return self._no_scores()
             keys = np.concatenate([request.context.keys, request.candidates.keys])
-            return plan.scores(self.tables.pull(plan.table, keys), *request)
+            is_planned = plan and plan.is_faster(len(request.candidates), request.places)
+            rows = self.tables.pull(plan.table, keys) if plan and plan.table and is_planned else None
+        if plan and rows is not None:
+            return plan.scores(rows, *request)
         with self._evaluator() as evaluator:
             return np.concatenate(list(_outputs(evaluator, request.rows(), None)))
 
