@@ -1,22 +1,22 @@
-"""An actor that owns a Cluster's shards in the driver's stead.
-
-A named Cluster has one, which outlives the driver. So has a driver that cannot start shards itself, since it is
-behind Ray Client or the nodes lack rayps.
-"""
+"""The actor that owns a Cluster's shards, manages their map, and is its directory. A named one outlives the driver."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import threading
 from concurrent.futures import Future
 from typing import Any
 
 import ray
 
-from ..protos.errors import InputError
-from ..tables.service.remote import Call, Channel, ShardLocation, Stub, blocking, remote
+from ..protos.errors import InputError, JobError
+from ..tables.service.remote import Call, Channel, Stub, blocking, remote
+from ..tables.storage.dedup import RequestId
 from ..workers.runtime.launcher import ActorLostError
-from ..workers.runtime.servers import start_cluster_shards
+from ..workers.shards.cluster import start_cluster_shards
+from ..workers.shards.manager import ShardManager
+from ..workers.shards.shard_map import ShardMap
 from .client.proxy import ProxyChannel, start_proxy
 from .launcher import RayLauncher
 from .runtime.connection import home_node, own_node, through_client
@@ -26,31 +26,69 @@ from .runtime.user_registry import RegistrySnapshot
 NAMESPACE = "rayps"
 
 _THREADS = 256  # made on demand; each relayed call keeps one waiting
+_TEND_EVERY_S = 1
+
+_logger = logging.getLogger(__name__)
 
 
 class ClusterOwner:
-    """The actor that starts a Cluster's shards, and passes calls on to them. They end when it does."""
+    """The actor that starts a Cluster's shards, and looks after them as nodes come and go. They end when it does."""
 
     def __init__(self, _: RegistrySnapshot) -> None:
         self._launcher = RayLauncher(own_node())
         self._lock = threading.Lock()
-        self._shards: list[list[ShardLocation]] = []
+        self._closing = threading.Event()
+        self._manager: ShardManager | None = None
 
-    def open(self, shards: int | None) -> list[list[tuple[str, str]]]:
-        """Start the shards, unless that has been done. Return the node and job of the sparse and the dense ones."""
+    def open(self, shards: int | None, replicas: int | None) -> ShardMap:
+        """Start the shards, unless that has been done, and return their map."""
         with self._lock:
-            self._shards = self._shards or start_cluster_shards(self._launcher, shards)
-        return [[(shard.node, shard.job_id) for shard in kind] for kind in self._shards]
+            if self._manager is None:
+                self._manager = start_cluster_shards(self._launcher, shards, replicas or 1)
+                threading.Thread(target=self._tend, name="rayps shard manager", daemon=True).start()
+        return self.shard_map(None, -1)
 
-    def channel_to(self, kind: int, number: int) -> Channel:
-        return self._shards[kind][number].channel
+    def shard_map(self, node: str | None, newer_than: int) -> ShardMap:
+        return self._shards.shard_map(node, newer_than).without_channels()
 
-    def in_shard(self, kind: int, number: int, call: Call) -> Any:
+    def applied(self, resizes: int, table: str, request_id: RequestId) -> list[bool]:
+        return self._shards.applied(resizes, table, request_id)
+
+    def resize(self, shards: int) -> None:
+        self._shards.arrange(shards)
+
+    def copies(self) -> int:
+        """How many nodes hold each row just now, at the least."""
+        return self._shards.published.copies
+
+    def channel_to(self, name: str) -> Channel:
+        """Return a channel to the shard process of that name. Raises ActorLostError if it has been replaced."""
+        if location := self._shards.published.processes().get(name):
+            return location.channel
+        raise ActorLostError(name, "it has been replaced")
+
+    def in_shard(self, name: str, call: Call) -> Any:
         """Pass a call on to a shard, and wait for its reply."""
-        return self.channel_to(kind, number).call(call.method, *call.arguments).result()
+        return self.channel_to(name).call(call.method, *call.arguments).result()
 
     def close(self) -> None:
+        self._closing.set()
         self._launcher.close()
+
+    @property
+    def _shards(self) -> ShardManager:
+        assert self._manager is not None
+        return self._manager
+
+    def _tend(self) -> None:
+        last_problem = ""
+        while not self._closing.wait(_TEND_EVERY_S):
+            try:
+                self._shards.tend()
+            except (InputError, JobError) as error:  # clients meet it too, if it concerns them
+                if str(error) != last_problem and not self._closing.is_set():
+                    _logger.warning("A Cluster's shards cannot follow its nodes: %s", error)
+                last_problem = str(error)
 
 
 class _OwnerStub(Stub):
@@ -60,26 +98,29 @@ class _OwnerStub(Stub):
     close = blocking(ClusterOwner.close)
 
 
-class _RelayedChannel:
-    """A channel to one shard: through the owner from behind Ray Client, and straight there from inside the cluster."""
+class OwnerHandle:
+    """A process's way to an owner and its shards. Only from behind Ray Client do calls to shards pass the owner."""
 
-    def __init__(self, owner: _OwnerStub, kind: int, number: int) -> None:
-        self._owner = owner
-        self._shard = (kind, number)
-        self._direct: Channel | None = None
+    def __init__(self, channel: Channel) -> None:
+        self._owner = _OwnerStub(channel)
+        self._direct: dict[str, Channel] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _RelayedChannel, (self._owner, *self._shard)
+        return OwnerHandle, (self._owner.channel,)
 
-    def call(self, method: str, *arguments: Any) -> Future[Any]:
+    def call(self, shard: str | None, call: Call) -> Future[Any]:
+        """Call the shard process of that name, or with None the owner."""
+        if shard is None:
+            return self._owner.channel.call(call.method, *call.arguments)
         if through_client():
-            return self._owner.in_shard(*self._shard, Call(method, arguments))
-        self._direct = self._direct or self._owner.channel_to(*self._shard)
-        return self._direct.call(method, *arguments)
+            return self._owner.in_shard(shard, call)
+        if shard not in self._direct:
+            self._direct[shard] = self._owner.channel_to(shard)
+        return self._direct[shard].call(call.method, *call.arguments)
 
 
 class ClusterOwnerClient:
-    """A driver's handle on a `ClusterOwner`: a new one, or the one that has this name."""
+    """A driver's hold on a `ClusterOwner`: a new one, or the one that has this name."""
 
     def __init__(self, name: str | None, runtime_env: dict[str, Any]) -> None:
         options = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
@@ -88,16 +129,15 @@ class ClusterOwnerClient:
         self._actor = start_proxy(ClusterOwner, RegistrySnapshot(), runtime_env=runtime_env, **options)
         self._owner = _OwnerStub(ProxyChannel(self._actor, f"the Cluster {name!r}" if name else "the Cluster"))
         self._name = name
+        self.handle = OwnerHandle(self._owner.channel)
 
-    def open(self, shards: int | None) -> list[list[ShardLocation]]:
-        """Return the sparse and the dense shards. Raises InputError if a named Cluster has another number of them."""
-        kinds = self._owner.open(shards)
-        if shards not in (None, len(kinds[0])):
-            raise InputError(f"the Cluster {self._name!r} has {len(kinds[0])} shards, not {shards}; leave shards out")
-        return [
-            [ShardLocation(_RelayedChannel(self._owner, kind, number), *place) for number, place in enumerate(places)]
-            for kind, places in enumerate(kinds)
-        ]
+    def open(self, shards: int | None, replicas: int | None) -> ShardMap:
+        """Return the shard map. Raises InputError if a named Cluster has other numbers than those given."""
+        found = self._owner.open(shards, replicas)
+        for what, wanted, has in ("shards", shards, len(found.sparse)), ("replicas", replicas, found.replicas):
+            if wanted not in (None, has):
+                raise InputError(f"the Cluster {self._name!r} has {has} {what}, not {wanted}; leave {what} out")
+        return found
 
     def close(self) -> None:
         """End the owner and its shards."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -23,23 +23,31 @@ from .launcher import RayLauncher
 from .metrics import RunMetrics
 from .placement.bundles import Placement, TrainerPlace
 from .placement.placer import Placer
+from .placement.scaler import Scaler, Sizing
 from .runtime.channel import ActorChannel
 from .runtime.connection import home_node, own_node, through_client
 from .runtime.nodes import on_node
 from .runtime.user_registry import RegistrySnapshot
 
-_THREADS = 5  # to run, to listen, to stop, to take tables and to hand over files
+_NAME = "the coordinator"
+_THREADS = 16  # to run, listen, stop, take tables and hand over files; the rest answer workers who need the shard map
 
 
 class Coordinator(service.Coordinator):
     """The coordinator as a Ray actor, which also places trainers, watches actors and reports Ray metrics.
 
-    `placement` is the driver's, for the first attempt. After a rollback, `placer` makes another.
+    `placement` is the driver's, for the first attempt. For each later one, `placer` makes another, by the `sizing` if
+    the job follows its cluster. `is_proxied` says how the actor is called.
     """
 
-    def __init__(self, _: RegistrySnapshot, placer: Placer, placement: Placement) -> None:
-        super().__init__(self._launch)
+    def __init__(
+        self, _: RegistrySnapshot, placer: Placer, placement: Placement, sizing: Sizing | None, is_proxied: bool
+    ) -> None:
+        self._scaler = Scaler(placer, sizing) if sizing else None
+        super().__init__(self._launch, self._scaler)
         self._placer = placer
+        self._sizing = sizing
+        self._channel_class = ProxyChannel if is_proxied else ActorChannel
         self._unused_placement: Placement | None = placement
         self._launcher: RayLauncher | None = None
         self._staging = StagingDir()
@@ -62,21 +70,24 @@ class Coordinator(service.Coordinator):
         return call.on(self._staging)
 
     def _launch(self) -> RayLauncher:
-        self._launcher = RayLauncher(own_node(), self._place)
+        self._launcher = RayLauncher(
+            own_node(), self._place, self._channel_class(ray.get_runtime_context().current_actor, _NAME)
+        )
         self._hold = start_cleaner(self._launcher.job_id, with_coordinator=True)
         return self._launcher
 
-    def _place(self, needs: ResourceRequest) -> list[TrainerPlace]:
-        placement = self._unused_placement
-        self._unused_placement = None
-        if placement is None:
-            self._placer.release()
-            placement = self._placer.place(lambda _: needs, self._events.warn, self._raise_if_stopping)
-        return placement.trainers
+    def _place(self, needs: ResourceRequest, meanwhile: Callable[[], None]) -> list[TrainerPlace]:
+        def check() -> None:
+            if self._stopping.is_set():
+                raise Stopped
+            meanwhile()
 
-    def _raise_if_stopping(self) -> None:
-        if self._stopping.is_set():
-            raise Stopped
+        needs_for = self._sizing.needs if self._sizing else lambda _: needs
+        placement = self._unused_placement or self._placer.place_again(needs_for, self._events.warn, check)
+        self._unused_placement = None
+        if self._scaler:
+            self._scaler.take_placement(placement, needs_for(placement.free_cpus).most_trainers)
+        return placement.trainers
 
     def _watch_actors(self) -> None:
         """Name the actors that do not answer. This is not left to `run`, which may be waiting for one of them."""
@@ -97,18 +108,17 @@ class RayCoordinatorStub(service.CoordinatorStub):
 
 @contextmanager
 def start_coordinator(
-    placer: Placer, placement: Placement, runtime_env: Mapping[str, Any]
+    placer: Placer, placement: Placement, sizing: Sizing, runtime_env: Mapping[str, Any]
 ) -> Iterator[RayCoordinatorStub]:
     """Start a job's coordinator, and end it, and so all the job's actors, with the block."""
-    name = "the coordinator"
-    arguments = RegistrySnapshot(), placer, placement
+    arguments = RegistrySnapshot(), placer, placement, sizing if placer.follows_cluster else None, through_client()
     options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": _THREADS, "scheduling_strategy": on_node(home_node())}
     options |= {"runtime_env": dict(runtime_env)} if runtime_env else {}
     channel: ProxyChannel | ActorChannel
     if through_client():
-        channel = ProxyChannel(start_proxy(Coordinator, *arguments, **options), name)
+        channel = ProxyChannel(start_proxy(Coordinator, *arguments, **options), _NAME)
     else:
-        channel = ActorChannel(ray.remote(Coordinator).options(**options).remote(*arguments), name)
+        channel = ActorChannel(ray.remote(Coordinator).options(**options).remote(*arguments), _NAME)
     try:
         yield RayCoordinatorStub(channel)
     finally:

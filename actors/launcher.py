@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from ray.exceptions import RayError
 from ..feeds.references import Reference
 from ..tables.memory.shm_dir import remove_shm_dirs
 from ..tables.service.remote import Channel
-from ..workers.runtime.launcher import ActorLostError, ResourceRequest, new_job_id
+from ..workers.runtime.launcher import ActorLostError, ClusterNodes, ResourceRequest, new_job_id
 from ..workers.trainer.service import Trainer
 from .actor_specs import ACTOR_SPECS
 from .placement.bundles import TrainerPlace
@@ -29,6 +28,7 @@ from .runtime.user_registry import RegistrySnapshot
 from .runtime.watchdog import PING_GROUP, Watchdog
 
 T = TypeVar("T")
+Place = Callable[[ResourceRequest, Callable[[], None]], list[TrainerPlace]]  # as `Launcher.reserve`
 
 _CHECK_EVERY_S = 1
 _CLOSING_S = 20
@@ -65,25 +65,31 @@ class _Sealed:
 class RayLauncher:
     """A `Launcher` on Ray. `node` is the caller's own. Only one that is given `place` can start trainers."""
 
-    def __init__(self, node: str, place: Callable[[ResourceRequest], list[TrainerPlace]] | None = None) -> None:
+    def __init__(self, node: str, place: Place | None = None, owner: Channel | None = None) -> None:
         self.node = node
+        self.owner = owner
         self.job_id = new_job_id()
         self.watchdog = Watchdog()
         self._place = place
         self.actors: dict[str, Any] = {}
-        self._residents: defaultdict[str, list[str]] = defaultdict(list)
+        self._node_of: dict[str, str] = {}  # each of those actors
+        self._used_nodes: set[str] = set()
         self._trainers: list[TrainerPlace] = []
+        self._most_trainers = 0
         self._checked = 0.0
         self._calls = False
 
-    def nodes(self) -> list[str]:
-        """List the nodes that may hold shards, the caller's first. A head node without CPUs is not meant for work."""
-        nodes = usable_nodes()
-        return sorted((node for node in nodes if nodes[node].cpus), key=lambda node: node != self.node) or list(nodes)
+    def cluster(self) -> ClusterNodes:
+        """Look at the nodes. A head node without CPUs is not meant for work, unless there is no other."""
+        usable = usable_nodes()
+        homes = sorted((node for node in usable if usable[node].cpus), key=lambda node: node != self.node)
+        live = frozenset(live_nodes())
+        return ClusterNodes(live, live.intersection(usable), [node for node in homes or usable if node in live])
 
-    def reserve(self, needs: ResourceRequest) -> list[str]:
+    def reserve(self, needs: ResourceRequest, meanwhile: Callable[[], None] = lambda: None) -> list[str]:
         assert self._place is not None
-        self._trainers = self._place(needs)
+        self._trainers = self._place(needs, meanwhile)
+        self._most_trainers = max(len(self._trainers), needs.most_trainers)
         nodes = [trainer.node for trainer in self._trainers]
         self._calls = needs.always_rpc or len(set(nodes)) > 1
         return nodes
@@ -92,20 +98,26 @@ class RayLauncher:
         actor_spec = ACTOR_SPECS[kind]
         options = {**actor_spec.options, "scheduling_strategy": on_node(node)}
         if rank is not None:
-            options |= self._trainers[rank].options
-            arguments = [*arguments, self._trainers[rank].threads]
+            reserved = self._trainers[rank]
+            options |= reserved.options if node == reserved.node else {"num_cpus": 0}
+            arguments = [*arguments, reserved.threads if node == reserved.node else 1]
         if "max_concurrency" in options:  # a synchronous step keeps a thread waiting for each trainer
-            options["max_concurrency"] += len(self._trainers)
+            options["max_concurrency"] += self._most_trainers
         if self._calls and (rank is not None or "max_concurrency" in options):
             options["runtime_env"] = {"env_vars": FOR_LARGE_CALLS}
-        if name in self.actors:  # given up for dead, but perhaps only cut off or frozen
-            self.watchdog.kill_silent(name)
-            ray.kill(self.actors[name])
+        self.stop(name)  # one that was given up for dead may only be cut off or frozen
         self.actors[name] = actor_spec.actor.options(**options).remote(RegistrySnapshot(), *map(_Sealed, arguments))
-        self._residents[node].append(name)
+        self._node_of[name] = node
+        self._used_nodes.add(node)
         self.watchdog.watch(name, self.actors[name], node)
         channel = ActorChannel(self.actors[name], name)
         return channel if rank is None else _WatchedTrainer(channel, name, self.watchdog)
+
+    def stop(self, name: str) -> None:
+        if self._node_of.pop(name, None):
+            self.watchdog.kill_silent(name)
+            self.watchdog.forget(name)
+            ray.kill(self.actors[name])  # it stays listed, since calls to a trainer's reader look it up
 
     def start_reader(self, kind: type, name: str, arguments: Sequence[Any]) -> Channel:
         self.start(kind, name, self.node, arguments)
@@ -121,15 +133,16 @@ class RayLauncher:
     def check(self) -> None:
         if time.monotonic() - self._checked >= _CHECK_EVERY_S:
             self._checked = time.monotonic()
-            for node in self._residents.keys() - live_nodes().keys():
-                raise ActorLostError(f"node {node[:12]}", f"it held {', '.join(dict.fromkeys(self._residents[node]))}")
+            for node in set(self._node_of.values()) - live_nodes().keys():
+                held = ", ".join(name for name, home in self._node_of.items() if home == node)
+                raise ActorLostError(f"node {node[:12]}", f"it held {held}")
 
     def close(self) -> None:
         self.watchdog.close()
         for actor in self.actors.values():
             ray.kill(actor)
         _await_death(list(self.actors.values()))
-        _remove_mapped_files(self.job_id, list(self._residents), self.node)
+        _remove_mapped_files(self.job_id, list(self._used_nodes), self.node)
 
 
 def _await_death(actors: Sequence[Any]) -> None:

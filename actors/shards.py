@@ -7,6 +7,7 @@ import ray
 
 from ..tables.memory.cleaner import start_cleaner
 from ..tables.service import shards
+from ..tables.service.shard import Shard
 from ..workers.runtime.launcher import ActorLostError
 from .runtime.malloc_tuning import keep_freed_memory
 from .runtime.user_registry import RegistrySnapshot
@@ -17,12 +18,14 @@ def is_restart() -> bool:
         return bool(ray.get_runtime_context().was_current_actor_reconstructed)
 
 
-class _Restarting(shards.Shard[Any]):
+class _Restarting(Shard[Any]):
     """What a shard adds as an actor that Ray restarts."""
 
-    def __init__(self, _: RegistrySnapshot, job_id: str, number: int, count: int) -> None:
+    def __init__(
+        self, _: RegistrySnapshot, job_id: str, number: int, count: int, must_exist: bool, serial: int
+    ) -> None:
         keep_freed_memory()
-        super().__init__(job_id, number, count)
+        super().__init__(job_id, number, count, must_exist, serial)
         self._hold = start_cleaner(job_id)
 
     def partition(self, name: str) -> Any:
@@ -32,7 +35,7 @@ class _Restarting(shards.Shard[Any]):
         """
         if name not in self._partitions and self.describe(name) is None and is_restart():
             raise ActorLostError(
-                f"{self.kind} shard {self.number}", "its mapped files are gone, and with them its rows"
+                f"{self.kind} shard {self.serial}", "its mapped files are gone, and with them its rows"
             )
         return super().partition(name)
 

@@ -23,7 +23,7 @@ from rayps.jobs.options import parse_options
 from rayps.protos.job_pb2 import JobProto
 from rayps.tables.service.remote import Channel
 from rayps.tables.service.shards import DenseShard, SparseShard
-from rayps.workers.runtime.launcher import ResourceRequest
+from rayps.workers.runtime.launcher import ClusterNodes, ResourceRequest
 from rayps.workers.runtime.local import LocalLauncher
 from rayps.workers.service import Coordinator
 from rayps.workers.sync.pull_dense import PullDense
@@ -197,12 +197,13 @@ class SimulatedLauncher(LocalLauncher):
         self._step_s = machines.step_s * job.input.batch / 512
         self._random = random.Random(job.seed)
 
-    def nodes(self) -> list[str]:
-        return [f"node {number}" for number in range(self._machines.nodes)]
+    def cluster(self) -> ClusterNodes:
+        nodes = [f"node {number}" for number in range(self._machines.nodes)]
+        return ClusterNodes(frozenset(nodes), frozenset(nodes), nodes)
 
-    def reserve(self, needs: ResourceRequest) -> list[str]:
+    def reserve(self, needs: ResourceRequest, meanwhile: object = None) -> list[str]:
         super().reserve(needs)
-        return [self.nodes()[rank % self._machines.nodes] for rank in range(needs.trainers)]
+        return [self.cluster().homes[rank % self._machines.nodes] for rank in range(needs.trainers)]
 
     def start(self, kind: type, name: str, node: str, arguments: Sequence[Any], *, rank: int | None = None) -> Channel:
         if kind is SparseShard:

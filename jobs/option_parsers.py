@@ -78,6 +78,13 @@ def path(value: Any) -> str:
     return str(os.fspath(value))
 
 
+def local_folder(value: Any) -> str:
+    """Parse a folder that every node has for itself, and make it absolute."""
+    if "://" in (folder := path(value)):
+        raise ValueError("a folder on the nodes' own disks")
+    return os.path.abspath(os.path.expanduser(folder))
+
+
 def column(value: Any) -> str:
     if not isinstance(value, str | numbers.Integral):
         raise ValueError("a column's name")

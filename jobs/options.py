@@ -19,6 +19,7 @@ from .option_parsers import (
     functions,
     integer,
     labels,
+    local_folder,
     name_or_function,
     name_sets,
     names,
@@ -156,7 +157,20 @@ class _DistributionOptions(TypedDict, total=False):
         int | None,
         Option(integer(1, MOST_TRAINERS), "N", "by default, as many as the CPUs and the data keep busy", "trainers"),
     ]
+    min_trainers: Annotated[
+        int | None,
+        Option(
+            integer(1, MOST_TRAINERS),
+            "N",
+            "start with this many, and grow to --trainers as nodes come; by default, what the cluster has room for",
+            "min_trainers",
+        ),
+    ]
     shards: Annotated[int | None, Option(integer(1, 256), "N", "by default, one on each node", "shards")]
+    replicas: Annotated[
+        int | None,
+        Option(integer(1, 2), "N", "with 2, each row is on two nodes, and outlives the loss of one", "replicas"),
+    ]
     transport: Annotated[
         Transport | None, _choice(Transport, "auto, or rpc to make calls even on one node", "transport")
     ]
@@ -184,6 +198,9 @@ class _SavingOptions(TypedDict, total=False):
     memory: Annotated[
         int | str | None,
         Option(size_in_bytes, "SIZE", "a budget for the sparse tables, such as 2GB; the stalest rows go"),
+    ]
+    disk: Annotated[
+        Path | None, Option(local_folder, "DIR", "rows beyond --memory move to this folder, and are not forgotten")
     ]
 
 

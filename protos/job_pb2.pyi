@@ -42,7 +42,7 @@ auto: Transport
 rpc: Transport
 
 class JobProto(_message.Message):
-    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "disp_freq", "gpu", "test_freq", "test_steps", "validate_freq", "validate_steps", "checkpoint_freq", "checkpoint_path", "warmup_steps", "debug", "reset_param_version", "num_openblas_threads", "checkpoint_after", "disp_after", "test_after", "validate_after", "resume", "step", "id", "trainer", "input", "sparse_table", "model", "mode", "trainers", "shards", "transport", "seed", "window", "staleness", "geo_steps", "dense_on_shard", "algorithm", "async_lagged_grad_discard_ratio", "checkpoint_seconds", "keep_checkpoints", "full_checkpoint_every", "dim", "hidden", "bias", "torch_device", "patience", "precision", "refit", "wait_seconds", "default_trainers", "hot_key_count", "pull_share", "local_steps", "chosen", "warm_start", "publish", "publish_seconds", "keep_bases", "progressive_rows")
+    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "disp_freq", "gpu", "test_freq", "test_steps", "validate_freq", "validate_steps", "checkpoint_freq", "checkpoint_path", "warmup_steps", "debug", "reset_param_version", "num_openblas_threads", "checkpoint_after", "disp_after", "test_after", "validate_after", "resume", "step", "id", "trainer", "input", "sparse_table", "model", "mode", "trainers", "shards", "transport", "seed", "window", "staleness", "geo_steps", "dense_on_shard", "algorithm", "async_lagged_grad_discard_ratio", "checkpoint_seconds", "keep_checkpoints", "full_checkpoint_every", "dim", "hidden", "bias", "torch_device", "patience", "precision", "refit", "wait_seconds", "default_trainers", "hot_key_count", "pull_share", "local_steps", "chosen", "warm_start", "publish", "publish_seconds", "keep_bases", "progressive_rows", "min_trainers", "replicas")
     Extensions: _python_message._ExtensionDict
     NAME_FIELD_NUMBER: _ClassVar[int]
     NEURALNET_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +105,8 @@ class JobProto(_message.Message):
     PUBLISH_SECONDS_FIELD_NUMBER: _ClassVar[int]
     KEEP_BASES_FIELD_NUMBER: _ClassVar[int]
     PROGRESSIVE_ROWS_FIELD_NUMBER: _ClassVar[int]
+    MIN_TRAINERS_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
     name: str
     neuralnet: _net_pb2.NetProto
     train_one_batch: AlgProto
@@ -166,10 +168,12 @@ class JobProto(_message.Message):
     publish_seconds: float
     keep_bases: int
     progressive_rows: int
-    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[_net_pb2.NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., disp_freq: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., warmup_steps: _Optional[int] = ..., debug: bool = ..., reset_param_version: bool = ..., num_openblas_threads: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_after: _Optional[int] = ..., resume: bool = ..., step: _Optional[int] = ..., id: _Optional[int] = ..., trainer: _Optional[_Union[_trainer_pb2.TrainerDesc, _Mapping]] = ..., input: _Optional[_Union[_input_pb2.InputProto, _Mapping]] = ..., sparse_table: _Optional[_Iterable[_Union[_table_pb2.SparseTableProto, _Mapping]]] = ..., model: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., trainers: _Optional[int] = ..., shards: _Optional[int] = ..., transport: _Optional[_Union[Transport, str]] = ..., seed: _Optional[int] = ..., window: _Optional[int] = ..., staleness: _Optional[int] = ..., geo_steps: _Optional[int] = ..., dense_on_shard: bool = ..., algorithm: _Optional[str] = ..., async_lagged_grad_discard_ratio: _Optional[float] = ..., checkpoint_seconds: _Optional[float] = ..., keep_checkpoints: _Optional[int] = ..., full_checkpoint_every: _Optional[int] = ..., dim: _Optional[int] = ..., hidden: _Optional[_Iterable[int]] = ..., bias: bool = ..., torch_device: _Optional[str] = ..., patience: _Optional[int] = ..., precision: _Optional[str] = ..., refit: bool = ..., wait_seconds: _Optional[float] = ..., default_trainers: bool = ..., hot_key_count: _Optional[int] = ..., pull_share: _Optional[float] = ..., local_steps: _Optional[int] = ..., chosen: _Optional[_Union[ChosenProto, _Mapping]] = ..., warm_start: _Optional[str] = ..., publish: _Optional[str] = ..., publish_seconds: _Optional[float] = ..., keep_bases: _Optional[int] = ..., progressive_rows: _Optional[int] = ...) -> None: ...
+    min_trainers: int
+    replicas: int
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[_net_pb2.NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., disp_freq: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., warmup_steps: _Optional[int] = ..., debug: bool = ..., reset_param_version: bool = ..., num_openblas_threads: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_after: _Optional[int] = ..., resume: bool = ..., step: _Optional[int] = ..., id: _Optional[int] = ..., trainer: _Optional[_Union[_trainer_pb2.TrainerDesc, _Mapping]] = ..., input: _Optional[_Union[_input_pb2.InputProto, _Mapping]] = ..., sparse_table: _Optional[_Iterable[_Union[_table_pb2.SparseTableProto, _Mapping]]] = ..., model: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., trainers: _Optional[int] = ..., shards: _Optional[int] = ..., transport: _Optional[_Union[Transport, str]] = ..., seed: _Optional[int] = ..., window: _Optional[int] = ..., staleness: _Optional[int] = ..., geo_steps: _Optional[int] = ..., dense_on_shard: bool = ..., algorithm: _Optional[str] = ..., async_lagged_grad_discard_ratio: _Optional[float] = ..., checkpoint_seconds: _Optional[float] = ..., keep_checkpoints: _Optional[int] = ..., full_checkpoint_every: _Optional[int] = ..., dim: _Optional[int] = ..., hidden: _Optional[_Iterable[int]] = ..., bias: bool = ..., torch_device: _Optional[str] = ..., patience: _Optional[int] = ..., precision: _Optional[str] = ..., refit: bool = ..., wait_seconds: _Optional[float] = ..., default_trainers: bool = ..., hot_key_count: _Optional[int] = ..., pull_share: _Optional[float] = ..., local_steps: _Optional[int] = ..., chosen: _Optional[_Union[ChosenProto, _Mapping]] = ..., warm_start: _Optional[str] = ..., publish: _Optional[str] = ..., publish_seconds: _Optional[float] = ..., keep_bases: _Optional[int] = ..., progressive_rows: _Optional[int] = ..., min_trainers: _Optional[int] = ..., replicas: _Optional[int] = ...) -> None: ...
 
 class ChosenProto(_message.Message):
-    __slots__ = ("dense_rate", "sparse_rate", "window", "geo_steps", "pull_share", "threshold", "sleep_time_ms", "local_steps")
+    __slots__ = ("dense_rate", "sparse_rate", "window", "geo_steps", "pull_share", "threshold", "sleep_time_ms", "local_steps", "trainers")
     class Rate(_message.Message):
         __slots__ = ("plain", "fitted")
         PLAIN_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +189,7 @@ class ChosenProto(_message.Message):
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     SLEEP_TIME_MS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    TRAINERS_FIELD_NUMBER: _ClassVar[int]
     dense_rate: ChosenProto.Rate
     sparse_rate: ChosenProto.Rate
     window: int
@@ -193,7 +198,8 @@ class ChosenProto(_message.Message):
     threshold: int
     sleep_time_ms: int
     local_steps: int
-    def __init__(self, dense_rate: _Optional[_Union[ChosenProto.Rate, _Mapping]] = ..., sparse_rate: _Optional[_Union[ChosenProto.Rate, _Mapping]] = ..., window: _Optional[int] = ..., geo_steps: _Optional[int] = ..., pull_share: _Optional[float] = ..., threshold: _Optional[int] = ..., sleep_time_ms: _Optional[int] = ..., local_steps: _Optional[int] = ...) -> None: ...
+    trainers: int
+    def __init__(self, dense_rate: _Optional[_Union[ChosenProto.Rate, _Mapping]] = ..., sparse_rate: _Optional[_Union[ChosenProto.Rate, _Mapping]] = ..., window: _Optional[int] = ..., geo_steps: _Optional[int] = ..., pull_share: _Optional[float] = ..., threshold: _Optional[int] = ..., sleep_time_ms: _Optional[int] = ..., local_steps: _Optional[int] = ..., trainers: _Optional[int] = ...) -> None: ...
 
 class ClusterProto(_message.Message):
     __slots__ = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group", "nworkers_per_procs", "nservers_per_procs", "workspace", "server_worker_separate", "sync_freq", "start_port", "share_memory", "poll_time")

@@ -45,10 +45,11 @@ class SparseTableProto(_message.Message):
     def __init__(self, name: _Optional[str] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., init: _Optional[_Union[_param_pb2.ParamGenProto, _Mapping]] = ..., dim: _Optional[int] = ..., seed: _Optional[int] = ..., counters: bool = ..., geo_trainers: _Optional[int] = ..., admit_count: _Optional[int] = ..., admit_probability: _Optional[float] = ..., eviction: _Optional[_Union[EvictionProto, _Mapping]] = ..., precision: _Optional[_Union[SparseTableProto.Precision, str]] = ..., wire_precision: _Optional[_Union[SparseTableProto.Precision, str]] = ...) -> None: ...
 
 class EvictionProto(_message.Message):
-    __slots__ = ("max_idle_updates", "memory_bytes", "automatic", "delete_threshold", "show_click_decay_rate", "nonclk_coeff", "click_coeff", "updates_per_day")
+    __slots__ = ("max_idle_updates", "memory_bytes", "automatic", "disk", "delete_threshold", "show_click_decay_rate", "nonclk_coeff", "click_coeff", "updates_per_day")
     MAX_IDLE_UPDATES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     AUTOMATIC_FIELD_NUMBER: _ClassVar[int]
+    DISK_FIELD_NUMBER: _ClassVar[int]
     DELETE_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     SHOW_CLICK_DECAY_RATE_FIELD_NUMBER: _ClassVar[int]
     NONCLK_COEFF_FIELD_NUMBER: _ClassVar[int]
@@ -57,12 +58,13 @@ class EvictionProto(_message.Message):
     max_idle_updates: int
     memory_bytes: int
     automatic: bool
+    disk: str
     delete_threshold: float
     show_click_decay_rate: float
     nonclk_coeff: float
     click_coeff: float
     updates_per_day: int
-    def __init__(self, max_idle_updates: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., automatic: bool = ..., delete_threshold: _Optional[float] = ..., show_click_decay_rate: _Optional[float] = ..., nonclk_coeff: _Optional[float] = ..., click_coeff: _Optional[float] = ..., updates_per_day: _Optional[int] = ...) -> None: ...
+    def __init__(self, max_idle_updates: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., automatic: bool = ..., disk: _Optional[str] = ..., delete_threshold: _Optional[float] = ..., show_click_decay_rate: _Optional[float] = ..., nonclk_coeff: _Optional[float] = ..., click_coeff: _Optional[float] = ..., updates_per_day: _Optional[int] = ...) -> None: ...
 
 class DenseTableProto(_message.Message):
     __slots__ = ("name", "updater", "param")

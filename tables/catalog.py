@@ -29,6 +29,10 @@ from .storage.dense import DenseState
 Description = SparseTableProto | DenseTableProto
 
 
+def new_transaction_id() -> str:
+    return secrets.token_hex(8)
+
+
 class Catalog:
     """Creates and finds a Cluster's tables. Each method raises JobError if the files that it needs have gone."""
 
@@ -53,11 +57,17 @@ class Catalog:
         self._publish(entries.values())
         return {name: entries[name].table for name in sorted(entries)}
 
-    def create(self, table: Description, first_value: NDArray[np.float32] | None = None) -> None:
-        """Create a table; a dense one with its flat `first_value`. Raises InputError if the name is taken."""
-        created = False
-        if table.name not in self._entries():
-            transaction = _Transaction(self._sparse, self._dense, existing=())
+    def create(self, table: Description, transaction_id: str, first_value: NDArray[np.float32] | None = None) -> None:
+        """Create a table; a dense one with its flat `first_value`. Raises InputError if the name is taken.
+
+        It may be repeated with the same `transaction_id`.
+        """
+        entry = self._entries().get(table.name)
+        created = entry is not None and entry.transaction_id == transaction_id
+        if entry and created:
+            self._publish([entry])
+        elif entry is None:
+            transaction = _Transaction(self._sparse, self._dense, (), transaction_id)
             with self._rollback_on_error(transaction, [table.name]):
                 if isinstance(table, SparseTableProto):
                     transaction.sparse.create(table)
@@ -81,7 +91,7 @@ class Catalog:
                         "load it into another Cluster"
                     )
             new = wanted.keys() - existing.keys()
-            transaction = _Transaction(self._sparse, self._dense, existing.keys())
+            transaction = _Transaction(self._sparse, self._dense, existing.keys(), new_transaction_id())
             with self._rollback_on_error(transaction, new):
                 loaded = _tables_in(load_tables(folder, transaction.sparse, transaction.dense, only=wanted.keys()))
                 committed = self._commit(transaction, [loaded[name] for name in new])
@@ -144,11 +154,13 @@ class _Transaction:
     The `existing` tables are reached as usual.
     """
 
-    def __init__(self, sparse: SparseClient, dense: DenseClient, existing: Collection[str]) -> None:
-        self.id = secrets.token_hex(8)
+    def __init__(
+        self, sparse: SparseClient, dense: DenseClient, existing: Collection[str], transaction_id: str
+    ) -> None:
+        self.id = transaction_id
         self.commit_sent = False
         self._clients: list[Client[Any]] = [sparse, dense]
-        self.sparse = SparseClient(self._locations(sparse, existing), None)
+        self.sparse = SparseClient(self._locations(sparse, existing), None, buckets=sparse.buckets)
         self.dense = DenseClient(self._locations(dense, existing), None)
 
     def discard(self, keep: Collection[str]) -> None:

@@ -1,6 +1,5 @@
 """What the coordinator tells a worker about its place in the job, and what it and a trainer say to each other."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ from ..nets.metrics import Metrics
 from ..protos.errors import InputError
 from ..tables.service.clients import DenseClient, SparseClient
 from ..tables.service.remote import ShardLocation
+from .shards.router import Router
+from .shards.shard_map import Directory, ShardMap
 from .spec import NEVER, JobSpec
 
 
@@ -22,19 +23,31 @@ class NodeContext(NamedTuple):
     node: str
     number: int
     trainers: int
-    sparse: Sequence[ShardLocation]
-    dense: Sequence[ShardLocation]
+    shards: ShardMap
     merge_weight: float = 1.0  # of its changes to the dense weights: its share of the job's trainers
+    state_id: str = "0"  # names the mapped files that they share, apart from those of earlier trainers
+    directory: Directory | None = None  # if the shard map may change while they train
 
     @property
     def job_id(self) -> str:
         return self.dense[0].job_id
 
+    @property
+    def sparse(self) -> list[ShardLocation]:
+        return [copies.primary for copies in self.shards.sparse]
+
+    @property
+    def dense(self) -> list[ShardLocation]:
+        return [copies.primary for copies in self.shards.dense]
+
     def sparse_client(self, spec: JobSpec) -> SparseClient:
-        return SparseClient(self.sparse, None if spec.cluster.always_rpc else self.node)
+        return self._router().sparse_client(maps=not spec.cluster.always_rpc)
 
     def dense_client(self, spec: JobSpec) -> DenseClient:
-        return DenseClient(self.dense, None if spec.cluster.always_rpc else self.node, [spec.dense_table])
+        return self._router().dense_client([spec.dense_table], maps=not spec.cluster.always_rpc)
+
+    def _router(self) -> Router:
+        return Router(self.shards, self.directory, self.node)
 
 
 class TrainerContext(NamedTuple):

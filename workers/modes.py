@@ -43,3 +43,5 @@ GEO = Mode(SparseKind.GEO, DenseKind.REPLICA, pulls_dense=True)
 GEO_IN_GROUPS = Mode(SparseKind.GEO, DenseKind.GROUP_REDUCE, pulls_dense=True)
 SYNC = Mode(SparseKind.SYNCHRONOUS, DenseKind.SYNCHRONOUS)  # also Downpour where every step is a call
 OWLQN = Mode(None, None)
+
+ACROSS_NODES = DOWNPOUR, DOWNPOUR_ON_SHARD, GEO, SYNC  # whose trainers meet only at the shards, wherever they are

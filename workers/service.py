@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,17 +12,19 @@ from .coordinator.checkpoints import Checkpoints
 from .coordinator.controller import JobController
 from .coordinator.events import Event, EventQueue
 from .coordinator.policies import Policies, RollbackPolicy, Triggers
+from .coordinator.resizing import Scaling
 from .coordinator.restore import init_or_restore
-from .coordinator.schedule import NewSchedule
-from .coordinator.stats import live_stats
+from .coordinator.schedule import NewSchedule, TrainingSchedule
+from .coordinator.stats import JobStats, live_stats
 from .modes import OWLQN
-from .runtime.launcher import Launcher
+from .runtime.launcher import ActorLostError, Launcher
 from .schedules.early_stopping import EarlyStopping
 from .schedules.feeds import TableFeed
 from .schedules.fixed_steps import FixedStepSchedule
 from .schedules.gained_files import GainedFiles
 from .schedules.passes import PassSchedule
 from .schedules.stream import StreamSchedule
+from .shards.shard_map import ShardMap
 from .spec import JobInputs, JobSpec
 
 _LISTEN_S = 1.5
@@ -31,7 +33,8 @@ _LISTEN_S = 1.5
 class Coordinator:
     """Runs one job. `run` takes as long as the job, and other threads call the rest meanwhile."""
 
-    def __init__(self, new_launcher: Callable[[], Launcher]) -> None:
+    def __init__(self, new_launcher: Callable[[], Launcher], scaling: Scaling | None = None) -> None:
+        self._scaling = scaling
         self._new_launcher = new_launcher
         self._events = EventQueue()
         self._stopping = threading.Event()
@@ -45,11 +48,17 @@ class Coordinator:
         Raises InputError for bad data, and JobError if the job fails.
         """
         try:
-            new_schedule = partial(_schedule_class(spec, self._tables), spec, inputs)
             checkpoints = Checkpoints(spec.checkpoints.out)
             fill_tables = partial(init_or_restore, pretrained=inputs.pretrained)
+            new_schedule = partial(_new_schedule, self._tables, inputs)
             policies = Policies(
-                self._new_launcher, new_schedule, Triggers(spec), checkpoints, RollbackPolicy(), fill_tables
+                self._new_launcher,
+                new_schedule,
+                Triggers(spec),
+                checkpoints,
+                RollbackPolicy(),
+                fill_tables,
+                self._scaling,
             )
             self._controller = JobController(spec, policies, self._events, self._stopping, self._finishing)
             return self._controller.run()
@@ -64,6 +73,12 @@ class Coordinator:
         if progress and self._controller and (attempt := self._controller.attempt):
             progress[-1].update(live_stats(attempt.workers))
         return events
+
+    def shard_map(self, node: str | None, newer_than: int) -> ShardMap:
+        """Answer a worker whose shard is lost or has refused it, as a `Directory` does."""
+        if not (self._controller and (shards := self._controller.shards)):
+            raise ActorLostError("the job's shards", "they have ended")
+        return shards.shard_map(node, newer_than)
 
     def stop(self) -> None:
         """Ask for a checkpoint and an early end."""
@@ -92,6 +107,12 @@ class CoordinatorStub(Stub):
     finish = remote(Coordinator.finish)
     offer = remote(Coordinator.offer)
     end_tables = remote(Coordinator.end_tables)
+
+
+def _new_schedule(
+    tables: TableFeed, inputs: JobInputs, spec: JobSpec, stats: JobStats, position: Mapping[str, Any]
+) -> TrainingSchedule:
+    return _schedule_class(spec, tables)(spec, inputs, stats, position)
 
 
 def _schedule_class(spec: JobSpec, tables: TableFeed) -> NewSchedule:

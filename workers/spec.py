@@ -18,7 +18,7 @@ from ..protos import net_pb2
 from ..protos.counters import COUNTERS
 from ..protos.input_pb2 import InputProto
 from ..protos.table_pb2 import DenseTableProto, SparseTableProto
-from .modes import Mode
+from .modes import ACROSS_NODES, Mode
 
 DENSE = "dense"  # the table that holds all of a net's params
 NEVER = 1 << 62  # a step that no job reaches
@@ -112,6 +112,8 @@ class ClusterSpec:
     gpus: tuple[int, ...]  # the card of each of the first trainers
     binds_cpus: bool
     blas_threads: int
+    most_trainers: int = 0  # that the job asks for, of which `trainers` run now
+    replicas: int = 1  # nodes that hold each row and dense weight
 
     @property
     def groups(self) -> int:
@@ -215,6 +217,11 @@ class JobSpec:
     @property
     def is_stream(self) -> bool:
         return is_stream(self.input)
+
+    @property
+    def trainers_can_move(self) -> bool:
+        """Whether a trainer can be replaced on another node, and the others go on."""
+        return self.mode in ACROSS_NODES and not self.model.reads_records
 
     @property
     def tables(self) -> list[SparseTableProto | DenseTableProto]:

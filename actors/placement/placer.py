@@ -43,12 +43,14 @@ _PLACING_S = 2  # how long Ray may take to place a group that has room
 _STALE_S = 0.5  # how long Ray's count of free CPUs may lag
 _MORE_NODES_S = 15  # nodes that are started by hand come one by one
 _REMINDER_S = 60
+_MORE = "-more"
 
 
 class Placer:
-    """Places one job's trainers. The driver makes it, and the coordinator gets a copy, to place them after a rollback.
+    """Places one job's trainers. The driver makes it, and the coordinator gets a copy, to place them again.
 
-    The job has at most one placement group at a time. Either process can `release` it, because it has a name.
+    The job has one placement group for its trainers, and perhaps one for those that it lacks. Either process can
+    `release` them, because they have names.
     """
 
     def __init__(self, wait_s: float) -> None:
@@ -56,6 +58,7 @@ class Placer:
         self._name = f"rayps-{secrets.token_hex(6)}"
         self.can_grow = not ray_internals.started_the_cluster()
         self._reservation = callers_reservation()
+        self._more: PlacementGroup | None = None
 
     def place(
         self, needs_for: NeedsFor, tell: Callable[[str], None], check: Callable[[], None] = lambda: None
@@ -69,10 +72,33 @@ class Placer:
             return placement
         return _Request(self._name, needs_for, self._wait_s, self.can_grow, tell).fulfil(check)
 
+    @property
+    def follows_cluster(self) -> bool:
+        """Whether the job's room may change. It cannot on one machine, nor within a caller's reservation."""
+        return self.can_grow and self._reservation is None
+
+    def ask_for_more(self, cpus: int) -> None:
+        """Show the autoscaler a demand for so many further CPUs, until `release`."""
+        if cpus > 0:
+            self._more = placement_group([{"CPU": 1.0}] * cpus, "SPREAD", name=self._name + _MORE)
+
+    def granted(self) -> Counter[str]:
+        """Count, by node, the further CPUs that Ray has reserved."""
+        table = placement_group_table(self._more) if self._more else {}
+        return Counter(table["bundles_to_node_id"].values() if table.get("state") == "CREATED" else ())
+
     def release(self) -> None:
         """Give the CPUs back, or withdraw the demand. Ray would keep a dead coordinator's group while the job lives."""
-        with contextlib.suppress(ValueError, RayError, ConnectionError):  # there is none, or no cluster any more
-            remove_placement_group(get_placement_group(self._name))
+        self._more = None
+        for name in self._name + _MORE, self._name:
+            with contextlib.suppress(ValueError, RayError, ConnectionError):  # there is none, or no cluster any more
+                remove_placement_group(get_placement_group(name))
+
+    def place_again(self, needs_for: NeedsFor, tell: Callable[[str], None], check: Callable[[], None]) -> Placement:
+        """`release` the trainers' room, and `place` them as the cluster now is."""
+        self.release()
+        time.sleep(_STALE_S)
+        return self.place(needs_for, tell, check)
 
 
 class _Request:

@@ -18,7 +18,7 @@ from .ray_internals import through_client
 from .reachability import why_unreachable
 
 _EMBEDDED = "local"
-_NO_NODE = "behind Ray Client"
+_NO_NODE = ""  # behind Ray Client
 _ANSWER_WITHIN_S = 15  # a head that is just starting has this long
 
 _users = 0  # of a connection that rayps made

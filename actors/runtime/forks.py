@@ -16,14 +16,23 @@ import sys
 import threading
 import weakref
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 from ...protos.errors import InputError
 from ...tables.memory.forks import keep_forever
-from ...tables.service.remote import Channel, ShardLocation
+from ...tables.service.remote import Call, Via
+from ...tables.storage.dedup import RequestId
+from ...workers.shards.shard_map import ShardMap, name_of
 from .relay import RelayClient, RelayServer
 
-_Handles = list[list[Channel]]  # of the sparse shards, and of the dense ones
+
+class _Handles(Protocol):
+    """Ray's handles on a Cluster's owner and shards."""
+
+    def call(self, shard: str | None, call: Call) -> Future[Any]:
+        """Call the shard process of that name, or with None the owner."""
+
 
 # In a process that is connected to Ray:
 _server: RelayServer | None = None
@@ -44,13 +53,12 @@ def inherits_ray() -> bool:
 
 
 class RayShards:
-    """Where a Cluster's shards are on Ray. It pickles, also to and from a forked child."""
+    """The `ResizingDirectory` of a Cluster on Ray. It pickles, also to and from a forked child."""
 
-    def __init__(self, job_id: str, nodes: list[str], handles: _Handles | None, name: str | None) -> None:
-        """Shard `n` of each kind is on `nodes[n]`. A forked child has no `handles`, and needs none."""
+    def __init__(self, job_id: str, handles: _Handles | None, name: str | None) -> None:
+        """A forked child has no `handles`, and needs none."""
         self.job_id = job_id
         self.name = name
-        self._nodes = nodes
         self._handles = handles or _handles_by_job.get(job_id)  # one that comes back from a child has none
         self._released = False
         with _relaying:
@@ -64,24 +72,15 @@ class RayShards:
             ray.util.register_serializer(RayShards, serializer=RayShards._fields, deserializer=_rebuilt)
 
     @classmethod
-    def at(cls, locations: list[list[ShardLocation]], name: str | None) -> RayShards:
-        """Make one from the locations of the sparse shards and of the dense ones."""
-        handles = [[location.channel for location in kind] for kind in locations]
-        return cls(locations[0][0].job_id, [location.node for location in locations[0]], handles, name)
-
-    @classmethod
     def inherited(cls, name: str | None, count: int | None) -> RayShards:
         """In a forked child, find the named Cluster that the parent was attached to. Raises InputError otherwise."""
         for shards in _in_use():
-            if name and shards.name == name and count in (None, len(shards)):
+            if name and shards.name == name and count in (None, len(shards.shard_map(None, -1).sparse)):
                 return shards
         raise InputError(
             "this process was forked from one that is connected to Ray, and Ray does not work after a fork; "
             'make the Cluster in the parent, pass local=True, or start this process by "spawn"'
         )
-
-    def __len__(self) -> int:
-        return len(self._nodes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the handles apart from the rest.
@@ -91,14 +90,20 @@ class RayShards:
         if self._handles is None or not _is_ray_worker():
             return _rebuilt, (self._fields(),)
         pickled = _PickledHandles(pickle.dumps(self._handles), os.getpid(), _worker_id())
-        return _unpickled, (self.job_id, self._nodes, pickled, self.name)
+        return _unpickled, (self.job_id, pickled, self.name)
 
-    def locations(self) -> list[list[ShardLocation]]:
-        """Return the locations of the sparse shards and of the dense ones, for use in this process."""
-        return [
-            [ShardLocation(self._handle(kind, number), node, self.job_id) for number, node in enumerate(self._nodes)]
-            for kind in range(2)
-        ]
+    def shard_map(self, node: str | None, newer_than: int) -> ShardMap:
+        found: ShardMap = self._ask_owner("shard_map", node, newer_than)
+        return found.reached_by(lambda kind, location: Via(partial(self._call, name_of(kind, location))))
+
+    def applied(self, resizes: int, table: str, request_id: RequestId) -> list[bool]:
+        return list(self._ask_owner("applied", resizes, table, request_id))
+
+    def resize(self, shards: int) -> None:
+        self._ask_owner("resize", shards)
+
+    def copies(self) -> int:
+        return int(self._ask_owner("copies"))
 
     def own_node(self) -> str | None:
         """Return the node whose shards this process can map."""
@@ -116,24 +121,15 @@ class RayShards:
                 _handles_by_job.pop(self.job_id, None)
 
     def _fields(self) -> tuple[Any, ...]:
-        return self.job_id, self._nodes, None if inherits_ray() else self._handles, self.name
+        return self.job_id, None if inherits_ray() else self._handles, self.name
 
-    def _handle(self, kind: int, number: int) -> Channel:
+    def _ask_owner(self, method: str, *arguments: Any) -> Any:
+        return self._call(None, Call(method, arguments)).result()
+
+    def _call(self, shard: str | None, call: Call) -> Future[Any]:
         if _parent is not None:
-            return _Relayed(_parent, self.job_id, kind, number)
-        return (self._handles or _handles_of(self.job_id))[kind][number]
-
-
-class _Relayed(NamedTuple):
-    """A child's handle on a shard."""
-
-    parent: RelayClient
-    job_id: str
-    kind: int
-    number: int
-
-    def call(self, method: str, *arguments: Any) -> Future[Any]:
-        return self.parent.call(self.job_id, self.kind, self.number, method, arguments)
+            return _parent.call(self.job_id, shard, call)
+        return (self._handles or _handles_of(self.job_id)).call(shard, call)
 
 
 class _PickledHandles(NamedTuple):
@@ -148,10 +144,10 @@ def _rebuilt(fields: tuple[Any, ...]) -> RayShards:
     return RayShards(*fields)
 
 
-def _unpickled(job_id: str, nodes: list[str], pickled: _PickledHandles, name: str | None) -> RayShards:
+def _unpickled(job_id: str, pickled: _PickledHandles, name: str | None) -> RayShards:
     # The second test finds a child that was forked before this module was imported. It has no way to its parent.
     is_child = inherits_ray() or (os.getpid() != pickled.pid and _worker_id() == pickled.worker_id)
-    return RayShards(job_id, nodes, None if is_child else pickle.loads(pickled.data), name)
+    return RayShards(job_id, None if is_child else pickle.loads(pickled.data), name)
 
 
 def _is_ray_worker() -> bool:
@@ -183,9 +179,9 @@ def _handles_of(job_id: str) -> _Handles:
     return _handles_by_job[job_id]
 
 
-def _call_for_child(job_id: str, kind: int, number: int, method: str, arguments: tuple[Any, ...]) -> Future[Any]:
+def _call_for_child(job_id: str, shard: str | None, call: Call) -> Future[Any]:
     with _relaying:
-        return _handles_of(job_id)[kind][number].call(method, *arguments)
+        return _handles_of(job_id).call(shard, call)
 
 
 def _is_connected() -> bool:

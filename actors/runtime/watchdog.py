@@ -50,10 +50,15 @@ class Watchdog:
         with self._lock:
             self._watched[name] = _Watched(actor, node)
 
+    def forget(self, name: str) -> None:
+        with self._lock:
+            self._watched.pop(name, None)
+
     def expect(self, name: str, request: Future[Any]) -> None:
         """Also name the actor if it is alive but spends too long on this request. It takes its requests in order."""
         with self._lock:
-            watched = self._watched[name]
+            if (watched := self._watched.get(name)) is None:
+                return
             _drop_answered(watched)
             if not watched.requests:
                 watched.working_since = time.monotonic()

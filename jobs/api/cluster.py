@@ -5,27 +5,29 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...actors.runtime.forks import RayShards, inherits_ray
 from ...protos.errors import InputError, JobError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ...tables.catalog import Description, new_transaction_id
 from ...tables.memory.forks import keep_forever
 from ...tables.optim.config import updater_for
 from ...tables.saved import save_tables
 from ...tables.storage.dense import dense_optimizer
 from ...tables.storage.sparse import sparse_optimizer
 from ...workers.runtime.local import LocalLauncher
-from ...workers.runtime.servers import start_cluster_shards
-from ..option_parsers import one_of, size_in_bytes
+from ...workers.shards.local import LocalShards
+from ..option_parsers import local_folder, one_of, size_in_bytes
 from ..options import Options, parse_options
 from ..report import markup
 from ..report.diagnostics import logger
 from ..saves import folder_named, saved_in
-from .cluster_client import ClusterClient, LocalShards
+from .cluster_client import Clients, ClusterClient
 from .table_config import describe_sparse, describe_updater, table_settings
 from .tables import DenseTable, GeoTable, SparseTable
 from .validation import as_floats
@@ -38,6 +40,7 @@ class Cluster:
 
     `shards` is by default one for each node. `local=True` keeps them in this process, without Ray.
     `transport="rpc"` makes calls even to a shard on this node. `address` is as for `rayps.train`.
+    With `replicas=2` every row is on two nodes, and the tables outlive the loss of one.
 
     With a `name`, the tables stay on the Ray cluster when this process ends, until someone calls `destroy`.
     `Cluster(name=...)` attaches to the one of that name if there is one, and otherwise starts it.
@@ -57,8 +60,10 @@ class Cluster:
         local: bool = False,
         transport: str = "auto",
         address: str | None = None,
+        replicas: int | None = None,
     ) -> None:
-        options = parse_options({"shards": shards, "local": local, "transport": transport, "address": address})
+        given = {"shards": shards, "local": local, "transport": transport, "address": address, "replicas": replicas}
+        options = parse_options(given)
         if name is not None and not (isinstance(name, str) and name):
             raise InputError(f"a Cluster's name must be some text, not {name!r:.80}")
         if local and (name or address):
@@ -66,10 +71,36 @@ class Cluster:
         with ExitStack() as stack:
             started, self._end = _open_shards(stack, options, name)
             self.name = name
-            self.shards = len(started)
+            self._shards = len(started.shard_map(None, -1).sparse)
+            if started.copies() < options.get("replicas", 1):
+                logger.warning("There is only one node, so each row has one copy until another node comes.")
             self._pid = os.getpid()
             self._client = ClusterClient(started, rpc=options["transport"] == "rpc")
             self._close = weakref.finalize(self._client, _unwind, stack.pop_all(), self._pid)
+
+    @property
+    def shards(self) -> int:
+        """How many shards hold the sparse tables."""
+        if not self._client.closed:
+            with suppress(InputError, JobError):  # the last known number will do for a Cluster that is lost
+                self._shards = len(self._client.shards.shard_map(None, -1).sparse)
+        return self._shards
+
+    @property
+    def copies(self) -> int:
+        """How many nodes hold each row just now. After a loss it is below `replicas` until the copy is made again."""
+        self._client.check_open()
+        return self._client.shards.copies()
+
+    def resize(self, shards: int) -> None:
+        """Spread the sparse tables over this many shards, on the nodes that there are now.
+
+        Only the rows that must move do, with their optimizer state. Other threads and processes may go on pulling and
+        pushing: they wait while the rows move, and every push counts once. If it fails, the tables stay as they were.
+        """
+        count = parse_options({"shards": shards or 0})["shards"]
+        self._client.resize(count)
+        self._shards = count
 
     def sparse_table(
         self,
@@ -81,6 +112,7 @@ class Cluster:
         init: float | None = None,
         seed: int = 0,
         memory: int | str | None = None,
+        disk: str | os.PathLike[str] | None = None,
         max_idle_updates: int | None = None,
         admit_count: int = 1,
         admit_probability: float = 1,
@@ -90,6 +122,7 @@ class Cluster:
         """Create a table with rows of `dim` values. A row starts as the constant `init`, or else uniform in ±0.01.
 
         With `memory`, such as "2GB", or `max_idle_updates`, the table forgets the rows that have been idle longest.
+        With `disk`, a folder on every node, the rows beyond `memory` move there instead, and come back when next used.
         A key gets a row once it has been pulled `admit_count` times, and then with `admit_probability`.
         `precision` may be "float16" or "bfloat16". Further keywords go to the rule: `momentum`, `l1`, `l2` and so on.
         Raises InputError for a bad argument, or if the name is taken.
@@ -100,6 +133,8 @@ class Cluster:
             table.MergeFrom(SparseTableProto(precision=_parse_precision(precision).upper()))
             if memory is not None:
                 table.eviction.memory_bytes = size_in_bytes(memory)
+            if disk is not None:
+                table.eviction.disk = local_folder(disk)
             if max_idle_updates is not None:
                 table.eviction.max_idle_updates = max_idle_updates
         if table.HasField("eviction"):
@@ -129,17 +164,15 @@ class Cluster:
             table = DenseTableProto(name=name, updater=describe_updater(name, optimizer, lr, rule))
         table.param.add(name=name, shape=value.shape)
         dense_optimizer(table)
-        with self._client.catalog() as catalog:
-            catalog.create(table, value.ravel())
+        self._create(table, value.ravel())
         return DenseTable(self._client, table)
 
     def table(self, name: str) -> SparseTable | GeoTable | DenseTable:
         """Return the table of that name, of whichever kind it is. Raises InputError if there is none."""
-        with self._client.catalog() as catalog:
-            table = catalog.find(name)
-            if table is None:
-                names = ", ".join(map(repr, catalog.names()))
-                raise InputError(f"there is no table {name!r}; there are {names or 'none'}")
+        table = self._client.run(lambda clients: clients.catalog.find(name))
+        if table is None:
+            names = ", ".join(map(repr, self._client.run(lambda clients: clients.catalog.names())))
+            raise InputError(f"there is no table {name!r}; there are {names or 'none'}")
         if isinstance(table, DenseTableProto):
             return DenseTable(self._client, table)
         return (GeoTable if table.geo_trainers else SparseTable)(self._client, table)
@@ -150,14 +183,17 @@ class Cluster:
         With `base`, the folder of the last save or load, only the rows changed or deleted since are written.
         If the tables' mapped files have gone, it raises JobError and leaves the folder as it was.
         """
-        with self._client.clients() as (sparse, dense):
-            tables = list(self._descriptions().values())
-            save_tables(folder_named(folder), sparse, dense, tables, base=None if base is None else folder_named(base))
+        earlier = None if base is None else folder_named(base)
+
+        def save(clients: Clients) -> None:
+            tables = list(clients.catalog.tables().values())
+            save_tables(folder_named(folder), clients.sparse, clients.dense, tables, base=earlier)
+
+        self._client.run(save)
 
     def load(self, folder: str | os.PathLike[str]) -> None:
         """Bring in the tables of a save or a run, from any number of shards. One of the same name is replaced."""
-        with self._client.catalog() as catalog:
-            catalog.load(saved_in(folder_named(folder)))
+        self._client.run(lambda clients: clients.catalog.load(saved_in(folder_named(folder))))
 
     def close(self) -> None:
         """End the shards and free their memory. From a named Cluster, or in a forked child, only detach."""
@@ -216,14 +252,16 @@ class Cluster:
         )
 
     def _descriptions(self) -> dict[str, Any]:
-        with self._client.catalog() as catalog:
-            return catalog.tables()
+        return self._client.run(lambda clients: clients.catalog.tables())
 
     def _create_sparse(self, table: SparseTableProto) -> SparseTableProto:
         sparse_optimizer(table)
-        with self._client.catalog() as catalog:
-            catalog.create(table)
+        self._create(table)
         return table
+
+    def _create(self, table: Description, first_value: NDArray[np.float32] | None = None) -> None:
+        transaction_id = new_transaction_id()
+        self._client.run(lambda clients: clients.catalog.create(table, transaction_id, first_value))
 
 
 def _unwind(stack: ExitStack, owner_pid: int) -> None:
@@ -242,12 +280,13 @@ def _open_shards(
     if options["local"]:
         local_launcher = LocalLauncher()
         stack.callback(local_launcher.close)
-        return LocalShards(start_cluster_shards(local_launcher, count)), None
+        local_shards = LocalShards.start(local_launcher, count)
+        stack.callback(local_shards.release)
+        return local_shards, None
     if inherits_ray():
         return RayShards.inherited(name, count), None
 
     from ...actors import cluster_owner
-    from ...actors.launcher import RayLauncher
     from ...actors.runtime import connection, environment
 
     if name and connection.is_embedded(options.get("address")):
@@ -256,19 +295,10 @@ def _open_shards(
             "start one with `ray start --head`, or name one with address="
         )
     stack.enter_context(connection.connected(options.get("address"), logger.warning))
-    end = None
-    runtime_env = environment.runtime_env()
-    if runtime_env or name or connection.through_client():
-        owner = cluster_owner.ClusterOwnerClient(name, runtime_env)
-        if name:
-            end = owner.close
-        else:
-            stack.callback(owner.close)
-        addresses = owner.open(count)
-    else:
-        launcher = RayLauncher(connection.own_node())
-        stack.callback(launcher.close)
-        addresses = start_cluster_shards(launcher, count)
-    shards = RayShards.at(addresses, name)
+    owner = cluster_owner.ClusterOwnerClient(name, environment.runtime_env())
+    if not name:
+        stack.callback(owner.close)
+    job_id = owner.open(count, options.get("replicas")).dense[0].primary.job_id
+    shards = RayShards(job_id, owner.handle, name)
     stack.callback(shards.release)
-    return shards, end
+    return shards, owner.close if name else None

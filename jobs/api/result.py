@@ -33,10 +33,14 @@ class Result:
     startup_seconds: float  # from the call to the first read
     skipped_rows: int  # bad rows left out, with `skip_bad_rows`
     rollbacks: int  # returns to a checkpoint, after a shard or a node was lost
+    resizes: int  # times that the job followed its cluster, from where it was
+    trainers: int  # at the end
 
     keys: int  # rows in the sparse tables
     keys_by_shard: list[int]
     table_bytes: int  # the memory that the sparse tables have mapped
+    keys_on_disk: int  # of the `keys`
+    disk_bytes: int
     row_bytes: float  # of a mean row's values and optimizer state
     skipped_gradients: int  # of rows, for not being finite
     evicted: int  # rows that the tables forgot

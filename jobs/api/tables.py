@@ -12,8 +12,10 @@ from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ...protos.updater_pb2 import PARAMETER_VALUE
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.storage.dense import DenseState
+from ...tables.storage.sparse import PartitionStats
+from ...workers.shards.router import ResizedError
 from ..option_parsers import integer
-from .cluster_client import ClusterClient
+from .cluster_client import Clients, ClusterClient
 from .validation import as_floats, as_keys
 
 Floats = NDArray[np.float32]
@@ -48,9 +50,12 @@ class SparseTable:
         Where every shard is in this node's memory there is no wait to hide, and nothing is started.
         """
         keys = as_keys(keys)
-        with self._client.clients() as (sparse, _), self._client.prefetcher(self.name) as prefetcher:
-            if not all(sparse.mapped):
-                prefetcher.prefetch(keys.ravel(), bool(create))
+
+        def start(clients: Clients) -> None:
+            if not all(clients.sparse.mapped):
+                clients.prefetcher(self.name).prefetch(keys.ravel(), bool(create))
+
+        self._client.run(start)
 
     def push(self, keys: Any, grads: Any) -> None:
         """Apply the update rule once to each key's summed gradients. It has happened, exactly once, on return.
@@ -60,8 +65,7 @@ class SparseTable:
         """
         keys = as_keys(keys)
         grads = as_floats("the gradients", grads, (*keys.shape, self.dim)).reshape(-1, self.dim)
-        with self._client.clients() as (sparse, _):
-            distinct = sparse.unique_keys(keys.ravel())
+        distinct = self._client.run(lambda clients: clients.sparse.unique_keys(keys.ravel()))
         self._push_distinct(distinct, distinct.summed(grads))
 
     def assign(self, keys: Any, rows: Any) -> None:
@@ -74,32 +78,35 @@ class SparseTable:
         rows = as_floats("the rows", rows, (*keys.shape, self.dim)).reshape(-1, self.dim)
         if not np.isfinite(rows).all():
             raise InputError("the rows must be finite")
-        with self._client.clients() as (sparse, _), self._client.prefetcher(self.name) as prefetcher:
-            prefetcher.forget()
-            sparse.restore(self.name, keys.ravel(), rows)
+
+        def restore(clients: Clients) -> None:
+            clients.prefetcher(self.name).forget()
+            clients.sparse.restore(self.name, keys.ravel(), rows)
+
+        self._client.run(restore)
 
     def keys(self) -> NDArray[np.uint64]:
         """Return every key that has a row, in no particular order. A negative key k is given as k + 2**64."""
-        with self._client.clients() as (sparse, _):
-            return np.concatenate(sparse.broadcast(lambda shard: shard.keys(self.name)))
+        by_shard = self._client.run(lambda clients: clients.sparse.broadcast(lambda shard: shard.keys(self.name)))
+        return np.concatenate(by_shard)
 
     @property
     def nbytes(self) -> int:
         """The memory that the table has mapped on all its shards: its rows, their optimizer state and its index."""
-        with self._client.clients() as (sparse, _):
-            return sparse.stats(self.name).mapped_bytes
+        return self._stats().mapped_bytes
 
     # The PyTorch layers keep a pull's distinct keys for its push, and check their arguments as a pull does.
 
     _as_keys = staticmethod(as_keys)
 
     def _pull_distinct(self, keys: NDArray[np.uint64], *, create: bool) -> tuple[UniqueKeys, Floats]:
-        with self._client.prefetcher(self.name) as prefetcher:
-            return prefetcher.pull(keys, bool(create))
+        return self._client.run(lambda clients: clients.prefetcher(self.name).pull(keys, bool(create)))
 
     def _push_distinct(self, distinct: UniqueKeys, grads: Floats) -> None:
-        with self._client.prefetcher(self.name) as prefetcher:
-            prefetcher.push(distinct, grads)
+        self._client.push(self.name, distinct, grads)
+
+    def _stats(self) -> PartitionStats:
+        return self._client.run(lambda clients: clients.sparse.stats(self.name))
 
     @property
     def _identity(self) -> tuple[str, str]:
@@ -109,12 +116,10 @@ class SparseTable:
     @property
     def skipped_gradients(self) -> int:
         """Count the rows' gradients that were not applied because they were not finite."""
-        with self._client.clients() as (sparse, _):
-            return sparse.stats(self.name).skipped_gradients
+        return self._stats().skipped_gradients
 
     def __len__(self) -> int:
-        with self._client.clients() as (sparse, _):
-            return sparse.stats(self.name).keys
+        return self._stats().keys
 
     def __bool__(self) -> bool:
         return True
@@ -147,10 +152,27 @@ class GeoTable(SparseTable):
             trainer = integer(0, self._table.geo_trainers - 1)(trainer_id)
         except ValueError as error:
             raise InputError(f"trainer_id must be {error}, not {trainer_id!r}") from None
-        with self._client.clients() as (sparse, _):
-            request_id = next(sparse.request_ids)
-            parts = sparse.broadcast(lambda shard: shard.pull_changed(self.name, trainer, request_id))
-        return np.concatenate([keys for keys, _ in parts]), np.concatenate([rows for _, rows in parts])
+        parts: list[tuple[NDArray[np.uint64], Floats]] = []
+
+        def pull(clients: Clients) -> None:
+            """Keep each shard's answer even if another meets a resize, since it has cleared its marks."""
+            request_id = next(clients.sparse.request_ids)
+            calls = [shard.pull_changed(self.name, trainer, request_id) for shard in clients.sparse.shards]
+            resized = None
+            for call in calls:
+                try:
+                    parts.append(call.result())
+                except ResizedError as error:
+                    resized = error
+            if resized:
+                raise resized
+
+        self._client.run(pull)
+        keys, rows = map(np.concatenate, zip(*parts, strict=True))
+        distinct = UniqueKeys.of(keys, 1)
+        latest = np.empty((len(distinct.keys), self.dim), np.float32)
+        latest[distinct.inverse] = rows
+        return distinct.keys, latest
 
 
 class DenseTable:
@@ -168,22 +190,19 @@ class DenseTable:
 
     def pull(self) -> Floats:
         """Read the values into a new float32 array of the table's shape."""
-        with self._client.clients() as (_, dense):
-            return dense.pull(self.name).reshape(self.shape)
+        return self._client.run(lambda clients: clients.dense.pull(self.name)).reshape(self.shape)
 
     def push(self, grad: Any) -> None:
         """Apply the update rule to a gradient of the table's shape. It has happened, exactly once, on return."""
         grad = np.ascontiguousarray(as_floats("the gradient", grad, self.shape)).ravel()
-        with self._client.clients() as (_, dense):
-            dense.push_pull(grads={self.name: grad}).results()
+        self._client.run(lambda clients: clients.dense.push_pull(grads={self.name: grad}).results())
 
     def assign(self, values: Any) -> None:
         """Set the values, and start the update rule afresh. Pushes that are made meanwhile may be overwritten."""
         values = np.ascontiguousarray(as_floats("the values", values, self.shape)).ravel()
         if not np.isfinite(values).all():
             raise InputError("the values must be finite")
-        with self._client.clients() as (_, dense):
-            dense.restore(self.name, DenseState({PARAMETER_VALUE: values}, {}))
+        self._client.run(lambda clients: clients.dense.restore(self.name, DenseState({PARAMETER_VALUE: values}, {})))
 
     def __repr__(self) -> str:
         return f"<rayps dense table {self.name!r}: shape {self.shape}, by {self._table.updater.rule}>"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ...feeds.schema.columns import schema
 from ...nets.user_module import UserModule
@@ -54,6 +55,24 @@ def compile_job(job: pb.JobProto, inputs: JobInputs, *, local: bool = False, out
         checkpoints=_checkpoints_of(job, inputs, out),
         publishing=PublishSpec(job.publish, job.publish_seconds, job.keep_bases),
     )
+
+
+def recompiled(spec: JobSpec, job: pb.JobProto) -> JobSpec:
+    """Return a running job's spec with all that follows its size taken from `job`, which has been fitted anew."""
+    return replace(
+        spec,
+        text=job_text(job),
+        sparse_tables=tuple(shard_tables_of(job)),
+        trained_tables=tuple(job.sparse_table),
+        dense_table=DenseTableProto(name=DENSE, updater=job.updater, param=spec.dense_table.param),
+        cluster=cluster_of(job),
+        sync=_sync_of(job, spec.local),
+    )
+
+
+def trainers_of(job: pb.JobProto) -> int:
+    """Return how many trainers run now."""
+    return job.chosen.trainers or job.trainers
 
 
 def mode_of(job: pb.JobProto) -> modes.Mode:
@@ -122,18 +141,20 @@ def cluster_of(job: pb.JobProto) -> ClusterSpec:
     """Describe the job's trainers and shards, and how they are grouped and placed."""
     per_node = threads_of(job) or job.cluster.nworkers_per_procs
     return ClusterSpec(
-        trainers=job.trainers,
-        group_size=job.trainers if job.mode == pb.sync else job.cluster.nworkers_per_group,
+        trainers=trainers_of(job),
+        group_size=trainers_of(job) if job.mode == pb.sync else job.cluster.nworkers_per_group,
         per_node=job.trainers if job.mode == pb.hogwild else min(per_node, job.trainers),
         packed=job.default_trainers and not threads_of(job),
         replica_groups=job.cluster.nserver_groups,
         shards=job.shards,
         separate_shards=job.cluster.server_worker_separate,
-        always_rpc=job.transport == pb.rpc,
+        always_rpc=job.transport == pb.rpc or job.replicas > 1,
         torch_device=job.torch_device,
         gpus=tuple(job.gpu),
         binds_cpus=job.trainer.binding_cpu,
         blas_threads=job.num_openblas_threads,
+        most_trainers=job.trainers,
+        replicas=job.replicas,
     )
 
 
@@ -153,7 +174,7 @@ def _sync_of(job: pb.JobProto, local: bool) -> SyncSpec:
     return SyncSpec(
         window_steps=job.geo_steps if job.mode == pb.geo else job.window,
         overlaps=(program.sparse_wait or (1 if local else 2)) > 1,
-        hot_key_count=job.hot_key_count if job.trainers > 1 else 0,
+        hot_key_count=job.hot_key_count if trainers_of(job) > 1 else 0,
         local_steps=job.local_steps,
         dense_pushes=min(program.dense_wait or (1 if local else _USUAL_DENSE_PUSHES), MAX_IN_FLIGHT),
         staleness=job.staleness,

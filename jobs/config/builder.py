@@ -348,7 +348,9 @@ def finish_job(job: JobProto, inputs: JobInputs, *, free_cpus: Sequence[int] | N
     run. `nodes` is how many hold trainers. Raises InputError for a job that could not run.
     """
     notices = defaults.fill_trainers(job, inputs.rows, free_cpus)
+    if job.default_trainers:
+        job.trainers = max(job.trainers, job.min_trainers)
     notices += defaults.unused_nodes(job, inputs.rows, free_cpus or [], nodes)
-    scaling.fit_to_cluster(job, inputs, nodes)
+    scaling.fit_to_cluster(job, inputs.rows, nodes)
     check_job(job, inputs)
     return notices

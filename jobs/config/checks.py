@@ -16,10 +16,11 @@ from ..compiler.spec import dense_table_of, mode_of, model_of, shard_tables_of
 from ..options import MOST_TRAINERS
 from .mode_traits import TRAITS, stops_early
 from .owlqn_checks import check_owlqn
+from .sizing import check_sizing
 
 _LEAST = {
     **dict.fromkeys(("trainers", "window", "geo_steps", "keep_checkpoints", "full_checkpoint_every", "dim"), 1),
-    **dict.fromkeys(("keep_bases", "progressive_rows"), 1),
+    **dict.fromkeys(("keep_bases", "progressive_rows", "min_trainers", "replicas"), 1),
     **dict.fromkeys(("publish_seconds", "settle_seconds"), 0),
     **dict.fromkeys(("batch", "passes"), 1),
     **dict.fromkeys(
@@ -29,6 +30,7 @@ _LEAST = {
     **{f"{action}_{what}": 0 for action in ("disp", "test", "validate", "checkpoint") for what in ("freq", "after")},
 }
 _MOST = {"trainers": MOST_TRAINERS, "shards": 256, "window": 4096, "geo_steps": 1 << 16, "batch": 1 << 20}
+_MOST |= {"min_trainers": MOST_TRAINERS, "replicas": 2}
 
 
 def check_fields(job: pb.JobProto) -> None:
@@ -63,6 +65,7 @@ def check_job(job: pb.JobProto, inputs: JobInputs) -> None:
     """
     model = model_of(job, inputs.shapes)
     check_fields(job)
+    check_sizing(job)
     if mode_of(job) == modes.OWLQN:
         check_owlqn(job)
     if not model.reads_records:

@@ -11,8 +11,8 @@ from google.protobuf.message import Message
 
 from ...protos import job_pb2 as pb
 from ...protos.updater_pb2 import LRGenProto
-from ...workers.spec import JobInputs, is_stream, reads_records
-from ..compiler.spec import mode_of
+from ...workers.spec import is_stream, reads_records
+from ..compiler.spec import mode_of, trainers_of
 from ..options import Options
 from . import defaults
 from .mode_traits import stops_early
@@ -40,6 +40,7 @@ def unfit(job: pb.JobProto) -> None:
     if not job.HasField("chosen"):
         return
     chosen: Message = job.chosen
+    chosen.ClearField("trainers")
     chose_pulls = chosen.HasField("threshold")
     for name, message in _holders(job).items():
         if chosen.HasField(name) and getattr(message, name) == getattr(chosen, name):
@@ -71,17 +72,17 @@ def fill_windows(job: pb.JobProto, rows: int) -> None:
             _choose(job, name, _window(name, rows // job.input.batch // windows))
 
 
-def fit_to_cluster(job: pb.JobProto, inputs: JobInputs, nodes: int) -> None:
-    """Fit a resolved job, in place, to its trainers on so many nodes. This may sample the data."""
+def fit_to_cluster(job: pb.JobProto, rows: int, nodes: int) -> None:
+    """Fit a resolved job of about so many rows, in place, to its trainers on so many nodes."""
     mode = mode_of(job)
-    if not reads_records(job.neuralnet) and (nodes > 1 or job.trainers > _FEW_TRAINERS):
-        samples = _samples(job, inputs.rows)
+    if not reads_records(job.neuralnet) and (nodes > 1 or trainers_of(job) > _FEW_TRAINERS):
+        samples = _samples(job, rows)
         for name in _FEWEST_ON_ONE_NODE:
             if job.chosen.HasField(name):  # type: ignore[arg-type]
-                _choose(job, name, _window(name, samples // (job.input.batch * job.trainers * _FEWEST_WINDOWS)))
+                _choose(job, name, _window(name, samples // (job.input.batch * trainers_of(job) * _FEWEST_WINDOWS)))
         if mode.trains_replica:
             _fill_local_steps(job, nodes)
-            _fit_rates(job, samples, job.trainers if job.local_steps else nodes)
+            _fit_rates(job, samples, trainers_of(job) if job.local_steps else nodes)
         if mode.trains_replica and nodes > 1 and not job.HasField("pull_share"):
             _choose(job, "pull_share", _PULL_SHARE)
     _fill_pull_dense(job, nodes)
@@ -104,7 +105,7 @@ def _fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
 def _fill_local_steps(job: pb.JobProto, nodes: int) -> None:
     """Give trainers their own dense weights where a node has many. Their mean needs a rate that rayps may raise."""
     dense, _ = _chosen_rates(job)
-    is_crowded = job.trainers > _FEW_TRAINERS * nodes
+    is_crowded = trainers_of(job) > _FEW_TRAINERS * nodes
     if is_crowded and dense.rates and not (job.HasField("local_steps") or job.updater.average_window):
         _choose(job, "local_steps", math.ceil(job.window / _MERGES_A_WINDOW))
 
@@ -123,11 +124,11 @@ def _fit_rates(job: pb.JobProto, samples: int, copies: int) -> None:
         return
 
     def ramps(windows: int, share: float) -> dict[str, int]:
-        warmup = min(windows * job.window * job.input.batch * job.trainers, int(share * samples))
+        warmup = min(windows * job.window * job.input.batch * trainers_of(job), int(share * samples))
         return {"warmup_samples": warmup, "cooldown_samples": int(_COOLDOWN_SHARE * samples), "total_samples": samples}
 
     dense.fit(base_lr=max(raised_lr, plain_lr), **ramps(*_DENSE_WARMUP))
-    factor = min(job.trainers**_SPARSE_RATE_POWER, _MOST_SPARSE_FACTOR)
+    factor = min(trainers_of(job) ** _SPARSE_RATE_POWER, _MOST_SPARSE_FACTOR)
     warmup = _SPARSE_WARMUP if defaults.preset_of(job).has_first_order else _DEEP_ONLY_WARMUP
     sparse.fit(base_lr=sparse.record.plain.base_lr * factor, **ramps(*warmup))
 
@@ -159,7 +160,9 @@ def _chosen_rates(job: pb.JobProto) -> tuple[_ChosenRates, _ChosenRates]:
 def _samples(job: pb.JobProto, rows: int) -> int:
     """Estimate how many samples the job trains. With early stopping, that is one pass."""
     samples = rows if stops_early(job) else rows * job.input.passes
-    return min(samples, job.train_steps * job.input.batch * job.trainers) if job.HasField("train_steps") else samples
+    return (
+        min(samples, job.train_steps * job.input.batch * trainers_of(job)) if job.HasField("train_steps") else samples
+    )
 
 
 def _window(name: str, steps: int) -> int:

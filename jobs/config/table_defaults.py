@@ -29,6 +29,11 @@ def fill_tables_and_rules(job: job_pb2.JobProto, options: Options, rows: int, ke
             raise InputError("--memory is a budget for sparse tables, and this net has none")
         for table in job.sparse_table:
             table.eviction.memory_bytes = options["memory"] // len(job.sparse_table)
+    if "disk" in options:
+        if not (job.sparse_table and all(table.eviction.HasField("memory_bytes") for table in job.sparse_table)):
+            raise InputError("--disk takes the rows that do not fit in --memory; give that budget too, such as 2GB")
+        for table in job.sparse_table:
+            table.eviction.disk = options["disk"]
 
 
 def fill_widths(job: job_pb2.JobProto) -> None:

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import copy
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 from ...feeds.sources import TableStream
 from ...protos.errors import JobError
-from ...protos.job_pb2 import JobProto
+from ...protos.job_pb2 import JobProto, rpc
 from ...tables.filesystem.path import StoragePath
 from ...tables.filesystem.retries import best_effort
 from ...tables.service.remote import Via
 from ...workers.coordinator.checkpoints import Checkpoints
-from ...workers.coordinator.worker_group import resources_for
-from ...workers.runtime.launcher import ActorLostError, ResourceRequest
+from ...workers.runtime.launcher import ActorLostError
 from ...workers.runtime.local import LocalLauncher, ThreadChannel
 from ...workers.schedules.dataset import shared_if_frame
 from ...workers.service import Coordinator, CoordinatorStub
 from ...workers.spec import JobInputs
-from ..compiler.spec import cluster_of, compile_job
-from ..config import defaults
+from ..compiler.spec import compile_job
 from ..config.builder import finish_job
 from ..config.devices import Machine, check_pytorch, choose_devices
+from ..config.sizing import JobSizing
 from ..options import Options
 from ..report.diagnostics import logger
 from .run_folder import RunFolder
@@ -70,17 +67,20 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
         hardware = ClusterHardware(can_grow=placer.can_grow)
         for notice in choose_devices(job, options, hardware):
             logger.warning(notice)
-        needs_for = partial(_needs_of, job, inputs.rows)
+        sizing = JobSizing(job, inputs.rows, may_change=placer.follows_cluster)
         if any(isinstance(source, TableStream) for source in inputs.parts):
             from ...actors.ray_data import materialised_if_possible
 
-            trainers = needs_for(free_cpus_of(usable_nodes().values())).trainers
+            trainers = sizing.needs(free_cpus_of(usable_nodes().values())).trainers
             inputs = materialised_if_possible(inputs, trainers=trainers, holds_out=bool(job.input.holdout))
-        placement = placer.place(needs_for, logger.warning)
+        placement = placer.place(sizing.needs, logger.warning)
         check_pytorch(job, hardware)
         nodes = len({trainer.node for trainer in placement.trainers})
-        for notice in finish_job(job, inputs, free_cpus=placement.free_cpus, nodes=nodes):
+        notices = sizing.finish(job, placement.free_cpus)
+        for notice in notices + finish_job(job, inputs, free_cpus=placement.free_cpus, nodes=nodes):
             logger.warning(notice)
+        if job.replicas > 1 and job.transport != rpc:
+            logger.info("A replicated table cannot be trained in place, so trainers call even their node's shard.")
         runtime_env = environment.runtime_env()
         if "py_modules" in runtime_env:
             logger.info(
@@ -94,20 +94,13 @@ def _on_ray(job: JobProto, inputs: JobInputs, options: Options, folder: RunFolde
             return part if connection.through_client() else shared_if_frame(part, spec.input, references.share)
 
         inputs = inputs.mapped(share)
-        actor = stack.enter_context(coordinator.start_coordinator(placer, placement, runtime_env))
+        actor = stack.enter_context(coordinator.start_coordinator(placer, placement, sizing, runtime_env))
         try:
             staging = StagingStub(Via(actor.in_staging))
             stub = stack.enter_context(file_sync.with_file_sync(actor, staging, spec, inputs, logger.info))
             yield RunningJob(stub, stub.run(spec, inputs), share)
         except ActorLostError as lost:  # the coordinator deals with every loss but its own
             raise JobError(f"{str(lost).rstrip('.')}. {_resume_advice(folder.place.address)}") from None
-
-
-def _needs_of(job: JobProto, rows: int, free_cpus: Sequence[int]) -> ResourceRequest:
-    """Return what the job would need if its trainers were chosen for these CPUs. The job itself is not changed."""
-    fitted = copy.deepcopy(job)
-    defaults.fill_trainers(fitted, rows, free_cpus)
-    return resources_for(cluster_of(fitted))
 
 
 def _resume_advice(out: str) -> str:

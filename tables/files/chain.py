@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ..filesystem.path import SavedFile, StoragePath
-from ..kernels.hashing import buckets_of
-from ..kernels.unique import owned_by
+from ..kernels.buckets import ALL_BUCKETS, BucketMap, Buckets, in_buckets
 from .columns import KEY, keys_in
 from .manifest import Manifest, SavedStore, read_manifest
 
@@ -30,25 +29,25 @@ class ShardFiles(NamedTuple):
     shard: int
     shards: int
 
+    @property
+    def buckets(self) -> Buckets:
+        return frozenset(self.saved.buckets or BucketMap.even(self.shards).of(self.shard))
+
     def verify(self) -> None:
         """Check the files' sizes and checksums. Raises InputError for one that is damaged."""
         for file in self.saved.files:
             self.folder.verify(file)
 
-    def read(
-        self, file: SavedFile | None, shard: int, shards: int, columns: Sequence[str] | None = None
-    ) -> Iterator[pa.Table]:
-        """Yield the rows of one of its files that belong to `shard` of `shards`, a row group at a time."""
-        wanted = buckets_of(shard, shards)
-        held = buckets_of(self.shard, self.shards)
-        if file and held.start < wanted.stop and wanted.start < held.stop:
-            within = wanted.start <= held.start and held.stop <= wanted.stop
+    def read(self, file: SavedFile | None, wanted: Buckets, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """Yield the rows of one of its files that fall in the `wanted` buckets, a row group at a time."""
+        held = self.buckets
+        if file and held & wanted:
             for group in self.folder.read_parquet(file.name, columns):
-                yield group if within else group.filter(owned_by(keys_in(group), shard, shards))
+                yield group if held <= wanted else group.filter(in_buckets(keys_in(group), wanted))
 
-    def keys(self, file: SavedFile | None, shard: int = 0, shards: int = 1) -> Iterator[NDArray[np.uint64]]:
+    def keys(self, file: SavedFile | None, wanted: Buckets = ALL_BUCKETS) -> Iterator[NDArray[np.uint64]]:
         """Yield the keys of the rows that `read` gives."""
-        return map(keys_in, self.read(file, shard, shards, [KEY]))
+        return map(keys_in, self.read(file, wanted, [KEY]))
 
 
 def read_chain(folder: str, *, since: str | None = None) -> list[SavedFolder]:

@@ -13,11 +13,12 @@ from ...protos.credentials import redacted
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..filesystem.path import MissingFile, SavedFile, StoragePath
+from ..kernels.buckets import ALL_BUCKETS
 from ..storage.store import TableClock
 
 MANIFEST = "manifest.json"
 FORMAT = "rayps-tables"
-VERSION = 1
+VERSION = 2  # a save that names no buckets is written as version 1
 
 _FILE_NAME = re.compile(r"[\w-]+\.parquet")
 
@@ -29,6 +30,7 @@ class SavedStore(NamedTuple):
     clocks: TableClock
     rows: SavedFile
     deleted: SavedFile | None = None
+    buckets: tuple[int, ...] | None = None  # that its shard owned, unless every shard had its even run
 
     @property
     def files(self) -> list[SavedFile]:
@@ -82,7 +84,7 @@ class Manifest:
     values_only: bool = False  # an export
     base: Base | None = None
     id: str = field(default_factory=lambda: f"{secrets.randbits(63) | 1:016x}")
-    version: int = VERSION
+    version: int = 1
 
     @property
     def sparse(self) -> list[SparseTableProto]:
@@ -99,9 +101,10 @@ class Manifest:
 
 def write_manifest(folder: StoragePath, manifest: Manifest) -> None:
     """Write the manifest atomically, which completes the save. Credentials in `extra` are redacted."""
+    names_buckets = any(store.buckets for table in manifest.sparse_tables.values() for store in table.stores["rows"])
     content = {
         "format": FORMAT,
-        "version": manifest.version,
+        "version": VERSION if names_buckets else manifest.version,
         "id": manifest.id,
         "values_only": manifest.values_only,
         "base": manifest.base and manifest.base._asdict(),
@@ -156,6 +159,7 @@ def _table_as_json(table: SavedTable) -> dict[str, Any]:
             "clocks": store.clocks._asdict(),
             "rows": store.rows._asdict(),
             "deleted": store.deleted and store.deleted._asdict(),
+            **({"buckets": list(store.buckets)} if store.buckets else {}),
         }
 
     return {
@@ -182,7 +186,10 @@ def _tables_of(entries: list[dict[str, Any]], kind: type[Any]) -> dict[str, Save
 
 def _store_of(entry: dict[str, Any]) -> SavedStore:
     deleted = entry["deleted"] and SavedFile(**entry["deleted"])
-    store = SavedStore(entry["keys"], TableClock(**entry["clocks"]), SavedFile(**entry["rows"]), deleted)
+    buckets = tuple(entry["buckets"]) if "buckets" in entry else None
+    store = SavedStore(entry["keys"], TableClock(**entry["clocks"]), SavedFile(**entry["rows"]), deleted, buckets)
+    if not ALL_BUCKETS.issuperset(buckets or ()):
+        raise ValueError("a shard names a bucket that does not exist")
     for file in store.files:
         if not _FILE_NAME.fullmatch(file.name):
             raise ValueError(f"{file.name} is not the name of a file in this folder")

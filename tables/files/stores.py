@@ -1,6 +1,6 @@
 """Writing one store's rows to files, and reading them back. This runs on the shard, or for it in the caller."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ...protos.table_pb2 import SparseTableProto
 from ..filesystem.path import SavedFile, StoragePath
 from ..filesystem.retries import retry
-from ..kernels.hashing import BUCKETS, buckets_of
+from ..kernels.buckets import BucketMap, Buckets
+from ..kernels.hashing import BUCKETS
 from ..optim.optimizer import Optimizer, idle_since
 from ..storage.ages import AGES_SAMPLED, KEPT_WHEN_FULL, age_ranks, last_rank_kept
 from ..storage.index import SEGMENTS
@@ -47,25 +48,26 @@ class LoadRequest(NamedTuple):
     served: bool = False  # training goes on from the averaged values, as the model was used
 
 
-def save_store(store: RowStore, shard: int, shards: int, request: SaveRequest) -> SavedStore:
+def save_store(store: RowStore, shard: int, buckets: BucketMap, request: SaveRequest) -> SavedStore:
     """Write the rows, or those that have changed or gone since the base. Storage errors that may pass are retried."""
-    return retry(lambda: _save_once(store, shard, shards, request))
+    return retry(lambda: _save_once(store, shard, buckets, request))
 
 
-def _save_once(store: RowStore, shard: int, shards: int, request: SaveRequest) -> SavedStore:
+def _save_once(store: RowStore, shard: int, buckets: BucketMap, request: SaveRequest) -> SavedStore:
     table, store_name, folder, name_pattern, base, layers = request
     # On a retry, after a restart or a storage error, the dirty bits are gone, so every row is written.
     last_save, has_removed = store.begin_save()
     tracked = bool(base) and last_save == base
     deleted = None
     if has_removed or not tracked:
-        gone = _gone_since(store, shard, shards, layers)
+        gone = _gone_since(store, buckets.of(shard), layers)
         if len(gone):
             deleted = write_keys(folder, name_pattern.format(f"{store_name}-deleted-{shard}"), gone)
     optimizer = store_optimizers(table)[store_name]
     file_name = name_pattern.format(f"{store_name}-{shard}")
     rows = folder.write_parquet(file_name, row_schema(optimizer), _batches(store, optimizer, tracked))
-    return SavedStore(store.count() if base else rows.rows, store.clocks(), rows, deleted)
+    own = None if buckets == BucketMap.even(buckets.shards) else tuple(sorted(buckets.of(shard)))
+    return SavedStore(store.count() if base else rows.rows, store.clocks(), rows, deleted, own)
 
 
 def write_keys(folder: StoragePath, name: str, keys: NDArray[np.uint64]) -> SavedFile:
@@ -85,26 +87,36 @@ def _batches(store: RowStore, optimizer: Optimizer, changed_only: bool) -> Itera
             keys = keys[size:]
 
 
-def _gone_since(store: RowStore, shard: int, shards: int, layers: list[list[ShardFiles]]) -> NDArray[np.uint64]:
+def _gone_since(store: RowStore, own: Buckets, layers: list[list[ShardFiles]]) -> NDArray[np.uint64]:
     """Return the keys that earlier saves hold and the store does not, so that no list of evicted keys is kept."""
     gone = np.empty(0, np.uint64)
     for layer in layers:
-        deleted = [keys for source in layer for keys in source.keys(source.saved.deleted, shard, shards)]
-        lacking = [store.missing(keys) for source in layer for keys in source.keys(source.saved.rows, shard, shards)]
+        deleted = [keys for source in layer for keys in source.keys(source.saved.deleted, own)]
+        lacking = [store.missing(keys) for source in layer for keys in source.keys(source.saved.rows, own)]
         gone = np.concatenate([gone[~np.isin(gone, np.concatenate([gone[:0], *deleted]))], *lacking])
     return np.unique(gone)
 
 
-def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -> bool:
-    """Replace the store's rows by those of its shard in a save. Returns whether every row had room."""
+def load_store(
+    store: RowStore,
+    shard: int,
+    buckets: BucketMap,
+    request: LoadRequest,
+    after_group: Callable[[], None] = lambda: None,
+) -> bool:
+    """Replace the store's rows by those of its shard in a save, a group at a time. Returns whether all had room."""
     table, store_name, saved, layers, values_only, served = request
-    clocks = saved.clocks(shard, shards)
-    counts = [source.saved.keys for source in layers[-1]]
-    keys = counts[shard] if len(counts) == shards else sum(counts) * len(buckets_of(shard, shards)) // BUCKETS
+    own = buckets.of(shard)
+    if same := [source for source in layers[-1] if source.buckets == own]:
+        clocks = saved.clocks(same[0].shard, same[0].shards)
+        keys = same[0].saved.keys
+    else:
+        clocks = saved.clocks(0, 1)
+        keys = sum(source.saved.keys for source in layers[-1]) * len(own) // BUCKETS
     capacity = store.reset_for_load(clocks, keys)
     last_kept = None
     if capacity is not None and keys > capacity:
-        last_kept = _last_rank_kept(layers, shard, shards, clocks.clock, int(KEPT_WHEN_FULL * capacity))
+        last_kept = _last_rank_kept(layers, own, clocks.clock, int(KEPT_WHEN_FULL * capacity))
     old = store_optimizers(saved.description).get(store_name)
     new = store_optimizers(table).get(store_name)
     if old is None or new is None:
@@ -112,7 +124,7 @@ def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -
 
     def decoded(layer: list[ShardFiles]) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
         for source in layer:
-            for group in source.read(source.saved.rows, shard, shards):
+            for group in source.read(source.saved.rows, own):
                 if last_kept is not None:
                     group = group.filter(_ranks_in(group, clocks.clock) <= last_kept)
                 cells = cells_in(group, old, clocks.clock)
@@ -120,10 +132,11 @@ def load_store(store: RowStore, shard: int, shards: int, request: LoadRequest) -
 
     for layer in layers:
         for source in layer:
-            for deleted in source.keys(source.saved.deleted, shard, shards):
+            for deleted in source.keys(source.saved.deleted, own):
                 store.remove(deleted)
         for rows in _one_ahead(decoded(layer)):
             store.restore(*rows)
+            after_group()
     return last_kept is None
 
 
@@ -131,14 +144,14 @@ def _ranks_in(group: pa.Table, clock: int) -> NDArray[np.uint64]:
     return age_ranks(keys_in(group), idle_since(stamps_in(group, clock), clock))
 
 
-def _last_rank_kept(layers: list[list[ShardFiles]], shard: int, shards: int, clock: int, kept: int) -> np.uint64:
+def _last_rank_kept(layers: list[list[ShardFiles]], own: Buckets, clock: int, kept: int) -> np.uint64:
     """Return the age rank at which to cut, so that a save's most recently used rows fit a smaller budget."""
     sources = [source for layer in layers for source in layer]
-    stride = 1 + sum(source.saved.rows.rows for source in sources) // (shards * AGES_SAMPLED)
+    stride = 1 + sum(source.saved.rows.rows for source in sources) * len(own) // (BUCKETS * AGES_SAMPLED)
     samples = []
     count = 0
     for source in sources:
-        for group in source.read(source.saved.rows, shard, shards, [KEY, STAMP]):
+        for group in source.read(source.saved.rows, own, [KEY, STAMP]):
             samples.append(_ranks_in(group, clock)[::stride].copy())
             count += len(group)
     return last_rank_kept(samples, kept, max(count, kept, 1))

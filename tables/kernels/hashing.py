@@ -20,14 +20,9 @@ def mix(x: Any) -> Any:
 
 
 @inline
-def shard_of(hashed: Any, shards: Any) -> Any:
-    """Return the shard of a hashed key. Its bucket is its low bits, and each shard owns one run of buckets."""
-    return np.int64(hashed & np.uint64(BUCKETS - 1)) * shards // BUCKETS
-
-
-def buckets_of(shard: int, shards: int) -> range:
-    """Return the buckets that a shard owns."""
-    return range(-(-shard * BUCKETS // shards), -(-(shard + 1) * BUCKETS // shards))
+def bucket_of(key: Any) -> Any:
+    """Return a key's bucket, which is the low bits of its hash."""
+    return mix(key) & np.uint64(BUCKETS - 1)
 
 
 def salt(*parts: object) -> np.uint64:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .hashing import mix, shard_of
+from .buckets import BucketMap
+from .hashing import BUCKETS, bucket_of, mix
 from .jit import ROWS_WORTH_A_THREAD, for_each, in_parallel, kernel, readonly, thread_slices
 from .simd import add_row, address_of, clear_row, prefetch
 
@@ -48,11 +49,11 @@ def _distinct(keys: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _count_by_shard(keys: Any, shards: int, owners: Any) -> Any:
+def _count_by_shard(keys: Any, by_bucket: Any, shards: int, owners: Any) -> Any:
     """Write each key's shard to `owners`, and return how many keys each shard has."""
     counts = np.zeros(shards, np.int64)
     for i in range(len(keys)):
-        owners[i] = shard_of(mix(keys[i]), shards)
+        owners[i] = by_bucket[bucket_of(keys[i])]
         counts[np.uint32(owners[i])] += 1
     return counts
 
@@ -77,32 +78,21 @@ def _renumber(numbers: Any, inverse: Any) -> None:
         inverse[i] = numbers[np.uint32(inverse[i])]
 
 
-def _grouped(keys: NDArray[np.uint64], shards: int) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[slice]]:
+def _grouped(keys: NDArray[np.uint64], buckets: BucketMap) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[slice]]:
     """Return the keys in order of their shards, each key's position among them, and each shard's run."""
     keys = readonly(keys, np.uint64)
     grouped = np.empty(len(keys), np.uint64)
     positions = np.empty(len(keys), np.int32)
     cuts = thread_slices(len(keys))
-    counts = for_each(lambda chunk: _count_by_shard(keys[chunk], shards, positions[chunk]), cuts)
+    counts = for_each(
+        lambda chunk: _count_by_shard(keys[chunk], buckets.owners, buckets.shards, positions[chunk]), cuts
+    )
     sizes = np.sum(counts, axis=0)
     ends = sizes.cumsum()
     # Within a shard's run each thread writes after the one before, so the order does not depend on their number.
     starts = list(accumulate(counts, initial=ends - sizes))
     for_each(lambda i: _partition(keys[cuts[i]], positions[cuts[i]], starts[i], grouped), range(len(cuts)))
     return grouped, positions, [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
-
-
-@kernel
-def _owned_by(keys: Any, shard: int, shards: int, owned: Any) -> None:
-    for i in range(len(keys)):
-        owned[i] = shard_of(mix(keys[i]), shards) == shard
-
-
-def owned_by(keys: NDArray[np.uint64], shard: int, shards: int) -> NDArray[np.bool_]:
-    """Return, for each key, whether it belongs to `shard` of `shards`."""
-    owned = np.empty(len(keys), np.bool_)
-    _owned_by(readonly(keys, np.uint64), shard, shards, owned)
-    return owned
 
 
 @kernel
@@ -135,24 +125,28 @@ class UniqueKeys(NamedTuple):
     keys: NDArray[np.uint64]
     inverse: NDArray[np.int32]
     by_shard: list[slice]
+    buckets: BucketMap | None = None  # by which they are grouped
 
     @classmethod
-    def of(cls, keys: NDArray[np.uint64], shards: int) -> UniqueKeys:
-        """Find the distinct keys among `keys`, and group them by shard."""
+    def of(cls, keys: NDArray[np.uint64], shards: int | BucketMap) -> UniqueKeys:
+        """Find the distinct keys among `keys`, and group them by shard. A number stands for the even map."""
+        buckets = BucketMap.even(shards) if isinstance(shards, int) else shards
         if len(keys) >= 2 * ROWS_WORTH_A_THREAD:
-            return cls._of_many(keys, shards)
+            return cls._of_many(keys, buckets)
         distinct, inverse = _distinct(readonly(keys, np.uint64))
-        if shards == 1:
-            return cls(distinct, inverse, [slice(0, len(distinct))])
-        grouped, positions, by_shard = _grouped(distinct, shards)
+        if buckets.shards == 1:
+            return cls(distinct, inverse, [slice(0, len(distinct))], buckets)
+        grouped, positions, by_shard = _grouped(distinct, buckets)
         _renumber(positions, inverse)
-        return cls(grouped, inverse, by_shard)
+        return cls(grouped, inverse, by_shard, buckets)
 
     @classmethod
-    def _of_many(cls, keys: NDArray[np.uint64], shards: int) -> UniqueKeys:
+    def _of_many(cls, keys: NDArray[np.uint64], buckets: BucketMap) -> UniqueKeys:
         """Do the same for a large call: split the keys by hash first, and give the groups to threads."""
-        groups_per_shard = -(-_GROUPS // shards)
-        grouped, inverse, groups = _grouped(keys, shards * groups_per_shard)  # a shard's groups are consecutive
+        groups_per_shard = -(-_GROUPS // buckets.shards)
+        group_of = buckets.owners * groups_per_shard + np.arange(BUCKETS) % groups_per_shard  # a shard's are a run
+        by_group = BucketMap(group_of.astype(np.uint16).tobytes(), buckets.shards * groups_per_shard)
+        grouped, inverse, groups = _grouped(keys, by_group)
         found = for_each(lambda group: _distinct(readonly(grouped[group], np.uint64)), groups)
         starts = [0, *accumulate(len(group_keys) for group_keys, _ in found)]
         distinct = np.empty(starts[-1], np.uint64)
@@ -165,7 +159,7 @@ class UniqueKeys(NamedTuple):
 
         for_each(join, range(len(groups)))
         in_parallel(lambda chunk: _renumber(numbers, inverse[chunk]), len(keys))
-        return cls(distinct, inverse, [slice(*pair) for pair in pairwise(starts[::groups_per_shard])])
+        return cls(distinct, inverse, [slice(*pair) for pair in pairwise(starts[::groups_per_shard])], buckets)
 
     def of_shard(self, shard: int) -> NDArray[np.uint64]:
         return self.keys[self.by_shard[shard]]

@@ -5,12 +5,15 @@ It runs as a script, with the standard library alone, and outside the job's proc
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import shutil
 import sys
 import time
 from pathlib import Path
+
+DISK_LINK = ".disk"  # the suffix of a link to a table's folder on disk
 
 _POLL_S = 0.1
 # Away from the coordinator, the only holder may be a shard that is being restarted.
@@ -40,6 +43,21 @@ def start_cleaner(job_id: str, *, with_coordinator: bool = False) -> object:
     return folder
 
 
+def remove_file(path: Path) -> None:
+    """Remove one of a shard's files. If it links to a folder on disk, remove that first."""
+    if path.suffix == DISK_LINK and (on_disk := path.resolve()).name.startswith(path.parent.name):
+        shutil.rmtree(on_disk, ignore_errors=True)
+    path.unlink(missing_ok=True)
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder of mapped files and its tables' folders on disk, as far as that can be done."""
+    with contextlib.suppress(OSError):
+        for link in folder.glob(f"*{DISK_LINK}"):
+            remove_file(link)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def _is_held(folder: Path) -> bool:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
@@ -62,7 +80,7 @@ def _watch(job_id: str, grace_s: float, roots: list[Path]) -> None:
             last_held = time.monotonic()
         elif time.monotonic() - last_held > grace_s:
             for folder in folders:
-                shutil.rmtree(folder, ignore_errors=True)
+                remove_folder(folder)
             return
         time.sleep(_POLL_S)
 

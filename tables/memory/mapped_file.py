@@ -26,11 +26,11 @@ _MADV_COLLAPSE = 25
 _MAP_FIXED = 0x10
 _MFD_CLOEXEC = 1
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class OutOfMemory(JobError):
@@ -55,12 +55,12 @@ def _checked(result: int) -> int:
 
 def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
     """Call mmap(2), since Python's own mmap cannot reach past a file's end, nor choose an address."""
-    return _checked(_libc.mmap(address, size, protection, flags, descriptor, 0))
+    return _checked(libc.mmap(address, size, protection, flags, descriptor, 0))
 
 
 def _nameless_file(label: str) -> int:
     """Create a file in memory. A Python that was built against an old glibc, as conda's is, has no os.memfd_create."""
-    return _checked(_libc.memfd_create(label.encode(), _MFD_CLOEXEC))
+    return _checked(libc.memfd_create(label.encode(), _MFD_CLOEXEC))
 
 
 class Mapping:
@@ -73,7 +73,7 @@ class Mapping:
         self.address = _round_up(start, alignment)
         self.size = size
         self.memory = (ctypes.c_byte * size).from_address(self.address)
-        weakref.finalize(self.memory, _libc.munmap, start, size + alignment).atexit = False
+        weakref.finalize(self.memory, libc.munmap, start, size + alignment).atexit = False
         _map(self.address, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
 
 
@@ -113,7 +113,7 @@ class MappedFile:
             outgrown = mapping
             mapping = self._mapping = self._new_mapping(size)
             # An array may keep the old mapping for long. This drops only its page tables, or RSS would count twice.
-            _libc.madvise(outgrown.address, outgrown.size, mmap.MADV_DONTNEED)
+            libc.madvise(outgrown.address, outgrown.size, mmap.MADV_DONTNEED)
         return mapping
 
     def array(self, dtype: DTypeLike, count: int, offset: int = 0) -> NDArray[Any]:
@@ -175,7 +175,7 @@ class MappedFile:
                 f"cannot grow {self._name} to {stop / 2**20:.1f} MiB: {error.strerror}. Set a memory budget, make "
                 "more room there, spread the tables over more nodes, or name a larger folder in RAYPS_TMPDIR."
             ) from None
-        _libc.madvise(mapping.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
+        libc.madvise(mapping.address + start, stop - start, _MADV_POPULATE_WRITE)  # cheaper than a fault for each page
 
     def _ask_for_huge_pages(self, mapping: Mapping, start: int, stop: int) -> None:
         """Ask for huge pages, since random access is bound by page walks.
@@ -184,7 +184,7 @@ class MappedFile:
         """
         for page in range(start, stop, _HUGE_PAGE):
             os.posix_fallocate(self._descriptor, page + _HUGE_PAGE - mmap.PAGESIZE, mmap.PAGESIZE)
-            _libc.madvise(mapping.address + page, _HUGE_PAGE, _MADV_COLLAPSE)
+            libc.madvise(mapping.address + page, _HUGE_PAGE, _MADV_COLLAPSE)
 
     def __enter__(self) -> None:
         self._holder = self.lock.acquire()

@@ -2,13 +2,13 @@
 
 import fcntl
 import os
-import shutil
 import tempfile
 import time
 import weakref
 from pathlib import Path
 
 from ...protos.errors import InputError, JobError
+from .cleaner import remove_folder
 from .object_store import spare_bytes_in
 
 FOLDER_VARIABLE = "RAYPS_TMPDIR"
@@ -93,7 +93,7 @@ def remove_shm_dirs(job_id: str) -> None:
     """Remove all of a job's folders on this node."""
     for root in roots():
         for path in root.glob(f"rayps-{job_id}-*"):
-            shutil.rmtree(path, ignore_errors=True)
+            remove_folder(path)
 
 
 def remove_abandoned_shm_dirs() -> None:
@@ -109,7 +109,7 @@ def remove_abandoned_shm_dirs() -> None:
             if not unheld.exists():
                 unheld.touch()
             elif time.time() - unheld.stat().st_mtime > _ABANDONED_AFTER_S:
-                shutil.rmtree(path)
+                remove_folder(path)
         except OSError:
             unheld.unlink(missing_ok=True)
         finally:

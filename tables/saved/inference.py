@@ -13,6 +13,7 @@ from ..files.chain import SavedFolder, read_chain, shard_files_of
 from ..files.columns import KEY, VALUE, cells_in, keys_in, matrix_in
 from ..files.dense_files import read_served_dense
 from ..files.manifest import Manifest
+from ..kernels.buckets import BucketMap, Buckets
 from ..memory.process_lock import ProcessLock
 from ..storage.index import KeyIndex
 from ..storage.sparse import SparsePartition, sparse_optimizer
@@ -35,6 +36,10 @@ class Holding(NamedTuple):
     shards: int = 1
     new_stem: NewStem = private
 
+    @property
+    def buckets(self) -> Buckets:
+        return BucketMap.even(self.shards).of(self.shard)
+
 
 EVERY_ROW = Holding()
 
@@ -43,7 +48,6 @@ def served_rows(
     chain: Sequence[SavedFolder], name: str, holding: Holding = EVERY_ROW
 ) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
     """Yield each key of a sparse table once, with the values to test and predict with, some at a time."""
-    shard, shards, _ = holding
     saved = chain[-1].manifest.sparse_tables[name]
     layers = shard_files_of(chain, name, "rows")
     optimizer = sparse_optimizer(saved.description) if saved.derived else None
@@ -56,7 +60,7 @@ def served_rows(
     for layer in reversed(layers):
         for source in layer:
             clocks = saved.clocks(source.shard, source.shards)
-            for group in source.read(source.saved.rows, shard, shards, None if optimizer else [KEY, VALUE]):
+            for group in source.read(source.saved.rows, holding.buckets, None if optimizer else [KEY, VALUE]):
                 keys = keys_in(group)
                 values = matrix_in(group, VALUE)
                 if optimizer:
@@ -71,7 +75,7 @@ def served_rows(
                 yield keys, values
         if layer is not layers[0]:
             for source in layer:
-                for keys in source.keys(source.saved.deleted, shard, shards):
+                for keys in source.keys(source.saved.deleted, holding.buckets):
                     supersede(keys)
 
 
@@ -151,7 +155,7 @@ def _changes(delta: SavedFolder, name: str, holding: Holding) -> SparsePartition
 
     def groups() -> Iterator[tuple[NDArray[np.uint64], NDArray[np.float32]]]:
         for source in sources:
-            for keys in source.keys(source.saved.deleted, holding.shard, holding.shards):
+            for keys in source.keys(source.saved.deleted, holding.buckets):
                 yield keys, np.zeros((len(keys), dim), np.float32)
         yield from served_rows([delta], name, holding)
 

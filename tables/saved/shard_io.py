@@ -27,6 +27,7 @@ class ShardIO:
 
     def __init__(self, client: SparseClient, name: str, store: str, files: Sequence[tuple[StoragePath, str]]) -> None:
         self._shards = client.shards
+        self._buckets = client.buckets
         self.stores = [cast(RowStore, client.store(shard, name, store)) for shard in range(len(self._shards))]
         addresses = [(folder.address, file) for folder, file in files]
         self._sees_files = client.broadcast(lambda shard: shard.sees(addresses))
@@ -37,7 +38,7 @@ class ShardIO:
         def save(shard: int) -> SavedStore:
             if self._sees_files[shard]:
                 return self._shards[shard].save_store(request).result()
-            return save_store(self.stores[shard], shard, len(self._shards), request)
+            return save_store(self.stores[shard], shard, self._buckets, request)
 
         return in_threads(save, len(self._shards))
 
@@ -47,7 +48,7 @@ class ShardIO:
         def load(shard: int) -> bool:
             if self._sees_files[shard]:
                 return self._shards[shard].load_store(request).result()
-            return load_store(self.stores[shard], shard, len(self._shards), request)
+            return load_store(self.stores[shard], shard, self._buckets, request)
 
         return all(in_threads(load, len(self._shards)))
 

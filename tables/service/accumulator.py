@@ -26,6 +26,27 @@ _PUSHES, _DISCARDED, _HEAD_WORDS = range(3)
 PushPull = Callable[[Any], dict[str, NDArray[Any]]]
 
 
+_COUNTS = "steps.applied"
+
+
+def read_step_counts(folder: Path) -> NDArray[np.int64]:
+    """Return a copy of an accumulator's counts, without the zeros at their end."""
+    path = folder / _COUNTS
+    counts = np.fromfile(path, np.int64) if path.exists() else np.zeros(0, np.int64)
+    return counts[: np.flatnonzero(counts).max(initial=-1) + 1]
+
+
+def write_step_counts(folder: Path, counts: NDArray[np.int64]) -> None:
+    """Overwrite an accumulator's counts. With none, it begins anew for other trainers."""
+    path = folder / _COUNTS
+    if len(counts) or path.exists():
+        file = MappedFile(path, path.suffix)
+        file.reserve(counts.nbytes)
+        words = file.array(np.int64, path.stat().st_size // 8)
+        words[len(counts) :] = 0
+        words[: len(counts)] = counts
+
+
 class GradientAccumulator:
     """Gathers the gradients of each group's step in mapped files, and applies their sum.
 
@@ -34,7 +55,7 @@ class GradientAccumulator:
 
     def __init__(self, folder: Path, groups: int) -> None:
         self._folder = folder
-        self._file = MappedFile(folder / "steps", ".applied")
+        self._file = MappedFile(folder / _COUNTS, Path(_COUNTS).suffix)
         self._file.reserve(8 * (_HEAD_WORDS + 2 * groups))
         self._head = self._file.array(np.int64, _HEAD_WORDS)
         # For each group: how many of its steps have been applied, and the count of pushes at the last of them.
@@ -69,7 +90,9 @@ class GradientAccumulator:
             by_rank = [
                 _gradients_of(request) if rank == sync.rank else read_arrays(paths[rank]) for rank in range(sync.size)
             ]
-            request_id = RequestId(int(salt("group", sync.group)) >> 1 | 1, int(self._applied[sync.group]) + 1)
+            request_id = RequestId(
+                int(salt("group", sync.group, sync.first_step)) >> 1 | 1, int(self._applied[sync.group]) + 1
+            )
             apply(_summed(request, by_rank)._replace(request_id=request_id))
         self._head[_PUSHES] += 1
         self._pushes_at_last[sync.group] = self._head[_PUSHES]

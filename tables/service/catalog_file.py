@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...protos.errors import JobError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..memory.locks import FileLock
-from ..memory.mapped_file import OutOfMemory
+from .table_files import CATALOG, write_file
 
 
 class Entry(NamedTuple):
@@ -25,7 +25,7 @@ Entries = dict[str, Entry]  # by the table's name
 def read_entries(folder: Path) -> Entries:
     """Read the catalog. Raises JobError if the file has gone."""
     try:
-        entries: Entries = pickle.loads((folder / "catalog").read_bytes())
+        entries: Entries = pickle.loads((folder / CATALOG).read_bytes())
     except FileNotFoundError:
         raise JobError(
             f"the mapped files of this Cluster are gone ({folder}), and with them its tables; "
@@ -35,11 +35,7 @@ def read_entries(folder: Path) -> Entries:
 
 
 def write_entries(folder: Path, entries: Entries) -> None:
-    try:
-        (folder / "catalog.new").write_bytes(pickle.dumps(entries))
-    except OSError as error:
-        raise OutOfMemory(f"cannot write to {folder}: {error.strerror}. Make room there.") from None
-    (folder / "catalog.new").replace(folder / "catalog")
+    write_file(folder / CATALOG, pickle.dumps(entries))
 
 
 def add_entries(folder: Path, offered: Entries) -> Entries:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from ...protos.errors import InputError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
+from ..kernels.buckets import BucketMap
 from ..kernels.unique import UniqueKeys
 from ..optim.schedules import Timestep
 from ..storage.admission import has_admission
@@ -26,12 +27,14 @@ from ..storage.dense import DenseSlice, DenseState, dense_slices
 from ..storage.sparse import Occupancy, PartitionStats, SparsePartition
 from .remote import Channel, InProcess, ShardLocation, Via
 from .requests import DenseRequest, SparseRequest, SyncStep
-from .shards import DenseShard, Shard, SparseShard
+from .shard import Shard
+from .shards import DenseShard, SparseShard
 from .stubs import DenseShardStub, RowStoreStub, ShardStub, SparseShardStub
 from .wire_format import gradient_codec, value_codec
 
 Arrays = dict[str, NDArray[np.float32]]
 Pushes = Mapping[str, tuple[UniqueKeys, NDArray[np.float32]]]  # by table: a row of gradient for each distinct key
+Route = Callable[[int, Channel], Channel]
 S = TypeVar("S", bound=ShardStub)
 R = TypeVar("R")
 
@@ -96,21 +99,31 @@ class ShardFuture(Generic[R]):
 class Client(Generic[S]):
     """What sparse and dense clients share: reaching the shards, and creating and describing tables.
 
-    `node` is where this process runs, or None to call even the shards that are there too.
+    `node` is where this process runs, or None to call even the shards that are there too. `route` wraps the channel to
+    each shard, given its number. Without `buckets`, the map is the even one.
     """
 
     shard_class: ClassVar[type[Shard[Any]]]
     stub_class: type[S]
 
-    def __init__(self, locations: Sequence[ShardLocation], node: str | None) -> None:
+    def __init__(
+        self,
+        locations: Sequence[ShardLocation],
+        node: str | None,
+        *,
+        route: Route = lambda _, channel: channel,
+        buckets: BucketMap | None = None,
+    ) -> None:
         channels = [
-            InProcess(self.shard_class(location.job_id, number, len(locations), must_exist=True))
+            InProcess(self.shard_class(location.job_id, number, len(locations), True, location.serial))
             if location.node == node
             else location.channel
             for number, location in enumerate(locations)
         ]
-        self.shards = [self.stub_class(channel) for channel in channels]
+        self.buckets = buckets or BucketMap.even(len(locations))
+        self.shards = [self.stub_class(route(number, channel)) for number, channel in enumerate(channels)]
         self.mapped: list[Shard[Any] | None] = [c.target if isinstance(c, InProcess) else None for c in channels]
+        self.last_request_id = RequestId(0, 0)  # of a sparse push or pull
         self.traffic = Traffic()
         self.request_ids = request_ids()
         self._counted = [
@@ -155,7 +168,7 @@ class SparseClient(Client[SparseShardStub]):
 
     def unique_keys(self, keys: NDArray[np.uint64]) -> UniqueKeys:
         """Find the distinct keys, and group them by shard."""
-        return UniqueKeys.of(keys, len(self.shards))
+        return UniqueKeys.of(keys, self.buckets)
 
     def mapped_partitions(self, name: str) -> list[SparsePartition] | None:
         """The table's partitions, for training in place, if they are all on this node and never evict by themselves."""
@@ -202,7 +215,7 @@ class SparseClient(Client[SparseShardStub]):
         batches: int,
     ) -> list[SparseRequest]:
         """Divide a push and a pull among the shards, under one new request id."""
-        request_id = next(self.request_ids)
+        request_id = self.last_request_id = next(self.request_ids)
         counts = {
             name: keys.counts().astype(np.int32)
             for name, keys in pulls.items()
@@ -276,9 +289,14 @@ class DenseClient(Client[DenseShardStub]):
     stub_class = DenseShardStub
 
     def __init__(
-        self, locations: Sequence[ShardLocation], node: str | None, tables: Sequence[DenseTableProto] = ()
+        self,
+        locations: Sequence[ShardLocation],
+        node: str | None,
+        tables: Sequence[DenseTableProto] = (),
+        *,
+        route: Route = lambda _, channel: channel,
     ) -> None:
-        super().__init__(locations, node)
+        super().__init__(locations, node, route=route)
         self._known_shares = {table.name: dense_slices(table, len(locations)) for table in tables}
 
     def push_pull(

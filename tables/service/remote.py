@@ -31,6 +31,7 @@ class ShardLocation(NamedTuple):
     channel: Channel
     node: str
     job_id: str
+    serial: int | None = None  # that names its process and its folder; by default, its number among the shards
 
 
 class InProcess:

@@ -1,44 +1,34 @@
-"""The servers. A shard holds its partition of every table of one kind, and keeps nothing outside mapped files.
-
-So a restarted shard has lost nothing, and a process on the same node can build a second object over the same files and
-call it directly. Any thread may call a shard, and Ray may repeat any call. `stubs.py` lists the calls.
-"""
+"""The two kinds of server: of sparse tables, and of dense ones."""
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...protos.errors import InputError, JobError
 from ...protos.table_pb2 import DenseTableProto, SparseTableProto
 from ..files.chain import ShardFiles
 from ..files.manifest import SavedStore
 from ..files.stores import LoadRequest, SaveRequest, load_store, save_store
 from ..filesystem.path import StoragePath
 from ..filesystem.retries import best_effort
-from ..history.partition import HistoryPartition
-from ..history.service import HistoryService
-from ..kernels.hashing import salt
-from ..memory import array_files
-from ..memory.mapped_file import OutOfMemory
-from ..memory.shm_dir import ShmDir
+from ..kernels.buckets import Buckets
 from ..storage.dedup import RequestId
 from ..storage.dense import DensePartition, DenseState
 from ..storage.geo import GeoPartition
 from ..storage.index import SEGMENTS
 from ..storage.sparse import Occupancy, PartitionStats, SparsePartition
+from ..storage.tiered import TieredPartition
+from ..storage.updates import Counters
 from ..storage.warmup import warm_dense, warm_sparse
-from .accumulator import GradientAccumulator
+from . import moves
 from .all_to_all import all_to_all
 from .catalog_file import Entries, add_entries, read_entries, write_entries
-from .remote import Call
+from .remote import Call, Channel
 from .requests import (
     AllToAllRequest,
     DenseRequest,
@@ -50,123 +40,9 @@ from .requests import (
     SyncStep,
     whole_rows_of,
 )
+from .shard import Shard
+from .table_files import Listing, descriptions_in
 from .wire_format import gradient_codec, value_codec
-
-Partition = TypeVar("Partition", SparsePartition, DensePartition)
-
-
-class Shard(Generic[Partition]):
-    """What sparse and dense shards share: creating and finding tables. It is shard `number` of `shards` in its job."""
-
-    kind: ClassVar[str]
-    description: ClassVar[type[SparseTableProto | DenseTableProto]]
-
-    def __init__(self, job_id: str, number: int, shards: int, must_exist: bool = False) -> None:
-        self.number = number
-        self.shards = shards
-        self._folder = ShmDir(job_id, f"{self.kind}-shard-{number}", must_exist=must_exist)
-        self._partitions: dict[str, Partition] = {}
-        self._transaction: tuple[str, Collection[str]] | None = None  # set in a view that `in_transaction` makes
-        self._views: dict[str, Shard[Partition]] = {}  # by transaction id
-        self._histories: dict[str, HistoryPartition] = {}
-        self._accumulator: GradientAccumulator | None = None
-
-    def create(self, table: SparseTableProto | DenseTableProto) -> None:
-        """Create this shard's partition of a table. May be repeated, but not with another description."""
-        if (existing := self.describe(table.name)) is None:
-            part = self._open(self._stem(table.name), copy.copy(table))
-            temporary = self._folder.path / uuid.uuid4().hex
-            try:
-                temporary.write_bytes(table.SerializeToString())
-            except OSError as error:
-                raise OutOfMemory(f"cannot write to {self._folder.path}: {error.strerror}. Make room there.") from None
-            temporary.replace(self._stem(table.name).with_suffix(".table"))
-            self._partitions[table.name] = part
-        elif existing != table:
-            raise InputError(f"there is already a {self.kind} table {table.name!r}, with other settings")
-
-    def describe(self, name: str) -> Any:
-        """A table's description, or None if there is no such table."""
-        path = self._stem(name).with_suffix(".table")
-        return self.description.FromString(path.read_bytes()) if path.exists() else None
-
-    def partition(self, name: str) -> Partition:
-        """This shard's partition of a table, for a caller in its process. Raises InputError if there is none."""
-        if name not in self._partitions:
-            if (table := self.describe(name)) is None:
-                raise InputError(f"there is no {self.kind} table {name!r}; its cluster may have been closed")
-            # A published table's files keep their names, and its description is a link to them.
-            stem = self._stem(name).with_suffix(".table").resolve().with_suffix("")
-            self._partitions[name] = self._open(stem, table)
-        return self._partitions[name]
-
-    def abort(self) -> None:
-        """Make the trainers that wait here for one that has failed raise JobError."""
-        array_files.abort(self._folder.path)
-
-    def in_history(self, call: Call) -> Any:
-        """Pass a call on to this shard's `HistoryService`."""
-        # Kept here, it would hold this shard in a cycle, and with it the mapped files.
-        return call.on(HistoryService(self._folder.path, self.partition, self._histories))
-
-    def in_transaction(self, transaction_id: str, existing: Collection[str], call: Call) -> Any:
-        """Pass a call on to a transaction's view of this shard, where all tables but the `existing` are its own."""
-        view = self._views.get(transaction_id)
-        if view is None:
-            view = self._views[transaction_id] = copy.copy(self)
-            view._transaction = (transaction_id, existing)
-            view._partitions = {}
-        return call.on(view)
-
-    def publish(self, transaction_ids: Mapping[str, str]) -> None:
-        """Give each name to the table of that transaction, and remove its rivals'. May be repeated, by anyone.
-
-        Raises JobError if a table's files are not here.
-        """
-        for name, transaction_id in transaction_ids.items():
-            link = self._stem(name).with_suffix(".table")
-            with contextlib.suppress(FileExistsError, FileNotFoundError):
-                link.symlink_to(f"{link.stem}-{transaction_id}.table")
-                self._remove_files(f"{link.stem}-*", keep=[f"{link.stem}-{transaction_id}"])
-            if not link.exists():
-                raise JobError(
-                    f"the mapped files of table {name!r} on {self.kind} shard {self.number} are gone "
-                    f"({self._folder.path}), and with them its rows; start a new Cluster, and load the last save"
-                )
-
-    def discard(self, transaction_id: str, kept_names: Collection[str]) -> None:
-        """End a transaction, and remove its tables but for those of the given names."""
-        self._views.pop(transaction_id, None)
-        self._remove_files(f"*-{transaction_id}*", keep=[self._stem(name).name for name in kept_names])
-
-    def _remove_files(self, pattern: str, keep: Collection[str]) -> None:
-        """Remove the files that match, unless they begin with one of `keep`. Their names begin as `_stem` says."""
-        for path in self._folder.path.glob(pattern):
-            if not path.name.startswith(tuple(keep)):
-                transaction_id = path.stem.split("-")[1]
-                self._views.pop(transaction_id, None)
-                path.unlink(missing_ok=True)
-
-    def _stem(self, name: str) -> Path:
-        """How the names of a table's files begin: a hash of its name and, in a transaction, a dash and its id."""
-        stem = f"{salt(name):016x}"
-        if self._transaction is not None:
-            transaction_id, existing = self._transaction
-            if name not in existing:
-                stem += f"-{transaction_id}"
-        return self._folder.path / stem
-
-    def push_pull(self, request: Any) -> dict[str, NDArray[Any]]:
-        """Apply a request's pushes, once for each request id, and return what it pulls, by table."""
-        raise NotImplementedError
-
-    def _accumulator_for(self, groups: int) -> GradientAccumulator:
-        if self._accumulator is None:
-            self._accumulator = GradientAccumulator(self._folder.path, groups)
-        return self._accumulator
-
-    def _open(self, stem: Path, table: Any) -> Partition:
-        raise NotImplementedError
 
 
 class SparseShard(Shard[SparsePartition]):
@@ -253,11 +129,49 @@ class SparseShard(Shard[SparsePartition]):
 
     def save_store(self, request: SaveRequest) -> SavedStore:
         """Write one store's rows to files."""
-        return save_store(self.partition(request.table.name).store(request.store), self.number, self.shards, request)
+        store = self.partition(request.table.name).store(request.store)
+        return save_store(store, self.role.number, self.role.buckets, request)
 
     def load_store(self, request: LoadRequest) -> bool:
         """Replace one store's rows by a save's. Returns whether they all had room."""
-        return load_store(self.partition(request.table.name).store(request.store), self.number, self.shards, request)
+        store = self.partition(request.table.name).store(request.store)
+        return load_store(store, self.role.number, self.role.buckets, request, lambda: self._mirror.ship(self._stores))
+
+    def adopt_listing(self, listing: Listing) -> None:
+        super().adopt_listing(listing)
+        for description in descriptions_in(listing).values():
+            warm_sparse(SparseTableProto.FromString(description))
+
+    def send_rows(self, buckets: Buckets, target: Channel) -> int:
+        """Copy some buckets' rows to their new owner, and return how many they were."""
+
+        def send(rows: moves.MovedRows) -> Future[None]:
+            return target.call("serve", self.version(), Call("take_rows", (rows,)))
+
+        return moves.send_rows(self._stores(self.listing()), buckets, send)
+
+    def take_rows(self, rows: moves.MovedRows) -> None:
+        """Add another shard's rows. A table that is not here is still being created, which its creator will repeat."""
+        if store := self._stores(self.listing()).get(rows.store):
+            moves.take_rows(store, rows)
+
+    def drop_foreign_rows(self) -> None:
+        for store in self._stores(self.listing()).values():
+            moves.drop_foreign_rows(store, self.role.buckets.of(self.role.number))
+
+    def records(self) -> dict[str, tuple[NDArray[np.uint64], Counters]]:
+        """By table: the entries of its log of applied pushes, and its counters."""
+        tables = map(SparseTableProto.FromString, descriptions_in(self.listing()).values())
+        partitions = [self.partition(table.name) for table in tables if self.describe(table.name)]
+        records = {}
+        for partition in partitions:
+            with partition.locked():
+                records[partition.table.name] = partition.rows.dedup.entries(), Counters.of(partition)
+        return records
+
+    def add_counters(self, counters: Mapping[str, Counters], request_id: RequestId) -> None:
+        for name in filter(self.describe, counters):
+            moves.add_counters(self.partition(name), counters[name], request_id)
 
     def in_store(self, name: str, store: str, call: Call) -> Any:
         """Pass a call on to one `RowStore` of a table."""
@@ -269,7 +183,9 @@ class SparseShard(Shard[SparsePartition]):
         return partition
 
     def _open(self, stem: Path, table: SparseTableProto) -> SparsePartition:
-        return GeoPartition(stem, table) if table.geo_trainers else SparsePartition(stem, table, self.shards)
+        if table.geo_trainers:
+            return GeoPartition(stem, table)
+        return (TieredPartition if table.eviction.disk else SparsePartition)(stem, table, self.role.buckets.shards)
 
 
 class DenseShard(Shard[DensePartition]):
@@ -319,4 +235,4 @@ class DenseShard(Shard[DensePartition]):
         return add_entries(self._folder.path, offered)
 
     def _open(self, stem: Path, table: DenseTableProto) -> DensePartition:
-        return DensePartition(stem, table, self.number, self.shards)
+        return DensePartition(stem, table, self.role.number, self.role.buckets.shards)

@@ -1,12 +1,22 @@
-"""Every call that a shard takes. `shards.py` says what each does."""
+"""Every call that a shard takes. `shard.py` and `shards.py` say what each does."""
 
 from ..history.service import HistoryService
 from ..storage.store import RowStore
 from .remote import Stub, blocking, remote
-from .shards import DenseShard, Shard, SparseShard
+from .shard import Shard
+from .shards import DenseShard, SparseShard
 
 
 class ShardStub(Stub):
+    serve = remote(Shard.serve)
+    version = remote(Shard.version)
+    seal = remote(Shard.seal)
+    assign = remote(Shard.assign)
+    retire = remote(Shard.retire)
+    fill_backup = remote(Shard.fill_backup)
+    listing = remote(Shard.listing)
+    adopt_listing = remote(Shard.adopt_listing)
+    begin_anew = remote(Shard.begin_anew)
     create = remote(Shard.create)
     describe = remote(Shard.describe)
     in_transaction = remote(Shard.in_transaction)
@@ -31,6 +41,10 @@ class SparseShardStub(ShardStub):
     verify_files = remote(SparseShard.verify_files)
     save_store = remote(SparseShard.save_store)
     load_store = remote(SparseShard.load_store)
+    send_rows = remote(SparseShard.send_rows)
+    drop_foreign_rows = remote(SparseShard.drop_foreign_rows)
+    records = remote(SparseShard.records)
+    add_counters = remote(SparseShard.add_counters)
     in_store = remote(SparseShard.in_store)
 
 

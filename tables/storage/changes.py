@@ -14,10 +14,10 @@ class ChangeLog:
     A row is marked before it is written, so a kill leaves a mark too many and never one too few.
     """
 
-    def __init__(self, stem: Path | None) -> None:
-        self._marks = MappedFile(stem, ".marks")
-        self._keys = MappedFile(stem, ".keys")
-        self._removed = MappedFile(stem, ".removed")  # a count, and then the keys
+    def __init__(self, stem: Path | None, new_file: type[MappedFile] = MappedFile) -> None:
+        self._marks = new_file(stem, ".marks")
+        self._keys = new_file(stem, ".keys")
+        self._removed = new_file(stem, ".removed")  # a count, and then the keys
         self._removed.reserve(8)
         self._removed_count = self._removed.array(np.int64, 1)
 
@@ -33,6 +33,9 @@ class ChangeLog:
     def unmark(self, rows: NDArray[np.int64], count: int) -> None:
         """Forget the marks of rows that are no longer in use."""
         self._marks.array(np.uint8, count)[rows] = 0
+
+    def is_marked(self, rows: NDArray[np.int64], count: int) -> NDArray[np.bool_]:
+        return self._marks.array(np.bool_, count)[rows]
 
     def name(self, rows: NDArray[np.int64], keys: NDArray[np.uint64], count: int) -> None:
         """Note whose rows these now are."""

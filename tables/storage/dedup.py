@@ -62,6 +62,26 @@ class DedupLog:
         self._windows[slot] = (highest & _WINDOW) << MAX_IN_FLIGHT | (seen | 1 << age) & _WINDOW
         self._last_heard[slot] = time.monotonic_ns()
 
+    def entries(self) -> NDArray[np.uint64]:
+        """Return a copy of the senders and their words, [2, senders], the longest silent first."""
+        used = np.flatnonzero(self._senders)
+        used = used[self._last_heard[used].argsort()]
+        return np.stack([self._senders[used], self._windows[used]])
+
+    def replace(self, entries: NDArray[np.uint64]) -> None:
+        """Take on another log's `entries`."""
+        count = entries.shape[1]
+        self._senders[count:] = 0
+        self._last_heard[count:] = 0
+        self._senders[:count], self._windows[:count] = entries
+        self._last_heard[:count] = np.arange(1, count + 1)  # another machine's times mean nothing here
+
+    @classmethod
+    def of(cls, entries: NDArray[np.uint64]) -> "DedupLog":
+        log = cls(np.zeros(DEDUP_WORDS, np.uint64))
+        log.replace(entries)
+        return log
+
     def _slot_of(self, sender: int) -> int | None:
         slot = int((self._senders == sender).argmax())
         return slot if self._senders[slot] == sender else None

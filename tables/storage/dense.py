@@ -21,6 +21,7 @@ from .rows import RowArray
 
 BLOCK_WIDTH = 4096  # shards own whole blocks, so their number changes nothing that a rule computes
 
+_CHANGES = 0  # a word of `RowArray.metadata`
 _THE_ROW = np.zeros(1, np.int64)
 
 
@@ -110,6 +111,14 @@ class DensePartition:
         self._cells = self.rows.cells(0, 1)[0]
         self.values = self._cells[: self.rows.optimizer.width]  # live
 
+    @property
+    def changes(self) -> int:
+        """A number that grows with every exact change."""
+        return int(self.rows.metadata[_CHANGES])
+
+    def stores(self) -> dict[str, DensePartition]:
+        return {"rows": self}
+
     def pull(self, *, served: bool = False) -> NDArray[np.float32]:
         """Return a copy of the current values or, if `served`, of those to test and predict with."""
         with self.rows.locked():
@@ -123,12 +132,14 @@ class DensePartition:
         """Apply the rule exactly: whole or not at all, and once for each request id."""
         with self.rows.locked():
             if not self.rows.applied(request_id):
+                self.rows.metadata[_CHANGES] += 1
                 self.rows.update(_THE_ROW, grad[None], request_id, at, 1)
 
     def add(self, delta: NDArray[np.float32], request_id: RequestId) -> NDArray[np.float32]:
         """Add a replica's change exactly, once for each request id, and return a copy of the values."""
         with self.rows.locked():
             if not self.rows.applied(request_id):
+                self.rows.metadata[_CHANGES] += 1
                 self.rows.add(_THE_ROW, delta[None], request_id)
             return self.values.copy()
 
@@ -141,6 +152,7 @@ class DensePartition:
         """Overwrite the values, the rule's buffers and the clock with a state of this partition's size."""
         optimizer = self.rows.optimizer
         with self.rows.locked(), self.rows.exclusive():
+            self.rows.metadata[_CHANGES] += 1
             self.rows.set_time(state.clock, state.at)  # first, since it ages the row that is there
             for columns, given in ((optimizer.buffers, state.buffers), (optimizer.block_buffers, state.block_buffers)):
                 for kind, span in columns.items():

@@ -1,7 +1,7 @@
 """When a table forgets rows, and which: by age, by Paddle's score, and to stay within a budget."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,8 @@ def check_eviction(table: SparseTableProto) -> None:
     for name in "max_idle_updates", "memory_bytes", "updates_per_day", "delete_threshold":
         if not 0 <= getattr(conf, name) < math.inf:
             raise InputError(f"eviction.{name} must be 0 or more, not {getattr(conf, name)}")
+    if conf.disk and not conf.HasField("memory_bytes"):
+        raise InputError("disk takes the rows beyond a memory budget, and there is none; give memory too")
     if conf.max_idle_updates >= 1 << 29:
         raise InputError(f"eviction.max_idle_updates must be below {1 << 29}")
     if not 0 < conf.show_click_decay_rate <= 1:
@@ -47,22 +49,35 @@ def is_due(store: RowStore, conf: EvictionProto) -> bool:
     return aged or _days(conf, swept_at, clock) > 0 or _is_crowded(store)
 
 
-def evict(store: RowStore, conf: EvictionProto, *, asked: bool) -> int:
+def evict(store: RowStore, conf: EvictionProto, *, asked: bool, lower_tiers: Sequence[RowStore] = ()) -> int:
     """Evict by score, by age and for room, and return how many rows went. Hold the store's lock.
 
     `asked` is false where a shard evicts by itself. Without `updates_per_day`, each call that was asked for is a day.
     """
     clock = store.rows.time[0]
     metadata = store.rows.metadata
-    before = int(metadata[EVICTED])
+    tiers = [store, *lower_tiers]
+    before = sum(int(tier.rows.metadata[EVICTED]) for tier in tiers)
     days = _days(conf, int(metadata[SWEPT_AT]), clock)
     if asked and conf.HasField("delete_threshold") and not conf.updates_per_day:
         days = 1
     metadata[SWEPT_AT] = clock  # first, so that a kill cannot make a day count twice
+    _forget(store, conf, days)
+    for tier in lower_tiers:
+        with tier.locked():
+            _forget(tier, conf, days)
+    if _is_crowded(store):
+        store.make_room(0)
+    return sum(int(tier.rows.metadata[EVICTED]) for tier in tiers) - before
+
+
+def _forget(store: RowStore, conf: EvictionProto, days: int) -> None:
+    """Let so many days pass over the scores, and evict by score and by age."""
     cells = store.rows.cells(0, store.rows.count)
     if days and conf.show_click_decay_rate < 1:
 
-        def decay(_: Any, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        def decay(keys: NDArray[np.uint64], rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+            store.journal.add(keys)
             store.rows.stamps()[rows] |= np.uint32(1)
             store.rows.note_changed(rows)
             cells[rows, :COUNTERS] *= np.float32(conf.show_click_decay_rate**days)
@@ -73,9 +88,6 @@ def evict(store: RowStore, conf: EvictionProto, *, asked: bool) -> int:
         store.sweep(lambda _, rows: scores(cells[rows, :COUNTERS], conf) < conf.delete_threshold)
     if conf.HasField("max_idle_updates"):
         store.sweep(lambda _, rows: store.rows.idle(rows) > conf.max_idle_updates)
-    if _is_crowded(store):
-        store.make_room(0)
-    return int(metadata[EVICTED]) - before
 
 
 def _days(conf: EvictionProto, since: int, clock: int) -> int:

@@ -13,7 +13,9 @@ from ..kernels.unique import UniqueKeys
 from ..memory.mapped_file import MappedFile
 from ..optim.schedules import Timestep
 from .dedup import RequestId
+from .index import SEGMENTS
 from .sparse import SparsePartition
+from .store import QUEUES_ARE_STALE, RowImage
 
 _QUEUED = 1
 _SUBSCRIBED = 2
@@ -85,7 +87,9 @@ class GeoPartition(SparsePartition):
         with self.locked():
             if self.rows.applied(request_id):
                 return
+            self._rebuild_stale_queues()
             rows = self._find_or_create(keys)
+            self.journal.add(keys)
             for trainer in range(len(self._queues)):
                 if trainer != sender:
                     queue = self._queue(trainer, room=len(keys))
@@ -97,6 +101,7 @@ class GeoPartition(SparsePartition):
         with self.locked():
             existed = self.index.find(keys) >= 0
             rows = self._find_or_create(keys)
+            self.journal.add(keys)
             self._flags()[rows, trainer] |= _SUBSCRIBED
             return existed, self.rows.values(rows[existed])
 
@@ -112,12 +117,14 @@ class GeoPartition(SparsePartition):
                 raise InputError(
                     f"Geo table {self.table.name!r} has trainers 0 to {len(self._queues) - 1}, not {trainer}"
                 )
+            self._rebuild_stale_queues()
             queue = self._queue(trainer)
             if request_id is None or request_id != tuple(queue[_REQUEST_ID].tolist()):
                 _drop_reported(queue)
                 queue[_REQUEST_ID] = request_id or 0
             keys = UniqueKeys.of(self._queue(trainer)[_HEAD_WORDS:], 1).keys
             rows = self.index.find(keys)
+            self.journal.add(keys)
             self._flags()[rows, trainer] &= _SUBSCRIBED
             queue[_REPORTED] = queue[_LENGTH]
             return keys, self.rows.values(rows)
@@ -126,6 +133,37 @@ class GeoPartition(SparsePartition):
         super().reset(clock, at)
         for trainer in range(len(self._queues)):
             self._queue(trainer)[:_HEAD_WORDS] = 0
+
+    def image_of(self, keys: NDArray[np.uint64]) -> RowImage:
+        image = super().image_of(keys)
+        return image._replace(flags=self._flags()[self.index.find(image.keys)])
+
+    def put_image(self, image: RowImage) -> None:
+        self._metadata[QUEUES_ARE_STALE] = 1
+        super().put_image(image)
+        assert image.flags is not None
+        self._flags()[self.index.find(image.keys)] = image.flags
+
+    def _release(self, rows: NDArray[np.int64]) -> None:
+        self._flags()[rows] = 0
+        super()._release(rows)
+
+    def _remove(self, keys: NDArray[np.uint64]) -> None:
+        self._metadata[QUEUES_ARE_STALE] = 1
+        super()._remove(keys)
+
+    def _rebuild_stale_queues(self) -> None:
+        """Make the queues list the rows that are flagged, if rows have come from another shard or gone to one."""
+        if not self._metadata[QUEUES_ARE_STALE]:
+            return
+        keys, rows = map(np.concatenate, zip(*map(self.index.items, range(SEGMENTS)), strict=True))
+        for trainer in range(len(self._queues)):
+            queued = keys[self._flags()[rows, trainer] & _QUEUED > 0]
+            self._queue(trainer)[:_HEAD_WORDS] = 0
+            queue = self._queue(trainer, room=len(queued))
+            queue[_HEAD_WORDS:] = queued
+            queue[_LENGTH] = len(queued)
+        self._metadata[QUEUES_ARE_STALE] = 0
 
     def _flags(self) -> NDArray[np.uint8]:
         return self._flag_file.array(np.uint8, self.rows.count * len(self._queues)).reshape(-1, len(self._queues))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.float16 import HalfCodec
+from ..memory.mapped_file import MappedFile
 from ..optim.optimizer import Optimizer
 from ..optim.schedules import Timestep
 from .rows import RowArray
@@ -16,8 +17,10 @@ _ROWS_WIDENED_AT_ONCE = 2048  # they stay in the cache, and another trainer has 
 class HalfRowArray(RowArray):
     """Rows with 16-bit weights. A rule works on a float32 copy, whose weights are then rounded stochastically."""
 
-    def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int, codec: HalfCodec) -> None:
-        super().__init__(stem, optimizer, redo_bytes)
+    def __init__(
+        self, stem: Path | None, optimizer: Optimizer, redo_bytes: int, new_file: type[MappedFile], codec: HalfCodec
+    ) -> None:
+        super().__init__(stem, optimizer, redo_bytes, new_file)
         self._codec = codec
         self.words = codec.words(optimizer.cells)
 

@@ -216,8 +216,8 @@ class KeyIndex:
     Any number of processes may `find` while one, holding a lock of the caller's, changes the index.
     """
 
-    def __init__(self, stem: Path | None) -> None:
-        self.file = MappedFile(stem, ".index")
+    def __init__(self, stem: Path | None, new_file: type[MappedFile] = MappedFile) -> None:
+        self.file = new_file(stem, ".index")
         self.file.reserve(self._bytes_up_to(SEGMENTS - 1, 0))
         self._doublings = self.file.array(np.uint32, SEGMENTS)
         self._counts = self.file.array(np.int64, SEGMENTS, _COUNTS_AT)

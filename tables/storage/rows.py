@@ -33,7 +33,8 @@ _REDO_REQUEST = slice(16, 18)
 _GATE_CLOSED = 18
 _METADATA = slice(19, 31)
 _LOGS_CHANGES = 31
-_HEAD_WORDS = 32
+_JOURNAL = slice(32, 35)
+_HEAD_WORDS = 40
 
 _NO_REQUEST = RequestId(0, 0)  # no sender has this number
 
@@ -51,19 +52,26 @@ class RowArray:
     that is larger than `redo_bytes` gives its memory back once it has been applied.
     """
 
-    def __init__(self, stem: Path | None, optimizer: Optimizer, redo_bytes: int = REDO_BYTES_KEPT) -> None:
+    def __init__(
+        self,
+        stem: Path | None,
+        optimizer: Optimizer,
+        redo_bytes: int = REDO_BYTES_KEPT,
+        new_file: type[MappedFile] = MappedFile,
+    ) -> None:
         self.optimizer = optimizer
         self.stem = stem
         self.words = optimizer.cells  # of a row, as it is stored
         self._redo_bytes = backed_bytes(max(redo_bytes, 12 * optimizer.cells))
-        self._file = MappedFile(stem, ".rows")
-        self._redo = MappedFile(stem, ".redo")
-        self._lock = MappedFile(stem, ".head")
-        self._gate = self._file.lock
+        self.file = new_file(stem, ".rows")
+        self._redo = new_file(stem, ".redo")
+        self._lock = new_file(stem, ".head")
+        self._gate = self.file.lock
         self._lock.reserve(HEAD_BYTES)
         self._head = self._lock.array(np.int64, _HEAD_WORDS)
         self.metadata = self._head[_METADATA]  # words that a RowStore keeps here
-        self._dedup = DedupLog(self._lock.array(np.uint64, DEDUP_WORDS, 8 * _HEAD_WORDS))
+        self.journal_words = self._head[_JOURNAL]
+        self.dedup = DedupLog(self._lock.array(np.uint64, DEDUP_WORDS, 8 * _HEAD_WORDS))
 
     @property
     def count(self) -> int:
@@ -73,6 +81,10 @@ class RowArray:
     def skipped(self) -> int:
         """Rows of gradient that were dropped because they were not finite."""
         return int(self._head[_SKIPPED])
+
+    @skipped.setter
+    def skipped(self, rows: int) -> None:
+        self._head[_SKIPPED] = rows
 
     @property
     def time(self) -> tuple[int, Timestep]:
@@ -87,7 +99,7 @@ class RowArray:
 
     @cached_property
     def _change_log(self) -> ChangeLog:
-        return ChangeLog(self.stem)
+        return ChangeLog(self.stem, type(self.file))
 
     def begin_logging(self) -> ChangeLog:
         """Have every process log its changes from now on. Hold the lock, while nobody trains in place."""
@@ -110,11 +122,11 @@ class RowArray:
             self._head[_TIME] = clock, *at
 
     def allocated_bytes(self) -> int:
-        return sum(file.allocated_bytes() for file in (self._file, self._redo, self._lock))
+        return sum(file.allocated_bytes() for file in (self.file, self._redo, self._lock))
 
     def cells(self, start: int, stop: int) -> NDArray[np.float32]:
         """Return a live view of consecutive rows as they are stored, [stop - start, words]."""
-        return self._file.array(np.float32, (stop - start) * self.words, 4 * start * self.words).reshape(-1, self.words)
+        return self.file.array(np.float32, (stop - start) * self.words, 4 * start * self.words).reshape(-1, self.words)
 
     def stamps(self) -> NDArray[np.uint32]:
         """Return a live view of every row's stamp."""
@@ -216,7 +228,7 @@ class RowArray:
 
     def resize(self, count: int) -> None:
         """Set the number of rows. New ones hold anything until they are written. May raise OutOfMemory."""
-        self._file.reserve(4 * count * self.words)
+        self.file.reserve(4 * count * self.words)
         if changes := self.changes:
             changes.grow(count)
         self._head[_COUNT] = count
@@ -228,11 +240,11 @@ class RowArray:
         if used > _WORTH_LOOKING_AHEAD and wanted > self._head[_BACKED]:
             self._head[_BACKED] = wanted
             with suppress(OutOfMemory):  # until they are needed
-                self._file.reserve(wanted)
+                self.file.reserve(wanted)
 
     def applied(self, request_id: RequestId) -> bool:
         """Return whether the push with this id has been applied."""
-        return self._dedup.contains(request_id)
+        return self.dedup.contains(request_id)
 
     def update(
         self,
@@ -282,7 +294,7 @@ class RowArray:
 
     def _mapping(self) -> Mapping:
         """Map all the rows, which another process may just have added to. Keep the result while a kernel runs."""
-        return self._file.mapping(4 * self.words * self._head.item(_COUNT))
+        return self.file.mapping(4 * self.words * self._head.item(_COUNT))
 
     def _step_and_count(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> None:
         self._head[_TIME] = clock + 1, *at
@@ -337,5 +349,5 @@ class RowArray:
             self._head[_TIME] = self._head[_REDO_TIME]
             request_id = RequestId(*self._head[_REDO_REQUEST].tolist())
             if request_id != _NO_REQUEST:
-                self._dedup.record(request_id)
+                self.dedup.record(request_id)
             self._head[_COMMITTED] = 0

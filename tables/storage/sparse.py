@@ -19,7 +19,7 @@ from ..optim.schedules import Timestep
 from .admission import AdmissionCounter, check_admission, counting_optimizer, has_admission, sample_admission
 from .dedup import RequestId
 from .eviction import check_eviction, evict, has_eviction, is_due
-from .store import DRAWS, EVICTED, TURNED_AWAY, RowStore
+from .store import DRAWS, EVICTED, SPILLED, TURNED_AWAY, RowStore
 
 MAX_DIM = 1 << 16
 
@@ -35,6 +35,8 @@ class PartitionStats(NamedTuple):
     waiting: int  # keys that have been counted, and have no row yet
     evicted: int
     turned_away: int  # times that a new key found the table full
+    keys_on_disk: int = 0  # of the `keys`
+    disk_bytes: int = 0
 
 
 class Occupancy(NamedTuple):
@@ -106,13 +108,16 @@ class SparsePartition(RowStore):
         """Return the store of this name in `store_optimizers`: the admission counts, or the rows themselves."""
         return self._admission if self._admission and name == "waiting" else self
 
+    def stores(self) -> dict[str, RowStore]:
+        return {"rows": self, "waiting": self._admission} if self._admission else {"rows": self}
+
     def size(self) -> PartitionStats:
         """Return the partition's size and counters."""
         waiting = self._admission.count() if self._admission else 0
         admission_bytes = self._admission.allocated_bytes() if self._admission else 0
         with self.locked():
             return PartitionStats(
-                keys=len(self.index),
+                keys=self._count(),
                 mapped_bytes=self.allocated_bytes() + admission_bytes,
                 skipped_gradients=self.rows.skipped,
                 waiting=waiting,
@@ -132,6 +137,10 @@ class SparsePartition(RowStore):
             rows[missing] = self._create_missing(keys[missing], None if counts is None else counts[missing])
         return rows
 
+    def resolve_existing(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Do what `resolve` does, but give -1 for a key without a row."""
+        return self.index.find(keys)
+
     def resolve_repeated(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
         """Do what `resolve` does for keys that may repeat, in a table without admission."""
         rows = self.index.find(keys)
@@ -150,14 +159,15 @@ class SparsePartition(RowStore):
         as zeros. With `served`, the values are those to test and predict with.
         """
         with self.locked():
-            evicting = self.table.eviction.automatic
-            rows = self._find_or_admit(keys, counts, evicting=evicting) if create else self.index.find(keys)
+            if not create:
+                return self._values(keys, served=served)
+            rows = self._find_or_admit(keys, counts, evicting=self.table.eviction.automatic)
             return self.rows.values(rows, served=served)
 
     def pull_whole(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
         """Return a copy of the keys' rows with their optimizer state, [len(keys), cells]. A new key reads as zeros."""
         with self.locked():
-            return self.rows.copy(self.index.find(keys))
+            return self.rows.copy(self._find(keys, evicting=self.table.eviction.automatic))
 
     def push(
         self,
@@ -175,7 +185,8 @@ class SparsePartition(RowStore):
         with self.locked():
             if self.rows.applied(request_id):
                 return
-            rows = self.index.find(keys) if self.selective else self._find_or_create(keys, evicting=automatic)
+            rows = (self._find if self.selective else self._find_or_create)(keys, evicting=automatic)
+            self.journal.add(keys)
             left_out = rows < 0
             if left_out.any():
                 rows = rows[~left_out]
@@ -186,7 +197,7 @@ class SparsePartition(RowStore):
 
     def occupancy(self) -> Occupancy:
         keys = len(self.index)
-        asked = keys + int(self._metadata[EVICTED] + self._metadata[TURNED_AWAY])
+        asked = keys + int(self._metadata[EVICTED] + self._metadata[TURNED_AWAY] + self._metadata[SPILLED])
         return Occupancy(asked, None if self.capacity is None else self.capacity - keys, self.wants_eviction())
 
     def wants_eviction(self) -> bool:
@@ -202,7 +213,10 @@ class SparsePartition(RowStore):
         conf = self.table.eviction
         if self._admission and conf.HasField("max_idle_updates"):
             self._admission.forget_older(conf.max_idle_updates, self.rows.time[0])
-        return evict(self, conf, asked=asked)
+        return evict(self, conf, asked=asked, lower_tiers=self._lower_tiers())
+
+    def _lower_tiers(self) -> list[RowStore]:
+        return []
 
     def _create_missing(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None) -> NDArray[np.int64]:
         with self.locked():
@@ -217,7 +231,7 @@ class SparsePartition(RowStore):
         """Return each key's row. A new key is counted, and gets one if it is admitted. Hold the lock."""
         if not self.selective:
             return self._find_or_create(keys, evicting=evicting)
-        rows = self.index.find(keys)
+        rows = self._find(keys, evicting=evicting)
         missing = np.flatnonzero(rows < 0)
         occurrences = np.ones(len(missing), np.int64) if counts is None else counts[missing].astype(np.int64)
         totals = occurrences + (self._admission.counts(keys[missing]) if self._admission else 0)

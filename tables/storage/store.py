@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.errors import JobError
+from ..kernels.buckets import Buckets, in_buckets
 from ..kernels.float16 import HalfCodec
 from ..kernels.jit import in_parallel
 from ..memory.mapped_file import MappedFile, OutOfMemory
@@ -22,10 +23,12 @@ from .ages import AGES_SAMPLED, KEPT_WHEN_FULL, SPARED, age_ranks, last_rank_kep
 from .capacity import capacity_within, redo_bytes_within
 from .half_rows import HalfRowArray
 from .index import MAX_ROWS, SEGMENTS, KeyIndex
+from .journal import KeyJournal
 from .rows import RowArray
 
 # Words of `RowArray.metadata`
 _FREE, _LAST_SAVE, _HAS_REMOVED, SWEPT_AT, DRAWS, TURNED_AWAY, EVICTED, _SAVED_IN_PERIOD = range(8)
+SPILLED, QUEUES_ARE_STALE = range(8, 10)
 
 
 class TableClock(NamedTuple):
@@ -51,6 +54,15 @@ class Changes(NamedTuple):
     removed: NDArray[np.uint64]  # other keys, which may repeat
 
 
+class RowImage(NamedTuple):
+    """Some keys as one store holds them, for another to hold them alike."""
+
+    keys: NDArray[np.uint64]
+    cells: NDArray[np.float32]
+    absent: NDArray[np.uint64]  # other keys, which have no row
+    flags: NDArray[np.uint8] | None = None  # in a Geo table, [keys, trainers]
+
+
 class RowStore:
     """Maps keys to rows, in mapped files that any process on the node may open, and tracks changes for saves.
 
@@ -60,12 +72,18 @@ class RowStore:
     """
 
     def __init__(
-        self, stem: Path | None, optimizer: Optimizer, budget_bytes: int | None = None, codec: HalfCodec | None = None
+        self,
+        stem: Path | None,
+        optimizer: Optimizer,
+        budget_bytes: int | None = None,
+        codec: HalfCodec | None = None,
+        new_file: type[MappedFile] = MappedFile,
     ) -> None:
-        self.index = KeyIndex(stem)
-        self._free = MappedFile(stem, ".free")
-        redo_bytes = redo_bytes_within(budget_bytes)
-        self.rows = HalfRowArray(stem, optimizer, redo_bytes, codec) if codec else RowArray(stem, optimizer, redo_bytes)
+        self.index = KeyIndex(stem, new_file)
+        self._free = new_file(stem, ".free")
+        layout = stem, optimizer, redo_bytes_within(budget_bytes), new_file
+        self.rows = HalfRowArray(*layout, codec) if codec else RowArray(*layout)
+        self.journal = KeyJournal(stem, self.rows.journal_words)
         self.capacity = None if budget_bytes is None else capacity_within(budget_bytes, 4 * self.rows.words)
         self._metadata = self.rows.metadata
         self._copied: Changes | None = None
@@ -80,32 +98,42 @@ class RowStore:
     def count(self) -> int:
         """Return how many keys have a row."""
         with self.locked():
-            return len(self.index)
+            return self._count()
 
     def clocks(self) -> TableClock:
         """Return the clock and the counters that a save keeps beside the rows."""
         with self.locked():
-            clock, at = self.rows.time
-            return TableClock(clock, *at, int(self._metadata[SWEPT_AT]), int(self._metadata[DRAWS]))
+            return self.held_clocks()
 
-    def keys_of(self, segment: int, changed_only: bool = False) -> NDArray[np.uint64]:
-        """Return the keys in one of the index's SEGMENTS; with `changed_only`, those whose rows are dirty.
+    def held_clocks(self) -> TableClock:
+        """Return `clocks` to a caller who holds the lock."""
+        clock, at = self.rows.time
+        return TableClock(clock, *at, int(self._metadata[SWEPT_AT]), int(self._metadata[DRAWS]))
+
+    def set_clocks(self, clocks: TableClock) -> None:
+        """Set what `clocks` returns. Hold the lock."""
+        self.rows.set_time(clocks.clock, clocks.at)
+        self._metadata[SWEPT_AT] = clocks.swept_at
+        self._metadata[DRAWS] = clocks.draws
+
+    def keys_of(self, segment: int, changed_only: bool = False, buckets: Buckets | None = None) -> NDArray[np.uint64]:
+        """Return the keys in one of the index's SEGMENTS: all, or those whose rows are dirty, or those of some buckets.
 
         They come in the order of their rows, since in the index's own order they would clog another index.
         """
         with self.locked():
-            keys, rows = self.index.items(segment)
-            if changed_only:
-                changed = np.flatnonzero(self.rows.stamps()[rows] & 1)
-                keys = keys[changed]
-                rows = rows[changed]
+            keys, rows = self._items(segment, changed_only)
+        if buckets is not None:
+            wanted = in_buckets(keys, buckets)
+            keys = keys.compress(wanted)
+            rows = rows.compress(wanted)
         ranked = rows.view(np.uint64) << np.uint64(32) | np.arange(len(rows), dtype=np.uint64)
         ranked.sort()
         return keys[ranked.astype(np.uint32)]
 
     def missing(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
         """Return those of the keys that have no row."""
-        return keys[self.index.find(keys) < 0]
+        return self._missing(keys)
 
     def last_save(self) -> int:
         """Return the id of the save since which the dirty bits tell every change, or 0.
@@ -129,34 +157,42 @@ class RowStore:
     def read_for_save(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """Read rows for a save, and clear their dirty bits. Returns the keys that are still here, and their cells."""
         with self.locked(), self.rows.exclusive():
-            rows = self.index.find(keys)
-            gone = rows < 0
-            if gone.any():
-                keys = keys[~gone]
-                rows = rows[~gone]
-            cells = self.rows.copy(rows)
-            self.rows.stamps()[rows] &= ~np.uint32(1)
-            return keys, cells
+            return self._read_whole(keys, clean=True)
 
     def end_save(self, save: int) -> None:
-        """Note that the rows that are not dirty equal the save with this id."""
+        """Note that the rows that are not dirty equal the save with this id; with 0, that they equal none."""
         self._metadata[_SAVED_IN_PERIOD] = self.rows.time[0] // AGING_PERIOD
         self._metadata[_LAST_SAVE] = save
+
+    def image_of(self, keys: NDArray[np.uint64]) -> RowImage:
+        """Return a copy of the keys' whole rows. Hold the lock."""
+        present, cells = self._read_whole(keys, clean=False)
+        return RowImage(present, cells, keys[:0] if len(present) == len(keys) else self._missing(keys))
+
+    def put_image(self, image: RowImage) -> None:
+        """Make some keys as another store has them, even beyond the capacity. Hold the lock; nobody trains in place."""
+        self._metadata[_LAST_SAVE] = 0
+        self._remove(image.absent)
+        self.journal.add(image.keys)
+        rows = self._find(image.keys, evicting=True)
+        known = rows >= 0
+        if known.all():
+            self.rows.overwrite(rows, image.cells)
+        else:
+            self.rows.overwrite(rows[known], image.cells[known])
+            self._insert(image.keys[~known], image.cells[~known])
 
     def served_segment(self, segment: int) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """Return the keys of one of the index's SEGMENTS, and their values to predict with."""
         keys = self.keys_of(segment)
         with self.locked():
-            return keys, self.rows.values(self.index.find(keys), served=True)
+            return keys, self._values(keys, served=True)
 
     def copy_changes(self) -> bool:
         """Copy what has changed since `clear_changes`, and return whether that is known. Nobody may be training."""
         with self.locked():
-            if (changes := self.rows.changes) is None:
-                return False
-            rows, keys = changes.marked(self.rows.count)
-            self._copied = Changes(keys, self.rows.values(rows, served=True), changes.removed())
-            return True
+            self._copied = self._changes()
+            return self._copied is not None
 
     def take_changes(self) -> Changes:
         """Hand over what `copy_changes` has copied. Raises JobError if this process has no such copy."""
@@ -205,6 +241,7 @@ class RowStore:
         """Remove every row, and set the clock. Nobody may be training in place."""
         with self.locked():
             self._metadata[:] = 0
+            self.journal.resets += 1
             self.rows.end_logging()
             self.index.clear()
             self.rows.resize(0)
@@ -214,8 +251,7 @@ class RowStore:
         """Remove every row, and make ready to load about this many. Returns the capacity, or None if there is none."""
         self.reset(clocks.clock, clocks.at)
         with self.locked():
-            self._metadata[SWEPT_AT] = clocks.swept_at
-            self._metadata[DRAWS] = clocks.draws
+            self.set_clocks(clocks)
             self.index.expect(min(keys, self.capacity or keys))
         return self.capacity
 
@@ -243,7 +279,52 @@ class RowStore:
             segments = range(SEGMENTS * share.start // count, SEGMENTS * share.stop // count)
             return [ranked_above(last_kept, *self.index.items(segment), idle) for segment in segments]
 
-        self._evict_keys(np.concatenate([*chain.from_iterable(in_parallel(stalest, count))]))
+        self._push_out(np.concatenate([*chain.from_iterable(in_parallel(stalest, count))]))
+
+    # A store with a second tier overrides the methods from here to `_push_out`. All need the lock.
+
+    def _count(self) -> int:
+        return len(self.index)
+
+    def _items(self, segment: int, changed_only: bool) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+        keys, rows = self.index.items(segment)
+        if not changed_only:
+            return keys, rows
+        changed = np.flatnonzero(self.rows.stamps()[rows] & 1)
+        return keys[changed], rows[changed]
+
+    def _missing(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        return keys[self.index.find(keys) < 0]
+
+    def _values(self, keys: NDArray[np.uint64], *, served: bool) -> NDArray[np.float32]:
+        """Return the keys' values, with zeros for those that have no row."""
+        return self.rows.values(self.index.find(keys), served=served)
+
+    def _read_whole(self, keys: NDArray[np.uint64], *, clean: bool) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """Return the keys that have rows, in any order, and their cells. With `clean`, then clear their dirty bits."""
+        rows = self.index.find(keys)
+        gone = rows < 0
+        if gone.any():
+            keys = keys[~gone]
+            rows = rows[~gone]
+        cells = self.rows.copy(rows)
+        if clean:
+            self.rows.stamps()[rows] &= ~np.uint32(1)
+        return keys, cells
+
+    def _changes(self) -> Changes | None:
+        if (changes := self.rows.changes) is None:
+            return None
+        rows, keys = changes.marked(self.rows.count)
+        return Changes(keys, self.rows.values(rows, served=True), changes.removed())
+
+    def _find(self, keys: NDArray[np.uint64], *, evicting: bool) -> NDArray[np.int64]:
+        """Return the row of each key that is about to be used, or -1. `evicting` allows making room for it."""
+        return self.index.find(keys)
+
+    def _push_out(self, keys: NDArray[np.uint64]) -> None:
+        """Free the rows of these keys to make room."""
+        self._evict_keys(keys)
 
     def _evict_keys(self, keys: NDArray[np.uint64]) -> None:
         self._remove(keys)
@@ -251,9 +332,10 @@ class RowStore:
 
     def _set(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> None:
         """Overwrite or create whole rows, evicting others if the store is full. Hold the lock."""
-        rows = self.index.find(keys)
+        rows = self._find(keys, evicting=True)
         known = rows >= 0
         if known.any():
+            self.journal.add(keys)
             self.rows.overwrite(rows[known], cells[known])
             keys = keys[~known]
             cells = cells[~known]
@@ -262,7 +344,7 @@ class RowStore:
 
     def _find_or_create(self, keys: NDArray[np.uint64], *, evicting: bool = False) -> NDArray[np.int64]:
         """Return each key's row, which is created if need be; or -1 if the store is full."""
-        rows = self.index.find(keys)
+        rows = self._find(keys, evicting=evicting)
         self._admit(keys, rows, np.flatnonzero(rows < 0), evicting=evicting)
         return rows
 
@@ -283,6 +365,10 @@ class RowStore:
         return room
 
     def _create(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> NDArray[np.int64]:
+        self.journal.add(keys)
+        return self._insert(keys, cells)
+
+    def _insert(self, keys: NDArray[np.uint64], cells: NDArray[np.float32]) -> NDArray[np.int64]:
         rows = self._allocate(len(keys))
         if changes := self.rows.changes:
             changes.name(rows, keys, self.rows.count)
@@ -315,11 +401,15 @@ class RowStore:
 
     def _remove(self, keys: NDArray[np.uint64]) -> None:
         if len(keys):
+            self.journal.add(keys)
             self._metadata[_HAS_REMOVED] = 1
             if changes := self.rows.changes:
                 changes.note_removed(keys)
-            rows = self.index.remove(keys)
-            self._release(rows[rows >= 0])
+            self._unlink(keys)
+
+    def _unlink(self, keys: NDArray[np.uint64]) -> None:
+        rows = self.index.remove(keys)
+        self._release(rows[rows >= 0])
 
     def _release(self, rows: NDArray[np.int64]) -> None:
         """Put rows on the free list."""

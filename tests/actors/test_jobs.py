@@ -16,10 +16,9 @@ import rayps
 from rayps.actors.launcher import RayLauncher
 from rayps.actors.placement.placer import Placer
 from rayps.tables.service.clients import DenseClient
-from rayps.tables.service.shards import DenseShard
 from rayps.workers.messages import NodeContext
 from rayps.workers.runtime.launcher import ResourceRequest
-from rayps.workers.runtime.servers import start_shards
+from rayps.workers.shards.manager import ShardManager
 from rayps.workers.sync.node_state import NodeState
 from rayps.workers.sync.pull_dense import PullDense, PullDenseStub
 
@@ -145,7 +144,7 @@ def test_pull_dense_keeps_its_rule_as_an_actor_and_after_a_restart(ray_cluster, 
     spec, _ = compiled(train=clicks["train"], trainers=2, set=rule)
     launcher = RayLauncher(ray_cluster.get_runtime_context().get_node_id())
     try:
-        node = NodeContext(launcher.node, 0, 2, [], start_shards(launcher, DenseShard, 1, [launcher.node]))
+        node = NodeContext(launcher.node, 0, 2, ShardManager(launcher, 0, 1, [launcher.node]).published)
         worker = PullDenseStub(launcher.start(PullDense, "pull-dense", launcher.node, (spec, node)))
         DenseClient(node.dense, None).create(spec.dense_table)
         worker.load().result(), worker.start().result()

@@ -19,6 +19,7 @@ from ..model.evaluator import split_by_param
 from ..singa.checkpoint_files import write_params
 from ..spec import DENSE
 from .geo_checkpoint import save_local_tables
+from .resizing import Handover
 from .worker_group import WorkerGroup
 
 MODEL = "model"
@@ -72,7 +73,7 @@ class Checkpoints:
                 return place.address
         return self._model.address if model else None
 
-    def save(self, workers: WorkerGroup, state: Mapping[str, Any], *, final: bool = False) -> str:
+    def save(self, workers: WorkerGroup | Handover, state: Mapping[str, Any], *, final: bool = False) -> str:
         """Save a checkpoint, or the model if `final`, and prune old checkpoints. Returns the save's folder.
 
         Raises JobError if the storage fails. If another run has put its model in the folder meanwhile, this saves
@@ -131,7 +132,9 @@ class Checkpoints:
                 self._folder.remove(path)
 
 
-def _save_tables(workers: WorkerGroup, place: StoragePath, extra: Mapping[str, Any], *, base: str | None) -> None:
+def _save_tables(
+    workers: WorkerGroup | Handover, place: StoragePath, extra: Mapping[str, Any], *, base: str | None
+) -> None:
     with _failing_as_a_save():
         save_local_tables(workers, place.address)
         save_tables(place.address, workers.sparse, workers.dense, workers.spec.tables, extra=extra, base=base)

@@ -7,7 +7,8 @@ from typing import Any
 
 from ...protos.credentials import redacted
 
-Event = dict[str, Any]  # JSON, whose "event" is line, start, progress, test, validate, checkpoint, publish or end
+# JSON, whose "event" is line, start, progress, test, validate, checkpoint, publish, resize or end
+Event = dict[str, Any]
 
 
 class EventQueue:

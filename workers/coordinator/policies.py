@@ -12,6 +12,7 @@ from ...protos.errors import JobError
 from ..runtime.launcher import ActorLostError, Launcher
 from ..spec import JobSpec
 from .checkpoints import Checkpoints
+from .resizing import Scaling
 from .restore import init_or_restore
 from .schedule import TrainingSchedule
 from .stats import JobStats
@@ -67,9 +68,10 @@ class RollbackPolicy:
 class Policies(NamedTuple):
     """All that a `JobController` is given to decide with."""
 
-    new_launcher: Callable[[], Launcher]  # scaling: where an attempt's workers run
-    new_schedule: Callable[[JobStats, Mapping[str, Any]], TrainingSchedule]  # stopping; from a saved position, or {}
+    new_launcher: Callable[[], Launcher]  # where the workers run
+    new_schedule: Callable[[JobSpec, JobStats, Mapping[str, Any]], TrainingSchedule]  # from a saved position, or {}
     triggers: Triggers
     checkpoints: Checkpoints
     failure: RollbackPolicy
     fill_tables: Callable[[WorkerGroup, str | None], None] = init_or_restore  # from a checkpoint, or None
+    scaling: Scaling | None = None  # where the cluster may change

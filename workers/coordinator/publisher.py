@@ -81,6 +81,7 @@ class Publisher:
         if self._lock is None:
             self._lock = FolderLock(self._folder.place)
             self._next_version = max(self._folder.versions(), default=0) + 1
+        self._spec = workers.spec
         self._last = None
         self._step = 0
         self._due_at = time.monotonic() + self._spec.publishing.seconds

@@ -92,6 +92,19 @@ class JobStats:
             self._loss = 0.0
             self._loss_rows = 0
 
+    def report_resize(self, workers: WorkerGroup, reason: str, seconds: float) -> None:
+        """Count a resize, which stopped training for so long, and tell of it."""
+        self.totals["resizes"] += 1
+        size = {
+            "trainers": len(workers.trainers),
+            "nodes": len({node.node for node in workers.nodes}),
+            "shards": len(workers.sparse.shards),
+            "copies": workers.shards.published.copies,
+        }
+        self.events.emit("resize", step=workers.step, rows=self.totals["rows"], paused_seconds=seconds, **size)
+        now = ", ".join(f"{name} {count}" for name, count in size.items())
+        self.events.log(f"{reason}, so the job has been resized in {seconds:.1f} s. It now has {now}.")
+
     @contextlib.contextmanager
     def pausing(self) -> Iterator[None]:
         """Count the block's time as that of a pause."""
@@ -147,6 +160,10 @@ def final_stats(workers: WorkerGroup, stats: JobStats) -> dict[str, Any]:
         "lease_wait_seconds": totals["lease_wait_us"] / 1e6 / spec.cluster.trainers,
         "paused_seconds": totals["paused_us"] / 1e6,
         "rollbacks": totals["rollbacks"],
+        "resizes": totals["resizes"],
+        "trainers": spec.cluster.trainers,
+        "keys_on_disk": sum(partition.keys_on_disk for partition in partitions),
+        "disk_bytes": sum(partition.disk_bytes for partition in partitions),
         **stats.recent.figures(),
     }
     if spec.sync.counts_discards:

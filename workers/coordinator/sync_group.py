@@ -24,7 +24,13 @@ class TrainerHandle:
         self.stub = launch()
         self.rows = 0  # that this rank has trained
         self.deaths_in_a_row = 0
+        self.has_lost_its_node = False  # and with it the count of its rows
         self._launch = launch
+        self._rows_on_lost_nodes = 0
+
+    def take_reply(self, reply: TrainReply) -> None:
+        self.rows = self._rows_on_lost_nodes + reply.rows
+        self.deaths_in_a_row = 0
 
     def died_in(self, call: Future[Any]) -> bool:
         error = call.exception() if call.done() else None
@@ -35,6 +41,9 @@ class TrainerHandle:
         self.deaths_in_a_row += 1
         if self.deaths_in_a_row > _MOST_DEATHS_IN_A_ROW:
             raise JobError(f"{self.name} keeps dying before it can finish a request; its node may be short of memory")
+        if self.has_lost_its_node:
+            self._rows_on_lost_nodes = self.rows
+            self.has_lost_its_node = False
         self.stub = self._launch()
 
 
@@ -133,8 +142,7 @@ class SyncGroup:
     def _acknowledge(self, request: TrainRequest, replies: list[TrainReply]) -> None:
         """Move the group's progress on, and let go of the rows that are now committed."""
         for trainer, reply in zip(self.trainers, replies, strict=True):
-            trainer.rows = reply.rows
-            trainer.deaths_in_a_row = 0
+            trainer.take_reply(reply)
         if request.lease and replies[0].lease_rows:
             self._held.append(_Held(request.lease, replies[0].lease_rows))
         committed = min(reply.committed for reply in replies)

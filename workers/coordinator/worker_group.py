@@ -1,28 +1,31 @@
-"""All the processes of one attempt at a job, as the coordinator sees them."""
+"""The workers of one attempt at a job, as the coordinator sees them."""
 
 from __future__ import annotations
 
+import contextlib
+import secrets
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, cycle
 from typing import TypeVar
 
 from ...feeds.references import Reference
-from ...tables.service.clients import DenseClient, SparseClient
-from ...tables.service.remote import ShardLocation
-from ...tables.service.shards import DenseShard, SparseShard
+from ...protos.errors import JobError
 from ..messages import NodeContext, Progress, TrainerContext
 from ..reading import LeaseReader, LeaseReaderStub, reader_of_trainer
-from ..runtime.launcher import Launcher, ResourceRequest
+from ..runtime.launcher import ActorLostError, Launcher, ResourceRequest
 from ..runtime.queues import take_all
-from ..runtime.servers import start_shards
+from ..shards.manager import ShardManager
+from ..shards.router import Router
 from ..spec import DENSE, ClusterSpec, JobSpec
 from ..sync.pull_dense import PullDense, PullDenseStub
 from ..trainer.service import Trainer, TrainerStub
+from .job_shards import CoordinatorDirectory
 from .sync_group import SyncGroup, TrainerHandle
 
 T = TypeVar("T")
@@ -33,24 +36,37 @@ REQUESTS_IN_FLIGHT = 2  # at each trainer, so that it never waits for its next
 
 _LONGEST_WAIT_S = 0.25
 _CHECK_PULL_DENSE_EVERY_S = 1
+_REMOVING_S = 2
+_STREAMER = "the streamer"
 
 
 def resources_for(cluster: ClusterSpec) -> ResourceRequest:
     gpus = len(cluster.gpus) if cluster.torch_device == "cuda" else 0
-    return ResourceRequest(cluster.trainers, cluster.per_node, gpus, cluster.always_rpc, cluster.packed)
+    return ResourceRequest(
+        cluster.trainers, cluster.per_node, gpus, cluster.always_rpc, cluster.packed, cluster.most_trainers
+    )
 
 
 class WorkerGroup:
-    """The shards, trainers and pull-dense workers of one attempt.
+    """The trainers and pull-dense workers of one attempt, and its clients for the shards.
 
-    Building one starts the processes and creates the tables. Fill those, then `start`.
+    Building one starts the processes. Create and fill the tables, if they are new, and then `start`.
 
-    Whatever waits here restarts a dead trainer, and raises ActorLostError if anything else is lost.
+    Whatever waits here restarts a dead trainer. If a node dies and no rows with it, its workers start again on a node
+    that is left. Any other loss raises ActorLostError.
     """
 
-    def __init__(self, launcher: Launcher, spec: JobSpec, log: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        launcher: Launcher,
+        spec: JobSpec,
+        shards: ShardManager,
+        trainer_nodes: Sequence[str],
+        log: Callable[[str], None],
+    ) -> None:
         self.spec = spec
         self.node = launcher.node
+        self.shards = shards
         self.groups: list[SyncGroup] = []
         self._launcher = launcher
         self._log = log
@@ -59,23 +75,25 @@ class WorkerGroup:
         self._readers: dict[int, LeaseReaderStub] = {}  # by rank
         self._pull_dense_checks: list[Future[None]] = []
         self._checked_at = time.monotonic()
+        self._first_map = shards.published
+        self._moved: set[int] = set()  # the numbers of the nodes whose workers run elsewhere now
 
-        trainer_nodes = launcher.reserve(resources_for(spec.cluster))
-        sparse, dense = self._start_shards(trainer_nodes)
-        self.nodes, contexts = _contexts(spec.cluster, trainer_nodes, sparse, dense)
-        self.trainers = []
-        for node, context in contexts:
-            name = f"trainer {context.world_rank}"
-            self.trainers.append(TrainerHandle(name, partial(self._launch_trainer, name, node, context)))
-        self._pull_dense = [
-            PullDenseStub(launcher.start(PullDense, f"pull-dense {node.number}", node.node, (spec, node)))
-            for node in self.nodes
+        has_backups = shards.published.replicas > 1
+        directory = CoordinatorDirectory(launcher.owner) if has_backups and launcher.owner else None
+        common = NodeContext("", 0, 0, shards.published, state_id=secrets.token_hex(4), directory=directory)
+        self.nodes, self._contexts = _contexts(spec.cluster, trainer_nodes, common)
+        self.trainers = [
+            TrainerHandle(_trainer_name(rank), partial(self._launch_trainer, rank))
+            for rank in range(len(trainer_nodes))
         ]
-        self.sparse = SparseClient(sparse, None)
-        self.dense = DenseClient(dense, None)
-        self.dense.create(spec.dense_table)
-        for table in spec.sparse_tables:
-            self.sparse.create(table)
+        self._pull_dense = [self._launch_pull_dense(node) for node in self.nodes]
+        router = Router(shards.published, shards if has_backups else None)
+        self.sparse = router.sparse_client()
+        self.dense = router.dense_client()
+
+    @property
+    def has_lost_a_node(self) -> bool:
+        return bool(self._moved) or self.shards.published.processes().keys() != self._first_map.processes().keys()
 
     @property
     def step(self) -> int:
@@ -90,7 +108,7 @@ class WorkerGroup:
     @cached_property
     def streamer(self) -> LeaseReaderStub:
         """The reader that has a process of its own, on this node. The first use starts it."""
-        return LeaseReaderStub(self._launcher.start_reader(LeaseReader, "the streamer", [self.spec]))
+        return LeaseReaderStub(self._launcher.start_reader(LeaseReader, _STREAMER, [self.spec]))
 
     def reader(self, rank: int) -> LeaseReaderStub:
         """Return a trainer's reader, which works while it trains."""
@@ -102,6 +120,11 @@ class WorkerGroup:
     def share(self, value: T) -> Reference[T]:
         """Put a value where all the workers can take it."""
         return self._launcher.share(value)
+
+    def create_tables(self) -> None:
+        self.dense.create(self.spec.dense_table)
+        for table in self.spec.sparse_tables:
+            self.sparse.create(table)
 
     def start(self, progress: Sequence[Progress]) -> None:
         """Bring the replicas and the trainers to the state of the shards, and each group to its progress."""
@@ -117,6 +140,18 @@ class WorkerGroup:
         self.call_pull_dense(lambda worker: worker.start())
         self._start_loops()
 
+    def stop(self) -> None:
+        """At a pause, end the workers and free what they shared. The shards stay."""
+        live = self._launcher.cluster().live
+        for node, worker in zip(self.nodes, self._pull_dense, strict=True):
+            with contextlib.suppress(JobError, TimeoutError):  # then the files go with the job's
+                if node.node in live:
+                    worker.remove_files().result(_REMOVING_S)
+            self._launcher.stop(_pull_dense_name(node))
+        for trainer in self.trainers:
+            self._launcher.stop(trainer.name)
+        self._launcher.stop(_STREAMER)
+
     def reload(self) -> None:
         """After the tables have been replaced, renew all that the workers had copied from them."""
         self.call_pull_dense(lambda worker: worker.load())
@@ -129,7 +164,7 @@ class WorkerGroup:
         if self.spec.mode.trains_replica:
             for _ in range(min(len(self.nodes), 2)):  # the second round brings each node the last ones' changes
                 self.call_pull_dense(lambda worker: worker.exchange())
-            self._finished(self._pull_dense[0].publish()).result()
+            self.call_pull_dense(lambda worker: worker.publish(), only=slice(1))
 
     def abort_requests(self) -> None:
         """After a failure, wait until nobody trains. The groups' progress stays at what was last acknowledged."""
@@ -137,9 +172,15 @@ class WorkerGroup:
         self.dense.broadcast(lambda shard: shard.abort())
         self.call_trainers(lambda trainer: trainer.wait_until_idle())
 
-    def call_pull_dense(self, call: Callable[[PullDenseStub], Future[R]]) -> list[R]:
-        """Make one call to every node's pull-dense, and wait for the replies."""
-        return [self._finished(reply).result() for reply in [call(worker) for worker in self._pull_dense]]
+    def call_pull_dense(self, call: Callable[[PullDenseStub], Future[R]], only: slice = slice(None)) -> list[R]:
+        """Make one call that may be repeated to every node's pull-dense, or `only` to some, and wait."""
+        while True:
+            workers = list(self._pull_dense)
+            try:
+                return [self._finished(reply).result() for reply in [call(worker) for worker in workers[only]]]
+            except ActorLostError as lost:
+                if self._pull_dense == workers:
+                    self._outlive(lost)
 
     def call_trainers(self, call: TrainerCall[R]) -> list[R]:
         """At a pause, make one call to every trainer, and wait for the replies."""
@@ -173,18 +214,39 @@ class WorkerGroup:
         self.check()
 
     def check(self) -> None:
-        """Raise if a node or a pull-dense has failed."""
-        self._launcher.check()
-        self._check_pull_dense()
+        """Raise if a pull-dense has failed, or if a node has and the job cannot go on without it."""
+        try:
+            self._launcher.check()
+            self._check_pull_dense()
+        except ActorLostError as lost:
+            self._outlive(lost)
 
-    def _start_shards(self, trainer_nodes: Sequence[str]) -> tuple[list[ShardLocation], list[ShardLocation]]:
-        spec = self.spec
-        busy = list(dict.fromkeys(trainer_nodes))
-        idle = [] if spec.mode.one_node else [node for node in self._launcher.nodes() if node not in busy]
-        homes = idle if idle and spec.cluster.separate_shards else busy + idle
-        count = spec.cluster.shards or len(busy)
-        sparse = start_shards(self._launcher, SparseShard, count if spec.sparse_tables else 0, homes)
-        return sparse, start_shards(self._launcher, DenseShard, spec.dense_shards(count), homes)
+    def _outlive(self, lost: ActorLostError) -> None:
+        """Go on without the nodes that have died. Raises `lost` if none has, or if their rows have gone with them."""
+        cluster = self._launcher.cluster()
+        dead = [node for node in self.nodes if node.node not in cluster.live]
+        if not (self.spec.trainers_can_move and (dead or self.shards.nodes() - cluster.live)):
+            raise lost
+        for trainer, (number, _) in zip(self.trainers, self._contexts, strict=True):
+            if self.nodes[number].node not in cluster.live:
+                self._launcher.stop(trainer.name)  # one that was restarted too soon may be waiting for that node
+                trainer.has_lost_its_node = True
+        try:
+            self.shards.mend()
+        except ActorLostError:
+            raise lost from None
+        self._log(f"{str(lost).rstrip('.')}. The job goes on from where it is.")
+        hosts = [node.node for node in self.nodes if node.node in cluster.usable] or [self.node]
+        for node, host in zip(dead, cycle(hosts), strict=False):
+            moved = node._replace(node=host, shards=self.shards.published, state_id=secrets.token_hex(4))
+            self.nodes[node.number] = moved
+            self._pull_dense[node.number] = self._launch_pull_dense(moved)
+            self._moved.add(node.number)
+        self._pull_dense_checks = []
+        for node in dead:  # before any trainer starts there
+            worker = self._pull_dense[node.number]
+            worker.load().result()
+            worker.start().result()
 
     def _warm_up_shards(self) -> list[Future[None]]:
         """Have the shards load their kernels, unless every trainer will map them and so call none."""
@@ -200,11 +262,20 @@ class WorkerGroup:
                 group.start(trainer)
         self.call_trainers(lambda trainer: trainer.check())
 
-    def _launch_trainer(self, name: str, node: NodeContext, context: TrainerContext) -> TrainerStub:
-        channel = self._launcher.start(Trainer, name, node.node, (self.spec, node, context), rank=context.world_rank)
-        trainer = TrainerStub(channel)
+    def _launch_trainer(self, rank: int) -> TrainerStub:
+        number, context = self._contexts[rank]
+        node = self.nodes[number]
+        spec = self.spec
+        if number in self._moved:  # it has no GPU there
+            spec = replace(spec, cluster=replace(spec.cluster, gpus=()))
+        trainer = TrainerStub(
+            self._launcher.start(Trainer, _trainer_name(rank), node.node, (spec, node, context), rank=rank)
+        )
         trainer.prepare()
         return trainer
+
+    def _launch_pull_dense(self, node: NodeContext) -> PullDenseStub:
+        return PullDenseStub(self._launcher.start(PullDense, _pull_dense_name(node), node.node, (self.spec, node)))
 
     def _check_pull_dense(self) -> None:
         """Raise what has ended a pull-dense's thread, without which its node would drift from the others."""
@@ -234,10 +305,21 @@ class WorkerGroup:
         return reply
 
 
+def _trainer_name(rank: int) -> str:
+    return f"trainer {rank}"
+
+
+def _pull_dense_name(node: NodeContext) -> str:
+    return f"pull-dense {node.number}"
+
+
 def _contexts(
-    cluster: ClusterSpec, trainer_nodes: Sequence[str], sparse: Sequence[ShardLocation], dense: Sequence[ShardLocation]
-) -> tuple[list[NodeContext], list[tuple[NodeContext, TrainerContext]]]:
-    """Give each replica, and each trainer, its place. Trainers share a replica within a node and a replica group."""
+    cluster: ClusterSpec, trainer_nodes: Sequence[str], common: NodeContext
+) -> tuple[list[NodeContext], list[tuple[int, TrainerContext]]]:
+    """Give each replica its place, and each trainer its replica's number and its own place.
+
+    Trainers share a replica within a node and a replica group.
+    """
     replicas = [
         (node, rank // cluster.group_size * cluster.replica_groups // cluster.groups)
         for rank, node in enumerate(trainer_nodes)
@@ -246,10 +328,10 @@ def _contexts(
     nodes = {}
     for number, (replica, sharers) in enumerate(Counter(replicas).items()):
         weight = on_node[replica[0]] / len(trainer_nodes)
-        nodes[replica] = NodeContext(replica[0], number, sharers, sparse, dense, weight)
+        nodes[replica] = common._replace(node=replica[0], number=number, trainers=sharers, merge_weight=weight)
     local_ranks = {replica: count() for replica in nodes}
     trainers = [
-        (nodes[replica], TrainerContext(rank, next(local_ranks[replica]), *divmod(rank, cluster.group_size)))
+        (nodes[replica].number, TrainerContext(rank, next(local_ranks[replica]), *divmod(rank, cluster.group_size)))
         for rank, replica in enumerate(replicas)
     ]
     return list(nodes.values()), trainers

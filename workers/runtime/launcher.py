@@ -42,6 +42,15 @@ class ResourceRequest(NamedTuple):
     gpus: int = 0  # the first so many trainers get one each
     always_rpc: bool = False  # they call even the shards on their own node
     packed: bool = False  # on as few nodes as will hold them, and not on as many as there are
+    most_trainers: int = 0  # that the job would like, if it may start with fewer
+
+
+class ClusterNodes(NamedTuple):
+    """The cluster's nodes at one moment."""
+
+    live: frozenset[str]
+    usable: frozenset[str]  # the live ones that are not being drained
+    homes: Sequence[str]  # the usable ones that are meant for work, the caller's first
 
 
 class Launcher(Protocol):
@@ -49,15 +58,24 @@ class Launcher(Protocol):
 
     job_id: str
     node: str  # the caller's own
+    owner: Channel | None  # by which the processes that it starts can call the job's coordinator
 
-    def nodes(self) -> list[str]:
-        """List the nodes that may hold shards."""
+    def cluster(self) -> ClusterNodes: ...
 
-    def reserve(self, needs: ResourceRequest) -> list[str]:
-        """Make room for the trainers, and return the node of each. Raises PlacementError if none comes in time."""
+    def reserve(self, needs: ResourceRequest, meanwhile: Callable[[], None] = ...) -> list[str]:
+        """Make room for the trainers, and return the node of each. Raises PlacementError if none comes in time.
+
+        A job that follows its cluster may get another number. `meanwhile` is called every second of a wait.
+        """
 
     def start(self, kind: type, name: str, node: str, arguments: Sequence[Any], *, rank: int | None = None) -> Channel:
-        """Build `kind(*arguments)` on a node. A trainer, which has a `rank`, takes its calls in order."""
+        """Build `kind(*arguments)` on a node. A trainer, which has a `rank`, takes its calls in order.
+
+        On another node than the one reserved for it, a trainer shares the CPUs of others.
+        """
+
+    def stop(self, name: str) -> None:
+        """End the process of that name, if there is one. Calls to it then raise ActorLostError."""
 
     def start_reader(self, kind: type, name: str, arguments: Sequence[Any]) -> Channel:
         """Build `kind(*arguments)` on the caller's node. Each reply is a `Reference`, whose value stays there."""

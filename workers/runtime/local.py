@@ -12,7 +12,7 @@ from ...feeds.references import InMemory, Reference
 from ...tables.memory.cleaner import start_cleaner
 from ...tables.memory.shm_dir import remove_shm_dirs
 from ...tables.service.remote import Channel, InProcess
-from .launcher import ResourceRequest, new_job_id
+from .launcher import ClusterNodes, ResourceRequest, new_job_id
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class ThreadChannel:
         self._pool.shutdown(wait, cancel_futures=True)
 
 
-class _LoopbackChannel:
+class LoopbackChannel:
     """Clients count and pack what they send through it, so that `--local --transport rpc` shows the real traffic."""
 
     def __init__(self, target: Any) -> None:
@@ -42,6 +42,7 @@ class LocalLauncher:
     """Everything in this process, with a thread for each trainer."""
 
     node = "local"
+    owner: Channel | None = None
 
     def __init__(self) -> None:
         self.job_id = new_job_id()
@@ -50,18 +51,21 @@ class LocalLauncher:
         self._blas_limit: Any = None
         self._hold = start_cleaner(self.job_id, with_coordinator=True)
 
-    def nodes(self) -> list[str]:
-        return [self.node]
+    def cluster(self) -> ClusterNodes:
+        return ClusterNodes(frozenset([self.node]), frozenset([self.node]), [self.node])
 
-    def reserve(self, needs: ResourceRequest) -> list[str]:
+    def reserve(self, needs: ResourceRequest, meanwhile: Callable[[], None] = lambda: None) -> list[str]:
         self._blas_limit = threadpool_limits(1, "blas")
         return [self.node] * needs.trainers
 
     def start(self, kind: type, name: str, node: str, arguments: Sequence[Any], *, rank: int | None = None) -> Channel:
         if rank is None:
-            return _LoopbackChannel(kind(*arguments))
+            return LoopbackChannel(kind(*arguments))
         self._trainers.append(ThreadChannel(kind(*arguments), name))
         return self._trainers[-1]
+
+    def stop(self, name: str) -> None:
+        """Do nothing. Only shards end early here, and they are plain objects."""
 
     def start_reader(self, kind: type, name: str, arguments: Sequence[Any]) -> Channel:
         self._readers.append(ThreadChannel(kind(*arguments), name))

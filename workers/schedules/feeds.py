@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 import threading
 import time
 from collections import deque
@@ -41,6 +42,9 @@ class Feed(Protocol):
 
     def position(self) -> dict[str, Any]:
         """Return what a resumed run needs, as JSON."""
+
+    def holds_round_of(self, position: Mapping[str, Any]) -> bool:
+        """Whether `take` gives the round that was in hand at a saved position."""
 
 
 class FolderFeed:
@@ -94,6 +98,9 @@ class FolderFeed:
     def position(self) -> dict[str, Any]:
         in_hand = [str(StoragePath(path)) if is_address(path) else path for path in self._round]
         return {"round": in_hand, "finished_files": self._finished.state()}
+
+    def holds_round_of(self, position: Mapping[str, Any]) -> bool:
+        return bool(position.get("round"))
 
     def _recognise(self, listed: set[str]) -> set[str]:
         """Return those of the files that the saved run had finished."""
@@ -167,6 +174,7 @@ class TableFeed:
 
     def __init__(self) -> None:
         self.finished_tables = 0
+        self._id = secrets.token_hex(8)  # a resumed run has another, since its tables may come in other rounds
         self._changed = threading.Condition()
         self._waiting: list[Any] = []
         self._round: list[Any] = []
@@ -206,7 +214,10 @@ class TableFeed:
             self._round = []
 
     def position(self) -> dict[str, Any]:
-        return {}
+        return {"tables_in_hand": [self._id, self.finished_tables]}
+
+    def holds_round_of(self, position: Mapping[str, Any]) -> bool:
+        return position.get("tables_in_hand") == [self._id, self.finished_tables]
 
     def _has_room(self) -> bool:
         return len(self._waiting) < _WAITING_TABLES and sum(each.shape[0] for each in self._waiting) < _WAITING_ROWS

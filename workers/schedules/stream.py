@@ -44,7 +44,7 @@ class StreamSchedule:
         self._named_columns: set[str] = set()
         self._round: _Round | None = None
         self._count_tables()
-        if position.get("round") and position.get("in_round") and (parts := self._feed.take(wait=False)):
+        if self._feed.holds_round_of(position) and position.get("in_round") and (parts := self._feed.take(wait=False)):
             if position["in_round"]["data"] == Dataset(spec, parts).fingerprint():
                 self._round = _Round(spec, JobInputs(parts), stats, position["in_round"])
             else:

@@ -10,9 +10,11 @@ import numpy as np
 
 from ...protos.counters import COUNTERS
 from ...protos.table_pb2 import SparseTableProto
+from ...tables.kernels.buckets import BucketMap
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.optim.config import updater_for
 from ...tables.service.clients import ShardFuture, SparseClient
+from ...tables.service.membership import Role
 from ...tables.service.requests import Floats, GeoRequest, KeyedRows, Keys
 from ...tables.service.shards import SparseShard
 from ...tables.storage.sparse import SparsePartition
@@ -23,6 +25,7 @@ from .interfaces import PulledWindow
 from .mapped import MappedWindow, steps_ahead
 from .windowed import WindowKeys
 
+_ONE_SHARD = BucketMap.even(1)
 _MOST_TRAINERS_SUMMED = 4  # the whole changes of more overshoot
 _MERGING_POWER = 0.6  # between the sum of the trainers' changes, at 0, and their mean, which learns too slowly
 
@@ -78,9 +81,14 @@ class _LocalShard(SparseShard):
     """A trainer's local tables as the only shard of their own, so that they are saved and loaded as any table is."""
 
     def __init__(self, tables: Mapping[str, GeoLocalTable]) -> None:
-        self.number = 0
-        self.shards = 1
         self._partitions = {name: table.rows for name, table in tables.items()}
+
+    @property
+    def role(self) -> Role:
+        return Role(0, 0, _ONE_SHARD)
+
+    def partition(self, name: str) -> SparsePartition:
+        return self._partitions[name]
 
     def describe(self, name: str) -> Any:
         return self._partitions[name].table if name in self._partitions else None
@@ -116,7 +124,9 @@ class GeoAccess:
             self._send(self._trained, coming)
         ready = self._trained = self._coming
         self._coming = coming
-        return MappedWindow(self._model, self._partitions, ready.steps, self._steps_ahead) if ready else None
+        return (
+            MappedWindow(self._model, self._partitions, ready.steps, self._steps_ahead, _ONE_SHARD) if ready else None
+        )
 
     def push(self, window: PulledWindow) -> None:
         """Do nothing. The steps have updated the local tables, whose changes the next pull sends."""

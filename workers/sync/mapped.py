@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...tables.kernels.buckets import BucketMap
 from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.storage.sparse import SparsePartition
@@ -27,14 +28,15 @@ class MappedAccess:
 
     is_busy = False
 
-    def __init__(self, model: StepModel, tables: Tables, batch_rows: int, start: Progress) -> None:
+    def __init__(self, model: StepModel, tables: Tables, buckets: BucketMap, batch_rows: int, start: Progress) -> None:
+        self._buckets = buckets
         self._model = model
         self._tables = tables
         self.window_steps = steps_ahead(tables, batch_rows)
         self.committed = start
 
     def pull(self, steps: Sequence[Step]) -> PulledWindow:
-        return MappedWindow(self._model, self._tables, steps, self.window_steps, self._commit)
+        return MappedWindow(self._model, self._tables, steps, self.window_steps, self._buckets, self._commit)
 
     def push(self, window: PulledWindow) -> None:
         """Do nothing, since each step has updated its own rows."""
@@ -59,12 +61,14 @@ class MappedWindow:
         tables: Tables,
         steps: Sequence[Step],
         ahead: int,
+        buckets: BucketMap,
         on_done: Callable[[Step], None] | None = None,
     ) -> None:
         self.steps = steps
         self._model = model
         self._tables = tables
         self._ahead = ahead
+        self._buckets = buckets
         self._on_done = on_done
         self._located: list[dict[str, _Located]] = []
         self._updates: list[tuple[SparsePartition, NDArray[np.int64], NDArray[np.float32]]] = []
@@ -97,7 +101,7 @@ class MappedWindow:
         for name in keys[0]:
             partitions = self._tables[name]
             create = name in self._model.pushed_tables
-            by_step = [UniqueKeys.of(of_step[name], len(partitions)) for of_step in keys]
+            by_step = [UniqueKeys.of(of_step[name], self._buckets) for of_step in keys]
             rows = [_rows(partition, shard, by_step, create) for shard, partition in enumerate(partitions)]
             for of_step, distinct, *by_shard in zip(located, by_step, *rows, strict=True):
                 of_step[name] = _Located(distinct, by_shard)
@@ -117,7 +121,7 @@ def _rows(
     """Find, for each step, the rows of its keys on this shard."""
     runs = [distinct.of_shard(shard) for distinct in by_step]
     if not create:
-        return [partition.index.find(run) for run in runs]
+        return [partition.resolve_existing(run) for run in runs]
     if len(runs) == 1:
         counts = by_step[0].counts()[by_step[0].by_shard[shard]] if partition.selective else None
         return [partition.resolve(runs[0], counts)]

@@ -20,9 +20,9 @@ class NodeState:
     """
 
     def __init__(self, spec: JobSpec, node: NodeContext) -> None:
-        folder = ShmDir(node.job_id, f"replica-{node.number}")
-        self.replica = Replica(folder, spec.dense_table)
-        file = MappedFile(folder.path / "progress", ".counters")
+        self.folder = ShmDir(node.job_id, f"replica-{node.state_id}-{node.number}")
+        self.replica = Replica(self.folder, spec.dense_table)
+        file = MappedFile(self.folder.path / "progress", ".counters")
         words = _LINE_WORDS * (1 + node.trainers)
         file.reserve(8 * words)
         lines = file.array(np.int64, words).reshape(-1, _LINE_WORDS)

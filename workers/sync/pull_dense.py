@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos.errors import JobError
+from ...tables.memory.cleaner import remove_folder
 from ...tables.service.clients import DenseClient, Traffic
 from ...tables.service.remote import Stub, remote
 from ...tables.storage.dedup import RequestId
@@ -83,6 +84,10 @@ class PullDense:
             self._client.restore(DENSE, state)
             self._replica.restore(state)
 
+    def remove_files(self) -> None:
+        """Free the node's shared state, once its trainers have finished."""
+        remove_folder(self.state.folder.path)
+
     def totals(self) -> tuple[int, Traffic]:
         """How often the replica has been refreshed, and this object's traffic."""
         return int(self.state.pulls[0]), self._client.traffic
@@ -122,4 +127,5 @@ class PullDenseStub(Stub):
     load = remote(PullDense.load)
     exchange = remote(PullDense.exchange)
     publish = remote(PullDense.publish)
+    remove_files = remote(PullDense.remove_files)
     totals = remote(PullDense.totals)

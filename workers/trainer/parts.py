@@ -55,7 +55,7 @@ class LoopAssembly:
         client = self.sparse_client
         start = self._start
         if not spec.sparse_tables:
-            return TrainingLoop, MappedAccess(model, {}, spec.input.batch, start)
+            return TrainingLoop, MappedAccess(model, {}, client.buckets, spec.input.batch, start)
         if spec.mode.sparse is SparseKind.SYNCHRONOUS:
             return TrainingLoop, SyncAccess(model, client, self._numbering, start)
         if spec.mode.sparse is SparseKind.GEO:
@@ -66,7 +66,7 @@ class LoopAssembly:
             return DevicePipeline, DeviceAccess(spec, model, client, start)
         mapped = {table.name: client.mapped_partitions(table.name) or [] for table in spec.sparse_tables}
         if all(mapped.values()):
-            return TrainingLoop, MappedAccess(model, mapped, spec.input.batch, start)
+            return TrainingLoop, MappedAccess(model, mapped, client.buckets, spec.input.batch, start)
         if spec.sync.hot_key_count:
             return TrainingLoop, ExtrapolatedAccess(spec, model, client, start)
         return TrainingLoop, WindowedAccess(model, client, spec.sync.window_steps, start, overlaps=spec.sync.overlaps)

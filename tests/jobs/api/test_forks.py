@@ -86,9 +86,7 @@ def test_a_child_inherits_no_lock_and_no_prefetch(cluster):
     forked = threading.Event()
 
     def hold():
-        with table._client.clients():
-            held.set()
-            forked.wait()
+        table._client.run(lambda _: (held.set(), forked.wait()))
 
     threading.Thread(target=hold).start()
     held.wait()

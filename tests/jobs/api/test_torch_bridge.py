@@ -184,8 +184,7 @@ def test_prefetched_rows_have_the_pushes_made_since_and_cost_no_further_call(ray
     with rayps.Cluster(2, transport="rpc") as cluster:
         table, twin = new_table(cluster, "adagrad"), nn.Embedding(len(KEYS), DIM)
         layer, batches, calls = Embedding(table), list(torch.randint(len(KEYS), (8, 6))), []
-        with table._client.clients() as (client, _):
-            pass
+        client = table._client.run(lambda clients: clients.sparse)
 
         def step():
             ids, before = batches.pop(0), client.traffic.calls

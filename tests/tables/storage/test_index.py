@@ -4,8 +4,9 @@ import threading
 import numpy as np
 import pytest
 
-from rayps.tables.kernels.hashing import BUCKETS, buckets_of, mix
-from rayps.tables.kernels.unique import UniqueKeys, owned_by
+from rayps.tables.kernels.buckets import BucketMap, in_buckets
+from rayps.tables.kernels.hashing import BUCKETS, mix
+from rayps.tables.kernels.unique import UniqueKeys
 from rayps.tables.storage.index import SEGMENTS, KeyIndex
 
 
@@ -70,7 +71,7 @@ def test_a_key_set_gives_back_its_keys_and_sums_their_rows(shards, count):
     totals = np.zeros((len(unique), 3))
     np.add.at(totals, unique.searchsorted(keys), rows)
     assert np.array_equal(distinct.summed(rows)[order], totals)
-    assert all(owned_by(distinct.of_shard(shard), shard, shards).all() for shard in range(shards))
+    assert all(in_buckets(distinct.of_shard(shard), BucketMap.even(shards).of(shard)).all() for shard in range(shards))
 
 
 @pytest.mark.parametrize("cores", [2, 5])
@@ -96,4 +97,4 @@ def test_a_shard_owns_the_keys_of_its_buckets(shards):
     keys = np.arange(3000, dtype=np.uint64)
     buckets = np.array([mix(key) % BUCKETS for key in keys])
     for shard in {0, shards // 2, shards - 1}:
-        assert np.array_equal(owned_by(keys, shard, shards), np.isin(buckets, buckets_of(shard, shards)))
+        assert np.array_equal(in_buckets(keys, BucketMap.even(shards).of(shard)), buckets * shards // BUCKETS == shard)

@@ -289,7 +289,7 @@ def test_on_ray_dead_actors_change_nothing(ray_cluster, fit, compiled, data, tmp
 
     unharmed, placer = fit(data.path, l1=L1), Placer(60)
     request.addfinalizer(placer.release)
-    launcher = RayLauncher(own_node(), lambda needs: placer.place(lambda _: needs, print).trainers)
+    launcher = RayLauncher(own_node(), lambda needs, _: placer.place(lambda _: needs, print).trainers)
 
     def kill(*names):
         for name in names:

@@ -29,7 +29,7 @@ def node(clicks, compiled):
         spec, _ = compiled(train=clicks["train"], model="lr", optimizer=optimizer, lr=1, set={"local_steps": 2})
         replica = Replica(ShmDir(launcher.job_id, "replica"), spec.dense_table)
         models = [Model(), Model()]
-        context = NodeContext("", 0, 2, [], [])
+        context = NodeContext("", 0, 2, None)
         syncs = [
             LocalStepsSync(model, replica, Progress(), spec, context, TrainerContext(rank, rank, rank, 0))
             for rank, model in enumerate(models)

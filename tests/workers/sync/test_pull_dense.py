@@ -6,14 +6,13 @@ import pytest
 from rayps.protos.errors import JobError
 from rayps.tables.optim.schedules import Timestep
 from rayps.tables.service.clients import DenseClient
-from rayps.tables.service.shards import DenseShard
 from rayps.tables.service.stubs import DenseShardStub
 from rayps.tables.storage import replica
 from rayps.workers.coordinator.worker_group import WorkerGroup
 from rayps.workers.messages import NodeContext
 from rayps.workers.runtime.launcher import ActorLostError
 from rayps.workers.runtime.local import LocalLauncher
-from rayps.workers.runtime.servers import start_shards
+from rayps.workers.shards.manager import ShardManager
 from rayps.workers.spec import DENSE
 from rayps.workers.sync.pull_dense import PullDense
 
@@ -27,9 +26,9 @@ def nodes(clicks, compiled):
         settings = {"train": clicks["train"], "model": "lr", "optimizer": "sgd", "lr": 1, "trainers": 3 * count}
         fields = {f"trainer.pull_dense_param.{name}": value for name, value in rule.items()}
         spec, _ = compiled(**settings, set={**fields, "pull_share": share})
-        dense = start_shards(launcher, DenseShard, 1, [launcher.node])
-        DenseClient(dense, None).create(spec.dense_table)
-        workers = [PullDense(spec, NodeContext(launcher.node, number, 3, [], dense, weight)) for number in range(count)]
+        shards = ShardManager(launcher, 0, 1, [launcher.node]).published
+        DenseClient([shards.dense[0].primary], None).create(spec.dense_table)
+        workers = [PullDense(spec, NodeContext(launcher.node, number, 3, shards, weight)) for number in range(count)]
         for worker in workers:
             worker.load()
             worker.state.working[:] = True
@@ -97,12 +96,13 @@ def test_nodes_end_with_the_mean_of_their_steps(nodes):
     assert set(first.state.replica.values) == set(second.state.replica.values) == {56}
 
 
-def test_a_node_weighs_as_much_as_its_trainers(clicks, compiled, monkeypatch):
+def test_a_node_weighs_as_much_as_its_trainers(clicks, compiled):
     launcher = LocalLauncher()
-    monkeypatch.setattr(launcher, "reserve", lambda needs: ["local", "local", "local", "far"])
     spec, _ = compiled(train=clicks["train"], model="lr", trainers=4)
     try:
-        assert [node.merge_weight for node in WorkerGroup(launcher, spec, print).nodes] == [3 / 4, 1 / 4]
+        shards = ShardManager(launcher, 1, 1, ["local"])
+        workers = WorkerGroup(launcher, spec, shards, ["local", "local", "local", "far"], print)
+        assert [node.merge_weight for node in workers.nodes] == [3 / 4, 1 / 4]
     finally:
         launcher.close()
 
