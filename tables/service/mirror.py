@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,9 +44,6 @@ class Mirror:
         self._folder = folder
         self._serial = serial
         self._membership = membership
-        self._file = MappedFile(folder / "mirror", ".sequences")
-        self._file.reserve(16)
-        self._sequences = self._file.array(np.int64, 2)
         self._shipped_under: Role | None = None
         self._shipped: dict[StoreId, Update] = {}  # the last of each store, without its rows
         self._shipped_rest: tuple[Listing, bytes] | None = None
@@ -94,6 +92,17 @@ class Mirror:
         """Wait until a shipment that is being applied is whole."""
         with self._file:
             pass
+
+    @cached_property
+    def _file(self) -> MappedFile:
+        """The file of the sequence numbers, which is also the lock. A shard without replicas needs none."""
+        file = MappedFile(self._folder / "mirror", ".sequences")
+        file.reserve(16)
+        return file
+
+    @cached_property
+    def _sequences(self) -> NDArray[np.int64]:
+        return self._file.array(np.int64, 2)
 
     def _ship_to(self, backup: Channel, stores: Stores) -> None:
         step_counts = read_step_counts(self._folder)  # before the rows, so that every step it counts is in them

@@ -71,7 +71,7 @@ class Shard(Generic[Partition]):
         """
         with self._membership.admitting(version):
             reply = call.on(self)
-            self._mirror.ship(self._stores)
+            self._ship()
             return reply
 
     def version(self) -> int:
@@ -208,6 +208,9 @@ class Shard(Generic[Partition]):
     def push_pull(self, request: Any) -> dict[str, NDArray[Any]]:
         """Apply a request's pushes, once for each request id, and return what it pulls, by table."""
         raise NotImplementedError
+
+    def _ship(self) -> None:
+        self._mirror.ship(self._stores)
 
     def _follow_role(self) -> None:
         """Open the partitions again after a change of role, since their budgets follow the number of shards."""

@@ -135,7 +135,7 @@ class SparseShard(Shard[SparsePartition]):
     def load_store(self, request: LoadRequest) -> bool:
         """Replace one store's rows by a save's. Returns whether they all had room."""
         store = self.partition(request.table.name).store(request.store)
-        return load_store(store, self.role.number, self.role.buckets, request, lambda: self._mirror.ship(self._stores))
+        return load_store(store, self.role.number, self.role.buckets, request, self._ship)
 
     def adopt_listing(self, listing: Listing) -> None:
         super().adopt_listing(listing)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...tables.kernels.buckets import BucketMap
-from ...tables.service.remote import Via
+from ...tables.service.remote import ShardLocation, Via
 from ...tables.service.shards import DenseShard, SparseShard
 from ...tables.service.stubs import ShardStub, SparseShardStub
 from ...tables.storage.dedup import RequestId, request_ids
@@ -112,9 +112,11 @@ class ShardManager:
         return {location.node for location in self._map.processes().values()}
 
     def wants_backups(self, nodes: ClusterNodes) -> bool:
-        """Whether some shard lacks a lasting backup, and there is a node for one."""
-        shards = (*self._map.sparse, *self._map.dense)
-        return any(self._backup_node(each, nodes) or (each.backup and not each.is_filled) for each in shards)
+        """Whether some backup is to be made, filled, or taken off a draining node."""
+        return any(
+            self._backup_node(each, nodes) or _is_draining(each.backup, nodes) or (each.backup and not each.is_filled)
+            for each in (*self._map.sparse, *self._map.dense)
+        )
 
     def renew(self) -> None:
         """Publish a new version, so that no earlier client can write unless the directory lets it."""
@@ -247,7 +249,7 @@ class ShardManager:
 
         def with_backup(copies: Copies) -> Copies:
             if (node := self._backup_node(copies, cluster, taken)) is None:
-                return copies
+                return Copies(copies.kind, copies.primary) if _is_draining(copies.backup, cluster) else copies
             taken.append(node)
             of_kind = wanted.of(copies.kind)
             backup = self._processes.start(copies.kind, of_kind.index(copies), len(of_kind), node)
@@ -255,7 +257,7 @@ class ShardManager:
 
         wanted = wanted.mapped(with_backup)
         empty = [copies for copies in (*wanted.sparse, *wanted.dense) if copies.backup and not copies.is_filled]
-        if not empty:
+        if not empty and wanted == self._map:
             return
         self._processes.wait_until_up()
         self._map = wanted
@@ -273,6 +275,10 @@ class ShardManager:
     def _served(self, copies: Copies) -> SparseShardStub:
         """Reach a primary under the newest version, so that its backup gets what the call changes."""
         return SparseShardStub(Via(partial(ShardStub(copies.primary.channel).serve, self._map.version)))
+
+
+def _is_draining(process: ShardLocation | None, cluster: ClusterNodes) -> bool:
+    return process is not None and process.node not in cluster.usable
 
 
 def _without(lost: dict[str, ActorLostError], copies: Copies) -> Copies:

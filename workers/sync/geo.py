@@ -90,6 +90,9 @@ class _LocalShard(SparseShard):
     def partition(self, name: str) -> SparsePartition:
         return self._partitions[name]
 
+    def _ship(self) -> None:
+        """Do nothing, since it has no backup."""
+
     def describe(self, name: str) -> Any:
         return self._partitions[name].table if name in self._partitions else None
 

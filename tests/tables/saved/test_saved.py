@@ -116,8 +116,8 @@ def test_a_missing_or_damaged_file_is_named_and_nothing_is_loaded(tables, traine
 
 def test_a_newer_format_is_refused(tables, trained, tmp_path):
     path = Path(trained.save(tmp_path)) / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
+    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
         tables().load(tmp_path)
 
 
