@@ -25,6 +25,7 @@ import rayps
 from rayps.tables.saved import open_served, read_manifest
 from rayps.workers.coordinator.checkpoints import Checkpoints
 
+from .namespaces import Host, started_by
 from .options import count
 
 ROWS, PATIENCE_S = 200_000, 180
@@ -38,34 +39,58 @@ JOBS = {
 }
 
 
-def actors(role: str) -> list[psutil.Process]:
-    """Of this program's own cluster."""
+def actors(role: str, ancestor: int | None = None) -> list[psutil.Process]:
+    """Among the descendants of this process, or of another that it has started."""
     found = []
-    for process in psutil.Process().children(recursive=True):
+    for process in psutil.Process(ancestor).children(recursive=True):
         with contextlib.suppress(psutil.Error):
             if "".join(process.cmdline()[:1]).partition(".")[0].strip() == f"ray::{role}":
                 found.append(process)
     return found
 
 
-def wait_until(condition, what: str) -> None:
+def wait_until(condition, what: str, every_s: float = 0.02) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         if time.monotonic() > deadline:
             raise SystemExit(f"FAILED: no {what} in {PATIENCE_S} s")
-        time.sleep(0.02)
+        time.sleep(every_s)
+
+
+def write_counted_job(folder: Path) -> None:
+    (folder / "rows.libsvm").write_text("".join(f"{key % 2} {key}:1\n" for key in range(1, ROWS + 1)))
+    (folder / "job.conf").write_text(
+        'model: "lr" full_checkpoint_every: 3 sparse_table { name: "embedding" counters: true }'
+    )
+
+
+def lost_and_repeated(run: Path, passes: int) -> tuple[int, int]:
+    """How many times a row was trained less, and more, than once a pass."""
+    files = (run / "model").glob("sparse-*-rows-*")
+    shows = np.concatenate([np.stack(pq.read_table(file)["value"].to_numpy())[:, 0] for file in files]).astype(int)
+    return int((passes - shows).clip(0).sum()) + passes * (ROWS - len(shows)), int((shows - passes).clip(0).sum())
 
 
 class Job:
-    def __init__(self, folder: Path, name: str, address: str) -> None:
+    """The counted job in `folder`, with its driver here or on a test host."""
+
+    def __init__(
+        self, folder: Path, name: str, address: str, flags: str, host: Host | None = None, env: dict | None = None
+    ) -> None:
         self.run, self._log = folder / name, folder / f"{name}.log"
-        flags = f"--model lr --batch 256 --trainers 2 --shards 2 --checkpoint-every 0.3 --resume --json {JOBS[name][0]}"
+        self._host, self._env = host, env
+        flags = f"--model lr --batch 256 --checkpoint-every 0.3 --resume --json {flags}"
         files = [folder / "job.conf", "--train", folder / "rows.libsvm", "--out", self.run, "--address", address]
-        self._command = [sys.executable, "-m", "rayps", "train", *files, *flags.split()]
+        command = [sys.executable, "-m", "rayps", "train", *files, *flags.split()]
+        self._command = host.command(*command) if host else command
 
     def start(self, passes: int = 1_000_000) -> None:
         with self._log.open("w") as log:
-            self.driver = subprocess.Popen([*self._command, "--passes", str(passes)], stdout=log, stderr=log)
+            command = [*self._command, "--passes", str(passes)]
+            self.driver = subprocess.Popen(command, stdout=log, stderr=log, env=self._env)
+
+    def events(self) -> list[dict]:
+        return [json.loads(line) for line in (self.run / "metrics.jsonl").read_text().split("\n")[:-1]]
 
     def await_progress(self) -> None:
         def saves() -> int:
@@ -85,7 +110,7 @@ class Job:
 
     def finish(self) -> tuple[int, dict]:
         """Stop it, and let it complete the pass that it was in."""
-        self.driver.terminate()
+        (started_by(self.driver) if self._host else self.driver).terminate()
         if self.driver.wait(PATIENCE_S) != 128 + signal.SIGTERM:
             raise SystemExit(f"FAILED: SIGTERM gave no checkpoint:\n{self._log.read_text()[-3000:]}")
         passes = read_manifest(Checkpoints(str(self.run)).latest()).extra["position"]["pass"] + 1
@@ -111,12 +136,7 @@ def torment(job: Job, victims: list[str], chance: random.Random) -> None:
         passes, figures = job.finish()
     finally:
         job.driver.kill()
-    files = (job.run / "model").glob("sparse-*-rows-*")
-    shows = np.concatenate([np.stack(pq.read_table(file)["value"].to_numpy())[:, 0] for file in files]).astype(int)
-    lost, twice = (
-        int((passes - shows).clip(0).sum()) + passes * (ROWS - len(shows)),
-        int((shows - passes).clip(0).sum()),
-    )
+    lost, twice = lost_and_repeated(job.run, passes)
     replayed = figures["rows"] - passes * ROWS
     allowed = 0 if job.run.name == "sync" else min(replayed, 65_536 * victims.count("Trainer"))
     killed = ", ".join(f"{times} {victim}" for victim, times in sorted(Counter(victims).items()))
@@ -159,15 +179,12 @@ def main() -> None:
     address = ray.init("local", num_cpus=2, include_dashboard=False, log_to_driver=False).address_info["gcs_address"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "rows.libsvm").write_text("".join(f"{key % 2} {key}:1\n" for key in range(1, ROWS + 1)))
-        (folder / "job.conf").write_text(
-            'model: "lr" full_checkpoint_every: 3 sparse_table { name: "embedding" counters: true }'
-        )
+        write_counted_job(folder)
         for name in options.jobs.split(","):
             victims = [victim for victim in VICTIMS if victim != JOBS[name][1]]
             drawn = (list(dict.fromkeys(victims)) + chance.choices(victims, k=options.kills))[: options.kills]
             chance.shuffle(drawn)
-            torment(Job(folder, name, address), drawn, chance)
+            torment(Job(folder, name, address, f"--trainers 2 --shards 2 {JOBS[name][0]}"), drawn, chance)
     times = restart_times(options.shard_kills, chance)
     print(f"It served again after {statistics.median(times):.1f} s (median), and {max(times):.1f} s at most.")
 

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 _BRIDGE = "hosts"
 _PRIVATE = "mount -t tmpfs tmpfs /dev/shm && mount -t tmpfs tmpfs /tmp && echo ready && exec sleep infinity"
 
@@ -40,6 +42,10 @@ class Host:
             raise SystemExit(f"{words[0]} failed on host {self.number}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
         return done.stdout
 
+    def set_link(self, state: str) -> None:
+        """Cut the host off with "down", and connect it again with "up"."""
+        _ip(f"link set host{self.number} {state}")
+
     def mapped_files(self) -> set[tuple[str, str]]:
         """The device and folder of each of rayps's files that some process of the host maps."""
         found = set()
@@ -57,16 +63,27 @@ class Host:
 
     def close(self) -> None:
         """The end of its first process ends all the others."""
+        subprocess.run(["ip", "link", "delete", f"host{self.number}"], capture_output=True)  # frees its name at once
         self._holder.kill()
         self._holder.wait()
+
+
+def started_by(command: subprocess.Popen) -> psutil.Process:
+    """The process that a host's `command` runs. Signals are not passed on to it."""
+    return psutil.Process(command.pid).children()[0]
 
 
 @contextlib.contextmanager
 def hosts(count: int) -> Iterator[list[Host]]:
     if subprocess.check_output(["ip", "route"]).strip():
         raise SystemExit("Run this in a network namespace of its own, as under `unshare --net`.")
-    _ip(f"link add {_BRIDGE} type bridge", f"link set {_BRIDGE} up")
+    _ip(
+        f"link add {_BRIDGE} address 02:00:00:00:00:01 type bridge",  # else its address changes as hosts come and go
+        f"addr add 10.77.0.254/24 dev {_BRIDGE}",
+        f"link set {_BRIDGE} up",
+    )
     with contextlib.ExitStack() as stack:
+        stack.callback(_ip, f"link delete {_BRIDGE}")
         yield [stack.enter_context(contextlib.closing(Host(number))) for number in range(count)]
 
 
