@@ -51,7 +51,7 @@ class ChangingCluster:
         self.await_verdict(host)
 
     def drain(self, host: Host) -> None:
-        """Give notice of preemption. Ray ends the node once nothing runs there, which must be long before the deadline."""
+        """Give notice of preemption. Ray ends the node once nothing runs there, long before the deadline."""
         deadline_ms = int(1000 * (time.time() + 2 * PATIENCE_S))
         accepted, why = self._gcs.drain_node(self._node_id(host), _PREEMPTION, "spot", deadline_ms)
         if not accepted:

@@ -1,4 +1,4 @@
-"""Change a cluster of test hosts at random moments, and check by arithmetic that nothing hangs, is lost or counts twice.
+"""Change a cluster of test hosts at random moments, and check that nothing hangs, is lost or counts twice.
 
 Nodes die, are cut off, drain and join, and processes are killed, under jobs that save all the time and under a Cluster
 that is saved and resized. A join or a resize is not waited for, so the next fault often comes while rows move.
@@ -214,7 +214,7 @@ def torment(name: str, kind: type[Subject], faults: int, cache: Path, chance: ra
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=count, default=50, help="for the Cluster, and for each job")
+    parser.add_argument("--faults", type=count, default=30, help="for each job; the Cluster has as many as they all")
     parser.add_argument("--only", metavar="NAME,NAME")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=folder, default=CHECKOUT / ".build/bench", help="a folder that is not in /tmp")
@@ -222,7 +222,8 @@ def main() -> None:
     options.cache.mkdir(parents=True, exist_ok=True)
     subjects = {"cluster": ClusterUnderFaults} | dict.fromkeys(JOBS, JobUnderFaults)
     for name, kind in chosen(subjects, options.only).items():
-        torment(name, kind, options.faults, options.cache, random.Random(f"{name} {options.seed}"))
+        faults = options.faults * (1 if name in JOBS else len(JOBS))
+        torment(name, kind, faults, options.cache, random.Random(f"{name} {options.seed}"))
 
 
 if __name__ == "__main__":

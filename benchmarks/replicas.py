@@ -57,12 +57,8 @@ def time_recovery(cluster: ChangingCluster, scratch: Path, rounds: int) -> None:
         began = time.monotonic()
         cluster.join()
         after_join.append(seconds_until_trainers(job, 2, began))
-    print(
-        f"\nAfter a death, the job trained again with two copies in {min(after_death):.0f} to {max(after_death):.0f} s."
-    )
-    print(
-        f"From `ray start` on a new host, a trainer worked there in {min(after_join):.0f} to {max(after_join):.0f} s."
-    )
+    print(f"\nAfter a death, it trained again with two copies in {min(after_death):.0f} to {max(after_death):.0f} s.")
+    print(f"From `ray start` on a new host, it trained there in {min(after_join):.0f} to {max(after_join):.0f} s.")
 
 
 def main() -> None:

@@ -137,7 +137,7 @@ def test_faults_on_hosts_that_share_no_memory():
         "-m",
         "benchmarks.faults",
         "--faults",
-        "4",
+        "3",
         "--only",
         "cluster,downpour",
     ]
