@@ -8,8 +8,7 @@ PIP := $(BIN)/python -m pip
 LOOPBACK_ONLY ?= ../shared/tools/loopback-only
 ISOLATED = $(shell $(LOOPBACK_ONLY) true 2>/dev/null && echo $(LOOPBACK_ONLY))
 
-# The peers' scripts, and the folder with their environments: v-paddle, v-torch and intel.so.
-PEERS ?= ../shared/peers
+# The folder for the peers' environments: v-paddle, v-torch and intel.so.
 PEER_ENVS ?= ../peers
 
 # Where Python may not write bytecode, every actor would compile the source again.
@@ -31,7 +30,7 @@ test test-all test-floors:
 	$(ISOLATED) $(BIN)/pytest -q -m 'ray $(LEFT_OUT)' $(ARGS)
 
 bench: .venv/has-rayps
-	$(ISOLATED) $(BIN)/python -m benchmarks.criteo_dnn --peers $(PEERS) --peer-envs $(PEER_ENVS) $(ARGS)
+	$(ISOLATED) $(BIN)/python -m benchmarks.criteo_dnn --peer-envs $(PEER_ENVS) $(ARGS)
 
 lint: .venv/has-lint .build/rayps
 	$(BIN)/ruff check .
@@ -58,7 +57,7 @@ check-installs: .venv/has-test
 	.ci/check-installs
 
 peers:
-	PYTHON=$(PYTHON) benchmarks/install-peers $(PEER_ENVS)
+	PYTHON=$(PYTHON) benchmarks/peers/install $(PEER_ENVS)
 
 dev: .venv/has-lint .venv-protoc/has-protoc .build/oldest-protobuf
 

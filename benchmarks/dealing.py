@@ -27,7 +27,7 @@ from rayps.workers.messages import Progress, TrainReply, TrainRequest
 from rayps.workers.runtime.local import LocalLauncher
 from rayps.workers.service import Coordinator
 
-from .criteo_dnn import click_log
+from .generated import click_log
 from .options import CHECKOUT, count, folder
 
 _FILE_ROWS = 1_000_000

@@ -4,7 +4,8 @@ import sys
 from typing import Any
 
 from .capped import MEMORY_CGROUPS
-from .criteo_dnn import MODEL, RATE, click_log
+from .criteo_dnn import MODEL, RATE
+from .generated import click_log
 from .options import CHECKOUT, chosen, common_options, count
 from .report import Column, Target, print_report
 from .rounds import Contender, Figures, run_rounds

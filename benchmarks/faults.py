@@ -206,6 +206,10 @@ def torment(name: str, kind: type[Subject], faults: int, cache: Path, chance: ra
                 inject(fault, cluster, subject, chance)
                 done[fault] += 1
             outcome = subject.check(done)
+        except SystemExit:
+            for log in Path(scratch).glob("*.log"):
+                print(f"The end of {log.name}:\n{log.read_text()[-3000:]}", file=sys.stderr)
+            raise
         finally:
             cluster.close()
     listed = ", ".join(f"{times} {fault}" for fault, times in sorted(done.items()))

@@ -11,7 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from .criteo_dnn import MODEL, click_log
+from .criteo_dnn import MODEL
+from .generated import click_log
 from .namespaces import Host, hosts
 from .options import chosen, common_options, count
 

@@ -21,7 +21,7 @@ from pyarrow import csv, parquet
 
 import rayps
 
-from .criteo_dnn import click_log
+from .generated import click_log
 from .readers import CATEGORIES, COUNTS
 
 PARTS = 8

@@ -11,7 +11,8 @@ from collections import defaultdict
 
 import psutil
 
-from .criteo_dnn import MODEL, click_log
+from .criteo_dnn import MODEL
+from .generated import click_log
 from .hosts import environment, start_ray, submit
 from .namespaces import Host, delayed, hosts
 from .options import chosen, common_options, count

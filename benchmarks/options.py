@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+PEERS = CHECKOUT / "benchmarks/peers"
 Contender = TypeVar("Contender")
 
 
@@ -25,7 +26,6 @@ def common_options(description: str | None, *, cores: int) -> argparse.ArgumentP
     add("--rounds", type=count, default=3, help="runs of each contender")
     add("--cores", type=count, default=cores, help="cores that the runs may use")
     add("--cache", type=folder, default=CHECKOUT / ".build/bench", help="where generated data is kept")
-    add("--peers", type=folder, default=CHECKOUT.parent / "shared/peers", help="the folder of the peers' scripts")
     add("--peer-envs", type=folder, default=CHECKOUT.parent / "peers", help="where `make peers` installed them")
     return parser
 

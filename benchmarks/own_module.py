@@ -12,8 +12,9 @@ from torch import nn
 
 import rayps
 
-from .criteo_dnn import RATE, click_log, their_figures
-from .options import CHECKOUT, chosen, common_options, count
+from .criteo_dnn import RATE, their_figures
+from .generated import click_log
+from .options import CHECKOUT, PEERS, chosen, common_options, count
 from .report import Column, Target, print_report
 from .rounds import Contender, run_rounds
 
@@ -45,7 +46,7 @@ def main() -> None:
         train_once(*options.once)
         return
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, max(options.rows // 10, 1), 1)
-    script = options.peers / "torch_dnn.py"
+    script = PEERS / "torch_dnn.py"
     env = {"PYTHONPATH": str(CHECKOUT), "OMP_NUM_THREADS": "1", "THP_MEM_ALLOC_ENABLE": "1"}
     ours = [sys.executable, "-m", __spec__.name, "--once", train, test]
     theirs = [sys.executable, script, train, "--test", test, "--table", "sparse", "--processes"]

@@ -56,7 +56,8 @@ def saved_as(form: str, log: Path) -> Path:
 
 
 def contenders(options: argparse.Namespace) -> dict[str, Contender]:
-    from .criteo_dnn import MODEL, click_log
+    from .criteo_dnn import MODEL
+    from .generated import click_log
 
     def reading(title: str, path: Path) -> Contender:
         command = [sys.executable, "-m", "benchmarks.readers", "--read", path]

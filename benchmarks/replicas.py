@@ -11,7 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .changing_cluster import ChangingCluster
-from .criteo_dnn import MODEL, click_log
+from .criteo_dnn import MODEL
+from .generated import click_log
 from .kills import Job, wait_until, write_counted_job
 from .namespaces import hosts
 from .options import common_options, count

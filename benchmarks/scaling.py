@@ -15,7 +15,7 @@ from typing import Any
 
 import rayps
 
-from .criteo_dnn import click_log
+from .generated import click_log
 from .nodes import Machines, simulate
 from .options import CHECKOUT, chosen, count, folder
 

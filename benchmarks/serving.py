@@ -19,7 +19,7 @@ from typing import Any
 import aiohttp
 import requests
 
-from .criteo_dnn import click_log
+from .generated import click_log
 from .options import CHECKOUT, chosen, common_options
 from .report import Column, Target, print_report
 from .rounds import Contender, Figures, run_rounds

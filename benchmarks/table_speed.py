@@ -14,7 +14,7 @@ from rayps.tables.kernels.unique import UniqueKeys
 from rayps.tables.optim.schedules import Timestep
 from rayps.tables.storage.sparse import SparsePartition
 
-from .options import chosen, common_options
+from .options import PEERS, chosen, common_options
 from .report import Column, Target, print_report, processor
 from .rounds import Contender, Figures, run_rounds
 from .table_setup import DIM, own_run, seconds_of, shards_with, table_of
@@ -79,7 +79,7 @@ def main() -> None:
         return own_run(title, __spec__.name, "--measure", *run)
 
     def peer(title: str, venv: str, table: str, env: dict[str, str]) -> Contender:
-        program = [options.peer_envs / venv / "bin/python", options.peers / "table_bench.py"]
+        program = [options.peer_envs / venv / "bin/python", PEERS / "table_bench.py"]
         return Contender(title, [*program, table], with_both, env, needs=program)
 
     fast = {"LD_PRELOAD": str(options.peer_envs / "intel.so")} if "AMD" in processor() else {}

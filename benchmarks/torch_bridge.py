@@ -9,8 +9,8 @@ from typing import Any
 
 import rayps
 
-from .criteo_dnn import click_log
-from .options import CHECKOUT, chosen, common_options, count
+from .generated import click_log
+from .options import CHECKOUT, PEERS, chosen, common_options, count
 from .report import Column, Target, print_report
 from .rounds import Contender, run_rounds
 
@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--model", choices=["small", "paper"], default="small", help="the size of the MLP")
     options = parser.parse_args()
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, max(options.rows // 10, 1), 1)
-    program = [sys.executable, "-m", __spec__.name, "--peer", options.peers]
+    program = [sys.executable, "-m", __spec__.name, "--peer", PEERS]
     titles = {"sparse": "nn.Embedding(sparse=True)"} | {name: title for name, (title, _) in CLUSTERS.items()}
     contenders = {
         name: Contender(
@@ -58,7 +58,7 @@ def main() -> None:
             [*program, train, "--test", test, "--model", options.model, "--table", name],
             lambda line: {"samples_per_s": line["samples_per_s"], "auc": line["auc"]},
             {"PYTHONPATH": str(CHECKOUT), "OMP_NUM_THREADS": "1", "THP_MEM_ALLOC_ENABLE": "1"},
-            needs=[options.peers / "torch_dnn.py"],
+            needs=[PEERS / "torch_dnn.py"],
         )
         for name, title in titles.items()
     }

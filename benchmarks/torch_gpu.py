@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from .criteo_dnn import click_log
-from .options import CHECKOUT, chosen, common_options, count
+from .generated import click_log
+from .options import CHECKOUT, PEERS, chosen, common_options, count
 from .report import Column, Target, print_report
 from .rounds import Contender, run_rounds
 
@@ -72,7 +72,7 @@ def main() -> None:
         sys.exit("PyTorch finds no GPU. To try the benchmark out without one, add --device cpu --rows 50000.")
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, max(options.rows // 40, 1), 1)
     if options.measure:
-        print(json.dumps(plain_pytorch(options.peers, train, test, options.device)))
+        print(json.dumps(plain_pytorch(PEERS, train, test, options.device)))
         return
 
     def ours(title: str, flags: str) -> Contender:
@@ -95,7 +95,7 @@ def main() -> None:
             [sys.executable, "-m", __spec__.name, "--measure", *same],
             dict,
             {"PYTHONPATH": str(CHECKOUT)},
-            needs=[options.peers / "torch_dnn.py"],
+            needs=[PEERS / "torch_dnn.py"],
         ),
     }
     field = chosen(contenders, options.only)

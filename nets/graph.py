@@ -113,8 +113,8 @@ class Net:
         parsers = [layer.proto for layer in every if layer.proto.rgbimage_conf.meanfile]
         self.mean_files = {parser.srclayers[0]: parser.rgbimage_conf.meanfile for parser in parsers}
 
-        self._steps = [_step(layer, skip) for layer in every]
-        fuse_relus(self._steps)
+        self.steps = [_step(layer, skip) for layer in every]  # the layers that really run
+        fuse_relus(self.steps)
         self._has_rbm = any(isinstance(layer, Visible) for layer in every)
         self._roots = [layer.name for layer in every if not layer.source_layers]
         self._unsized = next((layer for layer in every if layer.shape is None), None)
@@ -224,7 +224,7 @@ class Net:
         self._checked = run if pass_type == pb.PASS_GC else None
         if self._partition:
             self._share_rows(run, self._partition, divisor)
-        for layer in self._steps:
+        for layer in self.steps:
             layer.forward(run)
         if training:
             self._backward(run)
@@ -238,7 +238,7 @@ class Net:
         if self._checked is None:
             raise InputError("probe repeats a PASS_GC; run one first")
         run = replace(self._checked, probing=True, outcome=Outcome(self._checked.outcome.rows))
-        for layer in self._steps:
+        for layer in self.steps:
             layer.forward(run)
         return run.outcome.loss
 
@@ -294,7 +294,7 @@ class Net:
         for param in self._sharded_params:
             param.grad.fill(0)  # the layer writes only this worker's part
         written: set[Param] = set()
-        for layer in reversed(self._steps):
+        for layer in reversed(self.steps):
             if layer.wants_backward(run):
                 layer.backward(run)
                 written.update(layer.params)

@@ -68,6 +68,7 @@ class ModelSpec:
     unread_tables: frozenset[str]  # never pulled: the net sees zeros
     summed_tables: frozenset[str]  # pushed the gradient of a batch's summed loss, not of its mean
     module: UserModule | None = None  # the code of a kModule layer
+    compiled: bool = True  # train by a program, if the net can be lowered to one
 
     @property
     def reads_records(self) -> bool:

@@ -9,7 +9,7 @@ import contextlib
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 from ray.exceptions import RayError
@@ -82,10 +82,20 @@ class Placer:
         if cpus > 0:
             self._more = placement_group([{"CPU": 1.0}] * cpus, "SPREAD", name=self._name + _MORE)
 
-    def granted(self) -> Counter[str]:
-        """Count, by node, the further CPUs that Ray has reserved."""
-        table = placement_group_table(self._more) if self._more else {}
-        return Counter(table["bundles_to_node_id"].values() if table.get("state") == "CREATED" else ())
+    def granted(self, usable: Collection[str]) -> Counter[str]:
+        """Count, by node, the further CPUs that Ray has reserved.
+
+        If one of their nodes has died or is not `usable`, it asks afresh, or it would keep a draining node alive.
+        """
+        if self._more is None:
+            return Counter()
+        table = placement_group_table(self._more)
+        nodes = Counter(table["bundles_to_node_id"].values() if table["state"] == "CREATED" else ())
+        if table["state"] == "RESCHEDULING" or any(node not in usable for node in nodes):
+            remove_placement_group(self._more)
+            self.ask_for_more(len(table["bundles"]))
+            return Counter()
+        return nodes
 
     def release(self) -> None:
         """Give the CPUs back, or withdraw the demand. Ray would keep a dead coordinator's group while the job lives."""

@@ -46,10 +46,11 @@ class Scaler:
         self._placer.ask_for_more(most_trainers - len(placement.trainers))
 
     def has_more_room(self) -> bool:
-        granted = self._placer.granted()
+        nodes = usable_nodes()
+        granted = self._placer.granted(nodes)
         room = [
             min(node.free_cpus + self._held.get(node.id, 0) + granted[node.id] + _ROUNDING, node.cpus)
-            for node in usable_nodes().values()
+            for node in nodes.values()
         ]
         needs = self._sizing.needs(whole_cpus(room))
         offer = needs.trainers, largest_cpu_share(needs, room) or 0.0

@@ -110,6 +110,7 @@ def model_of(job: pb.JobProto, shapes: Mapping[str, Sequence[int]] = {}, module:
         unread_tables=program.unread_tables,
         summed_tables=program.summed_tables,
         module=module,
+        compiled=job.compiled,
     )
 
 

@@ -39,7 +39,8 @@ polyline { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: r
 def page(job: JobProto, stats: Mapping[str, Any], events: Sequence[Event]) -> str:
     """Return the text of report.html. `stats` are the coordinator's final ones, with `out` added."""
     title = f"rayps: {model_name(job)}"
-    trainers = f"{job.trainers} {'trainers' if job.trainers > 1 else 'trainer'}"
+    count = stats.get("trainers", job.trainers)  # at the end, in a job that has followed its cluster
+    trainers = f"{count} {'trainers' if count > 1 else 'trainer'}"
     stopped = [f"The run was stopped before its end, at {stats['stopped_at']}"] if "stopped_at" in stats else []
     tables = [tag("div", tag("h2", name), table(rows)) for name, rows in sections(stats).items()]
     body = tag(

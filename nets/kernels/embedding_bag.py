@@ -79,7 +79,7 @@ def pooling(dim: int, *, plain: bool, back: bool) -> Any:
 
 
 @operation(types.void, types.int64, types.int64, types.int64, types.int64, types.float32)
-def _add_pairs(builder: Any, pairs: Any, total: Any, row: Any, width: Any, weight: Any) -> None:
+def add_pairs(builder: Any, pairs: Any, total: Any, row: Any, width: Any, weight: Any) -> None:
     """Pair a row with all those before it, whose sum is `total`."""
     for span in spans(builder, width):
         value = span[row] * Lanes.of(builder, weight)
@@ -88,7 +88,7 @@ def _add_pairs(builder: Any, pairs: Any, total: Any, row: Any, width: Any, weigh
 
 
 @operation(types.void, types.int64, types.int64, types.int64, types.int64, types.int64, types.float32)
-def _add_pairs_grad(builder: Any, target: Any, grad: Any, total: Any, row: Any, width: Any, weight: Any) -> None:
+def add_pairs_grad(builder: Any, target: Any, grad: Any, total: Any, row: Any, width: Any, weight: Any) -> None:
     for span in spans(builder, width):
         scale = Lanes.of(builder, weight)
         span[target] += scale * (span[total] - scale * span[row]) * span[grad]
@@ -119,9 +119,9 @@ def pairing(dim: int, *, back: bool) -> Any:
                         values = address_of(table) + index * table.strides[0] + 4 * column
                         if back:
                             target = address_of(grads) + index * grads.strides[0] + 4 * column
-                            _add_pairs_grad(target, vector, total, values, dim, weight)
+                            add_pairs_grad(target, vector, total, values, dim, weight)
                         else:
-                            _add_pairs(vector, total, values, dim, weight)
+                            add_pairs(vector, total, values, dim, weight)
                 vector = vector + 4 * dim
                 total = total + 4 * dim
 

@@ -6,13 +6,16 @@ import functools
 from typing import Any
 
 import numpy as np
+from numba import types
 from numba.core.registry import cpu_target
 
 from ...protos.errors import InputError
+from ...tables.kernels import routines
 from ...tables.kernels.jit import kernel
+from ...tables.kernels.routines import Routine, call
 from ...tables.kernels.simd import add_row, address_of, clear_row
 from ..blob import NO_FLOATS, Floats, aligned
-from .gemm_avx512 import tiled_product
+from .tiles import NARROW, WIDE, scratch_floats, tiled_product
 
 PRECISIONS = ("float32", "bf16")
 NO_GATE: Floats = np.empty((0, 0), np.float32)
@@ -37,13 +40,22 @@ class Gemm:
         if precision not in PRECISIONS:
             raise InputError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")
         self._tiled = has_feature("avx512f")
+        self._tiling = WIDE if self._tiled else NARROW
         self._bf16 = precision == "bf16" and self._tiled and has_feature("avx512bf16")
         self.precision = "bf16" if self._bf16 else "float32"
         self._scratch = NO_FLOATS
 
     @functools.cached_property
-    def _tiles(self) -> Any:
-        return tiled_product(bf16=self._bf16)
+    def routine(self) -> Routine:
+        """The product for compiled code to call, on any processor. `tiled_product` gives its operands."""
+        return tiled_product(self._tiling, bf16=self._bf16)
+
+    def scratch_for(self, rows: int, width: int, depth: int) -> Floats:
+        """Return memory for `routine`, enough for a product of that size."""
+        needed = scratch_floats(self._tiling, rows, width, depth, bf16=self._bf16)
+        if needed > len(self._scratch):
+            self._scratch = aligned(needed)
+        return self._scratch
 
     def multiply(
         self,
@@ -61,8 +73,8 @@ class Gemm:
         Each matrix is contiguous along one axis; with a bias, a ReLU or a gate, `out` is C-contiguous.
         """
         if self._tiled and a.size and b.shape[1] > 1:  # a single column would fill one lane of sixteen
-            while needed := self._tiles(a, b, out, add, bias, rectify, gate, self._scratch):
-                self._scratch = aligned(needed)
+            scratch = self.scratch_for(len(a), b.shape[1], len(b))
+            _by_routine()(self.routine.address, a, b, out, add, bias, rectify, gate, scratch)
             return
         if len(b) <= _SHALLOW and a.flags.c_contiguous and out.flags.c_contiguous:
             _shallow_product(a, np.ascontiguousarray(b), out, add)
@@ -78,6 +90,28 @@ class Gemm:
             np.maximum(out, 0, out=out)
         if len(gate):
             _apply_gate(gate.reshape(-1), out.reshape(-1))
+
+
+def _call_product(
+    product: int, a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate: Any, scratch: Any
+) -> None:
+    call(
+        product, len(a), b.shape[1], len(b),
+        address_of(a), a.strides[0], a.strides[1],
+        address_of(b), b.strides[0], b.strides[1],
+        address_of(out), out.strides[0], out.strides[1],
+        add, address_of(bias) if len(bias) else 0, rectify, address_of(gate) if len(gate) else 0, address_of(scratch),
+    )  # fmt: skip
+
+
+@functools.cache
+def _by_routine() -> Any:
+    """Build the kernel that hands arrays of any layout to a product's routine."""
+    matrix, vector = (types.Array(types.float32, axes, "A", readonly=True) for axes in (2, 1))
+    compiled = kernel(_call_product, inlines=[routines.__file__])
+    compiled.compile((types.int64, matrix, matrix, matrix, types.boolean, vector, types.boolean, matrix, vector))
+    compiled.disable_compile()
+    return compiled
 
 
 @kernel

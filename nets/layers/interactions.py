@@ -105,18 +105,18 @@ class Cross(MultiSourceLayer):
     def forward(self, run: PassContext) -> None:
         rows = self.rows()
         self.project(self.weight.value.T, self._dots(rows))
-        _cross(self._dots(rows), self.weight.value, self.bias.value, self._gains(rows), self.output.allocate(rows))
+        cross(self._dots(rows), self.weight.value, self.bias.value, self._gains(rows), self.output.allocate(rows))
 
     def backward(self, run: PassContext) -> None:
         rows = len(self.output.grad)
         weight = self.weight
-        shift_grads = _cross_back(self._dots(rows), self._gains(rows), self.output.grad, self._dot_grads(rows))
+        shift_grads = cross_back(self._dots(rows), self._gains(rows), self.output.grad, self._dot_grads(rows))
         self.project_back(self._dot_grads(rows), weight.value.T, weight.grad.T)
-        _shifts_back(shift_grads, weight.value, self.bias.value, weight.grad, self.bias.grad)
+        shifts_back(shift_grads, weight.value, self.bias.value, weight.grad, self.bias.grad)
 
 
 @kernel
-def _cross(dots: Any, weight: Any, bias: Any, gains: Any, out: Any) -> None:
+def cross(dots: Any, weight: Any, bias: Any, gains: Any, out: Any) -> None:
     """Fill `gains` and `out` from `dots`, the products of x0 with all the weights."""
     depth, width = bias.shape
     shift_dots = np.zeros(len(weight), np.float32)
@@ -134,7 +134,7 @@ def _cross(dots: Any, weight: Any, bias: Any, gains: Any, out: Any) -> None:
 
 
 @kernel
-def _cross_back(dots: Any, gains: Any, grad: Any, dot_grads: Any) -> Any:
+def cross_back(dots: Any, gains: Any, grad: Any, dot_grads: Any) -> Any:
     """Fill `dot_grads`, and return the gradient of each weight's product with its shift."""
     depth = gains.shape[1] - 1
     shift_grads = np.zeros(dots.shape[1])
@@ -152,7 +152,7 @@ def _cross_back(dots: Any, gains: Any, grad: Any, dot_grads: Any) -> Any:
 
 
 @kernel
-def _shifts_back(shift_grads: Any, weight: Any, bias: Any, weight_grad: Any, bias_grad: Any) -> None:
+def shifts_back(shift_grads: Any, weight: Any, bias: Any, weight_grad: Any, bias_grad: Any) -> None:
     """Overwrite `bias_grad`, and add to `weight_grad` the part that comes through the shifts."""
     depth, width = bias.shape
     clear_row(address_of(bias_grad), depth * width)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...protos import net_pb2 as pb
+from ...protos.errors import InputError
 from ...tables.kernels.jit import kernel
 from ..blob import NO_FLOATS, Buffer, Floats, Shape, flat
 from ..layer import Layer, PassContext
@@ -85,9 +86,9 @@ class LogisticLoss(_ScalarLoss):
         outcome = run.outcome
         scores = self.output.allocate(len(logits)).ravel()
         known, weights = (NO_FLOATS if array is None else array for array in (labels, self.weights(run)))
-        loss, right, wrong_label = _logistic(logits, known, weights, run.scale, scores, self._grad(len(logits)))
+        loss, right, wrong_label = logistic(logits, known, weights, run.scale, scores, self._grad(len(logits)))
         if wrong_label >= 0:
-            raise self.error(f"labels must lie from 0 to 1, and one is {known[wrong_label]:g}")
+            raise self.label_error(known[wrong_label])
         outcome.loss += loss
         if outcome.scores is None:  # of several losses, the first is the one that scores
             outcome.scores = scores.copy()
@@ -95,9 +96,12 @@ class LogisticLoss(_ScalarLoss):
             self.report(run, "logloss", loss)
             self.report(run, "accuracy", right)
 
+    def label_error(self, label: float) -> InputError:
+        return self.error(f"labels must lie from 0 to 1, and one is {label:g}")
+
 
 @kernel
-def _logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any, grad: Any) -> tuple[float, float, int]:
+def logistic(logits: Any, labels: Any, weights: Any, scale: float, scores: Any, grad: Any) -> tuple[float, float, int]:
     """Fill `scores` with probabilities and, if there are labels, `grad` with the loss's gradient.
 
     Returns the loss, the rows that are on the right side of a half, and a row whose label is out of range or -1.
@@ -150,12 +154,15 @@ class SquaredLoss(_ScalarLoss):
             outcome.regression = True
         if labels is not None:
             if not np.isfinite(labels).all():
-                raise self.error("labels must be finite")
+                raise self.label_error()
             difference = np.subtract(predictions, labels, out=self._grad(len(labels)))
             error = self.total(run, np.square(difference, dtype=np.float64))
             outcome.loss += error / self._spread**2 / 2
             self.report(run, "squared_error", error)
             difference[:, None] *= self.row_scale(run) / self._spread
+
+    def label_error(self) -> InputError:
+        return self.error("labels must be finite")
 
 
 class EuclideanLoss(Loss):

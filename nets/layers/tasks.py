@@ -16,7 +16,7 @@ from .vectors import row_dots
 
 Doubles = NDArray[np.float64]
 
-_LARGEST_LOG = -1e-300  # of a probability, so that its complement has a logarithm too
+LARGEST_LOG = -1e-300  # of a probability, so that its complement has a logarithm too
 
 
 class Mixture(Layer):
@@ -74,12 +74,12 @@ class TaskLoss(Loss):
         if sum(sizes) != len(names) or not self.source_layers[-1].has_labels:
             raise self.error(f"its sources must give {len(names)} numbers a row, and then name an input layer")
         self._cuts = np.cumsum(sizes)[:-1]
-        self._factors = np.eye(len(names))  # [j, k] is 1 where logit j is a factor of label k's probability
+        self.factors = np.eye(len(names))  # [j, k] is 1 where logit j is a factor of label k's probability
         for number, task in enumerate(self._tasks):
             if not (math.isfinite(task.center) and 0 < task.spread < math.inf and 0 <= task.weight < math.inf):
                 raise self.error(f"task {task.label!r} needs a finite center, a spread above 0 and a weight from 0")
             if task.given:
-                self._factors[:, number] += self._factors[:, self._number_of_given(number)]
+                self.factors[:, number] += self.factors[:, self._number_of_given(number)]
         return (len(names),)
 
     def _number_of_given(self, number: int) -> int:
@@ -92,7 +92,7 @@ class TaskLoss(Loss):
         self.rows()
         logits = np.concatenate([flat(source.data) for source in self.sources[:-1]], axis=1, dtype=np.float64)
         log_sigmoids = -np.logaddexp(0, -logits)
-        logs = np.minimum(log_sigmoids @ self._factors, _LARGEST_LOG)
+        logs = np.minimum(log_sigmoids @ self.factors, LARGEST_LOG)
         scores = np.exp(logs, out=self.output.allocate(len(logits)))
         for number, task in enumerate(self._tasks):
             if self._labels[number].regression:
@@ -104,7 +104,7 @@ class TaskLoss(Loss):
         # The gradient by each label's log-probability, or else by its logit.
         slopes = np.stack([self._add_task(run, number, logs[:, number], each) for number, each in enumerate(labels)], 1)
         inner = np.where([label.regression for label in self._labels], 1, -np.expm1(log_sigmoids))
-        grads = (slopes @ self._factors.T) * inner
+        grads = (slopes @ self.factors.T) * inner
         self._grads = (np.where(abs(grads) < NEGLIGIBLE, 0, grads) * run.scale).astype(np.float32)
 
     def backward(self, run: PassContext) -> None:

@@ -5,6 +5,8 @@ import os
 import resource
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _every_lock: weakref.WeakSet["FileLock"] = weakref.WeakSet()
@@ -28,10 +30,7 @@ class FileLock:
 
     def acquire(self, *, shared: bool = False) -> int:
         """Wait for the lock. Returns the descriptor that holds it, to be given to `release`."""
-        try:
-            holder = self._unused.pop()
-        except IndexError:
-            holder = self._open()
+        holder = self._take()
         try:
             fcntl.flock(holder, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         except BaseException:  # Ctrl-C may come just after the lock was granted
@@ -43,6 +42,21 @@ class FileLock:
         """Release the lock that `acquire` returned this descriptor for."""
         fcntl.flock(holder, fcntl.LOCK_UN)
         self._unused.append(holder)
+
+    @contextmanager
+    def unheld(self) -> Iterator[int]:
+        """Lend a descriptor on which compiled code calls `flock` itself."""
+        holder = self._take()
+        try:
+            yield holder
+        finally:
+            self.release(holder)
+
+    def _take(self) -> int:
+        try:
+            return self._unused.pop()
+        except IndexError:
+            return self._open()
 
     def _open(self) -> int:
         with _no_fork:

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from ...protos import updater_pb2 as pb
 from ...protos.counters import COUNTERS
 from ..kernels.jit import in_parallel, inline, kernel, readonly
+from ..kernels.program import address
+from ..kernels.routines import Routine, array_at, float_at, int64_at
 from ..kernels.simd import add_row, address_of, clear_row, copy_row, dot_rows, load32, prefetch, store32
 from . import codegen, rules
 from .codegen import ASSIGNED, MAX_AGE, SETTINGS, RuleCode
@@ -31,6 +33,7 @@ _MOST_AHEAD = 1 << 28  # trainers race for the clock, so a stamp may lie ahead o
 
 _AHEAD = 24
 _FOLD_EVERY = 16384
+_LAYOUT_HEAD = 6  # words: a row's shape, and its number of blocks
 _RATE = SETTINGS.index("rate")
 _HELD = SETTINGS.index("held")
 
@@ -80,17 +83,28 @@ def _idle(row: Any, cells: Any, clock: Any) -> Any:
     return max(((clock + _MOST_AHEAD - (load32(row + 4 * cells - 4) >> 1)) & _CLOCK_BITS) - _MOST_AHEAD, 0)
 
 
-def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> int:
+@inline
+def _unpack(layout: int) -> Any:
+    """Return what `Optimizer.layout` holds: the shape of a row, its blocks, and their two scales."""
+    words = array_at(layout, _LAYOUT_HEAD, np.int64)
+    count = words[5]
+    blocks = array_at(layout + 8 * _LAYOUT_HEAD, (count, 2), np.int64)
+    scales = array_at(layout + 8 * _LAYOUT_HEAD + 16 * count, (count, 2), np.float32)
+    return (words[0], words[1], words[2], words[3], words[4]), blocks, scales
+
+
+def _update(base: int, rows: int, count: int, grads: int, layout: int, settings: int, clock: int) -> int:
     """Apply each gradient to its row, block by block, and stamp the row. Returns how many were skipped."""
+    shape, blocks, scales = _unpack(layout)
     cells, width, scalars_at, scalars, counters = FIXED_SHAPE if FIXED_SHAPE[0] else shape
     skipped = 0
-    for i in range(len(rows)):
-        if i + _AHEAD < len(rows):
-            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], cells)
-        if rows[i] < 0:
+    for i in range(count):
+        if i + _AHEAD < count:
+            _prefetch_cells(base + 4 * cells * int64_at(rows, i + _AHEAD), cells)
+        if int64_at(rows, i) < 0:
             continue
-        row = base + 4 * cells * rows[i]
-        grad = address_of(grads) + 4 * width * i
+        row = base + 4 * cells * int64_at(rows, i)
+        grad = grads + 4 * width * i
         if not dot_rows(grad, grad, width) < MAX_GRADIENT_NORM**2:
             skipped += 1
             continue
@@ -98,27 +112,26 @@ def _update(base: int, rows: Any, grads: Any, shape: Any, blocks: Any, scales: A
         idle = _idle(row, cells, clock)
         if counters:
             add_row(row, grad, counters, 1)
-            scale = np.float32(1) / max(grads[i, 0], np.float32(1))
+            scale = np.float32(1) / max(float_at(grad, 0), np.float32(1))
         for b in range(1 if FIXED_SHAPE[0] else len(blocks)):
             at, size = (0, width) if FIXED_SHAPE[0] else (4 * blocks[b, 0], blocks[b, 1])
             row_state = row + 4 * (scalars_at + scalars * b)
             if scales[b, 0]:  # else the block is frozen
                 rate = scales[b, 0]
                 decay = scales[b, 1]
-                given = address_of(settings)
-                apply_to_block(grad + at, row + at, 4 * width, row_state, size, given, rate, decay, scale, idle)
+                apply_to_block(grad + at, row + at, 4 * width, row_state, size, settings, rate, decay, scale, idle)
         store32(row + 4 * cells - 4, 2 * (clock + 1) + 1)
     return skipped
 
 
-def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any, settings: Any, clock: int) -> None:
+def _derive(base: int, rows: int, count: int, out: int, layout: int, settings: int, clock: int) -> None:
     """Run `apply_to_block` from each row to its row of `out`, for the blocks that are not frozen."""
-    cells, width, scalars_at, scalars, _ = shape
-    for i in range(len(rows)):
-        if rows[i] < 0:
+    (cells, width, scalars_at, scalars, _), blocks, scales = _unpack(layout)
+    for i in range(count):
+        if int64_at(rows, i) < 0:
             continue
-        row = base + 4 * cells * rows[i]
-        target = address_of(out) + 4 * width * i
+        row = base + 4 * cells * int64_at(rows, i)
+        target = out + 4 * width * i
         idle = _idle(row, cells, clock)
         for b in range(len(blocks)):
             at = 4 * blocks[b, 0]
@@ -126,20 +139,30 @@ def _derive(base: int, rows: Any, out: Any, shape: Any, blocks: Any, scales: Any
             if scales[b, 0]:
                 rate = scales[b, 0]
                 decay = scales[b, 1]
-                given = address_of(settings)
-                apply_to_block(target + at, row + at, 4 * width, row_state, blocks[b, 1], given, rate, decay, 1, idle)
+                size = blocks[b, 1]
+                apply_to_block(target + at, row + at, 4 * width, row_state, size, settings, rate, decay, 1, idle)
 
 
-@kernel
-def _gather(base: int, cells: int, rows: Any, out: Any) -> None:
-    width = out.shape[1]
-    for i in range(len(rows)):
-        if i + _AHEAD < len(rows):
-            _prefetch_cells(base + 4 * cells * rows[i + _AHEAD], width)
-        if rows[i] < 0:
-            clear_row(address_of(out) + 4 * width * i, width)
+@inline
+def _gather_at_width(base: int, cells: int, rows: int, count: int, out: int, width: int) -> None:
+    for i in range(count):
+        if i + _AHEAD < count:
+            _prefetch_cells(base + 4 * cells * int64_at(rows, i + _AHEAD), width)
+        if int64_at(rows, i) < 0:
+            clear_row(out + 4 * width * i, width)
         else:
-            copy_row(address_of(out) + 4 * width * i, base + 4 * cells * rows[i], width)
+            copy_row(out + 4 * width * i, base + 4 * cells * int64_at(rows, i), width)
+
+
+@Routine
+def gather_rows(base: int, cells: int, rows: int, count: int, out: int, width: int) -> None:
+    """Copy the first `width` cells of so many rows to `out`. Row -1 reads as zeros."""
+    if width == 1:  # with a constant, a loop over a row is a few instructions
+        _gather_at_width(base, cells, rows, count, out, 1)
+    elif width == 16:
+        _gather_at_width(base, cells, rows, count, out, 16)
+    else:
+        _gather_at_width(base, cells, rows, count, out, width)
 
 
 @kernel
@@ -153,7 +176,27 @@ def _scatter(base: int, cells: int, rows: Any, source: Any) -> None:
 
 def gather(base: int, cells: int, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
     """Copy the first cells of the rows at address `base` to `out`, as many as it is wide. Row -1 reads as zeros."""
-    in_parallel(lambda chunk: _gather(base, cells, rows[chunk], out[chunk]), len(rows))
+    _over_rows(gather_rows, (base, cells), rows, out, (out.shape[1],))
+
+
+def _over_rows(
+    routine: Routine,
+    before: tuple[int, ...],
+    rows: NDArray[np.int64],
+    array: NDArray[np.float32],
+    after: tuple[int, ...],
+) -> list[int]:
+    """Call a routine with some row numbers, their count and a C-contiguous array's rows, between other operands."""
+    rows = np.ascontiguousarray(rows, np.int64)
+    numbers = address(rows)
+    first = address(array)
+    step = 4 * array.shape[1]
+
+    def work(chunk: slice) -> int:
+        start = chunk.start
+        return routine.compiled(*before, numbers + 8 * start, chunk.stop - start, first + step * start, *after)
+
+    return in_parallel(work, len(rows))
 
 
 def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.float32]) -> None:
@@ -163,8 +206,8 @@ def scatter(base: int, cells: int, rows: NDArray[np.int64], source: NDArray[np.f
 
 
 @functools.cache
-def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -> Any:
-    """Return a rule's kernel for a purpose: "update", "current", "average" or "cap_age".
+def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -> Routine:
+    """Return a rule's routine for a purpose: "update", "current", "average" or "cap_age".
 
     Only the built-in rules are cached on disk.
     """
@@ -178,7 +221,9 @@ def _build(code: RuleCode, purpose: str, shape: tuple[int, ...] = FIXED_SHAPE) -
     variant = f"{code.rule.name}_{code.penalised:d}{code.averaged:d}{code.assigns:d}_{purpose}_{shape[1]}"
     built_in = code.rule.__module__ == rules.__name__
     inlines = (rules.__file__, codegen.__file__)
-    return kernel(source, variant=variant, inlines=inlines, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape)
+    return Routine(
+        source, variant=variant, inlines=inlines, cache=built_in, apply_to_block=operation, FIXED_SHAPE=shape
+    )
 
 
 class Optimizer:
@@ -199,19 +244,37 @@ class Optimizer:
         penalised = bool(conf.l1 or conf.l2) and not rule.applies_penalties
         assigns = any(block.lr_scale == ASSIGNED for block in blocks)
         self.code = RuleCode(rule, penalised, averaged=conf.average_window > 0, assigns=assigns)
-        self._blocks = np.array([block[:2] for block in blocks], np.int64).reshape(-1, 2)
-        self._scales = np.array([block[2:] for block in blocks], np.float32).reshape(-1, 2)
         scalars_at = width * len(self.code.planes)
         scalars = len(rule.row_buffers)
         self.cells = scalars_at + scalars * len(blocks) + 1
-        self._shape = (self.cells, width, scalars_at, scalars, COUNTERS if counters else 0)
-        usual = width in _USUAL_WIDTHS and self._blocks.tolist() == [[0, width]]
-        self._built_for = self._shape if usual else FIXED_SHAPE
+        shape = (self.cells, width, scalars_at, scalars, COUNTERS if counters else 0)
+        places = [number for block in blocks for number in block[:2]]
+        scales = np.array([block[2:] for block in blocks], np.float32).ravel()
+        # What the routines know of a row, in one array.
+        self.layout = np.concatenate([np.array([*shape, len(blocks), *places], np.int64), scales.view(np.int64)])
+        self._built_for = shape if width in _USUAL_WIDTHS and places == [0, width] else FIXED_SHAPE
         # The cells that hold each ParameterType, the stamp apart.
         self.buffers = {kind: slice(i * width, (i + 1) * width) for i, kind in enumerate(self.code.planes.values())}
         self.block_buffers = {
             kind: slice(scalars_at + i, self.cells - 1, scalars) for i, kind in enumerate(rule.row_buffers.values())
         }
+
+    @property
+    def update_routine(self) -> Routine:
+        """What `update` runs. It takes base, rows, count, grads, `layout`, settings and clock."""
+        return _build(self.code, "update", self._built_for)
+
+    @property
+    def catch_up_routine(self) -> Routine | None:
+        """What brings gathered values up to date, if the rule is lazy. It takes those values in place of grads."""
+        return _build(self.code, "current") if self.code.lazy else None
+
+    def settings_for(self, times: Sequence[Timestep]) -> NDArray[np.float32]:
+        """Return the routines' settings at each of these times, a row for each. The rule must not be averaged."""
+        settings = np.empty((len(times), len(SETTINGS)), np.float32)
+        settings[:] = self._settings
+        settings[:, _RATE] = [self._schedule(at) for at in times]
+        return settings
 
     def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> int:
         """Apply `grads`, [len(rows), width], in place, to distinct rows of the array at address `base`.
@@ -219,10 +282,8 @@ class Optimizer:
         This is update number `clock + 1`, and the rows are stamped so. Row -1 is left out. A row's gradient that is not
         finite, or whose norm reaches MAX_GRADIENT_NORM, is skipped; the result is how many were.
         """
-        grads = readonly(grads, np.float32)
-        update = _build(self.code, "update", self._built_for)
-        arguments = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock + 1, at), clock)
-        return sum(in_parallel(lambda chunk: update(base, rows[chunk], grads[chunk], *arguments), len(rows)))
+        settings = self._settings_at(clock, clock + 1, at)
+        return sum(self._run(self.update_routine, base, rows, np.ascontiguousarray(grads, np.float32), settings, clock))
 
     def read(
         self, base: int, rows: NDArray[np.int64], out: NDArray[np.float32], clock: int, at: Timestep, *, served: bool
@@ -235,8 +296,7 @@ class Optimizer:
         averaged = served and self.code.averaged
         if averaged or self.code.lazy:
             derive = _build(self.code, "average" if averaged else "current")
-            arguments = (self._shape, self._blocks, self._scales, self._settings_at(clock, clock, at), clock)
-            in_parallel(lambda chunk: derive(base, rows[chunk], out[chunk], *arguments), len(rows))
+            self._run(derive, base, rows, out, self._settings_at(clock, clock, at), clock)
 
     def values_of(self, cells: NDArray[np.float32], clock: int, at: Timestep, *, served: bool) -> NDArray[np.float32]:
         """Return what `read` gives for whole rows that lie in an array, [rows, cells]."""
@@ -251,8 +311,12 @@ class Optimizer:
         """
         then = clock - MAX_AGE
         if self.code.penalised or self.code.averaged:
-            arguments = (self._shape, self._blocks, self._scales, self._settings_at(then, then, at), then)
-            _build(self.code, "cap_age")(cells.ctypes.data, np.arange(len(cells)), cells, *arguments)
+            settings = self._settings_at(then, then, at)
+            cap_age = _build(self.code, "cap_age").compiled
+            rows = np.arange(len(cells))
+            cap_age(
+                address(cells), address(rows), len(rows), address(cells), address(self.layout), address(settings), then
+            )
         stamp_column(cells)[:] = stamp(then)
 
     def begin_average(self, cells: NDArray[np.float32], clock: int) -> None:
@@ -262,6 +326,17 @@ class Optimizer:
         cells[:, self.buffers[pb.PARAMETER_SUM1]] = values * settings[_HELD]
         cells[:, self.buffers[pb.PARAMETER_SUM2]] = 0
         cells[:, self.buffers[pb.PARAMETER_SUM3]] = values * settings[_HELD + 1]
+
+    def _run(
+        self,
+        routine: Routine,
+        base: int,
+        rows: NDArray[np.int64],
+        array: NDArray[np.float32],
+        settings: NDArray[np.float32],
+        clock: int,
+    ) -> list[int]:
+        return _over_rows(routine, (base,), rows, array, (address(self.layout), address(settings), clock))
 
     def _settings_at(self, clock: int, update: int, at: Timestep) -> NDArray[np.float32]:
         """Return the SETTINGS for a kernel, with the scheduled rate and the averaging window of `update`."""

@@ -28,7 +28,11 @@ class ChangeLog:
 
     def mark(self, rows: NDArray[np.int64], count: int) -> None:
         """Mark some of a store's `count` rows. Row -1 marks the next to be made, which does no harm."""
-        self._marks.array(np.uint8, count + 1)[rows] = 1
+        self.marks(count)[rows] = 1
+
+    def marks(self, count: int) -> NDArray[np.uint8]:
+        """Return a live view of the marks."""
+        return self._marks.array(np.uint8, count + 1)
 
     def unmark(self, rows: NDArray[np.int64], count: int) -> None:
         """Forget the marks of rows that are no longer in use."""

@@ -33,8 +33,8 @@ class Replica:
     def __init__(self, folder: ShmDir, table: DenseTableProto) -> None:
         self._folder = folder
         stem = folder.path / "dense"
-        self._partition = DensePartition(stem, table)
-        self.values = self._partition.values
+        self.partition = DensePartition(stem, table)
+        self.values = self.partition.values
         size = len(self.values)
         self.exchange_lock = MappedFile(stem, ".exchange")  # also the lock of an exchange
         self.exchange_lock.reserve(8 * _HEAD_WORDS + 12 * size)
@@ -47,23 +47,23 @@ class Replica:
 
         Trainers race with each other, as in Hogwild, but never with a pull, which would undo their step.
         """
-        self._partition.step_in_place(grad, at)
+        self.partition.step_in_place(grad, at)
 
     def add(self, change: Floats, request_id: RequestId) -> Floats:
         """Add a change to `values` exactly, and return a copy of them."""
-        return self._partition.add(change, request_id)
+        return self.partition.add(change, request_id)
 
     def take_optimizer_state(self, state: DenseState) -> None:
         """Overwrite the rule's buffers and the clock with those of a state, and keep the values."""
-        self._partition.restore(state, keep_values=True)
+        self.partition.restore(state, keep_values=True)
 
     def state(self) -> DenseState:
         """Return a copy of the values, the rule's buffers and the clock."""
-        return self._partition.state()
+        return self.partition.state()
 
     def restore(self, state: DenseState) -> None:
         """Start from what the shards hold. Nobody may be training."""
-        self._partition.restore(state)
+        self.partition.restore(state)
         self._base[:] = self.values
         self._head[_SENDER] = secrets.randbits(63) | 1
         self._head[_STAGES] = 0
@@ -98,7 +98,7 @@ class Replica:
             # The shard added in this same order, so a lone node's correction is exactly zero and its run repeats.
             from_others = self._reply - (self._base + self._delta)
             if from_others.any():
-                self._partition.add(from_others, request_id)
+                self.partition.add(from_others, request_id)
             self._head[_STAGES] += 1
         self._base[:] = self._reply
         self._head[_STAGES] += 1

@@ -13,11 +13,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.jit import in_parallel
+from ..kernels.program import address
 from ..memory.mapped_file import MappedFile, Mapping, OutOfMemory, backed_bytes
 from ..optim.codegen import MAX_AGE
 from ..optim.optimizer import AGING_PERIOD, Optimizer, gather, idle_since, scatter, stamp_column
@@ -26,11 +28,11 @@ from .changes import ChangeLog
 from .dedup import DEDUP_WORDS, DedupLog, RequestId
 
 # Words of the head. The table's time is its clock, then the Timestep of its last update.
-_COUNT, _SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED, _BACKED = range(8)
-_TIME = slice(8, 12)
+_COUNT, SKIPPED, _BUSY, _COMMITTED, _REDO_ROWS, _REDO_CELLS, _UNMENDED, _BACKED = range(8)
+TIME = slice(8, 12)
 _REDO_TIME = slice(12, 16)
 _REDO_REQUEST = slice(16, 18)
-_GATE_CLOSED = 18
+GATE_CLOSED = 18
 _METADATA = slice(19, 31)
 _LOGS_CHANGES = 31
 _JOURNAL = slice(32, 35)
@@ -43,6 +45,15 @@ REDO_BYTES_KEPT = 16 << 20
 _WORTH_LOOKING_AHEAD = 16 << 20
 _BYTES_AHEAD = 2 << 20
 _STAMPS_AT_ONCE = 1 << 15  # their temporary arrays stay in the cache
+
+
+class RowMemory(NamedTuple):
+    """The addresses of an array's rows, head and marks of changes, and a descriptor that can hold its gate."""
+
+    rows: int
+    head: int
+    marks: int  # 0 if changes are not logged
+    gate: int
 
 
 class RowArray:
@@ -80,16 +91,16 @@ class RowArray:
     @property
     def skipped(self) -> int:
         """Rows of gradient that were dropped because they were not finite."""
-        return int(self._head[_SKIPPED])
+        return int(self._head[SKIPPED])
 
     @skipped.setter
     def skipped(self, rows: int) -> None:
-        self._head[_SKIPPED] = rows
+        self._head[SKIPPED] = rows
 
     @property
     def time(self) -> tuple[int, Timestep]:
         """The table's clock, which counts its updates, and the Timestep of the last."""
-        clock, *at = self._head[_TIME].tolist()
+        clock, *at = self._head[TIME].tolist()
         return clock, Timestep(*at)
 
     @property
@@ -119,7 +130,7 @@ class RowArray:
         """Move the clock, and let the rows age with it. Hold the lock."""
         with self.exclusive():
             self._cap_ages(clock, at)
-            self._head[_TIME] = clock, *at
+            self._head[TIME] = clock, *at
 
     def allocated_bytes(self) -> int:
         return sum(file.allocated_bytes() for file in (self.file, self._redo, self._lock))
@@ -173,12 +184,12 @@ class RowArray:
         As in Hogwild, two such steps on one row at one instant may overwrite each other. Row -1 is left out.
         """
         holder = self._gate.acquire(shared=True)
-        if self._head.item(_GATE_CLOSED):
+        if self._head.item(GATE_CLOSED):
             self._gate.release(holder)
             with self.locked():
                 holder = self._gate.acquire(shared=True)
         try:
-            clock = self._head.item(_TIME.start)
+            clock = self._head.item(TIME.start)
             if (clock + 1) % AGING_PERIOD:
                 self._step_and_count(rows, grads, clock, at)
                 return
@@ -188,6 +199,14 @@ class RowArray:
             clock = self.time[0]
             self._cap_ages(clock + 1, at)
             self._step_and_count(rows, grads, clock, at)
+
+    @contextmanager
+    def opened_to_routines(self) -> Iterator[RowMemory]:
+        """Yield what compiled code needs to read the rows that there are now, and to step them in place."""
+        mapping = self._mapping()
+        marks = changes.marks(self.count) if (changes := self.changes) else None
+        with self._gate.unheld() as gate:
+            yield RowMemory(mapping.address, address(self._head), address(marks), gate)
 
     def overwrite(self, rows: NDArray[np.int64], cells: NDArray[np.float32]) -> None:
         """Set the first cells of rows, with no redo record."""
@@ -203,7 +222,7 @@ class RowArray:
         with self._lock:
             if self._head[_BUSY]:
                 self._finish_redo()
-                self._head[_GATE_CLOSED] = 0
+                self._head[GATE_CLOSED] = 0
                 self._head[_UNMENDED] = 1
             if mend and self._head[_UNMENDED]:
                 mend()
@@ -215,16 +234,16 @@ class RowArray:
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Wait for the in-place steps that are under way, and hold back new ones. Hold the lock. May be nested."""
-        if self._head[_GATE_CLOSED]:
+        if self._head[GATE_CLOSED]:
             yield
             return
-        self._head[_GATE_CLOSED] = 1
+        self._head[GATE_CLOSED] = 1
         holder = self._gate.acquire()
         try:
             yield
         finally:
             self._gate.release(holder)
-        self._head[_GATE_CLOSED] = 0  # after an exception, the lock's next holder opens it
+        self._head[GATE_CLOSED] = 0  # after an exception, the lock's next holder opens it
 
     def resize(self, count: int) -> None:
         """Set the number of rows. New ones hold anything until they are written. May raise OutOfMemory."""
@@ -264,7 +283,7 @@ class RowArray:
             at = Timestep(clock, clock) if at is None else at
             self._cap_ages(clock + 1, at)
             with self._record(rows, self.optimizer.cells, request_id, clock + 1, at) as new:
-                self._head[_SKIPPED] += self.optimizer.update(new.ctypes.data, np.arange(len(rows)), grads, clock, at)
+                self._head[SKIPPED] += self.optimizer.update(new.ctypes.data, np.arange(len(rows)), grads, clock, at)
 
     def add(self, rows: NDArray[np.int64], changes: NDArray[np.float32], request_id: RequestId) -> None:
         """Add `changes` to the values exactly, without the rule. If any is not finite, all are skipped."""
@@ -272,7 +291,7 @@ class RowArray:
             if np.isfinite(changes).all():
                 new += changes
             else:
-                self._head[_SKIPPED] += len(rows)
+                self._head[SKIPPED] += len(rows)
 
     def _cap_ages(self, until: int, at: Timestep) -> None:
         """Prepare for the clock to reach `until`. Hold the lock and the gate.
@@ -297,10 +316,10 @@ class RowArray:
         return self.file.mapping(4 * self.words * self._head.item(_COUNT))
 
     def _step_and_count(self, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> None:
-        self._head[_TIME] = clock + 1, *at
+        self._head[TIME] = clock + 1, *at
         self.note_changed(rows)
         if skipped := self._step(rows, grads, clock, at):
-            self._head[_SKIPPED] += skipped
+            self._head[SKIPPED] += skipped
 
     def _gather(self, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
         mapping = self._mapping()
@@ -346,7 +365,7 @@ class RowArray:
         """Copy a committed redo record into the rows, and log its request id. May be repeated."""
         if self._head[_COMMITTED]:
             self._scatter(*self._recorded(), int(self._head[_REDO_TIME.start]))
-            self._head[_TIME] = self._head[_REDO_TIME]
+            self._head[TIME] = self._head[_REDO_TIME]
             request_id = RequestId(*self._head[_REDO_REQUEST].tolist())
             if request_id != _NO_REQUEST:
                 self.dedup.record(request_id)

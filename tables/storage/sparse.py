@@ -14,7 +14,7 @@ from ...protos.table_pb2 import SparseTableProto
 from ..kernels.float16 import HalfCodec
 from ..kernels.unique import UniqueKeys
 from ..optim.initializer import RowInitializer
-from ..optim.optimizer import Block, Optimizer
+from ..optim.optimizer import Block, Optimizer, stamp
 from ..optim.schedules import Timestep
 from .admission import AdmissionCounter, check_admission, counting_optimizer, has_admission, sample_admission
 from .dedup import RequestId
@@ -24,6 +24,7 @@ from .store import DRAWS, EVICTED, SPILLED, TURNED_AWAY, RowStore
 MAX_DIM = 1 << 16
 
 _ADMISSION_DIVISOR = 4  # the admission counts get a memory budget divided by this
+_MOST_UPDATES_EARLY = 4096  # by all of a node's trainers, between a row's creation and its first step
 
 
 class PartitionStats(NamedTuple):
@@ -102,7 +103,7 @@ class SparsePartition(RowStore):
         self._initializer = RowInitializer(table)
         self.selective = has_admission(table)  # whether `counts` matter
         # Whether a row that is made some updates before its first use comes out just the same.
-        self.may_create_early = not (self.selective or optimizer.code.derived) and self.capacity is None
+        self.may_create_early = not self.selective and self.capacity is None
 
     def store(self, name: str) -> RowStore:
         """Return the store of this name in `store_optimizers`: the admission counts, or the rows themselves."""
@@ -142,12 +143,18 @@ class SparsePartition(RowStore):
         return self.index.find(keys)
 
     def resolve_repeated(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """Do what `resolve` does for keys that may repeat, in a table without admission."""
+        """Do what `resolve` does for keys that may repeat, in a table that `may_create_early`.
+
+        A new row's stamp lies ahead, so that it has no idle updates to catch up on when it is first trained.
+        """
         rows = self.index.find(keys)
         missing = np.flatnonzero(rows < 0)
         if len(missing):
             new = UniqueKeys.of(keys[missing], 1)
-            rows[missing] = self._create_missing(new.keys, None)[new.inverse]
+            created = self._create_missing(new.keys, None)
+            if self.rows.optimizer.code.derived:
+                self.rows.stamps()[created] = stamp(self.rows.time[0] + _MOST_UPDATES_EARLY)
+            rows[missing] = created[new.inverse]
         return rows
 
     def pull(

@@ -143,3 +143,14 @@ def test_faults_on_hosts_that_share_no_memory():
     ]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_a_node_that_drains_before_the_job_has_grown_onto_it_is_let_go(cluster, counted_job):
+    job = CountedJob(counted_job(ROWS), trainers=2, min_trainers=1)
+    job.wait_for_rows(1)
+    node = cluster.add_node(num_cpus=1)
+    wait_for(lambda: [group["state"] for group in ray.util.placement_group_table().values()].count("CREATED") == 2)
+    drain(cluster, node)
+    job.ending = True
+    assert job.result().rollbacks == 0

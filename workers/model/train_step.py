@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
+from ...nets.compiled.net import CompiledNet, compile_net
 from ...nets.graph import Net, Outcome, Partition
 from ...nets.metrics import Metrics
 from ...protos.counters import COUNTERS
 from ...protos.errors import JobError
+from ...protos.net_pb2 import PASS_TRAIN
 from ...tables.kernels.lookup import Lookup
 from ...tables.optim.schedules import Timestep
 from ..messages import Progress, TrainerContext
@@ -87,8 +89,17 @@ class LookupAdapter:
         return seen
 
 
+def compiled_for(spec: JobSpec, net: Net, trained_tables: frozenset[str]) -> CompiledNet | None:
+    """Lower a job's net, unless the job wants something that only the graph gives, such as a layer's output."""
+    model = spec.model
+    is_plain_pass = model.pass_type == PASS_TRAIN and not model.cd_steps
+    if model.compiled and is_plain_pass and not (spec.logging.fetched or spec.logging.debug):
+        return compile_net(net, spec.input.batch, trained_tables)
+    return None
+
+
 class TrainStep:
-    """The `StepModel` of a layer graph, run by our kernels or through PyTorch."""
+    """The `StepModel` of a layer graph, run as a compiled program, layer by layer, or through PyTorch."""
 
     def __init__(self, spec: JobSpec, context: TrainerContext, all_to_all: AllToAll) -> None:
         self._spec = spec.model
@@ -114,6 +125,13 @@ class TrainStep:
         self._diverged_steps = 0
         self._is_stream = spec.is_stream
         self._outcomes: deque[tuple[Outcome, Batch]] = deque()
+        self._compiled = None if device else compiled_for(spec, self.net, self.pushed_tables)
+
+    @property
+    def whole_step(self) -> CompiledNet | None:
+        """The compiled net, if running it and then calling `record` is all that `run` does."""
+        spec = self._spec
+        return None if spec.counted_tables or spec.summed_tables or spec.unread_tables else self._compiled
 
     def take_progressive(self) -> Metrics | None:
         """Measure a stream's rows since the last call, by the scores that they got before they were learned."""
@@ -138,22 +156,31 @@ class TrainStep:
         seen = self._adapter.for_net(step.batch, lookups)
         means = {name: np.zeros(seen[name].values.shape, np.float32) for name in self._summed}
         redirected = {name: seen[name]._replace(grads=grads) for name, grads in means.items()}
-        self.net.reseed(step.at.step, self._group)
-        self._all_to_all.begin(step.at.step)
-        outcome = self.net.run(
-            step.batch if step.inputs is None else step.inputs,
-            seen | redirected,
-            self._spec.pass_type,
-            divisor=step.rows,
-            cd_k=self._spec.cd_steps,
-            first_row=step.first_row,
-        )
+        outcome = self._forward_and_backward(step, seen | redirected)
         if self.after_step:
             self.after_step()
         for name, mean in means.items():
             np.add(seen[name].grads, step.rows * mean, out=seen[name].grads)  # type: ignore[arg-type]
         if self._counted:
             self._count_shows_and_clicks(step.batch, lookups)
+        self.record(step, outcome)
+
+    def _forward_and_backward(self, step: Step, lookups: Mapping[str, Lookup]) -> Outcome:
+        if self._compiled and len(step.batch):
+            return self._compiled.run(step.batch, lookups, step.rows)
+        self.net.reseed(step.at.step, self._group)
+        self._all_to_all.begin(step.at.step)
+        return self.net.run(
+            step.batch if step.inputs is None else step.inputs,
+            lookups,
+            self._spec.pass_type,
+            divisor=step.rows,
+            cd_k=self._spec.cd_steps,
+            first_row=step.first_row,
+        )
+
+    def record(self, step: Step, outcome: Outcome) -> None:
+        """Take note of a step's loss and scores. Raises JobError if training has diverged."""
         if math.isfinite(outcome.loss):
             self._diverged_steps = 0
             self.losses.append((outcome.loss, outcome.rows))

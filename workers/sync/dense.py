@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ...tables.storage.replica import Replica
 from ..messages import Progress
 from ..model.all_to_all import AllToAll
 from ..model.train_step import Step, StepModel
-from ..spec import DENSE
+from ..spec import DENSE, NEVER
 
 _NOTHING = np.empty(0, np.float32)
 
@@ -23,6 +24,7 @@ class ReplicaSync:
         self.committed = start
         self._model = model
         self._replica = replica
+        self.partition = replica.partition
         model.bind(replica.values)
 
     def pull(self, step: Step) -> None:
@@ -30,7 +32,13 @@ class ReplicaSync:
 
     def push(self, step: Step) -> None:
         self._replica.step(self._model.dense_grads, step.at)
-        self.committed = step.end
+        self.stepped([step])
+
+    def steps_until_needed(self) -> int:
+        return NEVER
+
+    def stepped(self, steps: Sequence[Step]) -> None:
+        self.committed = steps[-1].end
 
     def drain(self) -> None:
         """Do nothing, since every push has been applied when it returns."""

@@ -34,12 +34,12 @@ class ScaledRule:
 
     def __init__(self, table: SparseTableProto, trainers: int) -> None:
         # Gradient and rate each take the root, so that a sum of squared gradients grows as it does on the shard.
-        self._root = math.sqrt(trainers)
-        self._optimizer = sparse_optimizer(table, lr_scale=self._root)
+        self.root = math.sqrt(trainers)
+        self.optimizer = sparse_optimizer(table, lr_scale=self.root)
 
     def apply(self, cells: NDArray[np.float32], grads: NDArray[np.float32], at: Timestep) -> None:
         """Update whole rows, [rows, cells], in place."""
-        self._optimizer.update(cells.ctypes.data, np.arange(len(cells)), self._root * grads, 0, at)
+        self.optimizer.update(cells.ctypes.data, np.arange(len(cells)), self.root * grads, 0, at)
 
 
 class HotRows:
@@ -58,41 +58,41 @@ class HotRows:
     ) -> None:
         has_row = cells.view(np.uint32).any(axis=1)  # a key that was not admitted stays at zero
         self._rule = rule
-        self._values = values
-        self._places = places[has_row]
-        self._keys = keys[self._places]
-        self._cells = cells[has_row]
-        self._summed = np.zeros((len(self._cells), values.shape[1]), np.float32)
-        stamp_column(self._cells)[:] = stamp(0)  # a hot row is never idle
+        self.values = values
+        self.places = places[has_row]
+        self._keys = keys[self.places]
+        self.cells = cells[has_row]
+        self.summed = np.zeros((len(self.cells), values.shape[1]), np.float32)
+        stamp_column(self.cells)[:] = stamp(0)  # a hot row is never idle
 
     def catch_up(self, last: HotRows, at: Timestep) -> None:
         """Move the rows for the pushes of the last window, which they were pulled without."""
         _, here, there = np.intersect1d(self._keys, last._keys, assume_unique=True, return_indices=True)
-        grads = np.zeros_like(self._summed)
-        grads[here] = _SHARE_OF_LAST_WINDOW * last._summed[there]
+        grads = np.zeros_like(self.summed)
+        grads[here] = _SHARE_OF_LAST_WINDOW * last.summed[there]
         self._move(grads, at)
 
     def follow(self, window_grads: NDArray[np.float32], at: Timestep) -> None:
         """Move the rows for what has been added to the window's summed gradients since the last call."""
-        summed = window_grads.take(self._places, axis=0)
-        self._move(summed - self._summed, at)
-        self._summed = summed
+        summed = window_grads.take(self.places, axis=0)
+        self._move(summed - self.summed, at)
+        self.summed = summed
 
     def _move(self, grads: NDArray[np.float32], at: Timestep) -> None:
-        self._rule.apply(self._cells, grads, at)
-        self._values[self._places] = self._cells[:, : grads.shape[1]]
+        self._rule.apply(self.cells, grads, at)
+        self.values[self.places] = self.cells[:, : grads.shape[1]]
 
 
-class _ExtrapolatedWindow(CopiedWindow):
+class ExtrapolatedWindow(CopiedWindow):
     """A copied window whose hot rows move after each step."""
 
     def __init__(self, model: StepModel, keys: WindowKeys, values: Arrays, hot: Mapping[str, HotRows]) -> None:
         super().__init__(model, keys, values)
-        self._hot = hot
+        self.hot = hot
 
     def step_done(self, index: int) -> None:
         for name, (_, grads) in self.gradients().items():
-            self._hot[name].follow(grads, self.steps[index].at)
+            self.hot[name].follow(grads, self.steps[index].at)
 
 
 class ExtrapolatedAccess(WindowedAccess):
@@ -101,7 +101,7 @@ class ExtrapolatedAccess(WindowedAccess):
     def __init__(self, spec: JobSpec, model: StepModel, client: SparseClient, start: Progress) -> None:
         super().__init__(model, client, spec.sync.window_steps, start, overlaps=spec.sync.overlaps)
         self._least_count = spec.sync.hot_key_count
-        self._rules = {table.name: ScaledRule(table, spec.cluster.trainers) for table in spec.sparse_tables}
+        self.rules = {table.name: ScaledRule(table, spec.cluster.trainers) for table in spec.sparse_tables}
         self._last: dict[str, HotRows] = {}
 
     def _pulled_whole(self, keys: WindowKeys) -> dict[str, NDArray[np.int64]]:
@@ -110,13 +110,11 @@ class ExtrapolatedAccess(WindowedAccess):
 
     def _window(self, keys: WindowKeys, values: Arrays) -> CopiedWindow:
         hot = {
-            name: HotRows(
-                self._rules[name], keys.distinct[name].keys, values[name], places, values[whole_rows_of(name)]
-            )
+            name: HotRows(self.rules[name], keys.distinct[name].keys, values[name], places, values[whole_rows_of(name)])
             for name, places in keys.whole.items()
         }
         if self._overlaps and self._unpushed:  # it was trained while these rows were on their way
             for name, rows in hot.items():
                 rows.catch_up(self._last[name], keys.steps[0].at)
         self._last = hot
-        return _ExtrapolatedWindow(self._model, keys, values, hot)
+        return ExtrapolatedWindow(self._model, keys, values, hot)

@@ -1,9 +1,12 @@
 """The two parts of the training loop that differ from mode to mode. `workers/trainer/loop.py` calls them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
 
 from ...tables.kernels.lookup import Lookup
+from ...tables.kernels.program import Inputs, Instruction
+from ...tables.storage.dense import DensePartition
 from ..messages import Progress
 from ..model.train_step import Step
 
@@ -41,6 +44,24 @@ class SparseAccess(Protocol):
         """Take a trained window's gradients. They may travel with a later pull."""
 
 
+class CompiledWindow(NamedTuple):
+    """What a program needs to train one window: each step's rows, and the values of the variables that move them."""
+
+    lookups: Sequence[Mapping[str, Lookup]]
+    inputs: Inputs
+
+
+class CompiledAccess(Protocol):
+    """What a `SparseAccess`'s windows do in `rows` and `step_done`, as instructions."""
+
+    before_step: list[Instruction]
+    after_step: list[Instruction]
+    commits_steps: bool  # a step is committed as soon as it has run
+
+    def open(self, window: PulledWindow) -> AbstractContextManager[CompiledWindow]:
+        """Make a window ready. All its steps must be run within the block."""
+
+
 class DenseSync(Protocol):
     """How a trainer's dense weights are read and updated. Its methods raise JobError if a shard is lost."""
 
@@ -54,3 +75,15 @@ class DenseSync(Protocol):
 
     def drain(self) -> None:
         """Wait until every gradient has been applied."""
+
+
+class InPlaceDenseSync(DenseSync, Protocol):
+    """A `DenseSync` whose `push` is a step in place on `partition`, which a program can make instead."""
+
+    partition: DensePartition
+
+    def steps_until_needed(self) -> int:
+        """Return how many such steps may be made before `stepped` must be called."""
+
+    def stepped(self, steps: Sequence[Step]) -> None:
+        """Do the rest of `push` for these steps."""

@@ -6,6 +6,8 @@ would make the weights oscillate. So the trainers are averaged in the replica, j
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...tables.storage.dedup import request_ids
@@ -37,24 +39,30 @@ class LocalStepsSync:
         self._weight = np.float32(1 / node.trainers)
         self._is_chief = context.local_rank == 0
         self._request_ids = request_ids()
-        self._copy = DensePartition(None, spec.dense_table)
-        self._copy.restore(replica.state())
-        self._merged = self._copy.values.copy()  # the copy's values after its last merge
+        self.partition = DensePartition(None, spec.dense_table)  # the copy
+        self.partition.restore(replica.state())
+        self._merged = self.partition.values.copy()  # the copy's values after its last merge
         self._unmerged_steps = 0
         self._is_drained = False
-        model.bind(self._copy.values)
+        model.bind(self.partition.values)
 
     def pull(self, step: Step) -> None:
         """After a pause, go on from the replica's values. Otherwise the model is bound to the copy's own memory."""
         if self._is_drained:
             self._is_drained = False
             self._merged[:] = self._replica.values
-            self._copy.values[:] = self._merged
+            self.partition.values[:] = self._merged
 
     def push(self, step: Step) -> None:
-        self._copy.step_in_place(self._model.dense_grads, step.at)
-        self.committed = step.end
-        self._unmerged_steps += 1
+        self.partition.step_in_place(self._model.dense_grads, step.at)
+        self.stepped([step])
+
+    def steps_until_needed(self) -> int:
+        return self._every - self._unmerged_steps
+
+    def stepped(self, steps: Sequence[Step]) -> None:
+        self.committed = steps[-1].end
+        self._unmerged_steps += len(steps)
         if self._unmerged_steps >= self._every:
             self._merge()
 
@@ -63,11 +71,11 @@ class LocalStepsSync:
         if self._unmerged_steps:
             self._merge()
         if self._is_chief:
-            self._replica.take_optimizer_state(self._copy.state())
+            self._replica.take_optimizer_state(self.partition.state())
         self._is_drained = True
 
     def _merge(self) -> None:
-        values = self._copy.values
+        values = self.partition.values
         theirs = self._replica.add(self._weight * (values - self._merged), next(self._request_ids))
         values += _MERGED_SHARE * (theirs - values)
         self._merged[:] = values

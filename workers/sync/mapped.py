@@ -31,12 +31,12 @@ class MappedAccess:
     def __init__(self, model: StepModel, tables: Tables, buckets: BucketMap, batch_rows: int, start: Progress) -> None:
         self._buckets = buckets
         self._model = model
-        self._tables = tables
+        self.tables = tables
         self.window_steps = steps_ahead(tables, batch_rows)
         self.committed = start
 
     def pull(self, steps: Sequence[Step]) -> PulledWindow:
-        return MappedWindow(self._model, self._tables, steps, self.window_steps, self._buckets, self._commit)
+        return MappedWindow(self._model, self.tables, steps, self.window_steps, self._buckets, self._commit)
 
     def push(self, window: PulledWindow) -> None:
         """Do nothing, since each step has updated its own rows."""
@@ -45,7 +45,7 @@ class MappedAccess:
         self.committed = step.end
 
 
-class _Located(NamedTuple):
+class Located(NamedTuple):
     """One step's keys in one table."""
 
     distinct: UniqueKeys
@@ -70,12 +70,12 @@ class MappedWindow:
         self._ahead = ahead
         self._buckets = buckets
         self._on_done = on_done
-        self._located: list[dict[str, _Located]] = []
+        self._located: list[dict[str, Located]] = []
         self._updates: list[tuple[SparsePartition, NDArray[np.int64], NDArray[np.float32]]] = []
 
     def rows(self, index: int) -> dict[str, Lookup]:
         if index % self._ahead == 0:
-            self._located = self._locate(self.steps[index : index + self._ahead])
+            self._located = self.locate(self.steps[index : index + self._ahead])
         lookups = {}
         self._updates = []
         for name, (distinct, rows_by_shard) in self._located[index % self._ahead].items():
@@ -95,16 +95,17 @@ class MappedWindow:
         if self._on_done:
             self._on_done(step)
 
-    def _locate(self, steps: Sequence[Step]) -> list[dict[str, _Located]]:
+    def locate(self, steps: Sequence[Step]) -> list[dict[str, Located]]:
+        """Find or make the rows of some steps, by table."""
         keys = [self._model.keys(step.batch) for step in steps]
-        located: list[dict[str, _Located]] = [{} for _ in steps]
+        located: list[dict[str, Located]] = [{} for _ in steps]
         for name in keys[0]:
             partitions = self._tables[name]
             create = name in self._model.pushed_tables
             by_step = [UniqueKeys.of(of_step[name], self._buckets) for of_step in keys]
             rows = [_rows(partition, shard, by_step, create) for shard, partition in enumerate(partitions)]
             for of_step, distinct, *by_shard in zip(located, by_step, *rows, strict=True):
-                of_step[name] = _Located(distinct, by_shard)
+                of_step[name] = Located(distinct, by_shard)
         return located
 
 

@@ -61,6 +61,11 @@ class PullDense:
                     self._exchange(self._spec.sync.pull_share)
                     self.state.pulls += 1
 
+    def steps_until_poll(self, rank: int) -> int:
+        """Return how many more steps this trainer makes before they can make an exchange due; at least one."""
+        made = int(self.state.steps[rank] - self.state.steps_at_pull[rank])
+        return max(self._spec.sync.pull_steps - made, 1)
+
     def check(self) -> None:
         """Raise the cause if the polling thread has ended. It takes no lock, so it never waits for an exchange."""
         if self._failure is not None:

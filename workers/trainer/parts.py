@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from ...tables.storage.compiled_rows import can_compile
 from ..messages import NodeContext, Progress, TrainerContext
 from ..model.all_to_all import AllToAll
 from ..model.train_step import TrainStep
 from ..modes import DenseKind, SparseKind
 from ..spec import JobSpec
+from ..sync.compiled import compile_access
 from ..sync.dense import GroupReduceSync, OnShardSync, ReplicaSync
 from ..sync.geo import GeoAccess
 from ..sync.hot_rows import ExtrapolatedAccess
@@ -16,6 +20,7 @@ from ..sync.mapped import MappedAccess
 from ..sync.pull_dense import PullDense
 from ..sync.synchronous import StepNumbering, SyncAccess, SyncDense
 from ..sync.windowed import WindowedAccess
+from .compiled_loop import CompiledLoop, CompiledParts
 from .loop import DataSource, Parts, TrainingLoop
 
 
@@ -47,7 +52,23 @@ class LoopAssembly:
         loop_class, sparse = self._sparse_access()
         poll = self.pull_dense.poll if spec.local and self.pull_dense.is_periodic else None
         parts = Parts(data, sparse, self.model, self._dense_sync())
-        self.loop = loop_class(parts, self.pull_dense.state, context.local_rank, start, poll)
+        arguments = parts, self.pull_dense.state, context.local_rank, start, poll
+        compiled = self._compiled_parts(parts, polls=poll is not None)
+        self.loop = CompiledLoop(compiled, *arguments) if compiled else loop_class(*arguments)
+
+    def _compiled_parts(self, parts: Parts, *, polls: bool) -> CompiledParts | None:
+        """Return the parts in the forms that a program needs, or None if one has no such form."""
+        net = self.model.whole_step
+        dense = parts.dense
+        if not net or self._spec.cluster.group_size > 1 or type(dense) not in (ReplicaSync, LocalStepsSync):
+            return None
+        assert isinstance(dense, ReplicaSync | LocalStepsSync)
+        sparse = compile_access(parts.sparse, self.model, list(self.model.net.tables))
+        if not (sparse and can_compile(dense.partition.rows)):
+            return None
+        compiled = CompiledParts(self.model, net, sparse, dense)
+        steps_until_poll = partial(self.pull_dense.steps_until_poll, self._context.local_rank)
+        return compiled._replace(steps_until_poll=steps_until_poll) if polls else compiled
 
     def _sparse_access(self) -> tuple[type[TrainingLoop], SparseAccess]:
         spec = self._spec

@@ -14,7 +14,7 @@ import numpy as np
 from ....tables.kernels.jit import kernel
 from ....tables.kernels.simd import add_row, address_of, copy_row
 from ...blob import NO_FLOATS, Buffer, Floats, Shape, flat
-from ...kernels.avx512 import transpose, vector_kernel
+from ...kernels.wide_vectors import transpose, vector_kernel
 from ...layer import MAX_SIZE, Layer, PassContext
 from ...sharding import ShardingType
 from .window import read_window

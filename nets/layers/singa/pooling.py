@@ -15,7 +15,7 @@ from ....protos.net_pb2 import kCudnnPool
 from ....tables.kernels.jit import inline, kernel
 from ....tables.kernels.simd import add_row, address_of, clear_row, operation
 from ...blob import Buffer, Floats, Shape, flat
-from ...kernels.avx512 import I32, LANES, VECTOR, VectorBuilder, transpose, vector_kernel
+from ...kernels.wide_vectors import I32, LANES, VECTOR, VectorBuilder, transpose, vector_kernel
 from ...layer import Layer, PassContext
 from ...sharding import ShardingType
 from .window import read_window

@@ -85,8 +85,8 @@ class DeviceNet(Net):
         self.device = device
         self.precision = precision
         device.warm()
-        self._program = _Program(self, net._steps)
-        self._steps = [self._program]  # type: ignore[list-item]
+        self._program = _Program(self, net.steps)
+        self.steps = [self._program]  # type: ignore[list-item]
 
     def output(self, layer_name: str) -> Floats:
         if layer_name not in self._program.outputs:

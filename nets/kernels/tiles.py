@@ -1,8 +1,8 @@
-"""A matrix product for AVX-512, with the bias and the ReLU done while the sums are still in registers.
+"""A matrix product, with the bias and the ReLU done while the sums are still in registers.
 
-The right matrix is copied, a block at a time, into panels of up to 64 columns. A tile of the result, a few rows of one
-panel, then stays in registers for the block's whole depth. The left matrix is read where it lies, one number at a
-time, so it may have any strides.
+The right matrix is copied, a block at a time, into panels of columns. A tile of the result, a few rows of one panel,
+then stays in registers for the block's whole depth. The left matrix is read where it lies, one number at a time, so it
+may have any strides. A panel has 64 columns with AVX-512, and 16 with the fewer or shorter registers of AVX2 and ARM.
 
 For bfloat16, both matrices are first folded to half their depth, with two rounded numbers in each 32-bit word.
 Only the multiplying instruction differs after that.
@@ -11,27 +11,40 @@ Only the multiplying instruction differs after that.
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
 from ...tables.kernels.jit import inline
-from ...tables.kernels.simd import address_of, operation, prefetch
-from .avx512 import I64, LANES, VECTOR, WORDS, ZEROS, VectorBuilder, transpose, vector_kernel
+from ...tables.kernels.routines import Routine
+from ...tables.kernels.simd import operation, prefetch
+from . import wide_vectors
+from .wide_vectors import I64, LANES, VECTOR, WORDS, ZEROS, VectorBuilder, transpose
 
-PANEL = 64
-BLOCK_FLOATS = 3 << 15  # the panels of one block take well under the second-level cache
-_BLOCK_DEPTH = 512
+
+class Tiling(NamedTuple):
+    """The sizes that suit one kind of processor."""
+
+    panel: int  # columns
+    block_floats: int  # the panels of one block take well under the second-level cache
+    block_depth: int
+
+
+WIDE = Tiling(panel=64, block_floats=3 << 15, block_depth=512)
+NARROW = Tiling(panel=16, block_floats=3 << 14, block_depth=256)
+
 _SQUARE_DEPTH = 256
 _FEW_ROWS = 256
 # rows that the copy fetches ahead, and the bytes of a cache line
 _AHEAD = 8
 _LINE = 64
-# a tile's rows; a full panel takes fewer, to stay within 32 registers
+# a tile's rows: of a narrower panel than the usual, of a full one, and of its last rows
 _TALL = 8
 _SHORT = 6
+_SHORTEST = 4
+_BAND = 24  # rows that meet each panel in turn
 
 _INT = types.int64
 
@@ -44,15 +57,16 @@ def _multiply_add(code: VectorBuilder, left: Any, right: Any, total: Any, bf16: 
     return code.builder.asm(kind, "vdpbf16ps $2, $1, $0", "=v,v,v,0", [left, right, total], side_effect=False)
 
 
-def _emit_tile(code: VectorBuilder, vectors: int, bf16: bool, arguments: Any) -> None:
-    """Emit the code for one tile of the result, `vectors` registers wide.
+def _emit_tile(code: VectorBuilder, height: int, vectors: int, masked: bool, bf16: bool, arguments: Any) -> None:
+    """Emit the code for one tile of the result, `vectors` of 16 floats wide. If `masked`, the last may be partial.
 
     `bias` and `gate` are addresses or 0. `ahead` is an address to prefetch, and its step for each step in depth.
     """
-    left, row_step, depth_step, rows, depth, panel, width, out, out_step, add, bias, rectify, gate, *ahead = arguments
+    left, row_step, depth_step, rows, depth, panel, pitch, width, out, out_step, *finish = arguments
+    add, bias, rectify, gate, *ahead = finish
     builder = code.builder
-    height = _SHORT if vectors * LANES == PANEL else _TALL
-    columns = [(4 * LANES * v, code.mask(width, LANES * v) if v == vectors - 1 else None) for v in range(vectors)]
+    masks = [None] * (vectors - 1) + [code.mask(width, LANES * (vectors - 1)) if masked else None]
+    columns = [(4 * LANES * v, mask) for v, mask in enumerate(masks)]
     totals = [[cgutils.alloca_once(builder, VECTOR) for _ in columns] for _ in range(height)]
     outs = code.rows(out, out_step, rows, height)
     cells = [(totals[row][v], outs[row], *columns[v]) for row in range(height) for v in range(vectors)]
@@ -61,7 +75,7 @@ def _emit_tile(code: VectorBuilder, vectors: int, bf16: bool, arguments: Any) ->
         builder.store(ZEROS, total)
     lefts = code.rows(left, row_step, rows, height)
     with cgutils.for_range(builder, depth) as loop:
-        line = builder.add(panel, builder.mul(loop.index, I64(4 * LANES * vectors)))
+        line = builder.add(panel, builder.mul(loop.index, pitch))
         rights = [code.load(line, offset) for offset, _ in columns]
         along = builder.mul(loop.index, depth_step)
         code.prefetch(builder.add(ahead[0], builder.mul(loop.index, ahead[1])))
@@ -87,22 +101,37 @@ def _emit_tile(code: VectorBuilder, vectors: int, bf16: bool, arguments: Any) ->
         code.store(builder.load(total), at, offset, mask)
 
 
-def _tile_operation(bf16: bool) -> Any:
-    def tile(builder: Any, vectors: Any, *arguments: Any) -> None:
-        for count in range(1, PANEL // LANES + 1):
-            with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
-                _emit_tile(VectorBuilder(builder), count, bf16, arguments)
+def _tile_operation(panel: int, bf16: bool) -> Any:
+    """Return the operation that computes a tile, by the code that suits the rows and columns that are left."""
+    full = panel // LANES
+
+    def tile(builder: Any, *arguments: Any) -> None:
+        code = VectorBuilder(builder)
+        rows = arguments[3]
+        width = arguments[7]
+        with builder.if_else(builder.icmp_signed(">=", width, I64(panel))) as (whole, partial):
+            with whole, builder.if_else(builder.icmp_signed(">", rows, I64(_SHORTEST))) as (usual, last):
+                with usual:
+                    _emit_tile(code, _SHORT, full, False, bf16, arguments)
+                with last:
+                    _emit_tile(code, _SHORTEST, full, False, bf16, arguments)
+            with partial:
+                vectors = builder.udiv(builder.add(width, I64(LANES - 1)), I64(LANES))
+                for count in range(1, full + 1):
+                    with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
+                        _emit_tile(code, _SHORT if count == full else _TALL, count, True, bf16, arguments)
 
     return operation(types.void, *[_INT] * 16)(tile)
-
-
-_tile = _tile_operation(bf16=False)
 
 
 @operation(types.void, _INT, _INT, _INT)
 def _copy_lanes(builder: Any, target: Any, source: Any, count: Any) -> None:
     code = VectorBuilder(builder)
-    code.store(code.load(source, mask=code.mask(count)), target)
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES))) as (whole, partial):
+        with whole:
+            code.store(code.load(source), target)
+        with partial:
+            code.store(code.load(source, mask=code.mask(count)), target)
 
 
 @operation(types.void, *[_INT] * 5)
@@ -147,87 +176,94 @@ def _fold(target: int, matrix: Any, count: int, depth: int) -> Any:
 
 
 @inline
-def _pack(target: int, room: int, right: Any, width: int, depth: int) -> None:
+def _pack(target: int, room: int, right: Any, width: int, depth: int, panel: int) -> None:
     """Copy a block into panels that lie `room` bytes apart, reading along whichever of its axes is contiguous."""
     source, column_step, depth_step = right
     if column_step == 4:
         for k in range(depth):
             for j in range(0, width, LANES):
-                pitch = 4 * min(PANEL, _whole(width - (j & -PANEL), LANES))
-                place = target + (j >> 6) * room + k * pitch + 4 * (j & (PANEL - 1))
+                pitch = 4 * min(panel, _whole(width - (j & -panel), LANES))
+                place = target + j // panel * room + k * pitch + 4 * (j & (panel - 1))
                 prefetch(source + (k + _AHEAD) * depth_step + 4 * j)
                 _copy_lanes(place, source + k * depth_step + 4 * j, width - j)
     else:
         for j in range(0, width, LANES):
-            pitch = 4 * min(PANEL, _whole(width - (j & -PANEL), LANES))
-            place = target + (j >> 6) * room + 4 * (j & (PANEL - 1))
+            pitch = 4 * min(panel, _whole(width - (j & -panel), LANES))
+            place = target + j // panel * room + 4 * (j & (panel - 1))
             transpose(place, pitch, source + j * column_step, column_step, min(LANES, width - j), depth, False)
 
 
+# Each build binds its own.
 _BF16 = False
+_PANEL, _BLOCK_FLOATS, _BLOCK_DEPTH = WIDE
+_tile: Any = None
 
 
-def _product(a: Any, b: Any, out: Any, add: bool, bias: Any, rectify: bool, gate: Any, scratch: Any) -> int:
-    rows = len(a)
-    depth = len(b)
-    width = b.shape[1]
-    left = (address_of(a), a.strides[0], a.strides[1])
-    right = (address_of(b), b.strides[1], b.strides[0])
-    out_step = out.strides[0]
-    panels = address_of(scratch)
-    if out.strides[1] != 4:  # then its transpose is the product of the transposes
-        rows, width, left, right, out_step = width, rows, right, left, out.strides[1]
-    needed = BLOCK_FLOATS
+def _product(
+    rows: int, width: int, depth: int,
+    a: int, a_row_step: int, a_depth_step: int,
+    b: int, b_depth_step: int, b_column_step: int,
+    out: int, out_step: int, out_column_step: int,
+    add: int, bias: int, rectify: int, gate: int, scratch: int,
+) -> None:  # fmt: skip
+    left = (a, a_row_step, a_depth_step)
+    right = (b, b_column_step, b_depth_step)
+    if out_column_step != 4:  # then its transpose is the product of the transposes
+        rows, width, left, right, out_step = width, rows, right, left, out_column_step
     if _BF16:
-        needed += (_whole(rows, LANES) + _whole(width, LANES)) * _whole(depth, 2 * LANES) // 2
-    if needed > len(scratch):
-        return needed
-    if _BF16:
-        left, free = _fold(panels + 4 * BLOCK_FLOATS, left, rows, depth)
+        left, free = _fold(scratch + 4 * _BLOCK_FLOATS, left, rows, depth)
         right, _ = _fold(free, right, width, depth)
         depth = (depth + 1) // 2
     # With few rows, fetching the right matrix takes as long as using it. Blocks are then about square, and each
     # tile fetches one cache line from every run of the next block.
-    few_rows = rows < _FEW_ROWS and depth * width > BLOCK_FLOATS
+    few_rows = rows < _FEW_ROWS and depth * width > _BLOCK_FLOATS
+    in_place = rows <= _BAND and right[1] == 4 and width % LANES == 0 and not few_rows  # too few to repay a copy
     block_depth = _whole(-(-depth // -(-depth // (_SQUARE_DEPTH if few_rows else _BLOCK_DEPTH))), LANES)
-    room = 4 * PANEL * block_depth
-    block_width = BLOCK_FLOATS // (PANEL * block_depth) * PANEL
+    room = 4 * _PANEL * block_depth
+    block_width = _BLOCK_FLOATS // (_PANEL * block_depth) * _PANEL
     for first in range(0, width, block_width):
         stop = min(first + block_width, width)
-        band = _TALL if stop - first <= PANEL - LANES else _TALL * _SHORT // 2
+        band = _TALL if stop - first <= _PANEL - LANES else _BAND
         for k in range(0, depth, block_depth):
             part = min(block_depth, depth - k)
             last = k + block_depth >= depth
-            _pack(panels, room, (right[0] + first * right[1] + k * right[2], right[1], right[2]), stop - first, part)
+            block = right[0] + first * right[1] + k * right[2]
+            if not in_place:
+                _pack(scratch, room, (block, right[1], right[2]), stop - first, part, _PANEL)
             ahead = right[0] + (stop * right[1] if last else first * right[1] + (k + block_depth) * right[2])
             ahead_stop = ahead + few_rows * (_LINE + 4 * (block_width if right[1] == 4 else block_depth))
             for top in range(0, rows, band):
-                for j in range(first, stop, PANEL):
-                    vectors = min(PANEL, stop - j + LANES - 1) // LANES
-                    for i in range(top, min(top + band, rows), _SHORT if vectors * LANES == PANEL else _TALL):
+                for j in range(first, stop, _PANEL):
+                    columns = min(_PANEL, (stop - j + LANES - 1) & -LANES)
+                    panel = block + 4 * (j - first) if in_place else scratch + (j - first) // _PANEL * room
+                    i = top
+                    while i < min(top + band, rows):
                         place = i * out_step + 4 * j
                         run_step = max(right[1], right[2]) * (ahead < ahead_stop)
                         _tile(
-                            vectors, left[0] + i * left[1] + k * left[2], left[1], left[2], rows - i, part,
-                            panels + (j - first) // PANEL * room, stop - j, address_of(out) + place, out_step,
-                            add or k > 0, address_of(bias) + 4 * j if last and len(bias) else 0,
-                            last and rectify, address_of(gate) + place if last and len(gate) else 0,
-                            ahead if run_step else panels, run_step,
+                            left[0] + i * left[1] + k * left[2], left[1], left[2], rows - i, part,
+                            panel, right[2] if in_place else 4 * columns, stop - j, out + place, out_step,
+                            add != 0 or k > 0, bias + 4 * j if last and bias else 0,
+                            last and rectify != 0, gate + place if last and gate else 0,
+                            ahead if run_step else scratch, run_step,
                         )  # fmt: skip
                         ahead += _LINE
-    return 0
+                        i += _SHORT if columns == _PANEL else _TALL
 
 
 @functools.cache
-def tiled_product(*, bf16: bool) -> Any:
-    """Build the kernel behind `Gemm.multiply`.
+def tiled_product(tiling: Tiling, *, bf16: bool) -> Routine:
+    """Build the routine that does what `Gemm.multiply` says. One build serves every shape and layout.
 
-    It returns 0 or, if `scratch` is short, does nothing and returns how many floats that must hold.
-    No axis may be empty, and each matrix must be contiguous along one of them. One build serves every such layout.
+    It takes the rows, width and depth; then a, b and out, each as its address and its two strides; then add, bias,
+    rectify and gate; and last `scratch_floats` of memory. No axis may be empty, and each matrix must be contiguous
+    along one of them.
     """
-    bindings = {"_BF16": True, "_tile": _tile_operation(bf16=True)} if bf16 else {}
-    product = vector_kernel(_product, "bf16" if bf16 else "", **bindings)
-    matrix, vector = (types.Array(types.float32, axes, "A", readonly=True) for axes in (2, 1))
-    product.compile((matrix, matrix, matrix, types.boolean, vector, types.boolean, matrix, vector))
-    product.disable_compile()
-    return product
+    sizes = {"_PANEL": tiling.panel, "_BLOCK_FLOATS": tiling.block_floats, "_BLOCK_DEPTH": tiling.block_depth}
+    bindings = {"_BF16": bf16, "_tile": _tile_operation(tiling.panel, bf16), **sizes}
+    return Routine(_product, variant=f"{tiling.panel}_{bf16:d}", inlines=[wide_vectors.__file__], **bindings)
+
+
+def scratch_floats(tiling: Tiling, rows: int, width: int, depth: int, *, bf16: bool) -> int:
+    """Return how much memory a product needs: a block of panels, and with `bf16` both matrices folded."""
+    return tiling.block_floats + bf16 * (rows + width + 2 * LANES) * (depth // 2 + LANES)
