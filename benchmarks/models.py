@@ -11,7 +11,7 @@ from .options import PEERS, chosen, common_options, count
 from .report import Column, Target, print_report
 from .rounds import Contender, Figures, run_rounds
 
-_HISTORY = "--categorical user,item --sequence history --share item,history"
+_HISTORY = "--category user,item --sequence history --share item,history"
 MODELS = {
     "deepfm": "--dim 16 --hidden 64,32",
     "mmoe": "--dim 16 --hidden 64,32 --label label,buy",

@@ -51,6 +51,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.dense)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
+
     def slice(self, start: int, stop: int) -> Batch:
         """Return rows `start` to `stop`, or to the end, sharing memory with this batch."""
         stop = min(stop, len(self))

@@ -61,17 +61,25 @@ class Reader:
 
         A bad row raises InputError with its file and line or, with `skip_bad_rows`, is counted and left out.
         """
-        if not split.blocks:
-            return self.no_rows()
         skipped = self.skipped_rows
-        batch = Batch.join([self._parse(blocks, rows) for blocks, rows in self._read_runs(split.blocks)])
-        column = weight_column(self._spec)
-        if column and self._labelled:
-            batch = scaled(batch, column)
-        if split.subset is Subset.ALL:
-            return batch
+        batch = self.subset_of(split, self.read_all(split))
         if split.subset is Subset.HELD_OUT:
             self.skipped_rows = skipped  # training counts them
+        return batch
+
+    def read_all(self, split: Split) -> Batch:
+        """Do as `read` does, but for all the split's rows, whatever its subset."""
+        if not split.blocks:
+            return self.no_rows()
+        batch = Batch.join([self._parse(blocks, rows) for blocks, rows in self._read_runs(split.blocks)])
+        column = weight_column(self._spec)
+        return scaled(batch, column) if column and self._labelled else batch
+
+    def subset_of(self, split: Split, batch: Batch) -> Batch:
+        """Return the rows of a split's subset, from all of them."""
+        if split.subset is Subset.ALL or not split.blocks:
+            return batch
+        column = weight_column(self._spec)
         if column and column.mean_count:
             trained, kept_back = divide_counts(batch, column, self._spec.holdout, split.blocks[0].start)
             return kept_back if split.subset is Subset.HELD_OUT else trained

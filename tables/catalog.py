@@ -9,6 +9,7 @@ creator, and one that dies leaves either a whole table or a free name. Every ste
 from __future__ import annotations
 
 import contextlib
+import copy
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
@@ -93,7 +94,11 @@ class Catalog:
             new = wanted.keys() - existing.keys()
             transaction = _Transaction(self._sparse, self._dense, existing.keys(), new_transaction_id())
             with self._rollback_on_error(transaction, new):
+                spilling = {name: table for name in new if (table := _spilling_by_itself(wanted[name]))}
+                for table in spilling.values():
+                    transaction.sparse.create(table)
                 loaded = _tables_in(load_tables(folder, transaction.sparse, transaction.dense, only=wanted.keys()))
+                loaded |= spilling
                 committed = self._commit(transaction, [loaded[name] for name in new])
                 wanted = {name: loaded[name] for name in new - committed}
 
@@ -142,6 +147,15 @@ class Catalog:
 def _tables_in(manifest: Manifest) -> dict[str, Description]:
     tables: list[Description] = [*manifest.sparse, *manifest.dense]
     return {table.name: table for table in tables}
+
+
+def _spilling_by_itself(table: Description) -> SparseTableProto | None:
+    """Return a job's table with a disk tier as a Cluster needs it, which has no pauses to move rows in; else None."""
+    if not isinstance(table, SparseTableProto) or not table.eviction.disk or table.eviction.automatic:
+        return None
+    changed = copy.deepcopy(table)
+    changed.eviction.automatic = True
+    return changed
 
 
 def _kind(table: Description) -> str:

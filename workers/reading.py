@@ -15,10 +15,11 @@ import numpy as np
 
 from ..feeds.detection.file_format import FileFormat
 from ..feeds.detection.inspect import inspect_files
+from ..feeds.parsed_splits import MOST_BYTES, Parsed, ParsedSplits
 from ..feeds.reader import Reader
 from ..feeds.references import Reference
 from ..feeds.splitting.cursors import Absent, Cursors, StreamSplit
-from ..feeds.splitting.splits import Split
+from ..feeds.splitting.splits import Split, Subset
 from ..feeds.splitting.table_ranges import TableReader
 from ..feeds.splitting.text_ranges import RangeReader
 from ..protos.errors import InputError
@@ -41,6 +42,7 @@ class LeaseReader:
     def __init__(self, spec: JobSpec) -> None:
         self._spec = spec
         self._tables = TableReader(spec.input)
+        self._parsed = ParsedSplits(MOST_BYTES if spec.input.passes > 1 and not spec.is_stream else 0)
         self._parsing = threading.Lock()
         self._ranges = RangeReader()
         self._cursors = Cursors()
@@ -86,18 +88,30 @@ class LeaseReader:
 
     def read(self, lease: Lease) -> Chunk:
         """Return all of a lease's rows, unshuffled. Raises InputError for a bad one."""
-        return self.read_with_split(lease)[0]
+        return self._read(lease)[0]
 
     def read_with_split(self, lease: Lease) -> tuple[Chunk, Split]:
         """Return `read` of a lease, and the split that its rows were parsed from."""
+        chunk, split = self._read(lease)
+        with self._parsing:
+            return chunk, self._with_rows(split)
+
+    def _read(self, lease: Lease) -> tuple[Chunk, Split]:
         fetched: Split | Absent = _if_not_lost(lease.fetched) or self._fetch_own(lease)
         split = Split(()) if isinstance(fetched, Absent) else fetched
         with self._parsing:
-            split = replace(split, blocks=self._tables.with_rows(split.blocks))
-            skipped_before = self._parser.skipped_rows
-            batch = self._parser.read(split)
-            skipped = self._parser.skipped_rows - skipped_before
+            batch, skipped = self._parsed.get(split, self._parse)
+            batch = self._parser.subset_of(split, batch)
+        skipped *= split.subset is not Subset.HELD_OUT  # training counts them
         return Chunk(batch, skipped, fetched if isinstance(fetched, Absent) else None), split
+
+    def _with_rows(self, split: Split) -> Split:
+        return replace(split, blocks=self._tables.with_rows(split.blocks))
+
+    def _parse(self, split: Split) -> Parsed:
+        skipped_before = self._parser.skipped_rows
+        batch = self._parser.read_all(self._with_rows(split))
+        return Parsed(batch, self._parser.skipped_rows - skipped_before)
 
     @cached_property
     def _parser(self) -> Reader:

@@ -22,7 +22,7 @@ from ...tables.storage.dense import dense_optimizer
 from ...tables.storage.sparse import sparse_optimizer
 from ...workers.runtime.local import LocalLauncher
 from ...workers.shards.local import LocalShards
-from ..option_parsers import local_folder, one_of, size_in_bytes
+from ..option_parsers import one_of, size_in_bytes
 from ..options import Options, parse_options
 from ..report import markup
 from ..report.diagnostics import logger
@@ -134,7 +134,7 @@ class Cluster:
             if memory is not None:
                 table.eviction.memory_bytes = size_in_bytes(memory)
             if disk is not None:
-                table.eviction.disk = local_folder(disk)
+                table.eviction.disk = parse_options({"disk": disk})["disk"]
             if max_idle_updates is not None:
                 table.eviction.max_idle_updates = max_idle_updates
         if table.HasField("eviction"):

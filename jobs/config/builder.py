@@ -204,6 +204,8 @@ class JobBuilder:
             if saved.default_trainers and traits_of(saved).resizable and not reads_records(saved.neuralnet):
                 job.ClearField("trainers")
                 job.ClearField("default_trainers")
+            if saved.min_trainers > self._options.get("trainers", saved.min_trainers):
+                job.min_trainers = self._options["trainers"]
             if saved.refit and "passes" in self._options:  # with --passes, nothing is held out
                 job.ClearField("refit")
                 job.ClearField("patience")

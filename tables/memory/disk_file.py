@@ -33,7 +33,8 @@ def stem_on_disk(stem: Path, disk: str) -> Path:
         reason = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(
             f"cannot keep rows in {disk} on {os.uname().nodename}: {reason}. "
-            "Name a disk folder that can be written on every node"
+            "That is the table's disk folder, which a save keeps too. Name one that every node can write, with --disk "
+            "or in a Cluster's table that you make before the load"
         ) from None
     return folder / "rows"
 

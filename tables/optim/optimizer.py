@@ -17,7 +17,7 @@ from ...protos import updater_pb2 as pb
 from ...protos.counters import COUNTERS
 from ..kernels.jit import in_parallel, inline, kernel, readonly
 from ..kernels.program import address
-from ..kernels.routines import Routine, array_at, float_at, int64_at
+from ..kernels.routines import Routine, array_at, float_at, int64_at, set_float
 from ..kernels.simd import add_row, address_of, clear_row, copy_row, dot_rows, load32, prefetch, store32
 from . import codegen, rules
 from .codegen import ASSIGNED, MAX_AGE, SETTINGS, RuleCode
@@ -81,6 +81,16 @@ def _prefetch_cells(row: Any, cells: Any) -> None:
 def _idle(row: Any, cells: Any, clock: Any) -> Any:
     """Count the updates since the row's last. The clock wraps, and another trainer may have stamped a later time."""
     return max(((clock + _MOST_AHEAD - (load32(row + 4 * cells - 4) >> 1)) & _CLOCK_BITS) - _MOST_AHEAD, 0)
+
+
+@inline
+def place_in_window(settings: int, window: int, clock: int) -> bool:
+    """Complete the settings of the update after `clock`, if it lies in the `Optimizer.window_of` at that address."""
+    before = int64_at(window, 0)
+    set_float(settings, _HELD, clock - before)
+    set_float(settings, _HELD + 1, int64_at(window, 1))
+    set_float(settings, _HELD + 2, clock % _FOLD_EVERY)
+    return bool(before <= clock < int64_at(window, 2))
 
 
 @inline
@@ -270,11 +280,18 @@ class Optimizer:
         return _build(self.code, "current") if self.code.lazy else None
 
     def settings_for(self, times: Sequence[Timestep]) -> NDArray[np.float32]:
-        """Return the routines' settings at each of these times, a row for each. The rule must not be averaged."""
+        """Return the routines' settings at each of these times, a row for each, as for a table's first update.
+
+        For a later one, `place_in_window` must complete those of an averaged rule.
+        """
         settings = np.empty((len(times), len(SETTINGS)), np.float32)
-        settings[:] = self._settings
+        settings[:] = self._settings_at(0, 1, Timestep())
         settings[:, _RATE] = [self._schedule(at) for at in times]
         return settings
+
+    def window_of(self, update: int) -> tuple[int, int, int]:
+        """Return the updates before this one's averaging window, the length of the last window, and this one's end."""
+        return *self._windows.around(update), self._windows.end_of(update)
 
     def update(self, base: int, rows: NDArray[np.int64], grads: NDArray[np.float32], clock: int, at: Timestep) -> int:
         """Apply `grads`, [len(rows), width], in place, to distinct rows of the array at address `base`.

@@ -155,3 +155,8 @@ class AverageWindows:
             self._ends.append(start + min(max(wanted, self._shortest), self._longest))
         window = max(bisect.bisect_left(self._ends, update), 2)
         return self._ends[window - 1], self._ends[window - 1] - self._ends[window - 2]
+
+    def end_of(self, update: int) -> int:
+        """Return the last update of the window of `update`."""
+        self.around(update)
+        return self._ends[max(bisect.bisect_left(self._ends, update), 2)]

@@ -16,7 +16,7 @@ from ..kernels.program import Inputs, Instruction, Variable, address, row_addres
 from ..kernels.routines import Routine, array_at, call, int64_at, set_int64
 from ..kernels.simd import call_llvm, clear_row, operation
 from ..optim import optimizer
-from ..optim.optimizer import AGING_PERIOD, gather_rows
+from ..optim.optimizer import AGING_PERIOD, gather_rows, place_in_window
 from ..optim.schedules import Timestep
 from . import rows as row_array
 from .rows import GATE_CLOSED, SKIPPED, TIME, RowArray, RowMemory
@@ -45,13 +45,18 @@ def _read(
 
 def _step(
     base: int, head: int, rows: int, count: int, layout: int, settings: int,
-    grads: int, update: int, at: int, marks: int, gate: int,
+    grads: int, update: int, at: int, marks: int, gate: int, window: int,
 ) -> int:  # fmt: skip
-    """Do as `RowArray.update_in_place` does. Returns 1, with nothing done, where that would wait or age the rows."""
+    """Do as `RowArray.update_in_place` does. Returns 1, with nothing done, if that would do more than usual.
+
+    That is to wait for the gate, to age the rows, or to leave the averaging `window`.
+    """
     if _flock(gate, fcntl.LOCK_SH | fcntl.LOCK_NB):
         return 1
     clock = int64_at(head, _CLOCK)
     is_usual = not int64_at(head, GATE_CLOSED) and (clock + 1) % AGING_PERIOD != 0
+    if window and not place_in_window(settings, window, clock):
+        is_usual = False
     if is_usual:
         set_int64(head, _CLOCK, clock + 1)
         for word in range(3):
@@ -70,8 +75,8 @@ _READ, _STEP = (Routine(function, inlines=[row_array.__file__, optimizer.__file_
 
 
 def can_compile(rows: RowArray) -> bool:
-    """Say whether `CompiledRows` serves these. It lacks 16-bit rows, and the windows of averaged ones."""
-    return type(rows) is RowArray and not rows.optimizer.code.averaged
+    """Say whether `CompiledRows` serves these. It lacks 16-bit rows."""
+    return type(rows) is RowArray
 
 
 class CompiledRows:
@@ -82,6 +87,7 @@ class CompiledRows:
         self._base, self._head, self._marks, self._gate = (Variable() for _ in RowMemory._fields)
         self._rows, self._count, self._values, self._grads = (Variable() for _ in range(4))
         self._settings_before, self._settings, self._at = (Variable() for _ in range(3))
+        self._window = np.zeros(3, np.int64) if array.optimizer.code.averaged else None
         self._step_in_python: Callable[[int], None] | None = None
 
     def read(self) -> Instruction:
@@ -93,7 +99,7 @@ class CompiledRows:
         rule = self._array.optimizer
         which = self._base, self._head, self._rows, self._count, rule.layout, self._settings
         how = self._grads, rule.update_routine, self._at, self._marks, self._gate
-        return Instruction(_STEP, *which, *how, fallback=self._fall_back)
+        return Instruction(_STEP, *which, *how, self._window, fallback=self._fall_back)
 
     @contextmanager
     def inputs(
@@ -135,3 +141,5 @@ class CompiledRows:
     def _fall_back(self, step: int) -> None:
         assert self._step_in_python is not None
         self._step_in_python(step)
+        if self._window is not None:
+            self._window[:] = self._array.optimizer.window_of(self._array.time[0] + 1)

@@ -42,11 +42,13 @@ def check_eviction(table: SparseTableProto) -> None:
 
 def is_due(store: RowStore, conf: EvictionProto) -> bool:
     """Return whether a store has rows to evict by now. Takes no lock, and reads only a few words."""
-    clock = store.rows.time[0]
-    swept_at = int(store.rows.metadata[SWEPT_AT])
-    next_sweep = max(conf.max_idle_updates, swept_at + conf.max_idle_updates // 2)
-    aged = conf.HasField("max_idle_updates") and clock > next_sweep
-    return aged or _days(conf, swept_at, clock) > 0 or _is_crowded(store)
+    days = _days(conf, int(store.rows.metadata[SWEPT_AT]), store.rows.time[0])
+    return _has_aged(store, conf) or days > 0 or _is_crowded(store)
+
+
+def _has_aged(store: RowStore, conf: EvictionProto) -> bool:
+    next_sweep = max(conf.max_idle_updates, int(store.rows.metadata[SWEPT_AT]) + conf.max_idle_updates // 2)
+    return conf.HasField("max_idle_updates") and store.rows.time[0] > next_sweep
 
 
 def evict(store: RowStore, conf: EvictionProto, *, asked: bool, lower_tiers: Sequence[RowStore] = ()) -> int:
@@ -56,19 +58,23 @@ def evict(store: RowStore, conf: EvictionProto, *, asked: bool, lower_tiers: Seq
     """
     clock = store.rows.time[0]
     metadata = store.rows.metadata
-    tiers = [store, *lower_tiers]
-    before = sum(int(tier.rows.metadata[EVICTED]) for tier in tiers)
+    before = int(metadata[EVICTED])
+    is_only_for_room = _is_crowded(store) and not _has_aged(store, conf)
     days = _days(conf, int(metadata[SWEPT_AT]), clock)
     if asked and conf.HasField("delete_threshold") and not conf.updates_per_day:
         days = 1
     metadata[SWEPT_AT] = clock  # first, so that a kill cannot make a day count twice
     _forget(store, conf, days)
     for tier in lower_tiers:
-        with tier.locked():
-            _forget(tier, conf, days)
+        if days or _has_aged(tier, conf) or not is_only_for_room:  # a sweep reads all of a tier's rows
+            with tier.locked():
+                tier.rows.metadata[SWEPT_AT] = clock
+                _forget(tier, conf, days)
+                metadata[EVICTED] += tier.rows.metadata[EVICTED]
+                tier.rows.metadata[EVICTED] = 0
     if _is_crowded(store):
         store.make_room(0)
-    return sum(int(tier.rows.metadata[EVICTED]) for tier in tiers) - before
+    return int(metadata[EVICTED]) - before
 
 
 def _forget(store: RowStore, conf: EvictionProto, days: int) -> None:

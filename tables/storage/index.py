@@ -185,6 +185,14 @@ def _remove(base: int, counts: Any, keys: Any, rows: Any) -> None:
 
 
 @kernel
+def _fit_in_segments(keys: Any, counts: Any, most: int, fits: Any) -> None:
+    for i in range(len(keys)):
+        segment = _segment_of(mix(keys[i]))
+        fits[i] = counts[segment] < most
+        counts[segment] += 1
+
+
+@kernel
 def _list(base: int, segment: int) -> tuple[Any, Any]:
     level = _level(base, segment)
     count = 0
@@ -257,6 +265,12 @@ class KeyIndex:
         for segment in range(SEGMENTS):
             while keys / SEGMENTS > _MAX_LOAD[segment] * (_SLOTS << (_FIRST_LEVEL + int(self._doublings[segment]))):
                 self._double(segment)
+
+    def would_fit(self, keys: NDArray[np.uint64], total: int) -> NDArray[np.bool_]:
+        """Mark the new keys that could be added before their segments have more than their shares of a total."""
+        fits = np.empty(len(keys), np.bool_)
+        _fit_in_segments(readonly(keys, np.uint64), self._counts.copy(), total // SEGMENTS, fits)
+        return fits
 
     def items(self, segment: int) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
         """Return the keys of one of the SEGMENTS, and their rows."""

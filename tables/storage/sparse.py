@@ -1,7 +1,7 @@
 """One shard's partition of a sparse table: a row store with first values, admission and eviction."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from ...protos.errors import InputError
 from ...protos.table_pb2 import SparseTableProto
 from ..kernels.float16 import HalfCodec
 from ..kernels.unique import UniqueKeys
+from ..memory.mapped_file import OutOfMemory
 from ..optim.initializer import RowInitializer
 from ..optim.optimizer import Block, Optimizer, stamp
 from ..optim.schedules import Timestep
@@ -199,7 +200,8 @@ class SparsePartition(RowStore):
                 rows = rows[~left_out]
                 grads = grads[~left_out]
             self.rows.update(rows, grads, request_id, at, batches)
-            if automatic and self.wants_eviction():
+        if automatic and self.wants_eviction():
+            with suppress(OutOfMemory), self.locked():  # the push has happened; a call that needs the room will raise
                 self._evict(asked=False)
 
     def occupancy(self) -> Occupancy:

@@ -10,12 +10,15 @@ from ..kernels.float16 import HalfCodec
 from ..memory.disk_file import DiskFile, stem_on_disk
 from ..optim.optimizer import Optimizer
 from ..optim.schedules import Timestep
+from .ages import KEPT_WHEN_FULL
 from .index import SEGMENTS
 from .sparse import PartitionStats, SparsePartition
-from .store import EVICTED, SPILLED, Changes, RowStore, TableClock
+from .store import SPILLED, Changes, RowImage, RowStore, TableClock
 
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float32]
+
+_RUNS_IN_MEMORY = 8
 
 
 class DiskStore(RowStore):
@@ -57,9 +60,7 @@ class TieredPartition(SparsePartition):
         self.may_create_early = not (self.selective or self.rows.optimizer.code.derived)
 
     def size(self) -> PartitionStats:
-        stats = super().size()
-        evicted = stats.evicted + int(self._disk.rows.metadata[EVICTED])
-        return stats._replace(evicted=evicted, keys_on_disk=self._disk.count(), disk_bytes=self._disk.allocated_bytes())
+        return super().size()._replace(keys_on_disk=self._disk.count(), disk_bytes=self._disk.allocated_bytes())
 
     def resolve_existing(self, keys: Keys) -> NDArray[np.int64]:
         with self.locked():
@@ -88,6 +89,38 @@ class TieredPartition(SparsePartition):
         capacity = super().reset_for_load(clocks, keys)
         with self.locked(), self._disk.locked():
             self._disk.index.expect(keys - (capacity or 0))
+
+    def put_image(self, image: RowImage) -> None:
+        is_new = (self.index.find(image.keys) < 0) & (self._disk.index.find(image.keys) < 0)
+        rest = ~self._put_on_disk(image.keys, image.cells, is_new)
+        super().put_image(RowImage(image.keys[rest], image.cells[rest], image.absent))
+
+    def restore(self, keys: Keys, cells: Floats) -> None:
+        assert self.capacity is not None
+        length = self.capacity // _RUNS_IN_MEMORY + 1
+        for start in range(0, len(keys), length):  # so that each run fits in memory
+            super().restore(keys[start : start + length], cells[start : start + length])
+
+    def _set(self, keys: Keys, cells: Floats) -> None:
+        rest = ~self._put_on_disk(keys, cells, self.index.find(keys) < 0)
+        super()._set(keys[rest], cells[rest])
+
+    def _put_on_disk(self, keys: Keys, cells: Floats, may_go: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Write to disk those of some rows that lie there, or for which memory has no room. Returns which they are.
+
+        Loads and moves come one segment of the index after another, so each segment gets only its share of memory.
+        """
+        assert self.capacity is not None
+        disk = self._disk_now()
+        rows = disk.find_and_fetch(keys)
+        is_there = may_go & (rows >= 0)
+        is_new = may_go & (rows < 0)
+        is_new[is_new] = ~self.index.would_fit(keys[is_new], int(KEPT_WHEN_FULL * self.capacity))
+        self.journal.add(keys[is_there | is_new])
+        with disk.locked():
+            disk.rows.overwrite(rows[is_there], cells[is_there])
+            disk._insert(keys[is_new], cells[is_new])
+        return is_there | is_new
 
     def _lower_tiers(self) -> list[RowStore]:
         return [self._disk_now()]

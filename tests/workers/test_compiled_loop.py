@@ -20,10 +20,12 @@ from rayps.workers.sync import mapped
 from rayps.workers.trainer.compiled_loop import CompiledLoop
 from rayps.workers.trainer.parts import LoopAssembly
 
+AVERAGES = ["average_window=0.4", "min_average_window=3"]
 JOBS = {
     "in place": {},
     "three shards": {"shards": 3},
     "lazy rows": {"set": ["sparse_table.0.updater.l2=0.001"]},
+    "averages": {"set": [f"{of}updater.{field}" for of in ("", "sparse_table.0.") for field in AVERAGES]},
     "a budget": {"memory": "1MB"},
     "admission": {"set": ["sparse_table.0.admit_count=2"]},
     "local steps": {"set": ["local_steps=3"]},

@@ -235,7 +235,7 @@ class JobController:
         shards = handover.shards
         shards.evacuate(replace=bool(self._spec.cluster.shards))  # first, since room for trainers may be long in coming
         nodes = self._reserve(launcher, shards.tend)
-        follow_trainers(shards, launcher, self._spec, nodes)
+        follow_trainers(shards, launcher, self._spec, nodes, self._events.warn)
         workers = WorkerGroup(launcher, self._spec, shards, nodes, self._events.warn)
         try:
             schedule = self._policies.new_schedule(self._spec, self._stats, handover.state["position"])

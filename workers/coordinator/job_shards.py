@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ...protos.errors import InputError
+from ...tables.memory.mapped_file import OutOfMemory
 from ...tables.service.remote import Channel
 from ..runtime.launcher import Launcher
 from ..shards.manager import ShardManager
@@ -30,10 +32,16 @@ def start_shards(launcher: Launcher, spec: JobSpec, trainer_nodes: Sequence[str]
     return ShardManager(launcher, sparse, spec.dense_shards(count), homes, spec.cluster.replicas)
 
 
-def follow_trainers(shards: ShardManager, launcher: Launcher, spec: JobSpec, trainer_nodes: Sequence[str]) -> None:
+def follow_trainers(
+    shards: ShardManager, launcher: Launcher, spec: JobSpec, trainer_nodes: Sequence[str], warn: Callable[[str], None]
+) -> None:
     """Between two sets of trainers, move the shards to suit the new one, and give the tables its learning rates."""
     homes = [node for nodes in _homes(launcher, spec, trainer_nodes) for node in shards.holders_first(nodes)]
-    shards.arrange(_count(spec, trainer_nodes) if spec.sparse_tables else 0, homes)
+    try:
+        shards.arrange(_count(spec, trainer_nodes) if spec.sparse_tables else 0, homes)
+    except (InputError, OutOfMemory) as error:  # the new shards cannot hold the tables, and the old ones still do
+        warn(f"The shards stay where they are: {error}")
+        shards.add_backups()
     shards.renew()
     router = Router(shards.published, shards)
     router.sparse_client().broadcast(lambda shard: shard.begin_anew(spec.sparse_tables))

@@ -50,7 +50,7 @@ class ShardManager:
         self.published = self._map
         self.records = PushRecords()
         if replicas > 1:
-            self._change(self._add_backups)
+            self.add_backups()
 
     def shard_map(self, node: str | None, newer_than: int) -> ShardMap:
         while self.published.version <= newer_than:
@@ -80,6 +80,10 @@ class ShardManager:
         By default they may be on any node that takes work.
         """
         self._change(lambda: self._move(sparse, nodes))
+        self.add_backups()
+
+    def add_backups(self) -> None:
+        """Give every shard a filled backup on another node, as far as there are nodes. Clients go on meanwhile."""
         self._change(self._add_backups)
 
     def evacuate(self, *, replace: bool = True) -> None:
@@ -105,7 +109,7 @@ class ShardManager:
         if not self.nodes() <= cluster.usable:
             self.evacuate()
         if self.wants_backups(cluster):
-            self._change(self._add_backups)
+            self.add_backups()
 
     def nodes(self) -> set[str]:
         """Return the nodes that hold a primary or a backup."""
@@ -240,7 +244,6 @@ class ShardManager:
             results(ShardStub(channel).adopt_listing(listing) for channel in channels)
 
     def _add_backups(self) -> None:
-        """Give every shard a filled backup on another node, as far as there are nodes. Clients go on meanwhile."""
         if self._map.replicas == 1:
             return
         cluster = self._launcher.cluster()

@@ -27,9 +27,7 @@ def compile_access(access: SparseAccess, model: StepModel, tables: Sequence[str]
         if all(can_compile(partition.rows) for name in tables for partition in access.tables[name]):
             return _CompiledMapped(access, model, tables)
     elif type(access) is ExtrapolatedAccess:
-        rules = {name: access.rules[name] for name in tables if name in model.pushed_tables}
-        if not any(rule.optimizer.code.averaged for rule in rules.values()):
-            return _CompiledCopies(rules)
+        return _CompiledCopies({name: access.rules[name] for name in tables if name in model.pushed_tables})
     elif type(access) is WindowedAccess:
         return _CompiledCopies({})
     return None

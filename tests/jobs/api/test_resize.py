@@ -107,3 +107,8 @@ def test_a_budget_that_the_new_shards_cannot_share_leaves_the_tables_as_they_wer
         with pytest.raises(rayps.InputError, match="memory_bytes leaves a shard"):
             cluster.resize(8)
         assert cluster.shards == 1 and (table.pull(KEYS, create=False) == rows).all()
+
+
+def test_a_resumed_run_may_have_fewer_trainers_than_its_saved_least(tmp_path, clicks):
+    rayps.train(**clicks, trainers=3, min_trainers=2, passes=1, local=True, out=tmp_path / "run")
+    assert rayps.train(resume=True, trainers=1, passes=2, local=True, out=tmp_path / "run").trainers == 1

@@ -7,6 +7,8 @@ import pytest
 
 import rayps
 from rayps.protos.table_pb2 import SparseTableProto
+from rayps.tables.memory.disk_file import DiskFile
+from rayps.tables.memory.mapped_file import OutOfMemory
 from rayps.tables.optim.config import updater_for
 from rayps.tables.storage.dedup import RequestId
 from rayps.tables.storage.tiered import TieredPartition
@@ -123,3 +125,51 @@ def test_a_disk_needs_a_budget_and_a_local_folder(tmp_path, clicks):
                 cluster.sparse_table("t", 4, **settings)
     with pytest.raises(rayps.InputError, match="give that budget too"):
         rayps.train(**clicks, disk=tmp_path, local=True, out=tmp_path / "run")
+
+
+def filled(cluster, tmp_path, **settings):
+    table = cluster.sparse_table("t", 8, memory=4 * MEMORY, disk=tmp_path / "disk", **settings)
+    for keys in np.split(np.arange(300_000), 150):
+        table.push(keys, np.ones((len(keys), 8)))
+    return table
+
+
+def test_loads_and_moves_keep_to_the_budget(tmp_path):
+    with rayps.Cluster(1, local=True) as cluster, rayps.Cluster(1, local=True) as other:
+        table = filled(cluster, tmp_path)
+        cluster.save(tmp_path / "save")
+        other.load(tmp_path / "save")
+        assert len(other.table("t")) == 300_000 and other.table("t").nbytes <= 4 * MEMORY
+        cluster.resize(4)
+        assert len(table) == 300_000 and table.nbytes <= (4 + 3) * MEMORY  # the old shard keeps what it had mapped
+
+
+def test_rows_that_were_forgotten_on_disk_stay_counted_after_a_resize(tmp_path):
+    with rayps.Cluster(3, local=True) as cluster:
+        table = filled(cluster, tmp_path, max_idle_updates=60)
+        cluster.resize(1)
+        assert 0 < table._stats().evicted == 300_000 - len(table)
+
+
+def test_a_push_that_raises_for_a_full_disk_has_not_happened(tmp_path, monkeypatch):
+    def full(*_):
+        raise OutOfMemory("full")
+
+    with rayps.Cluster(1, local=True) as cluster:
+        table = cluster.sparse_table("t", 8, optimizer="sum", init=0.0, memory=MEMORY, disk=tmp_path)
+        assert not len(table) and not table.pull([0], create=False).any()  # which opens its files
+        monkeypatch.setattr(DiskFile, "_back", full)
+        with pytest.raises(OutOfMemory):
+            for keys in np.split(EVERY_KEY, 200):
+                table.push(keys, np.ones((200, 8)))
+        assert not table.pull(keys, create=False).any() and (table.pull(EVERY_KEY[: keys[0]], create=False) == 1).all()
+
+
+def test_a_jobs_table_goes_on_spilling_in_a_cluster(tmp_path, clicks):
+    result = rayps.train(**clicks, memory=MEMORY, disk=tmp_path / "disk", passes=1, local=True, out=tmp_path / "run")
+    with rayps.Cluster(1, local=True) as cluster:
+        cluster.load(result.out)
+        table = cluster.table("embedding")
+        for keys in np.split(EVERY_KEY, 100):
+            table.pull(keys)
+        assert len(table) == result.keys + len(EVERY_KEY) and table.nbytes <= MEMORY
