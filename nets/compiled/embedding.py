@@ -2,6 +2,7 @@
 
 `rows`, `slots`, `inverse`, `offsets` and `weights` describe a batch's cells, as in `nets/kernels/embedding_bag.py`.
 `chosen` lists `count` of the slots. `table` is the address of the layer's first column, and its rows are `step` apart.
+`back` is 0 in the forward pass, and otherwise the factor of the gradients.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def _weight(weights: int, key: int) -> Any:
 def _pool_single_weights(rows: int, slots: int, inverse: int, table: int, step: int, out: int, back: int) -> None:
     """Do as `pool` does for rows of one float, and all the slots, each with one unweighted key."""
     for row in range(rows):
-        total = float_at(out, row) if back else np.float32(0)
+        total = np.float32(back) * float_at(out, row) if back else np.float32(0)
         for cell in range(row * slots, (row + 1) * slots):
             weight = table + step * int32_at(inverse, cell)
             if back:
@@ -63,7 +64,7 @@ def pool(
         for member in range(count if mean else 0):
             start, stop = _bounds(offsets, row * slots + int64_at(chosen, member))
             keys += stop - start
-        share = np.float32(1) / np.float32(max(keys, 1))
+        share = np.float32(max(back, 1)) / np.float32(max(keys, 1))
         if not back:
             clear_row(vector, dim)
         for member in range(count):
@@ -87,6 +88,8 @@ def _pair(
         if not back:
             clear_row(vector, dim)
             clear_row(total, dim)
+        elif back > 1:
+            add_row(vector, vector, dim, back - 1)
         for member in range(count):
             start, stop = _bounds(offsets, row * slots + int64_at(chosen, member))
             for key in range(start, stop):
@@ -131,11 +134,11 @@ def find_vectors(
         for row in range(rows if is_single else 0):
             key = _bounds(offsets, row * slots + slot)[0]
             source = int32_at(inverse, key)
-            entry = np.int64((np.uint64(int64_at(keys, key)) * GOLDEN) >> shift)
-            known = int64_at(recent, entry) - (source << 32)
+            hashed = (np.uint64(int64_at(keys, key)) * GOLDEN) >> shift
+            known = int64_at(recent, hashed) - (source << 32)
             is_new: Any = np.uint64(known - start) >= np.uint64(rows)  # or another row's, or another slot's
             place = stop if is_new else known
-            set_int64(recent, entry, (source << 32) + place)
+            set_int64(recent, hashed, (source << 32) + place)
             set_int32(sources, stop, source)
             set_int32(places, row * count + group, place)
             stop += is_new
@@ -153,7 +156,7 @@ def find_vectors(
 def _move_rows(start: int, stop: int, sources: int, table: int, step: int, dim: int, vectors: int, back: int) -> None:
     for place in range(start, stop):
         if back:
-            add_row(table + step * int32_at(sources, place), vectors + 4 * dim * place, dim, 1)
+            add_row(table + step * int32_at(sources, place), vectors + 4 * dim * place, dim, back)
         else:
             copy_row(vectors + 4 * dim * place, table + step * int32_at(sources, place), dim)
 
@@ -175,6 +178,19 @@ def move_vectors(
             _move_rows(start, stop, sources, table, step, 16, vectors, back)
         else:
             _move_rows(start, stop, sources, table, step, dim, vectors, back)
+
+
+@Routine
+def count_shows_and_clicks(
+    rows: int, slots: int, inverse: int, offsets: int, grads: int, step: int, labels: int, label_count: int
+) -> None:
+    """Add 1 to the first column of each key's gradient, and to the second if its row's first label is a click."""
+    for row in range(rows):
+        clicks = np.float32(float_at(labels, row * label_count) > 0.5)
+        for key in range(_bounds(offsets, row * slots)[0], _bounds(offsets, (row + 1) * slots - 1)[1]):
+            counters = grads + step * int32_at(inverse, key)
+            set_float(counters, 0, float_at(counters, 0) + 1)
+            set_float(counters, 1, float_at(counters, 1) + clicks)
 
 
 class LoweredInput(LoweredLayer):
@@ -200,8 +216,9 @@ class LoweredEmbedding(LoweredLayer):
         require(len(set(self.layer.slots)) == len(chosen))
         slots = len(table.features.slots)
         self._cells = (lowering.rows, slots, table.inverse, table.offsets, table.key_weights, chosen, len(chosen))
-        self._values = table.values + 4 * conf.first_column, table.values_step
-        self._grads = table.grads + 4 * conf.first_column, table.grads_step
+        column = table.use.hidden_counters + conf.first_column
+        self._values = table.values + 4 * column, table.values_step
+        self._grads = table.grads + 4 * column, table.grads_step
         self.output = plain = lowering.new_output(self.layer)
         self._totals = lowering.buffer(self._dim * self._pairs)
         if groups > 1:
@@ -216,13 +233,14 @@ class LoweredEmbedding(LoweredLayer):
             bits = (4 * self.lowering.most_rows - 1).bit_length()
             found = output.starts, output.places, self._sources
             yield Instruction(find_vectors, *self._cells, self._table.keys, *found, aligned(1 << bits, np.int64), bits)
-        yield self._move(output.data, back=False)
+        yield self._move(output.data, back=0)
 
     def backward(self) -> Instructions:
-        if self._table.is_trained:
-            yield self._move(self.output.grad, back=True)
+        use = self._table.use
+        if use.is_trained:
+            yield self._move(self.output.grad, back=self.lowering.divisor if use.is_summed else 1)
 
-    def _move(self, vectors: Operand, *, back: bool) -> Instruction:
+    def _move(self, vectors: Operand, *, back: Operand) -> Instruction:
         if self._pairs:
             return Instruction(pair, *self._cells, *self._values, *self._grads, self._dim, self._totals, vectors, back)
         operands = *self._cells, *(self._grads if back else self._values), self._dim, self._mean, vectors, back

@@ -73,12 +73,20 @@ class SlotVectors(Values):
     places: NDArray[np.int32]
 
 
+class TableUse(NamedTuple):
+    """How a job trains one of a net's tables."""
+
+    is_trained: bool = True
+    is_summed: bool = False  # it gets the gradient of a batch's summed loss, and not of its mean
+    hidden_counters: int = 0  # columns of shows and clicks before those that the net reads
+
+
 @dataclass(frozen=True)
 class TableOperands:
     """One step's keys in a table, as a `Batch` holds them, and their `Lookup`. An absent array has the address 0."""
 
     features: TableFeatures
-    is_trained: bool
+    use: TableUse
     keys: Variable = field(default_factory=Variable)
     offsets: Variable = field(default_factory=Variable)
     key_weights: Variable = field(default_factory=Variable)

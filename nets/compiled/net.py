@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ...feeds.batch import Batch
 from ...tables.kernels.lookup import Lookup
-from ...tables.kernels.program import Inputs, Program, Variable, address, row_addresses
+from ...tables.kernels.program import Inputs, Instruction, Program, Variable, address, row_addresses
 from ..graph import Net
 from ..layer import Layer, Outcome
 from ..layers.activations import ReLU
@@ -21,11 +21,11 @@ from ..layers.linear import InnerProduct, Sum
 from ..layers.losses import LogisticLoss, SquaredLoss
 from ..layers.tasks import Mixture, TaskLoss
 from ..params import Param
-from .embedding import LoweredEmbedding, LoweredInput
+from .embedding import LoweredEmbedding, LoweredInput, count_shows_and_clicks
 from .interactions import LoweredCross, LoweredFM, LoweredMixture
 from .linear import LoweredInnerProduct, LoweredReLU, LoweredSum
 from .losses import LoweredLogisticLoss, LoweredSquaredLoss, LoweredTaskLoss
-from .lowering import CannotLower, LoweredLayer, LoweredLoss, Lowering, TableOperands, require
+from .lowering import CannotLower, LoweredLayer, LoweredLoss, Lowering, TableOperands, TableUse, require
 
 LOWERED: dict[type[Layer], type[LoweredLayer]] = {
     SlotInput: LoweredInput,
@@ -49,15 +49,13 @@ class CompiledNet:
     outputs. Its `instructions` may be part of a longer program. Get one from `compile_net`.
     """
 
-    def __init__(self, net: Net, most_rows: int, trained_tables: Collection[str]) -> None:
+    def __init__(self, net: Net, most_rows: int, uses: Mapping[str, TableUse]) -> None:
         *layers, last = net.steps
         params = [param for layer in net.steps for param in layer.params]
         require(all(type(layer) in LOWERED for layer in net.steps) and not net.needs_exchange)
         require(all(layer.readers for layer in layers) and all(type(param) is Param for param in params))
         require(sum(param.size for param in params) == net.size and not any(each.proto.share_from for each in params))
-        tables = {
-            name: TableOperands(features, name in trained_tables) for name, features in last.context.tables.items()
-        }
+        tables = {name: TableOperands(features, uses[name]) for name, features in last.context.tables.items()}
         self._net = net
         self._lowering = lowering = Lowering(most_rows, last.context.gemm, net.grads, tables)
         lowered = []
@@ -75,6 +73,13 @@ class CompiledNet:
                 self.instructions += each.backward()
             else:
                 require(not each.layer.params)
+        labels = lowering.labels, max(len(last.context.schema.labels if last.context.schema else ()), 1)
+        for table in tables.values():
+            if table.use.is_trained and table.use.hidden_counters:
+                cells = lowering.rows, len(table.features.slots), table.inverse, table.offsets
+                self.instructions.append(
+                    Instruction(count_shows_and_clicks, *cells, table.grads, table.grads_step, *labels)
+                )
 
     def run(self, batch: Batch, lookups: Mapping[str, Lookup], divisor: int) -> Outcome:
         """Train on one batch, as a program of its own."""
@@ -121,10 +126,10 @@ class CompiledNet:
         return Program(self.instructions)
 
 
-def compile_net(net: Net, most_rows: int, trained_tables: Collection[str]) -> CompiledNet | None:
+def compile_net(net: Net, most_rows: int, uses: Mapping[str, TableUse]) -> CompiledNet | None:
     """Lower a net, or return None if it has a layer or a setting that only the graph runs."""
     try:
-        return CompiledNet(net, most_rows, trained_tables)
+        return CompiledNet(net, most_rows, uses)
     except CannotLower:
         return None
 
@@ -133,7 +138,8 @@ def _table_inputs(table: TableOperands, batches: Sequence[Batch], lookups: Seque
     assert all(len(lookup.inverse) == len(batch.keys) for batch, lookup in zip(batches, lookups, strict=True))
     first = lookups[0]  # a window's steps share their values and gradients
     assert all(lookup.values is first.values and lookup.grads is first.grads for lookup in lookups)
-    assert first.values.shape[1] == table.features.width and (first.grads is not None) == table.is_trained
+    assert first.values.shape[1] == table.use.hidden_counters + table.features.width
+    assert (first.grads is not None) == table.use.is_trained
     return {
         table.keys: [address(batch.keys) for batch in batches],
         table.offsets: [address(batch.offsets) for batch in batches],

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...feeds.batch import Batch
+from ...nets.compiled.lowering import TableUse
 from ...nets.compiled.net import CompiledNet, compile_net
 from ...nets.graph import Net, Outcome, Partition
 from ...nets.metrics import Metrics
@@ -93,9 +94,13 @@ def compiled_for(spec: JobSpec, net: Net, trained_tables: frozenset[str]) -> Com
     """Lower a job's net, unless the job wants something that only the graph gives, such as a layer's output."""
     model = spec.model
     is_plain_pass = model.pass_type == PASS_TRAIN and not model.cd_steps
-    if model.compiled and is_plain_pass and not (spec.logging.fetched or spec.logging.debug):
-        return compile_net(net, spec.input.batch, trained_tables)
-    return None
+    if not (model.compiled and is_plain_pass) or model.unread_tables or spec.logging.fetched or spec.logging.debug:
+        return None
+    uses = {
+        name: TableUse(name in trained_tables, name in model.summed_tables, COUNTERS * (name in model.counted_tables))
+        for name in net.tables
+    }
+    return compile_net(net, spec.input.batch, uses)
 
 
 class TrainStep:
@@ -125,13 +130,7 @@ class TrainStep:
         self._diverged_steps = 0
         self._is_stream = spec.is_stream
         self._outcomes: deque[tuple[Outcome, Batch]] = deque()
-        self._compiled = None if device else compiled_for(spec, self.net, self.pushed_tables)
-
-    @property
-    def whole_step(self) -> CompiledNet | None:
-        """The compiled net, if running it and then calling `record` is all that `run` does."""
-        spec = self._spec
-        return None if spec.counted_tables or spec.summed_tables or spec.unread_tables else self._compiled
+        self.compiled = None if device else compiled_for(spec, self.net, self.pushed_tables)
 
     def take_progressive(self) -> Metrics | None:
         """Measure a stream's rows since the last call, by the scores that they got before they were learned."""
@@ -153,31 +152,32 @@ class TrainStep:
         return self._adapter.keys(batch)
 
     def run(self, step: Step, lookups: Mapping[str, Lookup]) -> None:
+        if self.compiled and len(step.batch):
+            self.record(step, self.compiled.run(step.batch, lookups, step.rows))
+        else:
+            self.record(step, self._run_graph(step, lookups))
+
+    def _run_graph(self, step: Step, lookups: Mapping[str, Lookup]) -> Outcome:
         seen = self._adapter.for_net(step.batch, lookups)
         means = {name: np.zeros(seen[name].values.shape, np.float32) for name in self._summed}
         redirected = {name: seen[name]._replace(grads=grads) for name, grads in means.items()}
-        outcome = self._forward_and_backward(step, seen | redirected)
+        self.net.reseed(step.at.step, self._group)
+        self._all_to_all.begin(step.at.step)
+        outcome = self.net.run(
+            step.batch if step.inputs is None else step.inputs,
+            seen | redirected,
+            self._spec.pass_type,
+            divisor=step.rows,
+            cd_k=self._spec.cd_steps,
+            first_row=step.first_row,
+        )
         if self.after_step:
             self.after_step()
         for name, mean in means.items():
             np.add(seen[name].grads, step.rows * mean, out=seen[name].grads)  # type: ignore[arg-type]
         if self._counted:
             self._count_shows_and_clicks(step.batch, lookups)
-        self.record(step, outcome)
-
-    def _forward_and_backward(self, step: Step, lookups: Mapping[str, Lookup]) -> Outcome:
-        if self._compiled and len(step.batch):
-            return self._compiled.run(step.batch, lookups, step.rows)
-        self.net.reseed(step.at.step, self._group)
-        self._all_to_all.begin(step.at.step)
-        return self.net.run(
-            step.batch if step.inputs is None else step.inputs,
-            lookups,
-            self._spec.pass_type,
-            divisor=step.rows,
-            cd_k=self._spec.cd_steps,
-            first_row=step.first_row,
-        )
+        return outcome
 
     def record(self, step: Step, outcome: Outcome) -> None:
         """Take note of a step's loss and scores. Raises JobError if training has diverged."""

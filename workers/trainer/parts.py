@@ -58,7 +58,7 @@ class LoopAssembly:
 
     def _compiled_parts(self, parts: Parts, *, polls: bool) -> CompiledParts | None:
         """Return the parts in the forms that a program needs, or None if one has no such form."""
-        net = self.model.whole_step
+        net = self.model.compiled
         dense = parts.dense
         if not net or self._spec.cluster.group_size > 1 or type(dense) not in (ReplicaSync, LocalStepsSync):
             return None

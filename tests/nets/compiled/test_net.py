@@ -7,6 +7,7 @@ import pytest
 
 from rayps.feeds.batch import Batch, offsets_of
 from rayps.jobs.presets import preset_net
+from rayps.nets.compiled.lowering import TableUse
 from rayps.nets.compiled.net import compile_net
 from rayps.nets.graph import Net
 from rayps.protos import net_pb2 as pb
@@ -48,6 +49,10 @@ def lookups_of(net, batch, numbering=None):
     return lookups
 
 
+def compiled_of(net, rows):
+    return compile_net(net, rows, dict.fromkeys(net.tables, TableUse()))
+
+
 def with_random_weights(net):
     net.bind(net.initial_weights() + 0.05 * np.random.default_rng(2).standard_normal(net.size, np.float32))
     return net
@@ -79,7 +84,7 @@ def assert_twins(net, compiled, batch):
 
 
 def assert_twins_on_every_kind_of_batch(net, labels=()):
-    compiled = compile_net(net, 900, net.tables)
+    compiled = compiled_of(net, 900)
     for rows in (900, 1, 37):
         for kind in ("plain", "weighted keys", "a list", "all lists"):
             assert_twins(net, compiled, batch_of(rows, kind, labels))
@@ -119,7 +124,7 @@ def test_a_net_that_no_preset_writes_equals_its_graph():
 
 def test_every_layers_case_is_refused_or_equals_its_graph():
     nets = {name: Net(proto, SCHEMA) for name, proto in CASES.items() if proto.layer[0].type == pb.kSlotInput}
-    lowered = {name: compile_net(with_random_weights(net), 40, net.tables) for name, net in nets.items()}
+    lowered = {name: compiled_of(with_random_weights(net), 40) for name, net in nets.items()}
     for name, compiled in lowered.items():
         if compiled:
             assert_twins(nets[name], compiled, batch_of(40, "all lists"))
@@ -128,7 +133,7 @@ def test_every_layers_case_is_refused_or_equals_its_graph():
 
 def test_the_numbering_of_a_lookups_rows_changes_no_bit():
     net = with_random_weights(Net(preset_net("deepfm", SCHEMA, dim=4, hidden=(8,)), SCHEMA))
-    compiled, batch, results = compile_net(net, 900, net.tables), batch_of(900, "plain"), []
+    compiled, batch, results = compiled_of(net, 900), batch_of(900, "plain"), []
     for numbering in np.arange(KEYS), np.random.default_rng(0).permutation(KEYS):
         lookups = lookups_of(net, batch, numbering)
         compiled.run(batch, lookups, 900)
@@ -142,13 +147,30 @@ def test_a_wrong_label_is_refused_as_by_the_graph(regression, label, message):
     batch = batch_of(9, "plain")
     batch.labels[5] = label
     with pytest.raises(InputError, match=f"layer 'loss'.*{message}"):
-        compile_net(net, 9, net.tables).run(batch, lookups_of(net, batch), 9)
+        compiled_of(net, 9).run(batch, lookups_of(net, batch), 9)
 
 
 def test_a_skipped_layer_or_a_shared_param_is_left_to_the_graph():
     proto = preset_net("dnn", SCHEMA, dim=4, hidden=(8, 8, 8))
-    assert compile_net(Net(proto, SCHEMA), 8, ()) and not compile_net(Net(proto, SCHEMA, skip=["relu1"]), 8, ())
+    assert compiled_of(Net(proto, SCHEMA), 8) and not compiled_of(Net(proto, SCHEMA, skip=["relu1"]), 8)
     shared = next(each for each in proto.layer if each.name == "fc3").param[0]
     shared.Clear()
     shared.name, shared.share_from = "again", "fc2.weight"
-    assert not compile_net(Net(proto, SCHEMA), 8, ())
+    assert not compiled_of(Net(proto, SCHEMA), 8)
+
+
+@pytest.mark.parametrize("kind", ["plain", "all lists"])
+@pytest.mark.parametrize("model", ["deepfm", "fm"])
+def test_a_paddle_table_gets_shows_clicks_and_the_summed_gradient(model, kind):
+    net = with_random_weights(Net(preset_net(model, SCHEMA, dim=4, hidden=(8,)), SCHEMA))
+    batch = batch_of(50, kind)
+    plain = lookups_of(net, batch)["embedding"]
+    net.run(batch, {"embedding": plain}, pb.PASS_TRAIN, divisor=50)
+    values = np.hstack([np.full((KEYS, 2), 9, np.float32), plain.values])
+    counted = Lookup(values, plain.inverse, np.zeros_like(values))
+    compile_net(net, 50, {"embedding": TableUse(is_summed=True, hidden_counters=2)}).run(
+        batch, {"embedding": counted}, 50
+    )
+    assert_close(counted.grads[:, 2:], 50 * plain.grads)
+    assert (counted.grads[:, 0] == np.bincount(plain.inverse, minlength=KEYS)).all()
+    assert (counted.grads[:, 1] == np.bincount(plain.inverse, batch.labels.repeat(batch.counts().sum(1)), KEYS)).all()
