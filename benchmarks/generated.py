@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from rayps.jobs import synthetic
 
 USERS, ITEMS, TOPICS, LONGEST_HISTORY = 200_000, 100_000, 100, 50
-_ROW_GROUP = 100_000
+_ROW_GROUP = 50_000
 
 
 def _cached(cache: Path, name: str, generator: str, write: Callable[[Path], object]) -> Path:
@@ -53,14 +53,15 @@ def click_table(cache: Path, rows: int, seed: int) -> Path:
 
 
 def histories(cache: Path, rows: int, seed: int, *, only_clicks: bool) -> Path:
-    """A user, an item, and 1 to 50 earlier items. Most of those, and a clicked item, are of the user's one topic."""
+    """A user, an item, and 1 to 50 earlier items. Most of those, and of clicked items, suit the user's topic."""
 
     def write(path: Path) -> None:
         rng = np.random.default_rng(seed)
         shares = 1 / (np.arange(ITEMS // TOPICS) + 5)
 
         def items_for(topics: np.ndarray, on_topic: np.ndarray) -> np.ndarray:
-            within = rng.choice(len(shares), len(topics), p=shares / shares.sum())
+            popular = rng.choice(len(shares), len(topics), p=shares / shares.sum())
+            within = np.where(on_topic, popular, rng.integers(len(shares), size=len(topics)))
             return within * TOPICS + np.where(on_topic, topics, rng.integers(TOPICS, size=len(topics)))
 
         users = rng.integers(USERS, size=rows)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ...tables.kernels.simd import lowest_bit
 from ..limits import LARGEST_VALUE
 from . import tokens
 from .scaling import Numbers
@@ -91,6 +92,9 @@ def largest_exact(kind: pa.DataType) -> float:
 def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
     """Hash each cell to its key by the rule `by_text`, with the salt of its column."""
     found = np.empty(len(cells), np.uint64)
+    is_whole = pa.types.is_integer(cells.type) and not cells.null_count
+    if is_whole and _hash_short_integers(cells.to_numpy().astype(np.uint64), salt, found):
+        return found
     text, offsets = spans(cells)
     if text.max() > 127 and not is_binary(cells.type):  # an accent can be part of its letter, or follow it
         text, offsets = spans(pc.utf8_normalize(as_text(cells), "NFD"))
@@ -132,6 +136,25 @@ def spans(cells: pa.Array) -> tuple[Text, NDArray[np.int32]]:
 def _hash(text: Any, offsets: Any, salt: Any, found: Any) -> None:
     for i in range(len(found)):
         found[i] = tokens.text_key(salt, text, np.int64(offsets[i]), np.int64(offsets[i + 1]))
+
+
+@text_kernel
+def _hash_short_integers(values: Any, salt: Any, found: Any) -> bool:
+    """Hash integers as their text would be, without writing it. Gives up at one that is not 1 to 8 plain digits."""
+    for i in range(len(found)):
+        value = values[i]
+        if value >= np.uint64(10**8):
+            return False
+        # A word's eight bytes become the digits by halves: two of four digits, four of two, and eight of one.
+        high = value // np.uint64(10_000)
+        word = high | (value - high * np.uint64(10_000)) << np.uint64(32)
+        high = (word * np.uint64(10_486)) >> np.uint64(20) & np.uint64(0x0000007F0000007F)
+        word = high | (word - high * np.uint64(100)) << np.uint64(16)
+        high = (word * np.uint64(103)) >> np.uint64(10) & np.uint64(0x000F000F000F000F)
+        word = high | (word - high * np.uint64(10)) << np.uint64(8)
+        zeros = lowest_bit(word | np.uint64(1 << 56)) >> 3
+        found[i] = tokens.word_key(salt, (word | np.uint64(0x3030303030303030)) >> np.uint64(8 * zeros), 8 - zeros)
+    return True
 
 
 @text_kernel

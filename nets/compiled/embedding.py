@@ -193,12 +193,24 @@ def count_shows_and_clicks(
             set_float(counters, 1, float_at(counters, 1) + clicks)
 
 
+@Routine
+def take_columns(rows: int, numbers: int, width: int, columns: int, count: int, out: int) -> None:
+    for row in range(rows):
+        for place in range(count):
+            set_float(out, row * count + place, float_at(numbers, row * width + int64_at(columns, place)))
+
+
 class LoweredInput(LoweredLayer):
-    """A batch's numbers, where they lie."""
+    """A batch's numbers: all of them where they lie, or a copy of the chosen ones."""
 
     def setup(self) -> None:
-        require(not self.layer.proto.slot_input_conf.numbers)
-        self.output = Values(self.layer.output.size, self.lowering.numbers, None)
+        size = self.layer.output.size
+        self.output = Values(size, self.lowering.buffer(size) if self.layer.columns else self.lowering.numbers, None)
+
+    def forward(self) -> Instructions:
+        if columns := self.layer.columns:
+            numbers = self.lowering.rows, self.lowering.numbers, self.layer.width
+            yield Instruction(take_columns, *numbers, np.array(columns), len(columns), self.output.data)
 
 
 class LoweredEmbedding(LoweredLayer):

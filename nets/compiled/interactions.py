@@ -81,7 +81,7 @@ def fm_back(
 
 
 class LoweredFM(LoweredLayer):
-    reads_slot_vectors = True
+    reads = (SlotVectors,)
 
     def setup(self) -> None:
         super().setup()

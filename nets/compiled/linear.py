@@ -34,7 +34,7 @@ def keep_where_positive(rows: int, width: int, signs: int, values: int) -> None:
     """Clear the values wherever `signs` is 0 or less. That is a ReLU if they are the same, and else its gradient."""
     if signs == values:  # the compiler must see that, to use vectors
         for i in range(rows * width):
-            set_float(values, i, 0 if float_at(values, i) < 0 else float_at(values, i))
+            set_float(values, i, np.float32(0) if float_at(values, i) < 0 else float_at(values, i))
     else:
         for i in range(rows * width):
             set_float(values, i, float_at(values, i) if float_at(signs, i) > 0 else np.float32(0))
@@ -60,7 +60,7 @@ def broadcast_rows(rows: int, width: int, grad: int, target: int, add: int) -> N
 class LoweredProjection(LoweredLayer):
     """The twin of `MultiSourceLayer`, whose sources are multiplied by one weight as if they lay side by side."""
 
-    reads_slot_vectors = True
+    reads = (SlotVectors,)
 
     def project(self, weight: Matrix, width: int, out: Operand, bias: Operand, *, rectify: bool) -> Instructions:
         """Set `out` to sources @ weight + bias, then apply a ReLU if `rectify`. `weight` is [inputs, width]."""

@@ -166,13 +166,13 @@ class LoweredLayer:
     """
 
     output: Values
-    reads_slot_vectors = False
+    reads: tuple[type[Values], ...] = ()  # the kinds of source that it takes besides plain values
 
     def __init__(self, layer: Any, lowering: Lowering) -> None:
         self.layer = layer
         self.lowering = lowering
         self.sources: Sequence[Values] = [lowering.outputs[source] for source in layer.source_layers]
-        require(self.reads_slot_vectors or not any(isinstance(source, SlotVectors) for source in self.sources))
+        require(all(type(source) in (Values, *self.reads) for source in self.sources))
         self.setup()
 
     def setup(self) -> None:
@@ -191,6 +191,7 @@ class LoweredLoss(LoweredLayer):
 
     scores_a_row = 1
     sum_count = 2
+    needs_labels = True
 
     def fill(self, outcome: Outcome, scores: Floats, sums: list[float]) -> None:
         """Give a step's outcome what the graph's layer would have."""

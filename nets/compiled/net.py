@@ -14,18 +14,24 @@ from ...tables.kernels.program import Inputs, Instruction, Program, Variable, ad
 from ..graph import Net
 from ..layer import Layer, Outcome
 from ..layers.activations import ReLU
-from ..layers.embedding import SparseEmbedding
+from ..layers.embedding import SequenceEmbedding, SparseEmbedding
 from ..layers.inputs import SlotInput
 from ..layers.interactions import FM, Cross
 from ..layers.linear import InnerProduct, Sum
 from ..layers.losses import LogisticLoss, SquaredLoss
+from ..layers.retrieval import RetrievalLoss
+from ..layers.sequences import Attention, RecencyPooling
 from ..layers.tasks import Mixture, TaskLoss
+from ..layers.vectors import Add, Multiply, Normalize
 from ..params import Param
 from .embedding import LoweredEmbedding, LoweredInput, count_shows_and_clicks
 from .interactions import LoweredCross, LoweredFM, LoweredMixture
 from .linear import LoweredInnerProduct, LoweredReLU, LoweredSum
 from .losses import LoweredLogisticLoss, LoweredSquaredLoss, LoweredTaskLoss
 from .lowering import CannotLower, LoweredLayer, LoweredLoss, Lowering, TableOperands, TableUse, require
+from .retrieval import LoweredRetrievalLoss
+from .sequences import LoweredAttention, LoweredRecencyPooling, LoweredSequence
+from .vectors import LoweredAdd, LoweredMultiply, LoweredNormalize
 
 LOWERED: dict[type[Layer], type[LoweredLayer]] = {
     SlotInput: LoweredInput,
@@ -36,6 +42,13 @@ LOWERED: dict[type[Layer], type[LoweredLayer]] = {
     FM: LoweredFM,
     Cross: LoweredCross,
     Mixture: LoweredMixture,
+    SequenceEmbedding: LoweredSequence,
+    RecencyPooling: LoweredRecencyPooling,
+    Attention: LoweredAttention,
+    Add: LoweredAdd,
+    Multiply: LoweredMultiply,
+    Normalize: LoweredNormalize,
+    RetrievalLoss: LoweredRetrievalLoss,
     LogisticLoss: LoweredLogisticLoss,
     SquaredLoss: LoweredSquaredLoss,
     TaskLoss: LoweredTaskLoss,
@@ -43,7 +56,7 @@ LOWERED: dict[type[Layer], type[LoweredLayer]] = {
 
 
 class CompiledNet:
-    """Does what `Net.run` does in a PASS_TRAIN, up to rounding, for labelled batches of 1 to `most_rows` rows.
+    """Does what `Net.run` does in a PASS_TRAIN, up to rounding, for batches of 1 to `most_rows` rows.
 
     It reads the weights that the net is bound to, and overwrites the net's `grads`, but fills none of its layers'
     outputs. Its `instructions` may be part of a longer program. Get one from `compile_net`.
@@ -53,7 +66,7 @@ class CompiledNet:
         *layers, last = net.steps
         params = [param for layer in net.steps for param in layer.params]
         require(all(type(layer) in LOWERED for layer in net.steps) and not net.needs_exchange)
-        require(all(layer.readers for layer in layers) and all(type(param) is Param for param in params))
+        require(all(type(param) is Param for param in params))
         require(sum(param.size for param in params) == net.size and not any(each.proto.share_from for each in params))
         tables = {name: TableOperands(features, uses[name]) for name, features in last.context.tables.items()}
         self._net = net
@@ -93,7 +106,7 @@ class CompiledNet:
         lowering = self._lowering
         rows = [len(batch) for batch in batches]
         assert min(rows) > 0 and max(rows) <= lowering.most_rows and self._net.weights is not None
-        assert all(batch.labels is not None for batch in batches)
+        assert not self._loss.needs_labels or all(batch.labels is not None for batch in batches)
         self._batches = batches
         self._scores = np.empty((len(batches), lowering.most_rows * self._loss.scores_a_row), np.float32)
         self._sums = np.zeros((len(batches), self._loss.sum_count))

@@ -37,6 +37,7 @@ NARROW = Tiling(panel=16, block_floats=3 << 14, block_depth=256)
 
 _SQUARE_DEPTH = 256
 _FEW_ROWS = 256
+_NEAR_BYTES = 1 << 13
 # rows that the copy fetches ahead, and the bytes of a cache line
 _AHEAD = 8
 _LINE = 64
@@ -45,6 +46,7 @@ _TALL = 8
 _SHORT = 6
 _SHORTEST = 4
 _BAND = 24  # rows that meet each panel in turn
+_SHALLOW = 128  # below this depth, more do
 
 _INT = types.int64
 
@@ -57,32 +59,47 @@ def _multiply_add(code: VectorBuilder, left: Any, right: Any, total: Any, bf16: 
     return code.builder.asm(kind, "vdpbf16ps $2, $1, $0", "=v,v,v,0", [left, right, total], side_effect=False)
 
 
-def _emit_tile(code: VectorBuilder, height: int, vectors: int, masked: bool, bf16: bool, arguments: Any) -> None:
-    """Emit the code for one tile of the result, `vectors` of 16 floats wide. If `masked`, the last may be partial.
+class _Shape(NamedTuple):
+    """What one version of a tile's code is for."""
+
+    height: int
+    vectors: int  # of 16 floats, in a row
+    masked: bool = False  # the last of them may be partial
+    plain: bool = False  # it has all its rows, and fetches nothing ahead
+
+
+def _emit_tile(code: VectorBuilder, shape: _Shape, bf16: bool, arguments: Any) -> None:
+    """Emit the code for one tile of the result.
 
     `bias` and `gate` are addresses or 0. `ahead` is an address to prefetch, and its step for each step in depth.
     """
     left, row_step, depth_step, rows, depth, panel, pitch, width, out, out_step, *finish = arguments
     add, bias, rectify, gate, *ahead = finish
+    height, vectors, masked, plain = shape
     builder = code.builder
     masks = [None] * (vectors - 1) + [code.mask(width, LANES * (vectors - 1)) if masked else None]
     columns = [(4 * LANES * v, mask) for v, mask in enumerate(masks)]
     totals = [[cgutils.alloca_once(builder, VECTOR) for _ in columns] for _ in range(height)]
+    rows = I64(height) if plain else rows
     outs = code.rows(out, out_step, rows, height)
     cells = [(totals[row][v], outs[row], *columns[v]) for row in range(height) for v in range(vectors)]
-
-    for total, *_ in cells:
-        builder.store(ZEROS, total)
     lefts = code.rows(left, row_step, rows, height)
-    with cgutils.for_range(builder, depth) as loop:
-        line = builder.add(panel, builder.mul(loop.index, pitch))
+
+    def accumulate(k: Any) -> None:
+        line = builder.add(panel, builder.mul(k, pitch))
         rights = [code.load(line, offset) for offset, _ in columns]
-        along = builder.mul(loop.index, depth_step)
-        code.prefetch(builder.add(ahead[0], builder.mul(loop.index, ahead[1])))
+        along = builder.mul(k, depth_step)
+        if not plain:
+            code.prefetch(builder.add(ahead[0], builder.mul(k, ahead[1])))
         for row, row_totals in zip(lefts, totals, strict=True):
             number = code.splat(builder.load(code.pointer(builder.add(row, along), 0, ir.FloatType())))
             for right, total in zip(rights, row_totals, strict=True):
                 builder.store(_multiply_add(code, number, right, builder.load(total), bf16), total)
+
+    for total, *_ in cells:
+        builder.store(ZEROS, total)
+    with cgutils.for_range(builder, depth) as loop:
+        accumulate(loop.index)
     with code.when(add):
         for total, at, offset, mask in cells:
             builder.store(builder.fadd(builder.load(total), code.load(at, offset, mask)), total)
@@ -112,16 +129,34 @@ def _tile_operation(panel: int, bf16: bool) -> Any:
         with builder.if_else(builder.icmp_signed(">=", width, I64(panel))) as (whole, partial):
             with whole, builder.if_else(builder.icmp_signed(">", rows, I64(_SHORTEST))) as (usual, last):
                 with usual:
-                    _emit_tile(code, _SHORT, full, False, bf16, arguments)
+                    _emit_tile(code, _Shape(_SHORT, full), bf16, arguments)
                 with last:
-                    _emit_tile(code, _SHORTEST, full, False, bf16, arguments)
+                    _emit_tile(code, _Shape(_SHORTEST, full), bf16, arguments)
             with partial:
                 vectors = builder.udiv(builder.add(width, I64(LANES - 1)), I64(LANES))
                 for count in range(1, full + 1):
                     with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
-                        _emit_tile(code, _SHORT if count == full else _TALL, count, True, bf16, arguments)
+                        _emit_tile(
+                            code, _Shape(_SHORT if count == full else _TALL, count, masked=True), bf16, arguments
+                        )
 
     return operation(types.void, *[_INT] * 16)(tile)
+
+
+def _strip_operation(panel: int, bf16: bool) -> Any:
+    """Return the operation that computes whole tiles of a whole panel, one below another. `rows` counts the tiles."""
+
+    def strip(builder: Any, *arguments: Any) -> None:
+        left, row_step, depth_step, tiles, depth, right, pitch, out, out_step, add, bias, rectify, gate = arguments
+        with cgutils.for_range(builder, tiles) as loop:
+            top = builder.mul(loop.index, I64(_SHORT))
+            down = builder.mul(top, out_step)
+            own_gate = builder.select(builder.icmp_signed("!=", gate, I64(0)), builder.add(gate, down), gate)
+            factors = builder.add(left, builder.mul(top, row_step)), row_step, depth_step, None, depth, right, pitch
+            result = None, builder.add(out, down), out_step, add, bias, rectify, own_gate
+            _emit_tile(VectorBuilder(builder), _Shape(_SHORT, panel // LANES, plain=True), bf16, factors + result)
+
+    return operation(types.void, *[_INT] * 13)(strip)
 
 
 @operation(types.void, _INT, _INT, _INT)
@@ -197,6 +232,7 @@ def _pack(target: int, room: int, right: Any, width: int, depth: int, panel: int
 _BF16 = False
 _PANEL, _BLOCK_FLOATS, _BLOCK_DEPTH = WIDE
 _tile: Any = None
+_strip: Any = None
 
 
 def _product(
@@ -217,13 +253,15 @@ def _product(
     # With few rows, fetching the right matrix takes as long as using it. Blocks are then about square, and each
     # tile fetches one cache line from every run of the next block.
     few_rows = rows < _FEW_ROWS and depth * width > _BLOCK_FLOATS
-    in_place = rows <= _BAND and right[1] == 4 and width % LANES == 0 and not few_rows  # too few to repay a copy
+    # A copy is not repaid by a few rows, or if the right matrix stays in the nearest cache as it is.
+    is_near = rows <= _BAND or depth * right[2] <= _NEAR_BYTES
+    in_place = is_near and right[1] == 4 and width % LANES == 0 and not few_rows
     block_depth = _whole(-(-depth // -(-depth // (_SQUARE_DEPTH if few_rows else _BLOCK_DEPTH))), LANES)
     room = 4 * _PANEL * block_depth
     block_width = _BLOCK_FLOATS // (_PANEL * block_depth) * _PANEL
     for first in range(0, width, block_width):
         stop = min(first + block_width, width)
-        band = _TALL if stop - first <= _PANEL - LANES else _BAND
+        band = _TALL if stop - first <= _PANEL - LANES else _BAND * max(_SHALLOW // depth, 1)
         for k in range(0, depth, block_depth):
             part = min(block_depth, depth - k)
             last = k + block_depth >= depth
@@ -236,16 +274,23 @@ def _product(
                 for j in range(first, stop, _PANEL):
                     columns = min(_PANEL, (stop - j + LANES - 1) & -LANES)
                     panel = block + 4 * (j - first) if in_place else scratch + (j - first) // _PANEL * room
-                    i = top
-                    while i < min(top + band, rows):
+                    pitch = right[2] if in_place else 4 * columns
+                    finish = add != 0 or k > 0, bias + 4 * j if last and bias else 0, last and rectify != 0
+                    bottom = min(top + band, rows)
+                    tiles = 0 if few_rows or stop - j < _PANEL else (bottom - top) // _SHORT
+                    place = top * out_step + 4 * j
+                    _strip(
+                        left[0] + top * left[1] + k * left[2], left[1], left[2], tiles, part, panel, pitch,
+                        out + place, out_step, finish[0], finish[1], finish[2], gate + place if last and gate else 0,
+                    )  # fmt: skip
+                    i = top + tiles * _SHORT
+                    while i < bottom:
                         place = i * out_step + 4 * j
                         run_step = max(right[1], right[2]) * (ahead < ahead_stop)
                         _tile(
-                            left[0] + i * left[1] + k * left[2], left[1], left[2], rows - i, part,
-                            panel, right[2] if in_place else 4 * columns, stop - j, out + place, out_step,
-                            add != 0 or k > 0, bias + 4 * j if last and bias else 0,
-                            last and rectify != 0, gate + place if last and gate else 0,
-                            ahead if run_step else scratch, run_step,
+                            left[0] + i * left[1] + k * left[2], left[1], left[2], rows - i, part, panel, pitch,
+                            stop - j, out + place, out_step, finish[0], finish[1], finish[2],
+                            gate + place if last and gate else 0, ahead if run_step else scratch, run_step,
                         )  # fmt: skip
                         ahead += _LINE
                         i += _SHORT if columns == _PANEL else _TALL
@@ -260,7 +305,8 @@ def tiled_product(tiling: Tiling, *, bf16: bool) -> Routine:
     along one of them.
     """
     sizes = {"_PANEL": tiling.panel, "_BLOCK_FLOATS": tiling.block_floats, "_BLOCK_DEPTH": tiling.block_depth}
-    bindings = {"_BF16": bf16, "_tile": _tile_operation(tiling.panel, bf16), **sizes}
+    bindings = {"_BF16": bf16, **sizes}
+    bindings |= {"_tile": _tile_operation(tiling.panel, bf16), "_strip": _strip_operation(tiling.panel, bf16)}
     return Routine(_product, variant=f"{tiling.panel}_{bf16:d}", inlines=[wide_vectors.__file__], **bindings)
 
 

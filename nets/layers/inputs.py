@@ -42,22 +42,22 @@ class SlotInput(Input):
             raise self.error("it needs data with named slots and numbers; give the job a training file")
         self.schema = self.context.schema
         columns: dict[str, range] = {}
-        self._width = 0
+        self.width = 0
         for name, count in self.schema.numbers:
-            columns[name] = range(self._width, self._width + count)
-            self._width += count
+            columns[name] = range(self.width, self.width + count)
+            self.width += count
         chosen = self.proto.slot_input_conf.numbers
         for name in chosen:
             if name not in columns:
                 raise self.error(f"the data has no number {name!r}; it has {', '.join(columns) or 'none'}")
-        self._columns = [column for name in chosen for column in columns[name]]
-        return (len(self._columns) if chosen else self._width,)
+        self.columns = [column for name in chosen for column in columns[name]]
+        return (len(self.columns) if chosen else self.width,)
 
     def forward(self, run: PassContext) -> None:
-        batch = self.batch(run, self._width)
+        batch = self.batch(run, self.width)
         if batch.slots != len(self.schema.slots):
             raise self.error(f"it was built for {len(self.schema.slots)} slots, and the batch has {batch.slots}")
-        self.output.data = batch.dense.take(self._columns, axis=1) if self._columns else batch.dense
+        self.output.data = batch.dense.take(self.columns, axis=1) if self.columns else batch.dense
 
 
 class StoredInput(Input):

@@ -8,7 +8,7 @@ from ..blob import Blob, Floats, Shape, flat
 from ..layer import MAX_SOURCES, Layer, PassContext
 from .losses import same_size
 
-_LEAST_LENGTH = np.float32(0.01)  # so that a vector of zeros stays one, and its gradient is of a usual size
+LEAST_LENGTH = np.float32(0.01)  # so that a vector of zeros stays one, and its gradient is of a usual size
 
 
 class VectorsLayer(Layer):
@@ -79,8 +79,8 @@ class Normalize(Layer):
     def forward(self, run: PassContext) -> None:
         x = flat(self.sources[0].data)
         lengths = np.sqrt(row_dots(x, x))[:, None]
-        self._is_unit = lengths > _LEAST_LENGTH
-        self._scales = 1 / np.maximum(lengths, _LEAST_LENGTH)
+        self._is_unit = lengths > LEAST_LENGTH
+        self._scales = 1 / np.maximum(lengths, LEAST_LENGTH)
         np.multiply(x, self._scales, out=self.output.allocate(len(x)))
 
     def backward(self, run: PassContext) -> None:

@@ -95,6 +95,11 @@ class Dataset:
             return None
         return self._plan.choose_cut(groups, in_order=in_order, mixed=mixed)
 
+    def start_reader(self, cut: Cut | None) -> None:
+        """Start the streamer now if training with this cut needs it, as the job's other actors have been."""
+        if self._uses_streamer(cut, self._spec.cluster.group_size):
+            self._workers.streamer.inspect([]).result()
+
     def dealer(self, cut: Cut | None, pass_number: int, subset: Subset, position: Mapping[str, Any]) -> Dealer:
         """Return the dealer of a pass of training, from a position in it."""
         seed = self._spec.model.seed * 1_000_003 + pass_number if self._spec.input.shuffle else None
@@ -182,16 +187,19 @@ class Dataset:
         """A stream that is not kept comes here only if the run that saved the position had kept it."""
         return stream.shared or shared_stream(stream, self._workers.share)
 
-    def _read_ahead(self, cut: Cut | None, group_size: int, patience_s: float) -> ReadAhead:
+    def _uses_streamer(self, cut: Cut | None, group_size: int) -> bool:
         trainers = len(self._workers.trainers)
         # A trainer that read for all the others would hold them back.
         has_one_reader = cut is None or (trainers > 1 and (cut.streams == 1 or trainers == group_size))
+        return has_one_reader or not self._is_visible
+
+    def _read_ahead(self, cut: Cut | None, group_size: int, patience_s: float) -> ReadAhead:
         return ReadAhead(
             self._workers,
             group_size,
             is_visible=self._is_visible,
             is_remote=any(map(is_address, self._paths)),
-            uses_streamer=has_one_reader or not self._is_visible,
+            uses_streamer=self._uses_streamer(cut, group_size),
             patience_s=patience_s,
         )
 

@@ -58,6 +58,7 @@ class PassSchedule:
         self._test.begin(workers)
         if not self._is_resumed or not (self._place()["dealt"] or self._spec.input.holdout):
             self._choose_cut()
+        self._train.start_reader(self._cut)
 
     def advance(self, until: int, must_pause: Callable[[], bool]) -> bool:
         groups = self._workers.groups

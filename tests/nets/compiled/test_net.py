@@ -15,7 +15,7 @@ from rayps.protos.errors import InputError
 from rayps.tables.kernels.lookup import Lookup
 
 from ..cases import CASES
-from ..kit import SCHEMA, SCHEMA_OF_LABELS, build, dense, embedding, layer
+from ..kit import RICH_SCHEMA, SCHEMA, SCHEMA_OF_LABELS, build, dense, embedding, layer
 
 CLICK_MODELS = ["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn", "mmoe"]
 KEYS = 5000
@@ -45,7 +45,7 @@ def lookups_of(net, batch, numbering=None):
     for name, keys in net.keys(batch).items():
         values = np.empty((KEYS, net.tables[name]), np.float32)
         values[numbering] = 0.3 * np.random.default_rng(1).standard_normal(values.shape)
-        lookups[name] = Lookup(values, numbering[keys].astype(np.int32), np.zeros_like(values))
+        lookups[name] = Lookup(values, numbering[keys % KEYS].astype(np.int32), np.zeros_like(values))
     return lookups
 
 
@@ -66,7 +66,8 @@ def assert_same_outcome(ours, theirs):
     assert (ours.rows, ours.regression, ours.tasks.keys()) == (theirs.rows, theirs.regression, theirs.tasks.keys())
     assert ours.loss == pytest.approx(theirs.loss, rel=1e-4) and ours.weight == pytest.approx(theirs.weight)
     assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-4)
-    assert_close(ours.scores, theirs.scores)
+    if theirs.scores is not None or ours.scores is not None:
+        assert_close(ours.scores, theirs.scores)
     for name, task in theirs.tasks.items():
         assert_same_outcome(ours.tasks[name].outcome, task.outcome)
         assert (ours.tasks[name].labels == task.labels).all() and (ours.tasks[name].rows == task.rows).all()
@@ -174,3 +175,17 @@ def test_a_paddle_table_gets_shows_clicks_and_the_summed_gradient(model, kind):
     assert_close(counted.grads[:, 2:], 50 * plain.grads)
     assert (counted.grads[:, 0] == np.bincount(plain.inverse, minlength=KEYS)).all()
     assert (counted.grads[:, 1] == np.bincount(plain.inverse, batch.labels.repeat(batch.counts().sum(1)), KEYS)).all()
+
+
+@pytest.mark.parametrize("dim", [32, 5])
+@pytest.mark.parametrize(
+    ("model", "options", "schema"),
+    [
+        ("din", {}, RICH_SCHEMA),
+        ("two_tower", {"item": ["item", "place"]}, RICH_SCHEMA),
+        ("two_tower", {"item": ["user"]}, SCHEMA),
+    ],
+)
+def test_sequences_and_towers_equal_their_graph(model, options, schema, dim):
+    proto = preset_net(model, schema, dim=dim, hidden=(16,), **options)
+    assert_twins_on_every_kind_of_batch(with_random_weights(Net(proto, schema)))
