@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import ray
 
+from .pull_dense import PullDense
 from .runtime.watchdog import PING_GROUP
 from .shards import DenseShard, SparseShard
 from .streamer import Streamer
-from .trainer import READING_GROUP, PullDense, Trainer
+from .trainer import READING_GROUP, Trainer
 
 _RESTARTING = {"num_cpus": 0, "max_restarts": 256, "max_task_retries": -1}
 _SHARD = {**_RESTARTING, "max_concurrency": 4}

@@ -1,4 +1,4 @@
-"""The actors of a node that trains."""
+"""The trainer actor."""
 
 from typing import Any
 
@@ -9,23 +9,11 @@ from ..tables.memory.cleaner import start_cleaner
 from ..tables.service.remote import Call
 from ..workers.messages import NodeContext, TrainerContext
 from ..workers.spec import JobSpec
-from ..workers.sync import pull_dense
 from ..workers.trainer import service
 from .runtime.malloc_tuning import keep_freed_memory
 from .runtime.user_registry import RegistrySnapshot
-from .shards import is_restart
 
 READING_GROUP = "reading"  # a thread beside a trainer's own, on which it reads for others
-
-
-class PullDense(pull_dense.PullDense):
-    """A node's pull-dense as a Ray actor. A restarted one starts polling by itself."""
-
-    def __init__(self, _: RegistrySnapshot, spec: JobSpec, node: NodeContext) -> None:
-        super().__init__(spec, node)
-        self._hold = start_cleaner(node.job_id)
-        if is_restart():
-            self.start()
 
 
 class Trainer(service.Trainer):

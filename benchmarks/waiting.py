@@ -1,15 +1,12 @@
 """What a user waits for besides training: start-up with a warm cache, and prediction on a file."""
 
-import json
-import os
-import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
 from .criteo_dnn import MODEL
 from .generated import click_log
+from .one_wait import RAYPS
 from .options import CHECKOUT, chosen, common_options, count, folder
 from .releases import environment_of
 from .report import Column, Target, print_report
@@ -31,38 +28,6 @@ TARGETS = [
     ),
     Target("The whole command against training", "predict", "rate", 1.5, against="train"),
 ]
-RAYPS = [sys.executable, "-m", "rayps"]
-
-
-def timed(command: list[str]) -> float:
-    began = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    return time.perf_counter() - began
-
-
-def measure(what: str, data: str, rows: str) -> dict[str, float]:
-    if what == "help":
-        return {"seconds": timed([*RAYPS, "--help"])}
-    if what == "stopping":
-        files = ["--train", f"{data}/train.csv.gz", "--test", f"{data}/test.csv.gz", "--out", "run"]
-        seconds = timed([*RAYPS, "train", *files, "--label", "over_50k", "--ignore", "never_married", "--local"])
-        return {"seconds": seconds, "auc": json.loads(Path("run/result.json").read_text())["test"]["auc"]}
-    import rayps
-
-    train, settings = rayps.train, {"model": "dnn", "dim": 16, "batch": 512, "passes": 1, "train": data}
-    if what == "ray":
-        import ray
-
-        ray.init("local", include_dashboard=False, log_to_driver=False)
-        return {"seconds": train(**settings, trainers=2, set="train_steps=1").startup_seconds}
-    result = train(**settings, local=True, out="run")
-    if what == "train":
-        return {"rate": result.samples_per_s}
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    whole_s, model = timed([*RAYPS, "predict", "run", data]), result.model
-    began = time.perf_counter()
-    model.predict(data)
-    return {"rate": int(rows) / whole_s, "scoring_rate": int(rows) / (time.perf_counter() - began)}
 
 
 def main() -> None:
@@ -75,10 +40,8 @@ def main() -> None:
     data = click_log(options.cache, options.rows, 0)
 
     def own(title: str, what: str, data: Path = data) -> Contender:
-        command = [sys.executable, "-m", __spec__.name, "measure", what, data, options.rows]
-        return Contender(
-            title, command, dict, {"PYTHONPATH": str(CHECKOUT)}, needs=[data], warm_up=what in ("ray", "stopping")
-        )
+        command = [sys.executable, CHECKOUT / "benchmarks/one_wait.py", what, data, options.rows]
+        return Contender(title, command, dict, needs=[data], warm_up=what in ("ray", "stopping"))
 
     local = [*RAYPS, "train", "--train", data, *MODEL.split(), "--local", "--set", "train_steps=1", "--json"]
     every = {
@@ -92,8 +55,7 @@ def main() -> None:
         "stopping": own("Early stopping on the census rows, the whole command", "stopping", options.census),
     }
     for name in "ray", "stopping":
-        env = {"PYTHONPATH": f"{release['PYTHONPATH']}:{CHECKOUT}"}
-        every[f"{name}-release"] = replace(every[name], title=f"{every[name].title}, at {options.release}", env=env)
+        every[f"{name}-release"] = replace(every[name], title=f"{every[name].title}, at {options.release}", env=release)
     field = chosen(every, options.only)
     print_report(
         f"criteo small, {options.rows:,} rows",
@@ -105,4 +67,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[2:]))) if sys.argv[1:2] == ["measure"] else main()
+    main()

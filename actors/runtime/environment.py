@@ -34,7 +34,9 @@ def runtime_env() -> dict[str, Any]:
         environment["env_vars"] = {FOLDER_VARIABLE: str(root)}
     context = ray.get_runtime_context()
     working = {node.id for node in usable_nodes().values() if node.cpus} | {home_node()}
-    if not _all_have_it(context.get_job_id(), frozenset(working)):
+    # The workers of a cluster that this process has started run its Python, and asking them takes half a second.
+    is_own = ray_internals.started_the_cluster() and len(working) == 1 and not context.runtime_env
+    if not (is_own or _all_have_it(context.get_job_id(), frozenset(working))):
         address, content = _package()
         ray_internals.store_package(address, content, _KEPT_S)
         environment["py_modules"] = [address, *context.runtime_env.get("py_modules", ())]

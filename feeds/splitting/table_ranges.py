@@ -13,7 +13,6 @@ from ..detection.file_format import FileFormat
 from ..frames import as_table
 from ..references import Reference
 from ..sources import SharedTable
-from .arrow_blocks import with_needed_columns
 from .text_blocks import BLOCKS_PER_SPLIT, Block
 
 KEPT_BYTES = 1 << 30  # of the parts that a reader has taken. They are mapped, so a node has one copy of each
@@ -70,6 +69,8 @@ class TableReader:
             return self._kept[part][0]
         while self._kept_bytes > self._most_bytes and len(self._kept) > BLOCKS_PER_SPLIT:
             self._kept_bytes -= self._kept.pop(next(iter(self._kept)))[1]
+        from .arrow_blocks import with_needed_columns  # here, so that a trainer of text never waits for it
+
         whole = as_table(part.result())
         self._kept[part] = with_needed_columns(whole, self._spec), whole.get_total_buffer_size()
         self._kept_bytes += self._kept[part][1]

@@ -20,7 +20,7 @@ from .mode_traits import stops_early
 _FEWEST_WINDOWS = 64  # of each trainer: a short job cannot afford stale rows
 _FEWEST_ON_ONE_NODE = {"window": _FEWEST_WINDOWS, "geo_steps": 24}  # in a pass
 _MOST_STEPS_BETWEEN_PULLS = 8
-_LONE_PULLS = 64, 20  # threshold and sleep_time_ms
+_LONE_PULLS = 512, 100  # threshold and sleep_time_ms
 _PULL_SHARE = 0.5
 _MERGES_A_WINDOW = 4
 
@@ -94,7 +94,7 @@ def _fill_pull_dense(job: pb.JobProto, nodes: int) -> None:
         return
     if job.mode == pb.geo and (nodes == 1 or reads_records(job.neuralnet)):
         _choose(job, "threshold", job.geo_steps)
-    elif nodes > 1:
+    elif nodes > 1 or job.replicas > 1:
         window = job.geo_steps if job.mode == pb.geo else job.window
         _choose(job, "threshold", min(_MOST_STEPS_BETWEEN_PULLS, math.ceil(window / 2)))
     elif not job.trainer.HasField("pull_dense_param"):  # a lone replica has nothing to learn from the shards

@@ -132,5 +132,5 @@ def test_an_empty_pull_dense_param_keeps_paddles_defaults_and_an_absent_one_is_c
     written, _ = fitted(1, "trainer { pull_dense_param {} }", train=clicks["train"])
     assert pulls(written) == pulls(fitted(1, saved=written)[0]) == (1, 2)
     silent, _ = fitted(1)
-    assert pulls(silent) == pulls(fitted(1, saved=silent)[0]) == (64, 20)
-    assert pulls(fitted(1, saved=fitted(4)[0])[0]) == (64, 20)
+    assert pulls(silent) == pulls(fitted(1, saved=silent)[0]) == (512, 100)
+    assert pulls(fitted(1, saved=fitted(4)[0])[0]) == (512, 100)

@@ -282,7 +282,7 @@ def test_unshuffled_rows_keep_their_order(job, monkeypatch, kind):
 def test_a_sync_group_parses_each_row_once_and_equals_one_trainer(job, saved_rows, monkeypatch, kind):
     job = job(kind) | {"passes": 1, "optimizer": "sgd", "lr": 0.5}
     alone = saved_rows(rayps.train(**job | {"batch": 150, "out": job["out"].with_name("alone")}).out)
-    parsed = spy(monkeypatch, Reader, "read", lambda _, split, rows: (threading.current_thread().name, len(rows)))
+    parsed = spy(monkeypatch, Reader, "read_all", lambda _, split, rows: (threading.current_thread().name, len(rows)))
     joint = saved_rows(rayps.train(**job, mode="sync", trainers=3).out)
     by_trainer = Counter()
     for name, rows in parsed:
