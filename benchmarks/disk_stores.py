@@ -29,7 +29,7 @@ def as_bytes(array: np.ndarray) -> list[bytes]:
 
 
 def own(folder: Path) -> Store:
-    table = SparseTableProto(name="rows", dim=16, updater=updater_for("rowwise_adagrad"))
+    table = SparseTableProto(name="rows", dim=16, updater=updater_for("rowwise_adagrad"), init={"type": "kConstant"})
     store = DiskStore(folder / "rows", sparse_optimizer(table), None)
 
     def write(keys: np.ndarray, rows: np.ndarray) -> None:

@@ -38,7 +38,7 @@ def figures(line: dict[str, Any]) -> Figures:
 def main() -> None:
     parser = common_options(__doc__, cores=2)
     parser.add_argument("--rows", type=count, default=4_000_000)
-    parser.add_argument("--cache-mb", type=count, default=64, help="the page cache that the capped job may have")
+    parser.add_argument("--cache-mb", type=count, default=300, help="the page cache that the capped job may have")
     options = parser.parse_args()
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, options.rows // 10, 1)
     job = [sys.executable, "-m", "rayps", "train", "--train", train, "--test", test, "--out", "run", "--json"]

@@ -12,7 +12,7 @@ from ...protos.errors import InputError
 from .cleaner import DISK_LINK
 from .mapped_file import MappedFile, Mapping, OutOfMemory, libc
 
-_PAGES_PROBED = 16
+_PAGES_PROBED = 48
 
 libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
 
@@ -60,6 +60,11 @@ class DiskFile(MappedFile):
         for first, end in zip(firsts[[0, *(gaps + 1)]].tolist(), ends[[*gaps, -1]].tolist(), strict=True):
             start = first * mmap.PAGESIZE
             os.posix_fadvise(self._descriptor, start, end * mmap.PAGESIZE - start, os.POSIX_FADV_WILLNEED)
+
+    def _new_mapping(self, size: int) -> Mapping:
+        mapping = super()._new_mapping(size)
+        libc.madvise(mapping.address, mapping.size, mmap.MADV_RANDOM)  # or each fault would read its neighbours too
+        return mapping
 
     def _back(self, start: int, stop: int, new_bytes: int) -> None:
         try:

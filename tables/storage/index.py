@@ -185,6 +185,27 @@ def _remove(base: int, counts: Any, keys: Any, rows: Any) -> None:
 
 
 @kernel
+def _segments_of(keys: Any, segments: Any) -> None:
+    for i in range(len(keys)):
+        segments[i] = _segment_of(mix(keys[i]))
+
+
+def segments_of(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """Return which of the SEGMENTS each key belongs to."""
+    segments = np.empty(len(keys), np.int64)
+    _segments_of(readonly(keys, np.uint64), segments)
+    return segments
+
+
+@kernel
+def _home_offsets(base: int, keys: Any, offsets: Any) -> None:
+    for i in range(len(keys)):
+        hashed = mix(keys[i])
+        level = _level(base, _segment_of(hashed))
+        offsets[i] = _line(0, _segment_of(hashed), level, _home(hashed, level))
+
+
+@kernel
 def _fit_in_segments(keys: Any, counts: Any, most: int, fits: Any) -> None:
     for i in range(len(keys)):
         segment = _segment_of(mix(keys[i]))
@@ -265,6 +286,13 @@ class KeyIndex:
         for segment in range(SEGMENTS):
             while keys / SEGMENTS > _MAX_LOAD[segment] * (_SLOTS << (_FIRST_LEVEL + int(self._doublings[segment]))):
                 self._double(segment)
+
+    def home_offsets(self, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Return where in the file the search for each key starts."""
+        offsets = np.empty(len(keys), np.int64)
+        mapping = self.file.mapping(0)
+        _home_offsets(mapping.address, readonly(keys, np.uint64), offsets)
+        return offsets
 
     def would_fit(self, keys: NDArray[np.uint64], total: int) -> NDArray[np.bool_]:
         """Mark the new keys that could be added before their segments have more than their shares of a total."""

@@ -11,7 +11,7 @@ from ..memory.disk_file import DiskFile, stem_on_disk
 from ..optim.optimizer import Optimizer
 from ..optim.schedules import Timestep
 from .ages import KEPT_WHEN_FULL
-from .index import SEGMENTS
+from .index import SEGMENTS, segments_of
 from .sparse import PartitionStats, SparsePartition
 from .store import SPILLED, Changes, RowImage, RowStore, TableClock
 
@@ -29,9 +29,18 @@ class DiskStore(RowStore):
 
     def find_and_fetch(self, keys: Keys) -> NDArray[np.int64]:
         """Return each key's row or -1, and have the disk begin to read those rows."""
+        self._fetch_index(keys)
         rows = self.index.find(keys)
         self._fetch_ahead(rows[rows >= 0])
         return rows
+
+    def _insert(self, keys: Keys, cells: Floats) -> NDArray[np.int64]:
+        self._fetch_index(keys)
+        return super()._insert(keys, cells)
+
+    def _fetch_index(self, keys: Keys) -> None:
+        assert isinstance(self.index.file, DiskFile)
+        self.index.file.fetch_ahead(self.index.home_offsets(keys), 1)
 
     def _allocate(self, count: int) -> NDArray[np.int64]:
         before = self.rows.count
@@ -187,7 +196,8 @@ class TieredPartition(SparsePartition):
     def _push_out(self, keys: Keys) -> None:
         """Move rows to disk. Raises OutOfMemory if that is full, and they then stay in memory."""
         rows = self.index.find(keys)
-        in_order = rows.argsort()  # keys that came together lie together, and the index's own order would clog another
+        # A save reads a segment at a time, so its rows lie together. In the index's own order they would clog another.
+        in_order = (segments_of(keys) * self.rows.count + rows).argsort()
         keys = keys[in_order]
         rows = rows[in_order]
         disk = self._disk_now()
