@@ -62,7 +62,10 @@ class SparseShard(Shard[SparsePartition]):
         for name, keys in request.pulls.items():
             partition = self.partition(name)
             counts = (request.counts or {}).get(name)
-            values = partition.pull(keys, create=name in request.create, served=request.served, counts=counts)
+            if name in request.create and request.at is not None:  # only a job's trainers say where they are
+                values = partition.pull_to_train(keys, counts)
+            else:
+                values = partition.pull(keys, create=name in request.create, served=request.served, counts=counts)
             codec = request.packed and value_codec(partition.table)
             reply[name] = codec.packed(values) if codec else values
         for name, keys in (request.whole_pulls or {}).items():

@@ -1,5 +1,7 @@
 """The keys of a store that have changed or gone, and that its backup has yet to be told of."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +22,7 @@ class KeyJournal:
     def __init__(self, stem: Path | None, words: NDArray[np.int64]) -> None:
         self._stem = stem
         self._words = words
+        self._is_paused = False
 
     @property
     def resets(self) -> int:
@@ -37,9 +40,18 @@ class KeyJournal:
         self._words[_IS_ON] = 0
         self._words[_LENGTH] = 0
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """List no keys during the block. Hold the lock."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
     def add(self, keys: NDArray[np.uint64]) -> None:
         """List some keys, if the journal has been started. May raise OutOfMemory."""
-        if self._words.item(_IS_ON):
+        if self._words.item(_IS_ON) and not self._is_paused:
             length = int(self._words[_LENGTH])
             self._file.reserve(8 * (length + len(keys)))
             self._file.array(np.uint64, len(keys), 8 * length)[:] = keys

@@ -172,6 +172,16 @@ class SparsePartition(RowStore):
             rows = self._find_or_admit(keys, counts, evicting=self.table.eviction.automatic)
             return self.rows.values(rows, served=served)
 
+    def pull_to_train(self, keys: NDArray[np.uint64], counts: NDArray[Any] | None) -> NDArray[np.float32]:
+        """Do as `pull` does with `create`, for a trainer that will push to every one of the rows.
+
+        Where that push would make just the same rows, a backup need not be sent the new ones before.
+        """
+        if self.selective or self.capacity is not None or self.rows.optimizer.code.derived or self.table.geo_trainers:
+            return self.pull(keys, create=True, counts=counts)
+        with self.locked(), self.journal.paused():
+            return self.rows.values(self._find_or_create(keys))
+
     def pull_whole(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
         """Return a copy of the keys' rows with their optimizer state, [len(keys), cells]. A new key reads as zeros."""
         with self.locked():

@@ -179,8 +179,8 @@ class RowStore:
         if known.all():
             self.rows.overwrite(rows, image.cells)
         else:
-            self.rows.overwrite(rows[known], image.cells[known])
-            self._insert(image.keys[~known], image.cells[~known])
+            self.rows.overwrite(rows.compress(known), image.cells.compress(known, axis=0))
+            self._insert(image.keys.compress(~known), image.cells.compress(~known, axis=0))
 
     def served_segment(self, segment: int) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """Return the keys of one of the index's SEGMENTS, and their values to predict with."""
