@@ -24,7 +24,7 @@ from .options import CHECKOUT, chosen, count, folder
 MOST_WORKERS = 3
 LOSSES = ["death", "partition", "drain"]
 REPEATS_FOR_A_TRAINER = 2 * 16_384 + 4 * 8 * 256  # two leases and four windows
-# With Ray's own settings, it takes about 15 s to give a node up. With these it takes about 4.
+# With Ray's own settings, it takes a minute to give up a host that has vanished. With these it takes about 4 s.
 QUICK_VERDICTS = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 300,

@@ -15,7 +15,7 @@ from .criteo_dnn import MODEL
 from .generated import click_log
 from .kills import Job, wait_until, write_counted_job
 from .namespaces import hosts
-from .options import common_options, count
+from .options import chosen, common_options, count
 from .report import processor
 
 SETTINGS = {"By RPC": "--transport rpc", "With two replicas": "--replicas 2"}
@@ -66,14 +66,17 @@ def main() -> None:
     parser = common_options(__doc__, cores=2)
     parser.add_argument("--rows", type=count, default=2_000_000)
     options = parser.parse_args()
+    parts = chosen(dict.fromkeys(["rates", "recovery"]), options.only)
     train, test = click_log(options.cache, options.rows, 0), click_log(options.cache, options.rows // 10, 1)
     with hosts(1) as (head,), TemporaryDirectory(dir=options.cache) as scratch:
         cluster = ChangingCluster(head, ray_settings={})
         try:
             cluster.join()
             cluster.join()
-            compare_rates(cluster, ["--train", train, "--test", test], scratch, options.rounds)
-            time_recovery(cluster, Path(scratch), options.rounds)
+            if "rates" in parts:
+                compare_rates(cluster, ["--train", train, "--test", test], scratch, options.rounds)
+            if "recovery" in parts:
+                time_recovery(cluster, Path(scratch), options.rounds)
         finally:
             cluster.close()
 

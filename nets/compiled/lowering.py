@@ -18,6 +18,8 @@ from ..params import Param
 
 Instructions = Iterator[Instruction]
 
+MOST_BYTES = 1 << 30  # the buffers suit the largest batch and the longest sequences; the graph's, those that come
+
 
 class CannotLower(Exception):
     """The net has a layer or a setting that only the graph runs."""
@@ -116,6 +118,7 @@ class Lowering:
         self.sums = Variable()  # and its float64 sums over the rows
         self._grads = grads
         self._scratch = aligned(0)
+        self._bytes = 0
 
     @property
     def loss_operands(self) -> tuple[Variable, ...]:
@@ -123,7 +126,9 @@ class Lowering:
         return self.rows, self.divisor, self.labels, self.row_weights, self.scores, self.sums
 
     def buffer(self, size: int) -> Floats:
-        """Allocate so many floats for each row."""
+        """Allocate so many floats for each row. Raises CannotLower once the buffers would pass MOST_BYTES."""
+        self._bytes += 4 * self.most_rows * size
+        require(self._bytes <= MOST_BYTES)
         return aligned(self.most_rows * size)
 
     def scratch(self, size: int) -> Floats:

@@ -69,7 +69,7 @@ class LoweredSequence(LoweredLayer):
             length=length,
             dim=dim,
             starts=np.zeros(self.lowering.most_rows + 1, np.int64),
-            sources=aligned(self.lowering.most_rows * length, np.int32),
+            sources=self.lowering.buffer(length).view(np.int32),
             table=(table.values + column, table.values_step),
             table_grads=(table.grads + column, table.grads_step),
         )

@@ -24,7 +24,10 @@ REPEATS_BOUND = 2 * 16_384 + 4 * 8 * 256  # two leases and four windows
 @pytest.fixture
 def cluster():
     ray.shutdown()
-    quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}  # else a death takes 15 s to be known
+    quick = {
+        "health_check_initial_delay_ms": 0,
+        "health_check_period_ms": 300,
+    }  # else a raylet's death takes 15 s to be known
     head = {"num_cpus": 1, "include_dashboard": False, "_system_config": quick}
     cluster = Cluster(initialize_head=True, head_node_args=head)
     ray.init(cluster.address, log_to_driver=False)

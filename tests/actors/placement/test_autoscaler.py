@@ -40,7 +40,7 @@ if "enable_token_auth" in inspect.signature(AutoscalingCluster).parameters:
 cluster = Cluster({"CPU": int(head_cpus), "object_store_memory": 10**8}, {"worker": worker}, **options)
 cluster.start()
 ray.init("auto")
-result = rayps.train(train=train, model="lr", passes=1, trainers=2, wait=200, out=out)
+result = rayps.train(train=train, model="lr", passes=1, trainers=2, min_trainers=2, wait=200, out=out)
 print(json.dumps({"rows": result.rows, "shards": len(result.keys_by_shard), "cpus": ray.cluster_resources()["CPU"]}))
 """
 

@@ -62,7 +62,7 @@ def test_a_job_waits_for_its_first_worker_and_for_the_next(cluster, counted_job,
     monkeypatch.setattr(logging.getLogger("rayps"), "warning", hear)
     monkeypatch.setattr(ProgressBar, "show", show)
     with pytest.raises(KeyboardInterrupt, match="--resume"):
-        rayps.train(**job, trainers=2, passes=10**6, batch=256, checkpoint_every=1, wait=200)
+        rayps.train(**job, trainers=2, min_trainers=2, passes=10**6, batch=256, checkpoint_every=1, wait=200)
     assert demands == [[[{"CPU": 1}, {"CPU": 1}]]] * 2
     monkeypatch.undo()
     passes = int(saved_rows(max((job["out"] / "checkpoints").iterdir()))["value"][:, 0].max()) + 1

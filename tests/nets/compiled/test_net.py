@@ -151,6 +151,11 @@ def test_a_wrong_label_is_refused_as_by_the_graph(regression, label, message):
         compiled_of(net, 9).run(batch, lookups_of(net, batch), 9)
 
 
+def test_a_batch_whose_buffers_would_be_huge_is_left_to_the_graph():
+    net = Net(preset_net("two_tower", SCHEMA, dim=4, hidden=(8,), item=["item"]), SCHEMA)
+    assert compiled_of(net, 2000) and not compiled_of(net, 200_000)
+
+
 def test_a_skipped_layer_or_a_shared_param_is_left_to_the_graph():
     proto = preset_net("dnn", SCHEMA, dim=4, hidden=(8, 8, 8))
     assert compiled_of(Net(proto, SCHEMA), 8) and not compiled_of(Net(proto, SCHEMA, skip=["relu1"]), 8)
