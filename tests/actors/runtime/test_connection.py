@@ -21,6 +21,7 @@ runpy.run_module("rayps", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_a_ray_that_does_not_start_is_a_message_with_a_way_out(tmp_path):
     (tmp_path / "clicks.csv").write_text("label,item\n" + "0,a\n1,b\n" * 10)
     command = [sys.executable, "-c", A_START_THAT_TIMES_OUT, "train", "--train", "clicks.csv", "--address", "local"]
