@@ -91,6 +91,7 @@ def test_the_documented_tune_search_runs_two_trials_on_two_cpus(ray_cluster, cli
     code = code.replace('"/data/past.csv"', repr(clicks["train"])).replace('"/data/future.csv"', repr(clicks["test"]))
     code = code.replace('"/data/searches"', repr(str(tmp_path))).replace('label="click"', "wait=0")
     names = {"__name__": "__main__"}
+    monkeypatch.setenv("TUNE_DISABLE_SIGINT_HANDLER", "1")  # Tune would leave it in place, and swallow later interrupts
     exec(code.replace('"cpu": 4', '"cpu": 1'), names)
     assert [trial.metrics["auc"] > 0.6 for trial in names["results"]] == [True, True]
 
