@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from ...tables.kernels.program import Instruction, address
 from ...tables.kernels.routines import Routine, array_at, float_at, int64_at, set_float
-from ...tables.kernels.simd import Lanes, Span, add_row, clear_row, dot_rows, operation, spans, sum_over
+from ...tables.kernels.simd import add_row, clear_row, dot_rows, operation
 from ..layers import interactions
-from ..layers.interactions import cross, cross_back, shifts_back
+from ..layers.interactions import cross, cross_back, emit_pairs_grad, emit_sum_pairs, shifts_back
 from .linear import LoweredProjection
 from .lowering import Instructions, LoweredLayer, Matrix, SlotVectors, require
 
@@ -22,46 +22,28 @@ _INT = types.int64
 _LEAST_EXPONENT = -40.0  # lower ones would give denormal gradients
 
 
-def _offset_of_vector(builder: Any, places: Any, slot: Any, dim: Any) -> Any:
+def _place_of(builder: Any, places: Any, slot: Any) -> Any:
     place = builder.load(builder.gep(builder.inttoptr(places, ir.IntType(32).as_pointer()), [slot]))
-    return builder.mul(builder.sext(place, dim.type), builder.mul(dim, dim.type(4)))
+    return builder.sext(place, slot.type)
 
 
 @operation(types.float32, *[_INT] * 5)
 def _sum_pairs(builder: Any, total: Any, vectors: Any, places: Any, slots: Any, dim: Any) -> Any:
-    """Write the sum of one row's vectors to `total`, and return the sum of their pairs' dot products."""
-
-    def pairs(span: Span) -> Lanes:
-        sums = [cgutils.alloca_once_value(builder, ir.VectorType(ir.FloatType(), span.count)(None)) for _ in range(2)]
-        with cgutils.for_range(builder, slots) as slot:
-            value = span[builder.add(vectors, _offset_of_vector(builder, places, slot.index, dim))]
-            before, products = (Lanes(builder, builder.load(place)) for place in sums)
-            builder.store((before + value).value, sums[0])
-            builder.store((products + before * value).value, sums[1])
-        span[total] = Lanes(builder, builder.load(sums[0]))
-        return Lanes(builder, builder.load(sums[1]))
-
-    return sum_over(builder, dim, pairs).first()
+    return emit_sum_pairs(builder, total, vectors, slots, dim, partial(_place_of, builder, places))
 
 
 @operation(types.void, *[_INT] * 6, types.float32)
 def _add_pairs_grad(builder: Any, *arguments: Any) -> None:
     target, total, vectors, places, slots, dim, grad = arguments
-    for span in spans(builder, dim):
-        every = span[total]
-        with cgutils.for_range(builder, slots) as slot:
-            offset = _offset_of_vector(builder, places, slot.index, dim)
-            span[builder.add(target, offset)] += (every - span[builder.add(vectors, offset)]) * Lanes.of(builder, grad)
+    emit_pairs_grad(builder, target, total, vectors, slots, dim, grad, partial(_place_of, builder, places))
 
 
-@Routine
-def fm(rows: int, slots: int, dim: int, places: int, vectors: int, totals: int, out: int) -> None:
+def _fm(rows: int, slots: int, dim: int, places: int, vectors: int, totals: int, out: int) -> None:
     for row in range(rows):
         set_float(out, row, _sum_pairs(totals + 4 * dim * row, vectors, places + 4 * slots * row, slots, dim))
 
 
-@Routine
-def fm_back(
+def _fm_back(
     rows: int,
     slots: int,
     dim: int,
@@ -80,6 +62,9 @@ def fm_back(
         _add_pairs_grad(target, totals + 4 * dim * row, vectors, own, slots, dim, float_at(grad, row))
 
 
+_FM, _FM_BACK = (Routine(function, inlines=[interactions.__file__]) for function in (_fm, _fm_back))
+
+
 class LoweredFM(LoweredLayer):
     reads = (SlotVectors,)
 
@@ -93,11 +78,11 @@ class LoweredFM(LoweredLayer):
         self._operands = self.lowering.rows, source.slots, source.dim, source.places, source.data, totals
 
     def forward(self) -> Instructions:
-        yield Instruction(fm, *self._operands, self.output.data)
+        yield Instruction(_FM, *self._operands, self.output.data)
 
     def backward(self) -> Instructions:
         source = self._source
-        yield Instruction(fm_back, *self._operands, self.output.grad, source.starts, source.grad, source.begin_grad())
+        yield Instruction(_FM_BACK, *self._operands, self.output.grad, source.starts, source.grad, source.begin_grad())
 
 
 def _cross(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,14 +36,16 @@ class FM(Layer):
         _fm_back(source.data, self._sums(len(source.data)), self.output.grad, *source.grad_target())
 
 
-@operation(types.float32, *[types.int64] * 4)
-def _sum_pairs(builder: Any, total: Any, vectors: Any, slots: Any, dim: Any) -> Any:
-    """Write the sum of the vectors to `total`, and return the sum of their pairs' dot products."""
+def emit_sum_pairs(builder: Any, total: Any, vectors: Any, slots: Any, dim: Any, place_of: Callable[[Any], Any]) -> Any:
+    """Emit code that writes the sum of a row's vectors to `total`, and returns the sum of their pairs' dot products.
+
+    `place_of` emits the number of a slot's vector among those at the address `vectors`.
+    """
 
     def pairs(span: Span) -> Lanes:
         sums = [cgutils.alloca_once_value(builder, ir.VectorType(ir.FloatType(), span.count)(None)) for _ in range(2)]
         with cgutils.for_range(builder, slots) as slot:
-            value = span[builder.add(vectors, builder.mul(slot.index, builder.mul(dim, dim.type(4))))]
+            value = span[builder.add(vectors, builder.mul(place_of(slot.index), builder.mul(dim, dim.type(4))))]
             before, products = (Lanes(builder, builder.load(place)) for place in sums)
             builder.store((before + value).value, sums[0])
             builder.store((products + before * value).value, sums[1])
@@ -52,13 +55,25 @@ def _sum_pairs(builder: Any, total: Any, vectors: Any, slots: Any, dim: Any) -> 
     return sum_over(builder, dim, pairs).first()
 
 
-@operation(types.void, *[types.int64] * 5, types.float32)
-def _add_pairs_grad(builder: Any, target: Any, total: Any, vectors: Any, slots: Any, dim: Any, grad: Any) -> None:
+def emit_pairs_grad(
+    builder: Any, target: Any, total: Any, vectors: Any, slots: Any, dim: Any, grad: Any, place_of: Callable[[Any], Any]
+) -> None:
+    """Emit code that adds the gradient of `emit_sum_pairs` to `target`, which is laid out as the vectors are."""
     for span in spans(builder, dim):
         every = span[total]
         with cgutils.for_range(builder, slots) as slot:
-            offset = builder.mul(slot.index, builder.mul(dim, dim.type(4)))
+            offset = builder.mul(place_of(slot.index), builder.mul(dim, dim.type(4)))
             span[builder.add(target, offset)] += (every - span[builder.add(vectors, offset)]) * Lanes.of(builder, grad)
+
+
+@operation(types.float32, *[types.int64] * 4)
+def _sum_pairs(builder: Any, total: Any, vectors: Any, slots: Any, dim: Any) -> Any:
+    return emit_sum_pairs(builder, total, vectors, slots, dim, lambda slot: slot)
+
+
+@operation(types.void, *[types.int64] * 5, types.float32)
+def _add_pairs_grad(builder: Any, target: Any, total: Any, vectors: Any, slots: Any, dim: Any, grad: Any) -> None:
+    emit_pairs_grad(builder, target, total, vectors, slots, dim, grad, lambda slot: slot)
 
 
 @kernel

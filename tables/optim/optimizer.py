@@ -329,11 +329,7 @@ class Optimizer:
         then = clock - MAX_AGE
         if self.code.penalised or self.code.averaged:
             settings = self._settings_at(then, then, at)
-            cap_age = _build(self.code, "cap_age").compiled
-            rows = np.arange(len(cells))
-            cap_age(
-                address(cells), address(rows), len(rows), address(cells), address(self.layout), address(settings), then
-            )
+            self._run(_build(self.code, "cap_age"), address(cells), np.arange(len(cells)), cells, settings, then)
         stamp_column(cells)[:] = stamp(then)
 
     def begin_average(self, cells: NDArray[np.float32], clock: int) -> None:

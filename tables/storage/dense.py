@@ -22,7 +22,7 @@ from .rows import RowArray
 BLOCK_WIDTH = 4096  # shards own whole blocks, so their number changes nothing that a rule computes
 
 _CHANGES = 0  # a word of `RowArray.metadata`
-_THE_ROW = np.zeros(1, np.int64)
+THE_ROW = np.zeros(1, np.int64)  # a dense table is one long row
 
 
 class DenseState(NamedTuple):
@@ -122,25 +122,25 @@ class DensePartition:
     def pull(self, *, served: bool = False) -> NDArray[np.float32]:
         """Return a copy of the current values or, if `served`, of those to test and predict with."""
         with self.rows.locked():
-            return self.rows.values(_THE_ROW, served=served).ravel()
+            return self.rows.values(THE_ROW, served=served).ravel()
 
     def step_in_place(self, grad: NDArray[np.float32], at: Timestep) -> None:
         """Apply the rule to the values in place, as in Hogwild: such steps race, and a kill may cut one short."""
-        self.rows.update_in_place(_THE_ROW, grad[None], at)
+        self.rows.update_in_place(THE_ROW, grad[None], at)
 
     def push(self, grad: NDArray[np.float32], request_id: RequestId, at: Timestep | None = None) -> None:
         """Apply the rule exactly: whole or not at all, and once for each request id."""
         with self.rows.locked():
             if not self.rows.applied(request_id):
                 self.rows.metadata[_CHANGES] += 1
-                self.rows.update(_THE_ROW, grad[None], request_id, at, 1)
+                self.rows.update(THE_ROW, grad[None], request_id, at, 1)
 
     def add(self, delta: NDArray[np.float32], request_id: RequestId) -> NDArray[np.float32]:
         """Add a replica's change exactly, once for each request id, and return a copy of the values."""
         with self.rows.locked():
             if not self.rows.applied(request_id):
                 self.rows.metadata[_CHANGES] += 1
-                self.rows.add(_THE_ROW, delta[None], request_id)
+                self.rows.add(THE_ROW, delta[None], request_id)
             return self.values.copy()
 
     def state(self) -> DenseState:

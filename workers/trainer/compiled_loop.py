@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from ...nets.compiled.net import CompiledNet
 from ...tables.kernels.program import Instruction, Program, Variable
 from ...tables.kernels.routines import Routine, int64_at, set_int64
 from ...tables.storage.compiled_rows import CompiledRows
+from ...tables.storage.dense import THE_ROW
 from ..messages import Progress
 from ..model.train_step import TrainStep
 from ..spec import NEVER
 from ..sync.interfaces import CompiledAccess, InPlaceDenseSync, PulledWindow
 from ..sync.node_state import NodeState
 from .loop import Parts, TrainingLoop
-
-_THE_ROW = np.zeros(1, np.int64)  # a dense table is one long row
 
 
 class CompiledParts(NamedTuple):
@@ -73,7 +70,7 @@ class CompiledLoop(TrainingLoop):
         count = len(steps)
         dense.pull(steps[0])
         committed = max(self.committed.step, self._inherited_step)
-        on_dense = [step.at for step in steps], [_THE_ROW] * count, [0] * count, None, model.dense_grads[None]
+        on_dense = [step.at for step in steps], [THE_ROW] * count, [0] * count, None, model.dense_grads[None]
         with sparse.open(window) as (lookups, sparse_inputs), self._dense_rows.inputs(*on_dense) as dense_inputs:
             inputs = {
                 **net.begin([step.batch for step in steps], lookups, [step.rows for step in steps]),
