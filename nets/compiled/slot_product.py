@@ -13,24 +13,66 @@ from __future__ import annotations
 from typing import Any
 
 from numba import types
+from numba.core import cgutils
 
 from ...tables.kernels.jit import inline
-from ...tables.kernels.routines import Routine, call, int32_at, int64_at, set_int64
-from ...tables.kernels.simd import Span, clear_row, operation, spans
+from ...tables.kernels.routines import Routine, call, int64_at, set_int64
+from ...tables.kernels.simd import clear_row, operation
+from ..kernels import wide_vectors
+from ..kernels.wide_vectors import I32, I64, LANES, VECTOR, VectorBuilder
 
 PANEL = 64
 GROUP_VECTORS = 640
 
 
-@operation(types.void, types.int64, types.int64, types.int64)
-def _add_panel(builder: Any, target: Any, source: Any, width: Any) -> None:
-    with builder.if_else(builder.icmp_signed("==", width, width.type(PANEL))) as (whole, partial):
-        with whole:
-            panel = Span(builder, width.type(0), PANEL)
-            panel[target] += panel[source]
-        with partial:
-            for span in spans(builder, width):
-                span[target] += span[source]
+def _emit_rows(code: VectorBuilder, vectors: int, back: bool, arguments: Any) -> None:
+    """Emit `_add_by_places` for so many registers of columns. A row of the matrix stays in them for all the slots."""
+    builder = code.builder
+    rows, slots, first, stop, places, bases, matrix, row_step, columns = arguments
+    offsets = [4 * LANES * number for number in range(vectors)]
+    masks = [None] * (vectors - 1) + [code.mask(columns, LANES * (vectors - 1))]
+    totals = [cgutils.alloca_once(builder, VECTOR) for _ in offsets]
+    with cgutils.for_range(builder, rows) as row:
+        own = builder.add(matrix, builder.mul(row.index, row_step))
+        own_places = builder.gep(code.pointer(places, 0, I32), [builder.mul(row.index, slots)])
+        for total, offset, mask in zip(totals, offsets, masks, strict=True):
+            builder.store(code.load(own, offset, mask), total)
+        with cgutils.for_range(builder, stop, start=first) as slot:
+            base = builder.load(builder.gep(code.pointer(bases, 0, I64), [slot.index]))
+            with code.when(base):
+                place = builder.sext(builder.load(builder.gep(own_places, [slot.index])), I64)
+                shared = builder.add(base, builder.mul(place, I64(4 * LANES * vectors)))
+                for total, offset in zip(totals, offsets, strict=True):
+                    added = builder.fadd(builder.load(total), code.load(shared, offset))
+                    if back:
+                        code.store(added, shared, offset)
+                    else:
+                        builder.store(added, total)
+        if not back:
+            for total, offset, mask in zip(totals, offsets, masks, strict=True):
+                code.store(builder.load(total), own, offset, mask)
+
+
+def _add_by_places(*, back: bool) -> Any:
+    """Return the operation that adds each row's products to its row of a matrix or, going `back`, that row to each."""
+
+    def add_by_places(builder: Any, *arguments: Any) -> None:
+        needed = builder.udiv(builder.add(arguments[-1], I64(LANES - 1)), I64(LANES))
+        for vectors in range(1, PANEL // LANES + 1):
+            with builder.if_then(builder.icmp_signed("==", needed, I64(vectors))):
+                _emit_rows(VectorBuilder(builder), vectors, back, arguments)
+
+    return operation(types.void, *[types.int64] * 9)(add_by_places)
+
+
+_add_products = _add_by_places(back=False)
+_add_to_products = _add_by_places(back=True)
+
+
+@inline
+def _step_of(columns: int) -> int:
+    """Return the bytes from one product to the next, which are whole registers."""
+    return 4 * ((columns + LANES - 1) & -LANES)
 
 
 @inline
@@ -46,27 +88,14 @@ def _lay_out_group(first: int, slots: int, rows: int, starts: int, products: int
         if count == rows:
             set_int64(bases, slot, 0)
             continue
-        if held and held + count > GROUP_VECTORS:
+        if held and (held + count) * step > GROUP_VECTORS * 4 * PANEL:
             return slot, held
         set_int64(bases, slot, products + (held - start) * step)
         held += count
     return slots, held
 
 
-@inline
-def _add_by_places(rows: int, slots: int, group: Any, places: int, bases: int, matrix: Any, back: bool) -> None:
-    """Add each row's products to its row of the matrix or, going `back`, that row to each of them."""
-    start, row_step, columns = matrix
-    for row in range(rows):
-        own = start + row * row_step
-        for slot in range(*group):
-            if int64_at(bases, slot):
-                shared = int64_at(bases, slot) + 4 * columns * int32_at(places, row * slots + slot)
-                _add_panel(shared if back else own, own if back else shared, columns)
-
-
-@Routine
-def add_slot_product(
+def _add_slot_product(
     rows: int, slots: int, dim: int, starts: int, places: int, vectors: int,
     weight: int, input_step: int, output_step: int, width: int, out: int,
     product: int, scratch: int, products: int, bases: int,
@@ -74,14 +103,15 @@ def add_slot_product(
     """Add the product to `out`, [rows, width]."""
     for column in range(0, width, PANEL):
         columns = min(PANEL, width - column)
+        step = _step_of(columns)
         first = 0
         while first < slots:
-            stop, _ = _lay_out_group(first, slots, rows, starts, products, 4 * columns, bases)
+            stop, _ = _lay_out_group(first, slots, rows, starts, products, step, bases)
             for slot in range(first, stop):
                 start = int64_at(starts, slot)
                 base = int64_at(bases, slot)
                 target, target_step = (
-                    (base + 4 * columns * start, 4 * columns) if base else (out + 4 * column, 4 * width)
+                    (base + step * start, step) if base else (out + 4 * column, 4 * width)
                 )
                 call(
                     product, int64_at(starts, slot + 1) - start, columns, dim,
@@ -89,12 +119,11 @@ def add_slot_product(
                     weight + slot * dim * input_step + column * output_step, input_step, output_step,
                     target, target_step, 4, base == 0, 0, 0, 0, scratch,
                 )  # fmt: skip
-            _add_by_places(rows, slots, (first, stop), places, bases, (out + 4 * column, 4 * width, columns), False)
+            _add_products(rows, slots, first, stop, places, bases, out + 4 * column, 4 * width, columns)
             first = stop
 
 
-@Routine
-def slot_product_back(
+def _slot_product_back(
     rows: int, slots: int, dim: int, starts: int, places: int, vectors: int,
     weight: int, input_step: int, output_step: int, width: int, grad: int,
     product: int, scratch: int, products: int, bases: int, weight_grad: int, vector_grads: int, add: int,
@@ -102,17 +131,18 @@ def slot_product_back(
     """From the product's `grad`, overwrite `weight_grad`, and fill or `add` to the vectors' gradients."""
     for column in range(0, width, PANEL):
         columns = min(PANEL, width - column)
+        step = _step_of(columns)
         first = 0
         while first < slots:
-            stop, held = _lay_out_group(first, slots, rows, starts, products, 4 * columns, bases)
-            clear_row(products, held * columns)
-            _add_by_places(rows, slots, (first, stop), places, bases, (grad + 4 * column, 4 * width, columns), True)
+            stop, held = _lay_out_group(first, slots, rows, starts, products, step, bases)
+            clear_row(products, held * step // 4)
+            _add_to_products(rows, slots, first, stop, places, bases, grad + 4 * column, 4 * width, columns)
             for slot in range(first, stop):
                 start = int64_at(starts, slot)
                 count = int64_at(starts, slot + 1) - start
                 base = int64_at(bases, slot)
                 summed, summed_step = (
-                    (base + 4 * columns * start, 4 * columns) if base else (grad + 4 * column, 4 * width)
+                    (base + step * start, step) if base else (grad + 4 * column, 4 * width)
                 )
                 corner = slot * dim * input_step + column * output_step
                 call(
@@ -128,3 +158,7 @@ def slot_product_back(
                     vector_grads + 4 * dim * start, 4 * dim, 4, add != 0 or column > 0, 0, 0, 0, scratch,
                 )  # fmt: skip
             first = stop
+
+
+add_slot_product = Routine(_add_slot_product, inlines=[wide_vectors.__file__])
+slot_product_back = Routine(_slot_product_back, inlines=[wide_vectors.__file__])

@@ -19,7 +19,7 @@ from numba.core import cgutils
 
 from ...tables.kernels.jit import inline
 from ...tables.kernels.routines import Routine
-from ...tables.kernels.simd import operation, prefetch
+from ...tables.kernels.simd import operation, prefetch, splat
 from . import wide_vectors
 from .wide_vectors import I64, LANES, VECTOR, WORDS, ZEROS, VectorBuilder, transpose
 
@@ -66,6 +66,33 @@ class _Shape(NamedTuple):
     vectors: int  # of 16 floats, in a row
     masked: bool = False  # the last of them may be partial
     plain: bool = False  # it has all its rows, and fetches nothing ahead
+    paired: bool = False  # it is one register wide, and takes two steps in depth at once
+
+
+def _emit_paired_sums(code: VectorBuilder, lefts: Any, right: Any, depth: Any, totals: Any, bf16: bool) -> None:
+    """Emit a narrow tile's sums. The rows of the left matrix are contiguous, and the depth is even.
+
+    Loading one number for each multiplication would halve the rate. So two neighbours are loaded as one, and meet two
+    lines of the panel that have been interleaved.
+    """
+    builder = code.builder
+    panel, pitch = right
+    quads = range(0, LANES, 4)  # shuffles within these are the cheapest
+    zips = [WORDS([q + half + lane for q in quads for lane in (0, LANES, 1, LANES + 1)]) for half in (0, 2)]
+    unzips = [WORDS([q + odd + lane for q in quads for lane in (0, 2, LANES, LANES + 2)]) for odd in (0, 1)]
+    halves = [[cgutils.alloca_once_value(builder, ZEROS) for _ in zips] for _ in lefts]
+    with cgutils.for_range_slice(builder, I64(0), depth, I64(2)) as (k, _):
+        line = builder.add(panel, builder.mul(k, pitch))
+        lines = code.load(line), code.load(builder.add(line, pitch))
+        rights = [builder.shuffle_vector(*lines, order) for order in zips]
+        for row, sums in zip(lefts, halves, strict=True):
+            pair = builder.load(code.pointer(builder.add(row, builder.mul(k, I64(4))), 0, I64), align=4)
+            numbers = builder.bitcast(splat(builder, pair, LANES // 2), VECTOR)
+            for each, total in zip(rights, sums, strict=True):
+                builder.store(_multiply_add(code, numbers, each, builder.load(total), bf16), total)
+    for sums, (total,) in zip(halves, totals, strict=True):
+        low, high = map(builder.load, sums)
+        builder.store(builder.fadd(*(builder.shuffle_vector(low, high, order) for order in unzips)), total)
 
 
 def _emit_tile(code: VectorBuilder, shape: _Shape, bf16: bool, arguments: Any) -> None:
@@ -75,7 +102,7 @@ def _emit_tile(code: VectorBuilder, shape: _Shape, bf16: bool, arguments: Any) -
     """
     left, row_step, depth_step, rows, depth, panel, pitch, width, out, out_step, *finish = arguments
     add, bias, rectify, gate, *ahead = finish
-    height, vectors, masked, plain = shape
+    height, vectors, masked, plain, paired = shape
     builder = code.builder
     masks = [None] * (vectors - 1) + [code.mask(width, LANES * (vectors - 1)) if masked else None]
     columns = [(4 * LANES * v, mask) for v, mask in enumerate(masks)]
@@ -96,10 +123,13 @@ def _emit_tile(code: VectorBuilder, shape: _Shape, bf16: bool, arguments: Any) -
             for right, total in zip(rights, row_totals, strict=True):
                 builder.store(_multiply_add(code, number, right, builder.load(total), bf16), total)
 
-    for total, *_ in cells:
-        builder.store(ZEROS, total)
-    with cgutils.for_range(builder, depth) as loop:
-        accumulate(loop.index)
+    if paired:
+        _emit_paired_sums(code, lefts, (panel, pitch), depth, totals, bf16)
+    else:
+        for total, *_ in cells:
+            builder.store(ZEROS, total)
+        with cgutils.for_range(builder, depth) as loop:
+            accumulate(loop.index)
     with code.when(add):
         for total, at, offset, mask in cells:
             builder.store(builder.fadd(builder.load(total), code.load(at, offset, mask)), total)
@@ -122,6 +152,18 @@ def _tile_operation(panel: int, bf16: bool) -> Any:
     """Return the operation that computes a tile, by the code that suits the rows and columns that are left."""
     full = panel // LANES
 
+    def emit_partial(code: VectorBuilder, shape: _Shape, arguments: Any) -> None:
+        if shape.vectors > 1 or full == 1:
+            _emit_tile(code, shape, bf16, arguments)
+            return
+        builder = code.builder
+        _, _, depth_step, _, depth, *_ = arguments
+        is_even = builder.not_(builder.trunc(depth, ir.IntType(1)))
+        with builder.if_else(builder.and_(is_even, builder.icmp_signed("==", depth_step, I64(4)))) as branches:
+            for branch, paired in zip(branches, (True, False), strict=True):
+                with branch:
+                    _emit_tile(code, shape._replace(paired=paired), bf16, arguments)
+
     def tile(builder: Any, *arguments: Any) -> None:
         code = VectorBuilder(builder)
         rows = arguments[3]
@@ -136,9 +178,7 @@ def _tile_operation(panel: int, bf16: bool) -> Any:
                 vectors = builder.udiv(builder.add(width, I64(LANES - 1)), I64(LANES))
                 for count in range(1, full + 1):
                     with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
-                        _emit_tile(
-                            code, _Shape(_SHORT if count == full else _TALL, count, masked=True), bf16, arguments
-                        )
+                        emit_partial(code, _Shape(_SHORT if count == full else _TALL, count, masked=True), arguments)
 
     return operation(types.void, *[_INT] * 16)(tile)
 

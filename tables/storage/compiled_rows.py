@@ -19,6 +19,7 @@ from ..optim import optimizer
 from ..optim.optimizer import AGING_PERIOD, gather_rows, place_in_window
 from ..optim.schedules import Timestep
 from . import rows as row_array
+from .half_rows import HalfRowArray
 from .rows import GATE_CLOSED, SKIPPED, TIME, RowArray, RowMemory
 
 _CLOCK = TIME.start
@@ -76,7 +77,7 @@ _READ, _STEP = (Routine(function, inlines=[row_array.__file__, optimizer.__file_
 
 def can_compile(rows: RowArray) -> bool:
     """Say whether `CompiledRows` serves these. It lacks 16-bit rows."""
-    return type(rows) is RowArray
+    return not isinstance(rows, HalfRowArray)
 
 
 class CompiledRows:

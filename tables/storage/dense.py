@@ -96,6 +96,16 @@ def dense_optimizer(table: DenseTableProto, shard: int = 0, shards: int = 1) -> 
         raise InputError(f"dense table {table.name!r}: {error}") from None
 
 
+class _OneRow(RowArray):
+    """A single long row. NumPy copies it, so a process that only exchanges dense weights loads no kernel."""
+
+    def _gather(self, rows: NDArray[np.int64], out: NDArray[np.float32]) -> None:
+        out[:] = self.cells(0, 1)[:, : out.shape[1]]
+
+    def _scatter(self, rows: NDArray[np.int64], cells: NDArray[np.float32], update: int) -> None:
+        self.cells(0, 1)[:, : cells.shape[1]] = cells
+
+
 class DensePartition:
     """One shard's slice of a dense table, kept as one long row in the files that begin with `stem`.
 
@@ -105,7 +115,7 @@ class DensePartition:
 
     def __init__(self, stem: Path | None, table: DenseTableProto, shard: int = 0, shards: int = 1) -> None:
         self.table = table
-        self.rows = RowArray(stem, dense_optimizer(table, shard, shards))
+        self.rows = _OneRow(stem, dense_optimizer(table, shard, shards))
         with self.rows.locked():
             self.rows.resize(1)
         self._cells = self.rows.cells(0, 1)[0]
