@@ -44,4 +44,4 @@ class ParsedSplits:
 
 def _identity(block: Block) -> Hashable:
     """A block that carries its bytes goes by them, since a command or a dataset may give others in the next pass."""
-    return block if block.data is None else replace(block, data=hashlib.sha256(block.data).digest())
+    return replace(block, data=block.data and hashlib.sha256(block.data).digest(), table=None)

@@ -63,8 +63,8 @@ class Reader:
         """
         skipped = self.skipped_rows
         batch = self.subset_of(split, self.read_all(split))
-        if split.subset is Subset.HELD_OUT:
-            self.skipped_rows = skipped  # training counts them
+        if not split.subset.counts_bad_rows:
+            self.skipped_rows = skipped
         return batch
 
     def read_all(self, split: Split) -> Batch:

@@ -19,7 +19,7 @@ from ..feeds.parsed_splits import MOST_BYTES, Parsed, ParsedSplits
 from ..feeds.reader import Reader
 from ..feeds.references import Reference
 from ..feeds.splitting.cursors import Absent, Cursors, StreamSplit
-from ..feeds.splitting.splits import Split, Subset
+from ..feeds.splitting.splits import Split
 from ..feeds.splitting.table_ranges import TableReader
 from ..feeds.splitting.text_ranges import RangeReader
 from ..protos.errors import InputError
@@ -102,7 +102,7 @@ class LeaseReader:
         with self._parsing:
             batch, skipped = self._parsed.get(split, self._parse)
             batch = self._parser.subset_of(split, batch)
-        skipped *= split.subset is not Subset.HELD_OUT  # training counts them
+        skipped *= split.subset.counts_bad_rows
         return Chunk(batch, skipped, fetched if isinstance(fetched, Absent) else None), split
 
     def _with_rows(self, split: Split) -> Split:

@@ -2,6 +2,8 @@
 
 import ctypes
 
+import pyarrow as pa
+
 # glibc's numbers
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
@@ -24,3 +26,4 @@ def keep_freed_memory() -> None:
     mallopt(_MMAP_THRESHOLD, 32 << 20)
     mallopt(_TRIM_THRESHOLD, 128 << 20)
     mallopt(_ARENA_MAX, 1)
+    pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own allocator gives its pages back within a second

@@ -145,7 +145,7 @@ def _sample(found: Sequence[Part], spec: InputProto, pipe_command: str) -> Itera
         yield split
         for block in split.blocks:
             unseen.pop(kinds[block.file_format.path], None)
-        size += sum(len(block.data or b"") for block in split.blocks)
+        size += sum(block.carried_bytes for block in split.blocks)
         if size > _SAMPLED_BYTES:
             break
     for part in islice(unseen.values(), _SAMPLED_FILES):

@@ -8,6 +8,7 @@ from itertools import accumulate, groupby
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ...protos.input_pb2 import Column, InputProto
 from ...tables.filesystem.files import is_address
@@ -22,7 +23,19 @@ from ..values.column_names import folded
 from .row_groups import prefetched
 from .text_blocks import BLOCK_BYTES, Block
 
-_BLOCKS_DECODED = 8  # at once
+_FEWEST_DECODED = 8  # blocks at once
+
+
+class _ParquetBlock(Block):
+    """A slice of decoded rows. It is serialised only if it leaves the process, since a pickled slice is its whole."""
+
+    @property
+    def carried_bytes(self) -> int:
+        batch_bytes: int = sum(map(pa.ipc.get_record_batch_size, self.table.to_batches()))
+        return len(self.table.schema.serialize()) + batch_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Block, (self.file_format, self.start, self.stop, _serialised(self.table))
 
 
 class TableBlocks:
@@ -40,11 +53,11 @@ class TableBlocks:
 
 
 def stream_parquet(
-    file_format: FileFormat, rows: int, spec: InputProto, rng: random.Random | None, row_groups: range
+    file_format: FileFormat, rows: int, spec: InputProto, rng: random.Random | None, row_groups: range, cells: int
 ) -> Iterator[Block]:
     """Yield the blocks of a run of row groups. With `rng`, the groups come shuffled.
 
-    A group can be far larger than a split, so it is decoded once, here.
+    A group can be far larger than a split, so it is decoded once, here, about so many `cells` at a time.
     """
     if not row_groups:
         return
@@ -60,9 +73,21 @@ def stream_parquet(
             start = starts[group]
             stored = file.metadata.row_group(group).total_byte_size
             most = min(rows, max(BLOCK_BYTES * sizes[group] // max(stored, 1), 1))
-            for batch in file.iter_batches(most * _BLOCKS_DECODED, [group], names, use_threads=False):
-                yield from _blocks_of(pa.Table.from_batches([batch]), file_format, start, most)
-                start += len(batch)
+            blocks = max(cells // (most * len(names)), _FEWEST_DECODED)
+            for table in map(_without_dictionaries, _decoded(file, group, names, most * blocks)):
+                for first in range(0, len(table), most):
+                    part = table.slice(first, most)
+                    yield _ParquetBlock(file_format, start, start + len(part), table=part)
+                    start += len(part)
+
+
+def _decoded(file: pq.ParquetFile, group: int, names: list[str], rows: int) -> Iterator[pa.Table]:
+    """Yield a row group's columns, so many rows at a time."""
+    if file.metadata.row_group(group).num_rows <= rows:  # then no column's pages and dictionary need be kept
+        yield file.read_row_group(group, names, use_threads=False)
+    else:
+        for batch in file.iter_batches(rows, [group], names, use_threads=False):
+            yield pa.Table.from_batches([batch])
 
 
 def stream_tables(stream: TableStream, file_format: FileFormat, rows: int, spec: InputProto) -> Iterator[Block]:
@@ -118,6 +143,8 @@ def with_needed_columns(table: pa.Table, spec: InputProto) -> pa.Table:
 def _table_of(block: Block) -> pa.Table:
     if block.table is None:
         return with_partition(pa.ipc.open_stream(block.data).read_all(), block.file_format.partition)
+    if isinstance(block, _ParquetBlock):
+        return with_partition(block.table, block.file_format.partition)
     return _without_dictionaries(_recast(block.table, dictionaries=True))
 
 

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, chain, islice
 from typing import Any, Protocol
 
@@ -38,6 +39,11 @@ class Subset(enum.Enum):
     ALL = enum.auto()
     TRAINING = enum.auto()
     HELD_OUT = enum.auto()
+
+    @property
+    def counts_bad_rows(self) -> bool:
+        """Whether its reader counts a split's bad rows. Training has counted those of a split with held-out rows."""
+        return self is not Subset.HELD_OUT
 
 
 @dataclass(frozen=True)
@@ -141,6 +147,7 @@ class Splitter:
     pipe_command: str
     blocks_per_split: int = BLOCKS_PER_SPLIT
     open_streams: int = OPEN_STREAMS
+    decoded_cells: int = 0  # of Parquet at once, if that is more than a few blocks
 
     def seekable(self, source: Any, file_format: FileFormat) -> _Seekable:
         if file_format.format != TABLE:
@@ -158,8 +165,8 @@ class Splitter:
             return [(stream_tables(source, file_format, self.rows, self.spec), file_format.rows)]
         groups = source.numbers if isinstance(source, RowGroups) else range(len(file_format.row_groups))
         file_format = replace(file_format, row_groups=())  # every split would carry them
-        runs = equal_runs(groups, lanes)
-        return [(stream_parquet(file_format, self.rows, self.spec, rng, run), file_format.rows / lanes) for run in runs]
+        read = partial(stream_parquet, file_format, self.rows, self.spec, rng, cells=self.decoded_cells)
+        return [(read(run), file_format.rows / lanes) for run in equal_runs(groups, lanes)]
 
 
 def _in_order(sources: Sequence[Part], splitter: Splitter) -> Iterator[Blocks]:
@@ -256,7 +263,7 @@ def _buffered_shuffle(arriving: Iterable[Block], order: random.Random | None, pe
 
     for block in arriving:
         filling.append(block)
-        size += len(block.data or b"")
+        size += block.carried_bytes
         if size >= _SHUFFLED_BYTES:
             while leaving:
                 yield leaving.popleft()

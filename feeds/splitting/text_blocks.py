@@ -37,6 +37,11 @@ class Block:
         """The number of bytes of text, or of rows of a table."""
         return self.stop - self.start
 
+    @property
+    def carried_bytes(self) -> int:
+        """The size of the rows that travel with it."""
+        return len(self.data or b"")
+
     def __bool__(self) -> bool:
         return self.start < self.stop
 

@@ -104,6 +104,8 @@ def keys(cells: pa.Array, salt: np.uint64) -> NDArray[np.uint64]:
 
 def numbers(cells: pa.Array) -> Numbers:
     """Read cells as numbers: NaN where the value is missing, and infinity where it is no number or an absurd one."""
+    if pa.types.is_signed_integer(cells.type):  # none is absurd
+        return cells.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)  # type: ignore[no-any-return]
     if is_numeric(cells.type) or pa.types.is_boolean(cells.type):
         values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         absurd = abs(values) > LARGEST_VALUE

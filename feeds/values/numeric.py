@@ -11,14 +11,15 @@ from ...protos.input_pb2 import Column, InputProto
 from ...tables.kernels.hashing import salt
 from ..batch import Batch, offsets_of
 from .scaling import MISSING_BUCKET, bucket_slot
-from .tokens import bucket_key, text_kernel
+from .tokens import bucket_key, text_inline, text_kernel
 
 _MOST_SPREADS = 6.0
 _EDGES_SCANNED = 40  # up to so many, a scan is faster than a binary search
 _NONE = Column.none
 _LOG_COUNT = Column.log_count
 _LOG_STANDARD = Column.log_standard
-_LOGS = np.log1p(np.arange(4096))  # most numbers in a click log are small counts
+_MOST_TABULATED = 512  # most numbers in a click log are small counts, whose results are looked up
+_TABLE_CELLS = 1 << 16
 
 
 class NumericTransform:
@@ -34,58 +35,78 @@ class NumericTransform:
         self._terms = np.array([(max(c.unit, 1e-100), c.center, c.spread) for c, _ in each]).reshape(-1, 3)
         self._edges = np.array([edge for column, _ in each for edge in column.edge], np.float64)
         self._first_edges = offsets_of(np.array([len(column.edge) for column, _ in each], np.int64))
+        counts = np.arange(min(_MOST_TABULATED, _TABLE_CELLS // max(self.width, 1)), dtype=np.float64)
+        self._tabulated = np.empty((0, self.width), np.float32), np.empty((0, len(names)), np.uint64)
+        self._tabulated = self._transformed(np.append(counts, np.nan)[:, None].repeat(self.width, axis=1))
 
     def apply(self, batch: Batch, raw: NDArray[Any]) -> Batch:
         """Return `batch` with `raw` scaled as its dense part, and with any bucket slots added.
 
         `raw` is [rows, width], with NaN for a missing number, which becomes 0: the centre.
         """
-        raw = np.ascontiguousarray(raw, np.float64)
-        dense = np.empty(raw.shape, np.float32)
-        if self.width:
-            _scale(raw, self._scalings, self._terms, dense)
+        dense, keys = self._transformed(np.ascontiguousarray(raw, np.float64))
         batch = Batch(
             dense, batch.keys, batch.slots, batch.offsets, batch.values, batch.labels, batch.weights, batch.groups
         )
-        if not len(self._salts):
-            return batch
-        keys = np.empty(raw.shape, np.uint64)
-        _bucket(raw, self._scalings, self._edges, self._first_edges, self._salts, keys)
-        return batch.with_slots(keys)
+        return batch.with_slots(keys) if len(self._salts) else batch
+
+    def _transformed(self, raw: NDArray[np.float64]) -> tuple[NDArray[np.float32], NDArray[np.uint64]]:
+        """Return the scaled numbers, and the keys of their buckets."""
+        dense = np.empty(raw.shape, np.float32)
+        keys = np.empty((len(raw), len(self._salts)), np.uint64)
+        if self.width:
+            buckets = self._edges, self._first_edges, self._salts
+            _transform(raw, self._scalings, self._terms, *buckets, *self._tabulated, dense, keys)
+        return dense, keys
+
+
+@text_inline
+def _scaled(value: Any, scaling: Any, unit: Any, center: Any, spread: Any) -> Any:
+    if np.isnan(value):
+        return 0.0
+    if scaling in (_LOG_COUNT, _LOG_STANDARD):
+        size = max(value, 0.0) if scaling == _LOG_COUNT else abs(value) / unit
+        value = np.copysign(np.log1p(size), value if size else 1.0)
+    if scaling not in (_NONE, _LOG_COUNT):
+        value = min(max((value - center) / spread, -_MOST_SPREADS), _MOST_SPREADS)
+    return value
+
+
+@text_inline
+def _bucket(value: Any, scaling: Any, edges: Any, first: Any, stop: Any) -> Any:
+    """Return a number's bucket, by its column's edges or, for a count, by its logarithm."""
+    if scaling == _LOG_COUNT:
+        if value > 2:
+            return int(2 + np.log(value) ** 2)
+        return int(np.floor(value)) if value > MISSING_BUCKET else 0
+    low = first
+    while stop - low > _EDGES_SCANNED:
+        middle = (low + stop) // 2
+        low, stop = (middle, stop) if edges[middle] <= value else (low, middle)
+    bucket = low - first
+    for edge in range(np.uint64(low), np.uint64(stop)):
+        bucket += edges[edge] <= value
+    return bucket
 
 
 @text_kernel
-def _scale(raw: Any, scalings: Any, terms: Any, dense: Any) -> None:
+def _transform(
+    raw: Any, scalings: Any, terms: Any, edges: Any, first_edges: Any, salts: Any,
+    known_dense: Any, known_keys: Any, dense: Any, keys: Any,
+) -> None:  # fmt: skip
+    """Fill `dense` and `keys`. The known rows, if any, are for the counts from 0 on, and last for a missing number."""
+    last = len(known_dense) - 1.0
     for row in range(len(raw)):
         for i in range(len(scalings)):
-            missing = np.isnan(raw[row, i])
-            value = 0.0 if missing else raw[row, i]
-            if scalings[i] in (_LOG_COUNT, _LOG_STANDARD):
-                size = max(value, 0.0) if scalings[i] == _LOG_COUNT else abs(value) / terms[i, 0]
-                whole = np.uint64(min(size, len(_LOGS) - 1.0))
-                value = np.copysign(_LOGS[whole] if whole == size else np.log1p(size), value if size else 1.0)
-            if scalings[i] not in (_NONE, _LOG_COUNT):
-                value = min(max((value - terms[i, 1]) / terms[i, 2], -_MOST_SPREADS), _MOST_SPREADS)
-            dense[row, i] = 0.0 if missing else value
-
-
-@text_kernel
-def _bucket(raw: Any, scalings: Any, edges: Any, first_edges: Any, salts: Any, keys: Any) -> None:
-    for row in range(len(raw)):
-        for i in range(len(salts)):
             value = raw[row, i]
-            bucket = 0
-            if scalings[i] != _LOG_COUNT:
-                low = first_edges[i]
-                high = first_edges[i + 1]
-                while high - low > _EDGES_SCANNED:
-                    middle = (low + high) // 2
-                    low, high = (middle, high) if edges[middle] <= value else (low, middle)
-                bucket = low - first_edges[i]
-                for edge in range(np.uint64(low), np.uint64(high)):
-                    bucket += edges[edge] <= value
-            elif value > 2:
-                bucket = int(2 + np.log(value) ** 2)
-            elif value > MISSING_BUCKET:
-                bucket = int(np.floor(value))
-            keys[row, i] = bucket_key(salts[i], MISSING_BUCKET if np.isnan(value) else bucket)
+            missing = np.isnan(value)
+            count = np.uint64(max(min(last if missing else value, last), 0.0))
+            if (last >= 0) & (missing | ((count == value) & (value < last))):
+                dense[row, i] = known_dense[count, i]
+                if len(salts):
+                    keys[row, i] = known_keys[count, i]
+                continue
+            dense[row, i] = _scaled(value, scalings[i], terms[i, 0], terms[i, 1], terms[i, 2])
+            if len(salts):
+                bucket = _bucket(value, scalings[i], edges, first_edges[i], first_edges[i + 1])
+                keys[row, i] = bucket_key(salts[i], MISSING_BUCKET if missing else bucket)

@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from ...tables.kernels.hashing import GOLDEN
 from ...tables.kernels.jit import inline
 from ...tables.kernels.program import Instruction, Operand
 from ...tables.kernels.routines import Routine, call, float_at, int32_at, int64_at, set_float, set_int32, set_int64
@@ -141,62 +142,43 @@ def _has_single_keys(rows: int, slots: int, slot: int, offsets: int, weights: in
     return True
 
 
-@inline
-def _number_vectors(rows: int, slots: int, cells: Any, count: int, found: Any) -> None:
-    """Number each chosen slot's distinct keys from 0, in `places`, and count them in `sizes` unless that is _POOLED.
-
-    A slot's `sources` lie `rows` after those of the one before. Neighbouring cells do not wait for each other.
-    """
-    inverse, offsets, chosen = cells
-    sizes, places, sources, last_place = found
-    for row in range(rows):
-        for group in range(count):
-            size = int64_at(sizes, group)
-            if size == _POOLED:
-                continue
-            source = int32_at(inverse, _bounds(offsets, row * slots + int64_at(chosen, group))[0])
-            first = rows * group
-            set_int32(sources, first + size, source)
-            known = np.uint64(int32_at(last_place, source) - first - 1)  # huge for a new key, or another slot's
-            place = np.int64(min(known, np.uint64(size)))
-            set_int32(last_place, source, first + place + 1)
-            set_int32(places, row * count + group, place)
-            set_int64(sizes, group, size + (place == size))
-
-
 @Routine
 def find_vectors(
     rows: int, slots: int, inverse: int, offsets: int, weights: int, chosen: int, count: int,
-    starts: int, places: int, sources: int, last_place: int,
+    keys: int, starts: int, places: int, sources: int, recent: int, recent_bits: int,
 ) -> None:  # fmt: skip
     """Fill in the `starts` and `places` of `SlotVectors`, and the row of the lookup that is each vector's source.
 
-    `last_place` has an int32 for each row of the lookup, which is 0 before and after.
+    `recent` remembers one vector for each hash of a key. A key that it has forgotten only gets a second vector. The
+    hash is not of the lookup's row, so that the result does not depend on the number of shards.
     """
-    sizes = starts + 8  # each becomes the end of its slot's vectors
+    for entry in range(1 << recent_bits):
+        set_int64(recent, entry, -1)
+    shift = np.uint64(64 - recent_bits)
+    start = 0
     for group in range(count):
-        is_single = _has_single_keys(rows, slots, int64_at(chosen, group), offsets, weights)
-        set_int64(sizes, group, 0 if is_single else _POOLED)
-    _number_vectors(rows, slots, (inverse, offsets, chosen), count, (sizes, places, sources, last_place))
-    for group in range(count):
-        start = int64_at(starts, group)
-        size = int64_at(sizes, group)
-        for place in range(size):
-            set_int32(last_place, int32_at(sources, rows * group + place), 0)
-        if size == _POOLED or size > _MOST_DISTINCT * rows:
+        slot = int64_at(chosen, group)
+        is_single = _has_single_keys(rows, slots, slot, offsets, weights)
+        stop = start
+        for row in range(rows if is_single else 0):
+            key = _bounds(offsets, row * slots + slot)[0]
+            source = int32_at(inverse, key)
+            hashed = (np.uint64(int64_at(keys, key)) * GOLDEN) >> shift
+            known = int64_at(recent, hashed) - (source << 32)
+            is_new: Any = np.uint64(known - start) >= np.uint64(rows)  # or another row's, or another slot's
+            place = stop if is_new else known
+            set_int64(recent, hashed, (source << 32) + place)
+            set_int32(sources, stop, source)
+            set_int32(places, row * count + group, place)
+            stop += is_new
+        if not is_single or stop - start > _MOST_DISTINCT * rows:
             for row in range(rows):
-                key = _bounds(offsets, row * slots + int64_at(chosen, group))[0]
-                set_int32(sources, start + row, _POOLED if size == _POOLED else int32_at(inverse, key))
-                set_int32(places, row * count + group, row)
-            size = rows
-        else:
-            for place in range(size):
-                set_int32(sources, start + place, int32_at(sources, rows * group + place))
-        set_int64(starts, group + 1, start + size)
-    for row in range(rows):
-        own = places + 4 * count * row
-        for group in range(count):
-            set_int32(own, group, int32_at(own, group) + int64_at(starts, group))
+                set_int32(places, row * count + group, start + row)
+                source = int32_at(inverse, _bounds(offsets, row * slots + slot)[0]) if is_single else _POOLED
+                set_int32(sources, start + row, source)
+            stop = start + rows
+        set_int64(starts, group + 1, stop)
+        start = stop
 
 
 @inline
@@ -289,8 +271,9 @@ class LoweredEmbedding(LoweredLayer):
     def forward(self) -> Instructions:
         output = self.output
         if isinstance(output, SlotVectors):
+            bits = (4 * self.lowering.most_rows - 1).bit_length()
             found = output.starts, output.places, self._sources
-            yield Instruction(find_vectors, *self._cells, *found, self.lowering.lookup_scratch)
+            yield Instruction(find_vectors, *self._cells, self._table.keys, *found, aligned(1 << bits, np.int64), bits)
         yield self._move(output.data, back=0)
 
     def backward(self) -> Instructions:

@@ -89,6 +89,7 @@ class TableOperands:
 
     features: TableFeatures
     use: TableUse
+    keys: Variable = field(default_factory=Variable)
     offsets: Variable = field(default_factory=Variable)
     key_weights: Variable = field(default_factory=Variable)
     inverse: Variable = field(default_factory=Variable)
@@ -115,7 +116,6 @@ class Lowering:
         self.weights = Variable()  # the flat dense ones
         self.scores = Variable()  # where the loss writes them
         self.sums = Variable()  # and its float64 sums over the rows
-        self.lookup_scratch = Variable()  # an int32 for each row of any table's lookup; left at 0
         self._grads = grads
         self._scratch = aligned(0)
         self._bytes = 0

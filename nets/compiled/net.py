@@ -11,7 +11,6 @@ import numpy as np
 from ...feeds.batch import Batch
 from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.program import Inputs, Instruction, Program, Variable, address, row_addresses
-from ..blob import Buffer
 from ..graph import Net
 from ..layer import Layer, Outcome
 from ..layers.activations import ReLU
@@ -71,7 +70,6 @@ class CompiledNet:
         require(sum(param.size for param in params) == net.size and not any(each.proto.share_from for each in params))
         tables = {name: TableOperands(features, uses[name]) for name, features in last.context.tables.items()}
         self._net = net
-        self._lookup_scratch = Buffer((), np.int32)
         self._lowering = lowering = Lowering(most_rows, last.context.gemm, net.grads, tables)
         lowered = []
         for layer in layers:
@@ -113,9 +111,7 @@ class CompiledNet:
         self._scores = np.empty((len(batches), lowering.most_rows * self._loss.scores_a_row), np.float32)
         self._sums = np.zeros((len(batches), self._loss.sum_count))
         self._alive: list[object] = [lookups]
-        longest = max((len(lookup.values) for lookup in lookups[0].values()), default=0)
         inputs: dict[Variable, Any] = {
-            lowering.lookup_scratch: address(self._lookup_scratch(longest)),
             lowering.rows: rows,
             lowering.divisor: divisors,
             lowering.numbers: [address(batch.dense) for batch in batches],
@@ -158,6 +154,7 @@ def _table_inputs(table: TableOperands, batches: Sequence[Batch], lookups: Seque
     assert first.values.shape[1] == table.use.hidden_counters + table.features.width
     assert (first.grads is not None) == table.use.is_trained
     return {
+        table.keys: [address(batch.keys) for batch in batches],
         table.offsets: [address(batch.offsets) for batch in batches],
         table.key_weights: [address(batch.values) for batch in batches],
         table.inverse: [address(lookup.inverse) for lookup in lookups],

@@ -110,9 +110,7 @@ def _add_slot_product(
             for slot in range(first, stop):
                 start = int64_at(starts, slot)
                 base = int64_at(bases, slot)
-                target, target_step = (
-                    (base + step * start, step) if base else (out + 4 * column, 4 * width)
-                )
+                target, target_step = (base + step * start, step) if base else (out + 4 * column, 4 * width)
                 call(
                     product, int64_at(starts, slot + 1) - start, columns, dim,
                     vectors + 4 * dim * start, 4 * dim, 4,
@@ -141,9 +139,7 @@ def _slot_product_back(
                 start = int64_at(starts, slot)
                 count = int64_at(starts, slot + 1) - start
                 base = int64_at(bases, slot)
-                summed, summed_step = (
-                    (base + step * start, step) if base else (grad + 4 * column, 4 * width)
-                )
+                summed, summed_step = (base + step * start, step) if base else (grad + 4 * column, 4 * width)
                 corner = slot * dim * input_step + column * output_step
                 call(
                     product, dim, columns, count,

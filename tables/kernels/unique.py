@@ -78,6 +78,12 @@ def _renumber(numbers: Any, inverse: Any) -> None:
         inverse[i] = numbers[np.uint32(inverse[i])]
 
 
+@kernel
+def _count(numbers: Any, counts: Any) -> None:
+    for number in numbers:
+        counts[np.uint32(number)] += 1
+
+
 def _grouped(keys: NDArray[np.uint64], buckets: BucketMap) -> tuple[NDArray[np.uint64], NDArray[np.int32], list[slice]]:
     """Return the keys in order of their shards, each key's position among them, and each shard's run."""
     keys = readonly(keys, np.uint64)
@@ -170,7 +176,9 @@ class UniqueKeys(NamedTuple):
 
     def counts(self) -> NDArray[np.int64]:
         """Return how often each distinct key occurs in the call."""
-        return np.bincount(self.inverse, minlength=len(self.keys))
+        counts = np.zeros(len(self.keys), np.int64)
+        _count(readonly(self.inverse, np.int32), counts)
+        return counts
 
     def summed(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         """Sum `rows`, [keys of the call, width], by key. Returns a new array, [distinct keys, width]."""

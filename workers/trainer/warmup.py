@@ -16,7 +16,7 @@ def warm_up(spec: JobSpec, *, updates_rows: bool) -> None:
     if updates_rows or spec.sync.hot_key_count:
         for table in spec.trained_tables:
             warm_sparse(table)
-    UniqueKeys.of(np.arange(2, dtype=np.uint64), 2)
+    UniqueKeys.of(np.arange(2, dtype=np.uint64), 2).counts()
     scratch = dense_scratch(spec.dense_table)
     scratch.step_in_place(np.zeros_like(scratch.pull()), Timestep())
     if schema := spec.model.schema:

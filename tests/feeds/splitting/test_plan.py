@@ -1,4 +1,5 @@
 import gzip
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +33,7 @@ def plan_of(paths):
 
 def labels_of(block):
     if block.file_format.format == "parquet":
-        return pa.ipc.open_stream(block.data).read_all()["click"].to_pylist()
+        return block.table["click"].to_pylist()
     return [int(line[:1]) for line in block.data.splitlines()]
 
 
@@ -72,3 +73,15 @@ def test_parquet_files_of_many_row_groups_give_each_trainer_a_stream(tmp_path, m
 
 def test_rows_that_need_no_mixing_are_read_by_as_many_trainers_as_there_are_parts(tmp_path):
     assert plan_of(written(tmp_path, np.zeros(80), 8, 0)).choose_cut(12, mixed=False).streams == 8
+
+
+@pytest.mark.parametrize("decoded_cells", [0, 1 << 21])
+def test_a_parquet_block_travels_with_its_own_rows_alone(tmp_path, decoded_cells):
+    cutting = plan_of(written(tmp_path, np.arange(ROWS), 1, 2))
+    (stream,) = cutting.streams(cutting.choose_cut(1)._replace(decoded_cells=decoded_cells), 0)
+    blocks = [block for split in stream.splits() for block in split.blocks]
+    assert sum(block.size for block in blocks) == ROWS
+    for block in blocks:
+        sent = pickle.loads(pickle.dumps(block))
+        assert pa.ipc.open_stream(sent.data).read_all()["click"].to_pylist() == list(range(block.start, block.stop))
+        assert block.carried_bytes == len(sent.data) < 8 * block.size + 500  # saved positions depend on these sizes
