@@ -303,7 +303,7 @@ def test_trainers_that_cannot_see_the_files_go_on_from_the_same_position(job, sa
     rayps.train(out=job["out"], resume=True, local=True, test=job["train"], passes=2)
     assert shows(saved_rows, job["out"]) == {2: ROWS}
     assert not any("trainer" in name for name in openers)
-    assert all(block.data for blocks in carried for block in blocks)
+    assert all(block.carried_bytes for blocks in carried for block in blocks)
 
 
 @pytest.mark.parametrize("trainers_have_it", [True, False])
