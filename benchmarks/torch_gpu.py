@@ -84,7 +84,7 @@ def main() -> None:
             warm_up=options.device == "cuda",
         )
 
-    same = [f"--{name}={getattr(options, name)}" for name in ("rows", "device", "cache", "peers")]
+    same = [f"--{name}={getattr(options, name)}" for name in ("rows", "device", "cache")]
     contenders = {
         "rayps": ours("rayps, --local", "--local --trainers 1"),
         "rayps-4": ours("rayps, --local, 4 trainers on the card", "--local --trainers 4 --set gpu=0,0,0,0"),

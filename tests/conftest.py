@@ -1,3 +1,4 @@
+import collections
 import gc
 import importlib
 import os
@@ -134,8 +135,16 @@ def mapped_folders(request, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Ray fills every core, so `make test` runs the tests that start it one at a time."""
+    """Ray fills every core, so `make test` runs the tests that start it one at a time.
+
+    Of a `sampled` test's cases, all but one in so many are marked as slow.
+    """
+    cases = collections.Counter()
     for item in items:
+        if (sampled := item.get_closest_marker("sampled")) and not item.get_closest_marker("slow"):
+            if cases[item.function] % sampled.kwargs["every"]:
+                item.add_marker("slow")
+            cases[item.function] += 1
         if {"ray_cluster", "in_actors"} & {*item.fixturenames} or "actors" in item.path.parts[-3:-1]:
             item.add_marker("ray")
 

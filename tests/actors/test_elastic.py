@@ -71,6 +71,7 @@ class CountedJob(Background):
         return result, shows - passes
 
 
+@pytest.mark.slow
 def test_a_job_grows_outlives_a_node_and_leaves_a_draining_one(cluster, counted_job, saved_rows):
     doomed = cluster.add_node(num_cpus=1)
     job = CountedJob(counted_job(ROWS), trainers=3, replicas=2)

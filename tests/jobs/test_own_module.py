@@ -119,6 +119,7 @@ def test_it_learns_what_pytorch_alone_does(way, rows, train):
     ],
     ids=str,
 )
+@pytest.mark.sampled(every=2)
 def test_buffers_hold_the_statistics_whatever_the_rule(way, rows, train):
     class Watching(nn.Module):
         def __init__(self):

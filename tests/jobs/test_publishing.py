@@ -62,6 +62,7 @@ class Publishing(Background):
     ],
     ids=str,
 )
+@pytest.mark.sampled(every=3)
 def test_the_last_version_is_the_model_for_a_follower_and_for_a_late_reader(options, tmp_path):
     job = Publishing(tmp_path, **options)
     job.train(numbered(0, 500))

@@ -87,6 +87,7 @@ def test_a_test_ranks_among_all_the_items_but_the_history(retriever):
 
 
 @pytest.mark.parametrize("model", ["din", "two_tower", "dcn_v2", "dlrm", "mmoe", "esmm"])
+@pytest.mark.sampled(every=2)
 def test_a_resumed_run_equals_an_unbroken_one_and_a_warm_start_keeps_its_scores(model, train):
     rows = with_negatives(walks(300, 0)).assign(
         price=lambda frame: np.sin(frame.index), buy=lambda frame: frame.click * (frame.item % 2)

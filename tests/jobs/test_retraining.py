@@ -37,6 +37,7 @@ TEST = day(1000, 2)
 
 
 @pytest.mark.parametrize("model", [name for name in PRESETS if name != "esmm"])  # which needs several labels
+@pytest.mark.sampled(every=3)
 def test_a_new_column_has_no_effect_at_first_and_is_then_learned(model, tmp_path, capsys):
     old = rayps.train(train=OLD, model=model, passes=2, local=True, out=tmp_path / "old", **OPTIONS.get(model, {}))
     again = {"train": NEW, "warm_start": old.out, "local": True}

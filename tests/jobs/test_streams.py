@@ -262,6 +262,7 @@ def test_a_refusal_names_the_remedy(options, message, tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_an_iterable_trains_and_publishes_by_calls_on_ray(ray_cluster, tmp_path):
     how = {"trainers": 2, "shards": 2, "transport": "rpc", "publish": tmp_path / "live", "publish_every": 0.05}
     result = rayps.train(train=(numbered(2000 * n, 2000) for n in range(60)), out=tmp_path / "run", **how)

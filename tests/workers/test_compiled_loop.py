@@ -42,6 +42,7 @@ def clicks(tmp_path_factory):
 
 
 @pytest.mark.parametrize("job", JOBS)
+@pytest.mark.sampled(every=2)
 def test_a_compiled_window_trains_what_the_plain_loop_does(job, clicks, tmp_path, monkeypatch):
     def scores(name, *settings):
         options = {**JOBS[job], "set": [*JOBS[job].get("set", []), *settings]}

@@ -225,7 +225,7 @@ main()
 """
 
 
-@pytest.mark.parametrize("where", ["local", pytest.param("ray", marks=pytest.mark.ray)])
+@pytest.mark.parametrize("where", ["local", pytest.param("ray", marks=[pytest.mark.ray, pytest.mark.slow])])
 def test_a_childs_exit_ends_nothing_and_its_parents_is_an_error(where, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
     done = subprocess.run([sys.executable, "-c", EXITS, where, tmp_path], capture_output=True, text=True, timeout=300)

@@ -35,6 +35,7 @@ def train(shared, examples, monkeypatch):
 
 
 @pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.sampled(every=3)
 def test_it_trains_some_steps(name, train):
     result = train(name, "train_steps=2", "test_steps=1", "test_freq=0")
     assert result.steps == 2

@@ -45,6 +45,7 @@ def assert_same_model(found, expected, clicks):
         pytest.param(PADDLE, ["trainer.thread_num=1", *OVERLAP], {}, id="overlapping windows"),
     ],
 )
+@pytest.mark.sampled(every=3)
 def test_a_job_trains_the_model_that_our_kernels_do(train, clicks, device, job, sets, settings):
     assert_same_model(train(job, *sets, f"torch_device={device}", **settings), train(job, *sets, **settings), clicks)
 

@@ -102,6 +102,7 @@ def multislot(order):
 
 
 @pytest.mark.parametrize("model", ["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn"])
+@pytest.mark.sampled(every=2)
 def test_a_preset_keeps_its_scores_on_columns_in_another_order(model):
     first = train(model=model)
     assert_same_scores(warm_start(first, REVERSED, model=model), first)

@@ -93,6 +93,7 @@ def test_a_kill_at_every_line_of_a_push(tmp_path, precision):
 
 
 @pytest.mark.parametrize("fields", [{}, {"eviction": {"max_idle_updates": 4, "automatic": True}}, {"geo_trainers": 2}])
+@pytest.mark.sampled(every=2)
 def test_kills_at_random_moments_while_a_table_grows(tables, fields):
     ours, rng = tables().create(rule="sum", **fields), random.Random(0)
     partition = ours.sparse.mapped[0].partition("t")

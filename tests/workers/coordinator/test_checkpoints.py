@@ -32,6 +32,7 @@ def broken_and_unbroken(folder, shards_later=1, sets=(), **how):
 
 
 @pytest.mark.parametrize("rule", sorted(set(RULES) - {"sum", "ctr"}))
+@pytest.mark.sampled(every=4)
 def test_twenty_batches_equal_ten_and_ten(rule, clicks, tmp_path, saved_rows):
     how = {"train": clicks["train"], "optimizer": rule, "dim": 4, "batch": 50, "passes": 1}
     assert same(*map(saved_rows, broken_and_unbroken(tmp_path, **how)))
@@ -48,6 +49,7 @@ def test_twenty_batches_equal_ten_and_ten(rule, clicks, tmp_path, saved_rows):
         {"sets": ["updater.average_window=0.5", "sparse_table.0.updater.l1=0.001"]},
     ],
 )
+@pytest.mark.sampled(every=2)
 def test_a_resumed_run_is_the_unbroken_one_across_passes_and_shard_counts(way, clicks, tmp_path, saved_rows):
     how = {"train": clicks["train"], "batch": 300, "passes": 3, **way}
     assert same(*map(saved_rows, broken_and_unbroken(tmp_path, shards_later=3, **how)))
@@ -69,6 +71,7 @@ def test_geo_trainers_get_their_optimizer_state_back(clicks, tmp_path, saved_row
 
 @pytest.mark.parametrize("mode", ["hogwild", "downpour", "geo", "sync"])
 @pytest.mark.parametrize("full_every", [1, 4])
+@pytest.mark.sampled(every=3)
 def test_every_row_counts_once_after_going_back_to_a_checkpoint(mode, full_every, counted_job, saved_rows):
     job = counted_job(3000, 500, extra=f"checkpoint_freq: 9 keep_checkpoints: 99 full_checkpoint_every: {full_every}")
     run = Path(train(**job, mode=mode, trainers=2, batch=40, passes=2).out)

@@ -107,6 +107,7 @@ def shows(saved_rows, run):
 
 @pytest.mark.parametrize(("first", "later"), [(2, 5), pytest.param(7, 1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sampled(every=2)
 def test_each_row_is_trained_and_tested_once_across_a_resume(job, saved_rows, kind, first, later):
     job = job(kind)
     rayps.train(**job, trainers=first, passes=1, set={"checkpoint_freq": 100 // first, "keep_checkpoints": 99})
@@ -184,6 +185,7 @@ def test_a_resumed_run_is_the_unbroken_one_though_its_stream_is_slow_to_get_ther
 @pytest.mark.parametrize(
     ("kind", "shuffle"), [("address", True), ("gzip parts", True), ("row groups", False), ("frame", True)]
 )
+@pytest.mark.sampled(every=2)
 def test_held_out_rows_are_never_trained_on_any_number_of_trainers(job, saved_rows, monkeypatch, kind, shuffle):
     job = job(kind)
     fields = {"input.holdout": 0.1, "input.passes": 2, "input.shuffle": shuffle, "refit": False, "patience": 0}
