@@ -24,6 +24,8 @@ from .row_groups import prefetched
 from .text_blocks import BLOCK_BYTES, Block
 
 _FEWEST_DECODED = 8  # blocks at once
+_MOST_DECODED = 64
+_ROWS_WEIGHED = 256
 
 
 class _ParquetBlock(Block):
@@ -53,11 +55,17 @@ class TableBlocks:
 
 
 def stream_parquet(
-    file_format: FileFormat, rows: int, spec: InputProto, rng: random.Random | None, row_groups: range, cells: int
+    file_format: FileFormat,
+    rows: int,
+    spec: InputProto,
+    rng: random.Random | None,
+    row_groups: range,
+    decoded_bytes: int,
 ) -> Iterator[Block]:
     """Yield the blocks of a run of row groups. With `rng`, the groups come shuffled.
 
-    A group can be far larger than a split, so it is decoded once, here, about so many `cells` at a time.
+    A group can be far larger than a split, so it is decoded once, here: a few blocks at a time, or as many
+    as fit in `decoded_bytes`.
     """
     if not row_groups:
         return
@@ -69,16 +77,26 @@ def stream_parquet(
         groups = [group for group in row_groups if sizes[group]]
         if rng is not None:
             rng.shuffle(groups)
+        row_bytes = 0.0
         for group in prefetched(remote, file.metadata, groups, names) if remote else groups:
             start = starts[group]
             stored = file.metadata.row_group(group).total_byte_size
             most = min(rows, max(BLOCK_BYTES * sizes[group] // max(stored, 1), 1))
-            blocks = max(cells // (most * len(names)), _FEWEST_DECODED)
+            blocks = _FEWEST_DECODED
+            if decoded_bytes and sizes[group] > most * blocks and not remote:  # weighing would fetch pages twice
+                row_bytes = max(row_bytes or _weigh_row(file, group, names), stored / sizes[group])
+                blocks = min(max(int(decoded_bytes / row_bytes / most), blocks), _MOST_DECODED)
             for table in map(_without_dictionaries, _decoded(file, group, names, most * blocks)):
                 for first in range(0, len(table), most):
                     part = table.slice(first, most)
                     yield _ParquetBlock(file_format, start, start + len(part), table=part)
                     start += len(part)
+
+
+def _weigh_row(file: pq.ParquetFile, group: int, names: list[str]) -> float:
+    """Return the mean bytes of a group's first rows once decoded. Values that repeat are stored in far fewer."""
+    table = _without_dictionaries(next(_decoded(file, group, names, _ROWS_WEIGHED)))
+    return float(table.nbytes / len(table))
 
 
 def _decoded(file: pq.ParquetFile, group: int, names: list[str], rows: int) -> Iterator[pa.Table]:

@@ -41,7 +41,7 @@ _BUFFERED_ROWS = 1 << 18  # about what one stream mixes wholly
 _STREAM_ROWS = 1 << 21  # longer streams are divided if they can be, since a new reader must start at the beginning
 _SCALING_ROWS = 1 << 25  # splits grow by their usual size for every so many rows, since each costs a call to deal
 _LARGEST_SCALE = 4
-_DECODED_CELLS = 1 << 21  # a column's dictionary stays in the cache only while that column is being decoded
+_DECODED_BYTES = 20 << 20  # a column's dictionary stays in the cache only while that column is being decoded
 _LARGE_FILE_BYTES = 1 << 23
 _REQUESTS_PER_SPLIT = 4  # of large files at addresses
 
@@ -63,7 +63,7 @@ class Cut(NamedTuple):
     streams: int  # 0: every split lists its ranges
     table_rows: int  # in a range of a shared table
     scale: int  # how many times the usual rows a split has
-    decoded_cells: int = 0  # of Parquet at once. It changes the blocks' sizes, and so where a shuffle's buffer is full
+    decoded_bytes: int = 0  # of Parquet at once. It changes the blocks' sizes, and so where a shuffle's buffer is full
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Plan:
         _, block_rows = self._split_shape(streams, scale)
         fitting = [int(BLOCK_BYTES * table.shape[0] // max(table.nbytes, 1)) for table in self._tables]
         table_rows = max(min([block_rows, *fitting]), 1)
-        return Cut(streams, table_rows, scale, _DECODED_CELLS)
+        return Cut(streams, table_rows, scale, _DECODED_BYTES)
 
     def splits(self, cut: Cut, shuffle_seed: int | None = None, subset: Subset = Subset.ALL) -> Iterator[Split]:
         """Yield the splits of a cut that has no streams. Each lists its ranges."""
@@ -221,7 +221,7 @@ class Plan:
             pipe_command=self._pipe_command,
             blocks_per_split=blocks,
             open_streams=at_once,
-            decoded_cells=cut.decoded_cells,
+            decoded_bytes=cut.decoded_bytes,
             table_rows=cut.table_rows,
         )
 

@@ -147,7 +147,7 @@ class Splitter:
     pipe_command: str
     blocks_per_split: int = BLOCKS_PER_SPLIT
     open_streams: int = OPEN_STREAMS
-    decoded_cells: int = 0  # of Parquet at once, if that is more than a few blocks
+    decoded_bytes: int = 0  # of Parquet at once, if that is more than a few blocks
 
     def seekable(self, source: Any, file_format: FileFormat) -> _Seekable:
         if file_format.format != TABLE:
@@ -165,7 +165,7 @@ class Splitter:
             return [(stream_tables(source, file_format, self.rows, self.spec), file_format.rows)]
         groups = source.numbers if isinstance(source, RowGroups) else range(len(file_format.row_groups))
         file_format = replace(file_format, row_groups=())  # every split would carry them
-        read = partial(stream_parquet, file_format, self.rows, self.spec, rng, cells=self.decoded_cells)
+        read = partial(stream_parquet, file_format, self.rows, self.spec, rng, decoded_bytes=self.decoded_bytes)
         return [(read(run), file_format.rows / lanes) for run in equal_runs(groups, lanes)]
 
 

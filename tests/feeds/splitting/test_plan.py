@@ -8,6 +8,7 @@ import pytest
 
 from rayps.feeds.detection.inspect import inspect_file
 from rayps.feeds.splitting import plan, splits
+from rayps.feeds.splitting.arrow_blocks import stream_parquet
 from rayps.feeds.splitting.plan import Plan
 from rayps.protos.input_pb2 import InputProto
 
@@ -75,13 +76,23 @@ def test_rows_that_need_no_mixing_are_read_by_as_many_trainers_as_there_are_part
     assert plan_of(written(tmp_path, np.zeros(80), 8, 0)).choose_cut(12, mixed=False).streams == 8
 
 
-@pytest.mark.parametrize("decoded_cells", [0, 1 << 21])
-def test_a_parquet_block_travels_with_its_own_rows_alone(tmp_path, decoded_cells):
+@pytest.mark.parametrize("decoded_bytes", [0, 1 << 21])
+def test_a_parquet_block_travels_with_its_own_rows_alone(tmp_path, decoded_bytes):
     cutting = plan_of(written(tmp_path, np.arange(ROWS), 1, 2))
-    (stream,) = cutting.streams(cutting.choose_cut(1)._replace(decoded_cells=decoded_cells), 0)
+    (stream,) = cutting.streams(cutting.choose_cut(1)._replace(decoded_bytes=decoded_bytes), 0)
     blocks = [block for split in stream.splits() for block in split.blocks]
     assert sum(block.size for block in blocks) == ROWS
     for block in blocks:
         sent = pickle.loads(pickle.dumps(block))
         assert pa.ipc.open_stream(sent.data).read_all()["click"].to_pylist() == list(range(block.start, block.stop))
         assert block.carried_bytes == len(sent.data) < 8 * block.size + 500  # saved positions depend on these sizes
+
+
+@pytest.mark.parametrize("kind", ["text", "dictionary", "vector"])
+def test_large_cells_that_are_stored_small_are_decoded_a_few_at_a_time(tmp_path, kind):
+    choices = pa.array([[0.0] * 128] * 2 if kind == "vector" else ["a" * 1024, "b" * 1024])
+    picks = pa.array(np.arange(60_000, dtype=np.int32) % 2)
+    cells = pa.DictionaryArray.from_arrays(picks, choices) if kind == "dictionary" else choices.take(picks)
+    pq.write_table(pa.table({"click": picks, "cells": cells}), path := str(tmp_path / "large.parquet"))
+    blocks = stream_parquet(inspect_file(path), 1024, SPEC, None, range(1), 20 << 20)
+    assert 16 << 20 < next(blocks).table.get_total_buffer_size() < 24 << 20
