@@ -5,7 +5,6 @@ import errno
 import mmap
 import os
 import resource
-import time
 import weakref
 from pathlib import Path
 from typing import Any
@@ -20,9 +19,6 @@ from .object_store import leave_room_for_ray
 
 _SMALL_STEP = 1 << 16
 _HUGE_PAGE = 1 << 21
-_SLOW_HUGE_PAGE_S = 0.002  # as many small pages take half of this
-_PAUSE_FOR_TIMES = 50  # as long as a slow one took
-_no_huge_pages_until = 0.0
 
 # Linux's own numbers, which Python lacks in some builds or in all.
 _MADV_POPULATE_WRITE = 23
@@ -184,19 +180,11 @@ class MappedFile:
     def _ask_for_huge_pages(self, mapping: Mapping, start: int, stop: int) -> None:
         """Ask for huge pages, since random access is bound by page walks.
 
-        Linux 6.1 and later grant them to a range that has one page. That is slow where the kernel must compact memory
-        first, or where a hypervisor backs the page with small ones, and then asking stops for a while.
+        Linux 6.1 and later grant them to a range that has one page.
         """
-        global _no_huge_pages_until
         for page in range(start, stop, _HUGE_PAGE):
-            if time.monotonic() < _no_huge_pages_until:
-                return
-            began = time.thread_time()
             os.posix_fallocate(self._descriptor, page + _HUGE_PAGE - mmap.PAGESIZE, mmap.PAGESIZE)
             libc.madvise(mapping.address + page, _HUGE_PAGE, _MADV_COLLAPSE)
-            took = time.thread_time() - began
-            if took > _SLOW_HUGE_PAGE_S:
-                _no_huge_pages_until = time.monotonic() + _PAUSE_FOR_TIMES * took
 
     def __enter__(self) -> None:
         self._holder = self.lock.acquire()
