@@ -5,6 +5,7 @@ A few connections each send their next request once the last is answered.
 
 import asyncio
 import json
+import signal
 import statistics
 import subprocess
 import sys
@@ -44,6 +45,7 @@ def serve_nothing() -> None:
             await request.body()
             return {"version": 0}
 
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # or Ray's proxy would linger, and answer for the next server
     with running(Empty.bind, "127.0.0.1", PORT, "local", print):
         threading.Event().wait()
 
@@ -85,8 +87,8 @@ async def load(name: str, body: dict[str, Any]) -> Figures:
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(ask(session) for _ in range(CONNECTIONS)))
-    p99 = 1000 * statistics.quantiles(seconds, n=100)[-1]
     print(*failures[:10], sep="\n", file=sys.stderr)
+    p99 = 1000 * statistics.quantiles(seconds, n=100)[-1]
     figures = {"rate": len(seconds) / SECONDS, "p99": p99, "failed": len(failures), "versions": len(versions)}
     return {f"{name}_{figure}": value for figure, value in figures.items()}
 
