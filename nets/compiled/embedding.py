@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from ...tables.kernels.hashing import GOLDEN
 from ...tables.kernels.jit import inline
 from ...tables.kernels.program import Instruction, Operand
 from ...tables.kernels.routines import Routine, call, float_at, int32_at, int64_at, set_float, set_int32, set_int64
-from ...tables.kernels.simd import Lanes, add_row, clear_row, copy_row, operation, spans
+from ...tables.kernels.simd import add_row, clear_row, copy_row, operation, spans
 from ..blob import aligned
 from ..kernels import embedding_bag
 from ..kernels.embedding_bag import add_pairs, add_pairs_grad
+from ..layers import interactions
+from ..layers.interactions import emit_pair_products
 from .lowering import Instructions, LoweredLayer, SlotVectors, Values, require
 
 _POOLED = -1  # as the source of a slot's first vector: each row has its own, pooled from its keys
@@ -82,16 +83,12 @@ def _pair_single_keys(builder: Any, *arguments: Any) -> None:
     """Do as `add_pairs` does for all the keys of one row, with the sums in registers."""
     pairs, total, inverse, count, table, step, dim = arguments
     sources = builder.inttoptr(inverse, ir.IntType(32).as_pointer())
+
+    def source_of(slot: Any) -> Any:
+        return builder.sext(builder.load(builder.gep(sources, [slot])), slot.type)
+
     for span in spans(builder, dim):
-        zeros = ir.VectorType(ir.FloatType(), span.count)(None)
-        sums = [cgutils.alloca_once_value(builder, zeros) for _ in range(2)]
-        with cgutils.for_range(builder, count) as loop:
-            source = builder.sext(builder.load(builder.gep(sources, [loop.index])), step.type)
-            value = span[builder.add(table, builder.mul(step, source))]
-            paired, before = (Lanes(builder, builder.load(each)) for each in sums)
-            builder.store((paired + value * before).value, sums[0])
-            builder.store((before + value).value, sums[1])
-        span[pairs], span[total] = (Lanes(builder, builder.load(each)) for each in sums)
+        span[pairs] = emit_pair_products(span, total, table, step, count, source_of)
 
 
 def _pair(
@@ -130,7 +127,7 @@ def _pair(
                     add_pairs(vector, total, table + step * index, dim, weight)
 
 
-pair = Routine(_pair, inlines=[embedding_bag.__file__])
+pair = Routine(_pair, inlines=[embedding_bag.__file__, interactions.__file__])
 
 
 @inline

@@ -36,6 +36,24 @@ class FM(Layer):
         _fm_back(source.data, self._sums(len(source.data)), self.output.grad, *source.grad_target())
 
 
+def emit_pair_products(
+    span: Span, total: Any, vectors: Any, step: Any, slots: Any, place_of: Callable[[Any], Any]
+) -> Lanes:
+    """Emit one span of a row's work: write its vectors' sum to `total`, and return the summed products of their pairs.
+
+    The vectors lie `step` bytes apart, and `place_of` emits the number of a slot's.
+    """
+    builder = span.builder
+    sums = [cgutils.alloca_once_value(builder, ir.VectorType(ir.FloatType(), span.count)(None)) for _ in range(2)]
+    with cgutils.for_range(builder, slots) as slot:
+        value = span[builder.add(vectors, builder.mul(place_of(slot.index), step))]
+        before, products = (Lanes(builder, builder.load(place)) for place in sums)
+        builder.store((before + value).value, sums[0])
+        builder.store((products + before * value).value, sums[1])
+    span[total] = Lanes(builder, builder.load(sums[0]))
+    return Lanes(builder, builder.load(sums[1]))
+
+
 def emit_sum_pairs(builder: Any, total: Any, vectors: Any, slots: Any, dim: Any, place_of: Callable[[Any], Any]) -> Any:
     """Emit code that writes the sum of a row's vectors to `total`, and returns the sum of their pairs' dot products.
 
@@ -43,14 +61,7 @@ def emit_sum_pairs(builder: Any, total: Any, vectors: Any, slots: Any, dim: Any,
     """
 
     def pairs(span: Span) -> Lanes:
-        sums = [cgutils.alloca_once_value(builder, ir.VectorType(ir.FloatType(), span.count)(None)) for _ in range(2)]
-        with cgutils.for_range(builder, slots) as slot:
-            value = span[builder.add(vectors, builder.mul(place_of(slot.index), builder.mul(dim, dim.type(4))))]
-            before, products = (Lanes(builder, builder.load(place)) for place in sums)
-            builder.store((before + value).value, sums[0])
-            builder.store((products + before * value).value, sums[1])
-        span[total] = Lanes(builder, builder.load(sums[0]))
-        return Lanes(builder, builder.load(sums[1]))
+        return emit_pair_products(span, total, vectors, builder.mul(dim, dim.type(4)), slots, place_of)
 
     return sum_over(builder, dim, pairs).first()
 
