@@ -24,7 +24,7 @@ from ..values.scaling import Numbers
 from ..values.time_cells import seconds_of
 from ..values.time_parts import TimeSlots
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 512
 _BAD_CELL = {
     Column.weight: BAD_WEIGHT,
     Column.number: BAD_NUMBER + "; mend it, or list the column in input.category or input.multi_valued",

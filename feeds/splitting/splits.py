@@ -159,7 +159,8 @@ class Splitter:
     def streams(self, source: Any, file_format: FileFormat, rng: random.Random | None, lanes: int) -> list[Stream]:
         if file_format.format not in (TABLE, "parquet"):
             return [(stream_text(file_format, self.rows, self.pipe_command), file_format.rows)]
-        from .arrow_blocks import stream_parquet, stream_tables
+        from .arrow_blocks import stream_tables
+        from .parquet_blocks import stream_parquet
 
         if isinstance(source, TableStream):
             return [(stream_tables(source, file_format, self.rows, self.spec), file_format.rows)]

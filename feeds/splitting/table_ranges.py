@@ -58,10 +58,12 @@ class TableReader:
         return tuple(chain.from_iterable(runs))
 
     def _slices(self, block: TableRange) -> Iterator[Block]:
+        from .arrow_tables import plain  # here, so that a trainer of text never waits for it
+
         for first, part in block.parts:
             start = max(block.start, first)
             rows = self._table(part).slice(start - first, block.stop - start)
-            yield Block(block.file_format, start, start + len(rows), table=rows)
+            yield Block(block.file_format, start, start + len(rows), table=plain(rows))
 
     def _table(self, part: Reference[Any]) -> Any:
         if part in self._kept:
@@ -69,7 +71,7 @@ class TableReader:
             return self._kept[part][0]
         while self._kept_bytes > self._most_bytes and len(self._kept) > BLOCKS_PER_SPLIT:
             self._kept_bytes -= self._kept.pop(next(iter(self._kept)))[1]
-        from .arrow_blocks import with_needed_columns  # here, so that a trainer of text never waits for it
+        from .arrow_tables import with_needed_columns
 
         whole = as_table(part.result())
         self._kept[part] = with_needed_columns(whole, self._spec), whole.get_total_buffer_size()

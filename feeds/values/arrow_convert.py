@@ -119,6 +119,9 @@ def labels(cells: pa.Array, regression: bool) -> Numbers:
     """Read cells as labels, with NaN where the value is no label."""
     if regression:
         return np.nan_to_num(numbers(cells), nan=np.nan, posinf=np.nan)
+    if pa.types.is_signed_integer(cells.type):  # as their text would be read, without writing it
+        values = numbers(cells)
+        return np.where(abs(values) <= 1, values == 1, np.nan)
     values = np.empty(len(cells))
     _read(*spans(cells), True, values)
     return values

@@ -15,6 +15,7 @@ import pytest
 from rayps.feeds import limits
 from rayps.feeds.frames import as_table
 from rayps.feeds.sources import TableStream
+from rayps.feeds.values import arrow_convert
 from rayps.protos.errors import InputError
 from rayps.protos.input_pb2 import Column, InputProto
 
@@ -240,3 +241,11 @@ def test_a_comma_between_ids_is_no_decimal_comma(write, described, read, plain, 
 def test_points_that_mark_thousands(write, read, cells, values):
     path = write("click;x\n" + "".join(f"1;{cell}\n" for cell in cells.split()))
     np.testing.assert_allclose(read(path, one_column(Column.number), labelled=False).dense[:, 0], values)
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.int64()])
+def test_integer_labels_are_read_as_their_text_is(kind):
+    cells = pa.array([1, 0, -1, 2, -2, None, -128], kind)
+    expected = [1, 0, 0, np.nan, np.nan, np.nan, np.nan]
+    for stored in cells, cells.cast(pa.string()):
+        np.testing.assert_array_equal(arrow_convert.labels(stored, regression=False), expected)

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from rayps.feeds.detection.inspect import inspect_file
-from rayps.feeds.splitting import plan, splits
-from rayps.feeds.splitting.arrow_blocks import stream_parquet
+from rayps.feeds.splitting import parquet_blocks, plan, splits
+from rayps.feeds.splitting.parquet_blocks import stream_parquet
 from rayps.feeds.splitting.plan import Plan
 from rayps.protos.input_pb2 import InputProto
 
@@ -85,7 +85,23 @@ def test_a_parquet_block_travels_with_its_own_rows_alone(tmp_path, decoded_bytes
     for block in blocks:
         sent = pickle.loads(pickle.dumps(block))
         assert pa.ipc.open_stream(sent.data).read_all()["click"].to_pylist() == list(range(block.start, block.stop))
-        assert block.carried_bytes == len(sent.data) < 8 * block.size + 500  # saved positions depend on these sizes
+        assert len(sent.data) < 8 * block.size + 500
+        # Saved positions depend on these sizes.
+        assert block.carried_bytes == (pytest.approx(8 * block.size, 0.02) if decoded_bytes else len(sent.data))
+
+
+def test_a_row_group_that_is_decoded_a_few_columns_at_a_time_comes_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_blocks, "_STORED_BYTES_AT_ONCE", 1)
+    rows = np.arange(3000)
+    field = pa.field("day", pa.int64(), metadata={"ARROW:extension:name": "unknown.kind"})
+    schema = pa.schema([("click", pa.int64()), ("tags", pa.list_(pa.string())), field, ("click", pa.int64())])
+    table = pa.table([rows % 2, [[str(row)] * (row % 3) for row in rows], rows, -rows], schema=schema)
+    pq.write_table(table, path := str(tmp_path / "wide.parquet"))
+    read = pa.concat_tables(
+        block.table for block in stream_parquet(inspect_file(path), 256, SPEC, None, range(1), 1 << 20)
+    )
+    assert read.equals(table.select([0, 3, 1, 2]))
+    assert read.field("day").metadata[b"ARROW:extension:name"] == b"unknown.kind"
 
 
 @pytest.mark.parametrize("kind", ["text", "dictionary", "vector"])
