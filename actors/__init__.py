@@ -1,1 +1,12 @@
 """The only floor that imports Ray: thin actors around the plain classes, their placement and their restarts."""
+
+import sys
+
+from ..protos.system import postpone_full_collections
+
+# Ray imports an actor's module, and all that it needs, before any of the actor's code runs.
+if hasattr(sys.modules.get("ray"), "is_initialized"):
+    from .runtime.ray_internals import running_function
+
+    if running_function().startswith(f"{__name__}."):
+        postpone_full_collections()

@@ -45,6 +45,11 @@ def is_worker() -> bool:
     return not through_client() and ray._private.worker.global_worker.mode == ray.WORKER_MODE
 
 
+def running_function() -> str:
+    """The full name of the task, method or constructor that Ray is running in this process, or "" if there is none."""
+    return (ray.get_runtime_context().get_task_function_name() or "") if is_worker() else ""
+
+
 def recorded_address() -> str | None:
     """The address that the last `ray start` on this machine wrote down. The file outlives a cluster that crashed."""
     return services.find_bootstrap_address(None)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from ...protos.credentials import redacted
 from ...protos.errors import InputError, JobError
-from ...protos.system import require_linux
+from ...protos.system import postpone_full_collections, require_linux
 from .. import option_parsers, options
 from . import convert_arguments
 from .output import flush_output, print_result
@@ -131,6 +131,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(arguments)
         require_linux()
+        if arguments is None:  # this is the command's own process, and not that of a caller
+            postpone_full_collections()
         module = importlib.import_module(f".commands.{_MODULES.get(args.command, args.command)}", __package__)
         status = module.run(args) or 0
         flush_output()
