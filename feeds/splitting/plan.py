@@ -41,6 +41,7 @@ _BUFFERED_ROWS = 1 << 18  # about what one stream mixes wholly
 _STREAM_ROWS = 1 << 21  # longer streams are divided if they can be, since a new reader must start at the beginning
 _SCALING_ROWS = 1 << 25  # splits grow by their usual size for every so many rows, since each costs a call to deal
 _LARGEST_SCALE = 4
+_DOUBLING_ROWS = 400_000  # for each group: from here, half the calls save more than a longer last split costs
 _DECODED_BYTES = 20 << 20  # a column's dictionary stays in the cache only while that column is being decoded
 _LARGE_FILE_BYTES = 1 << 23
 _REQUESTS_PER_SPLIT = 4  # of large files at addresses
@@ -154,7 +155,8 @@ class Plan:
         dataset_bytes = sum(table.nbytes for table in self._tables if len(table.parts) > 1)
         lists_ranges = self.is_seekable and (in_order or dataset_bytes <= KEPT_BYTES)
         streams = 0 if lists_ranges else self._count_streams(groups, mixed)
-        scale = min(max(self._rows // _SCALING_ROWS, 1), _LARGEST_SCALE)
+        least_scale = 2 if self._rows >= groups * _DOUBLING_ROWS else 1
+        scale = min(max(self._rows // _SCALING_ROWS, least_scale), _LARGEST_SCALE)
         _, block_rows = self._split_shape(streams, scale)
         fitting = [int(BLOCK_BYTES * table.shape[0] // max(table.nbytes, 1)) for table in self._tables]
         table_rows = max(min([block_rows, *fitting]), 1)

@@ -14,6 +14,8 @@ from .jit import ROWS_WORTH_A_THREAD, for_each, in_parallel, kernel, readonly, t
 from .simd import add_row, address_of, clear_row, prefetch
 
 _AHEAD = 16
+_NEAR_BITS = 17  # a larger hash table has outgrown the nearest caches
+_UNSEEN = np.uint32(2**32 - 1)
 _ROWS_AT_ONCE = 4096
 _GROUPS = 16  # of a large call's keys: each fits a cache, and threads share them out
 
@@ -22,24 +24,26 @@ _GROUPS = 16  # of a large call's keys: each fits a cache, and threads share the
 def _distinct(keys: Any) -> tuple[Any, Any]:
     """Return the distinct keys in order of first occurrence, and each key's position among them."""
     bits = 4
-    while 1 << bits < 2 * len(keys):
+    while 1 << bits < 4 * len(keys):
         bits += 1
+    bits -= bits > _NEAR_BITS  # fewer collisions do not repay more misses of the cache
     shift = np.uint64(64 - bits)
     mask = np.uint64((1 << bits) - 1)
     count = 0
-    seen = np.full(1 << bits, -1, np.int32)
+    seen = np.full(1 << bits, _UNSEEN, np.uint32)
     distinct = np.empty(len(keys), np.uint64)
     inverse = np.empty(len(keys), np.int32)
-    far = bits > 17  # `seen` has outgrown the nearest caches
+    far = bits > _NEAR_BITS
     for i in range(len(keys)):
         if far and i + _AHEAD < len(keys):
             prefetch(address_of(seen) + 4 * np.int64(mix(keys[i + _AHEAD]) >> shift))
         key = keys[i]
         at = mix(key) >> shift
         # A new key finds itself in the spare entry at the end, so new and repeated keys take the same branch.
-        distinct[count] = key
+        # The compiler would turn a test for _UNSEEN back into a second branch, but not this `min`.
+        distinct[np.uint64(count)] = key
         while True:
-            number = np.uint32(count) if seen[at] < 0 else np.uint32(seen[at])
+            number = min(np.uint32(count), seen[at])
             if distinct[number] == key:
                 break
             at = (at + np.uint64(1)) & mask

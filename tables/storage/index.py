@@ -27,6 +27,7 @@ MAX_ROWS = 1 << 32
 SEGMENTS = 64
 _FIRST_LEVEL = 2
 _AHEAD = 32
+_FAR_AHEAD = 128  # in a loop that does little for each key
 _KEYS_AT_ONCE = 2048
 _NOT_MAPPED = -2  # in place of a row
 _SLOTS = 5
@@ -112,35 +113,70 @@ def _search(base: Any, top_level: Any, key: Any) -> Any:
             return row
 
 
+@inline
+def _read_levels(base: Any, levels: Any) -> bool:
+    """Bring a copy of the segments' levels up to date, and return whether it was."""
+    was_current = True
+    for segment in range(SEGMENTS):
+        level = _level(base, segment)
+        was_current &= levels[segment] == level
+        levels[segment] = level
+    return was_current
+
+
+@inline
+def _settle_at_home(keys: Any, lines: Any, rows: Any, unsettled: Any) -> int:
+    """Fill in `rows` from each key's home line, with no branch. Lists and counts the keys that may lie further on."""
+    count = 0
+    for i in range(min(_FAR_AHEAD, len(keys))):
+        prefetch(lines[i])
+    for i in range(len(keys)):
+        prefetch(lines[np.uint64(i + _FAR_AHEAD)])
+        line = lines[i]
+        control = load32(line + _CONTROL_AT)
+        found = match_line(line, keys[i]) & control & _FULL
+        row = load32(line + _ROWS_AT + 4 * lowest_bit(found | 1 << _SLOTS))
+        rows[i] = row if found else -1
+        unsure = (found == 0) & (control >= _PASSED_ON)
+        prefetch(line + 64 * unsure)
+        unsettled[np.uint64(count)] = i
+        count += unsure
+    return count
+
+
 @kernel
 def _find(base: int, top_level: int, keys: Any, rows: Any) -> bool:
     """Fill in `rows`. Gives up, and returns False, at a segment above `top_level`, the highest that is mapped.
 
-    Most keys are settled by their home line, with no branch. The rest wait until their next line has arrived.
+    The addresses of a run's home lines are worked out first, so that the loop which waits for memory is short.
     """
-    unsettled = np.empty(_KEYS_AT_ONCE, np.int64)
-    for start in range(0, len(keys), _KEYS_AT_ONCE):
-        count = 0
-        for i in range(start, min(start + _KEYS_AT_ONCE, len(keys))):
-            if i + _AHEAD < len(keys):
-                _prefetch_home(base, keys[np.uint64(i + _AHEAD)])
-            key = keys[np.uint64(i)]
-            segment = _segment_of(mix(key))
-            level = min(_level(base, segment), top_level)
-            line = _line(base, segment, level, _home(mix(key), level))
-            control = load32(line + _CONTROL_AT)
-            found = match_line(line, key) & control & _FULL
-            row = load32(line + _ROWS_AT + 4 * lowest_bit(found | 1 << _SLOTS))
-            rows[np.uint64(i)] = row if found else -1
-            finish_reads()
-            unsure = ((found == 0) & (control >= _PASSED_ON)) | (_level(base, segment) != level)
-            prefetch(line + 64 * unsure)
-            unsettled[np.uint64(count)] = i
-            count += unsure
-        for i in unsettled[:count]:
-            rows[i] = _search(base, top_level, keys[i])
-            if rows[i] == _NOT_MAPPED:
+    levels = np.zeros(SEGMENTS, np.int64)
+    at_once = min(len(keys), _KEYS_AT_ONCE)
+    lines = np.full(at_once + _FAR_AHEAD, base, np.int64)
+    unsettled = np.empty(at_once, np.int64)
+    _read_levels(base, levels)
+    start = 0
+    while start < len(keys):
+        run = keys[start : start + at_once]
+        found = rows[start : start + at_once]
+        for level in levels:
+            if level > top_level:
                 return False
+        for i in range(len(run)):
+            hashed = mix(run[i])
+            level = levels[np.uint64(_segment_of(hashed))]
+            lines[i] = _line(base, _segment_of(hashed), level, _home(hashed, level))
+        count = _settle_at_home(run, lines, found, unsettled)
+        finish_reads()
+        if not _read_levels(base, levels):  # a segment has moved meanwhile, so any of the lines may be another's
+            count = len(run)
+            for i in range(count):
+                unsettled[i] = i
+        for i in unsettled[:count]:
+            found[i] = _search(base, top_level, run[i])
+            if found[i] == _NOT_MAPPED:
+                return False
+        start += at_once
     return True
 
 
@@ -206,9 +242,8 @@ def _home_offsets(base: int, keys: Any, offsets: Any) -> None:
 
 
 @kernel
-def _fit_in_segments(keys: Any, counts: Any, most: int, fits: Any) -> None:
-    for i in range(len(keys)):
-        segment = _segment_of(mix(keys[i]))
+def _fit_in_segments(segments: Any, counts: Any, most: int, fits: Any) -> None:
+    for i, segment in enumerate(segments):
         fits[i] = counts[segment] < most
         counts[segment] += 1
 
@@ -297,7 +332,7 @@ class KeyIndex:
     def would_fit(self, keys: NDArray[np.uint64], total: int) -> NDArray[np.bool_]:
         """Mark the new keys that could be added before their segments have more than their shares of a total."""
         fits = np.empty(len(keys), np.bool_)
-        _fit_in_segments(readonly(keys, np.uint64), self._counts.copy(), total // SEGMENTS, fits)
+        _fit_in_segments(segments_of(keys), self._counts.copy(), total // SEGMENTS, fits)
         return fits
 
     def items(self, segment: int) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
