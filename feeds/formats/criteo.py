@@ -114,6 +114,19 @@ def _unquoted(text: Any, start: Any, stop: Any) -> Any:
     return start + quoted, stop - quoted
 
 
+@text_inline
+def _hash_short_words(text: Any, edges: Any, salts: Any, words: Any, keys: Any) -> Any:
+    """Fill in the keys of a plain line's categories. Returns whether they are right, which needs all to be short."""
+    for i in range(_CATEGORIES):
+        words[i] = word_at(text, edges[_NUMBERS + 1 + i] + 1, 8)
+    unusual = False
+    for i in range(_CATEGORIES):  # with the loads apart, this loop runs in vector registers
+        size = edges[_NUMBERS + 2 + i] - edges[_NUMBERS + 1 + i] - 1
+        unusual |= (np.uint64(size) > np.uint64(8)) | (size >> 1 == 2)  # 4 or 5 bytes could spell true or false
+        keys[i] = tokens.word_key(salts[i], tokens.first_bytes(words[i], size & 15), size)
+    return not unusual
+
+
 @spelling.value_kernel
 def _parse(
     text: Any,
@@ -132,6 +145,7 @@ def _parse(
 ) -> Any:
     """Fill `dense`, `keys` and `labels` with the good rows, and note the others in `report`. Returns the count."""
     edges = np.empty(_FIELDS + 2 + 64, np.int64)
+    words = np.empty(_CATEGORIES, np.uint64)
     bucketed = keys.shape[1] > _CATEGORIES
     first = 0 if has_label else 1
     row = following = 0
@@ -186,6 +200,9 @@ def _parse(
                 bucket = bucket if start < stop else np.int64(MISSING_BUCKET)
                 keys[row, _CATEGORIES + i] = tokens.bucket_key(salts[_CATEGORIES + i], bucket)
 
+        if by_value is None and plain and _hash_short_words(text, edges, salts, words, keys[row]):
+            row += good
+            continue
         for i in range(_CATEGORIES):
             stop = edges[_NUMBERS + 2 + i]
             start = min(edges[_NUMBERS + 1 + i] + 1, stop)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...protos.input_pb2 import Column
 from ...tables.kernels.hashing import salt
-from . import arrow_convert, lists, spelling
+from . import arrow_convert, lists, spelling, tokens
 from .column_names import key_name
 from .extensions import plain_cells
 
@@ -75,7 +75,18 @@ def tags_and_weights(items: pa.Array, mark: str) -> tuple[pa.Array, NDArray[np.f
 
 @spelling.value_kernel
 def _hash(text: Any, offsets: Any, salt: Any, binary: Any, keys: Any) -> None:
+    """Fill in `keys`. Short, plain values are settled first: with the loads apart, that runs in vector registers."""
     for i in range(len(keys)):
+        keys[i] = tokens.word_at(text, np.int64(offsets[i]), 8)
+    is_settled = np.empty(len(keys), np.bool_)
+    for i in range(len(keys)):
+        size = np.int64(offsets[i + 1] - offsets[i])
+        word = tokens.first_bytes(keys[i], min(size, 8))
+        keys[i] = tokens.word_key(salt, word, size)
+        is_settled[i] = (size <= 8) & spelling.is_plain_word(word, min(size, 8))
+    for i in range(len(keys)):
+        if is_settled[i]:
+            continue
         start = np.int64(offsets[i])
         stop = np.int64(offsets[i + 1])
         if binary and spelling.is_uuid_bytes(text, start, stop):

@@ -21,6 +21,8 @@ _LOG_STANDARD = Column.log_standard
 _MOST_TABULATED = 512  # most numbers in a click log are small counts, whose results are looked up
 _TABLE_CELLS = 1 << 16
 
+_Results = tuple[NDArray[np.float32], NDArray[np.uint64]]  # the scaled numbers, and the keys of their buckets
+
 
 class NumericTransform:
     """Scales a job's numbers and, with `bucket_numbers`, gives each a slot for its bucket."""
@@ -36,28 +38,31 @@ class NumericTransform:
         self._edges = np.array([edge for column, _ in each for edge in column.edge], np.float64)
         self._first_edges = offsets_of(np.array([len(column.edge) for column, _ in each], np.int64))
         counts = np.arange(min(_MOST_TABULATED, _TABLE_CELLS // max(self.width, 1)), dtype=np.float64)
-        self._tabulated = np.empty((0, self.width), np.float32), np.empty((0, len(names)), np.uint64)
-        self._tabulated = self._transformed(np.append(counts, np.nan)[:, None].repeat(self.width, axis=1))
+        known = np.append(counts, np.nan)[:, None].repeat(self.width, axis=1)
+        self._tabulated = self._new_results(len(known))
+        self._compute(known, np.arange(known.size), self._tabulated)
 
     def apply(self, batch: Batch, raw: NDArray[Any]) -> Batch:
         """Return `batch` with `raw` scaled as its dense part, and with any bucket slots added.
 
         `raw` is [rows, width], with NaN for a missing number, which becomes 0: the centre.
         """
-        dense, keys = self._transformed(np.ascontiguousarray(raw, np.float64))
+        raw = np.ascontiguousarray(raw, np.float64)
+        dense, keys = results = self._new_results(len(raw))
+        if raw.size:
+            self._compute(raw, _look_up(raw, *self._tabulated, dense, keys), results)
         batch = Batch(
             dense, batch.keys, batch.slots, batch.offsets, batch.values, batch.labels, batch.weights, batch.groups
         )
         return batch.with_slots(keys) if len(self._salts) else batch
 
-    def _transformed(self, raw: NDArray[np.float64]) -> tuple[NDArray[np.float32], NDArray[np.uint64]]:
-        """Return the scaled numbers, and the keys of their buckets."""
-        dense = np.empty(raw.shape, np.float32)
-        keys = np.empty((len(raw), len(self._salts)), np.uint64)
-        if self.width:
-            buckets = self._edges, self._first_edges, self._salts
-            _transform(raw, self._scalings, self._terms, *buckets, *self._tabulated, dense, keys)
-        return dense, keys
+    def _new_results(self, rows: int) -> _Results:
+        return np.empty((rows, self.width), np.float32), np.empty((rows, len(self._salts)), np.uint64)
+
+    def _compute(self, raw: NDArray[np.float64], cells: NDArray[np.int64], results: _Results) -> None:
+        """Fill in the results of some cells, each numbered `row * width + column`."""
+        if len(cells):
+            _transform(raw, cells, self._scalings, self._terms, self._edges, self._first_edges, self._salts, *results)
 
 
 @text_inline
@@ -90,23 +95,41 @@ def _bucket(value: Any, scaling: Any, edges: Any, first: Any, stop: Any) -> Any:
 
 
 @text_kernel
-def _transform(
-    raw: Any, scalings: Any, terms: Any, edges: Any, first_edges: Any, salts: Any,
-    known_dense: Any, known_keys: Any, dense: Any, keys: Any,
-) -> None:  # fmt: skip
-    """Fill `dense` and `keys`. The known rows, if any, are for the counts from 0 on, and last for a missing number."""
-    last = len(known_dense) - 1.0
+def _look_up(raw: Any, known_dense: Any, known_keys: Any, dense: Any, keys: Any) -> Any:
+    """Fill in the known results, with no branch, and return the other cells' numbers.
+
+    The known rows are for the counts from 0 on, and the last is for a missing number.
+    """
+    width = raw.shape[1]
+    last = len(known_dense) - 1
+    values = raw.ravel()
+    places = np.empty(raw.size, np.int32)  # among the known rows, or -1
+    for cell in range(raw.size):
+        count = np.int32(np.fmin(np.fmax(values[cell], 0.0), last))
+        is_known = (count == values[cell]) & (count < last)
+        places[cell] = is_known * (count + 1) + np.isnan(values[cell]) * (last + 1) - 1
+    others = np.empty(raw.size, np.int64)
+    found = 0
     for row in range(len(raw)):
-        for i in range(len(scalings)):
-            value = raw[row, i]
-            missing = np.isnan(value)
-            count = np.uint64(max(min(last if missing else value, last), 0.0))
-            if (last >= 0) & (missing | ((count == value) & (value < last))):
-                dense[row, i] = known_dense[count, i]
-                if len(salts):
-                    keys[row, i] = known_keys[count, i]
-                continue
-            dense[row, i] = _scaled(value, scalings[i], terms[i, 0], terms[i, 1], terms[i, 2])
-            if len(salts):
-                bucket = _bucket(value, scalings[i], edges, first_edges[i], first_edges[i + 1])
-                keys[row, i] = bucket_key(salts[i], MISSING_BUCKET if missing else bucket)
+        for i in range(width):
+            place = places[np.uint64(row * width + i)]
+            dense[row, i] = known_dense[np.uint64(max(place, 0)), i]
+            if keys.shape[1]:
+                keys[row, i] = known_keys[np.uint64(max(place, 0)), i]
+            others[np.uint64(found)] = row * width + i
+            found += place < 0
+    return others[:found]
+
+
+@text_kernel
+def _transform(
+    raw: Any, cells: Any, scalings: Any, terms: Any, edges: Any, first_edges: Any, salts: Any, dense: Any, keys: Any
+) -> None:
+    """Fill in `dense` and `keys` at the cells of these numbers."""
+    for cell in cells:
+        row, i = divmod(np.uint64(cell), np.uint64(raw.shape[1]))
+        value = raw[row, i]
+        dense[row, i] = _scaled(value, scalings[i], terms[i, 0], terms[i, 1], terms[i, 2])
+        if len(salts):
+            bucket = _bucket(value, scalings[i], edges, first_edges[i], first_edges[i + np.uint64(1)])
+            keys[row, i] = bucket_key(salts[i], MISSING_BUCKET if np.isnan(value) else bucket)

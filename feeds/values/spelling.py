@@ -61,13 +61,11 @@ def value_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
     word = word_at(text, start, min(size, 8))
     key = word_key(salt, word, size)
     first = word & np.uint64(0xFF)
-    # The marks are the bytes that no plain word or integer has: those before "0", and an early colon.
-    colons = word ^ _COLONS
-    marks = tokens.below_zero(word, min(size, 8)) | ((colons - _ONES) & ~colons & tokens.HIGH_BITS)
     if size <= 8:
-        if (marks == 0) & (first != _P) & (not _is_special_word(word, size)):
+        if is_plain_word(word, size):
             return key
     else:
+        marks = _marks(word, 8)
         capitals = ~word & LOWER_CASE  # among the bytes of a UUID, only capitals lack this bit
         for at in range(start + 8, stop, 8):
             part = word_at(text, at, min(stop - at, 8))
@@ -85,11 +83,22 @@ def value_key(salt: Any, text: Any, start: Any, stop: Any) -> Any:
 
 
 @text_inline
+def is_plain_word(word: Any, size: Any) -> Any:
+    """Tell, with no branch, whether a text of up to eight bytes is sure to have its `word_key`."""
+    return (_marks(word, size) == 0) & (word & np.uint64(0xFF) != _P) & (not _is_special_word(word, size))
+
+
+@text_inline
+def _marks(word: Any, size: Any) -> Any:
+    """Mark the bytes that no plain word or integer starts with: those before "0", and a colon."""
+    colons = word ^ _COLONS
+    return tokens.below_zero(word, size) | ((colons - _ONES) & ~colons & tokens.HIGH_BITS)
+
+
+@text_inline
 def _is_special_word(word: Any, size: Any) -> Any:
     """Tell whether a text could be true, false or a word for a missing value."""
-    if np.uint64(size - 3) > np.uint64(2):
-        return False
-    return tokens.is_truth_value(word, size) | _is_null_word(word)
+    return (np.uint64(size - 3) <= np.uint64(2)) & (tokens.is_truth_value(word, size) | _is_null_word(word))
 
 
 @text_inline

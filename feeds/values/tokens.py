@@ -130,8 +130,14 @@ def most_tokens(text: Text) -> int:
 @text_inline
 def word_at(text: Any, at: Any, size: Any) -> Any:
     """Read 0 to 8 bytes as a little-endian number."""
+    return first_bytes(_eight_bytes(text, at), size)
+
+
+@text_inline
+def first_bytes(word: Any, size: Any) -> Any:
+    """Clear all but the first 0 to 8 bytes of a word."""
     half = np.uint64(4 * size)  # a single shift by 64 would be undefined
-    return _eight_bytes(text, at) & ~(~np.uint64(0) << half << half)
+    return word & ~(~np.uint64(0) << half << half)
 
 
 @text_inline

@@ -31,7 +31,7 @@ AGING_PERIOD = 1 << 28
 _CLOCK_BITS = (1 << 31) - 1
 _MOST_AHEAD = 1 << 28  # trainers race for the clock, so a stamp may lie ahead of it
 
-_AHEAD = 24
+_AHEAD = 64
 _FOLD_EVERY = 16384
 _LAYOUT_HEAD = 6  # words: a row's shape, and its number of blocks
 _RATE = SETTINGS.index("rate")
