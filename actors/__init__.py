@@ -1,5 +1,6 @@
 """The only floor that imports Ray: thin actors around the plain classes, their placement and their restarts."""
 
+import os
 import sys
 
 from ..protos.system import postpone_full_collections
@@ -10,3 +11,5 @@ if hasattr(sys.modules.get("ray"), "is_initialized"):
 
     if running_function().startswith(f"{__name__}."):
         postpone_full_collections()
+        # Parquet's buffers ignore `pyarrow.set_memory_pool`, and a second allocator would keep tens of MB for them.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
