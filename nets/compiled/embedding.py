@@ -7,16 +7,26 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from ...tables.kernels.hashing import GOLDEN
 from ...tables.kernels.jit import inline
 from ...tables.kernels.program import Instruction, Operand
-from ...tables.kernels.routines import Routine, call, float_at, int32_at, int64_at, set_float, set_int32, set_int64
+from ...tables.kernels.routines import (
+    Routine,
+    call,
+    emit_int32_at,
+    float_at,
+    int32_at,
+    int64_at,
+    set_float,
+    set_int32,
+    set_int64,
+)
 from ...tables.kernels.simd import add_row, clear_row, copy_row, operation, spans
 from ..blob import aligned
 from ..kernels import embedding_bag
@@ -82,11 +92,7 @@ def pool(
 def _pair_single_keys(builder: Any, *arguments: Any) -> None:
     """Do as `add_pairs` does for all the keys of one row, with the sums in registers."""
     pairs, total, inverse, count, table, step, dim = arguments
-    sources = builder.inttoptr(inverse, ir.IntType(32).as_pointer())
-
-    def source_of(slot: Any) -> Any:
-        return builder.sext(builder.load(builder.gep(sources, [slot])), slot.type)
-
+    source_of = partial(emit_int32_at, builder, inverse)
     for span in spans(builder, dim):
         span[pairs] = emit_pair_products(span, total, table, step, count, source_of)
 

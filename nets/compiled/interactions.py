@@ -7,35 +7,30 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from ...tables.kernels.program import Instruction, address
-from ...tables.kernels.routines import Routine, array_at, float_at, int64_at, set_float
+from ...tables.kernels.routines import Routine, array_at, emit_int32_at, float_at, int64_at, set_float
 from ...tables.kernels.simd import add_row, clear_row, dot_rows, operation
+from ..kernels import sequences
+from ..kernels.sequences import LEAST_EXPONENT
 from ..layers import interactions
 from ..layers.interactions import cross, cross_back, emit_pairs_grad, emit_sum_pairs, shifts_back
 from .linear import LoweredProjection
 from .lowering import Instructions, LoweredLayer, Matrix, SlotVectors, require
 
 _INT = types.int64
-_LEAST_EXPONENT = -40.0  # lower ones would give denormal gradients
-
-
-def _place_of(builder: Any, places: Any, slot: Any) -> Any:
-    place = builder.load(builder.gep(builder.inttoptr(places, ir.IntType(32).as_pointer()), [slot]))
-    return builder.sext(place, slot.type)
 
 
 @operation(types.float32, *[_INT] * 5)
 def _sum_pairs(builder: Any, total: Any, vectors: Any, places: Any, slots: Any, dim: Any) -> Any:
-    return emit_sum_pairs(builder, total, vectors, slots, dim, partial(_place_of, builder, places))
+    return emit_sum_pairs(builder, total, vectors, slots, dim, partial(emit_int32_at, builder, places))
 
 
 @operation(types.void, *[_INT] * 6, types.float32)
 def _add_pairs_grad(builder: Any, *arguments: Any) -> None:
     target, total, vectors, places, slots, dim, grad = arguments
-    emit_pairs_grad(builder, target, total, vectors, slots, dim, grad, partial(_place_of, builder, places))
+    emit_pairs_grad(builder, target, total, vectors, slots, dim, grad, partial(emit_int32_at, builder, places))
 
 
 def _fm(rows: int, slots: int, dim: int, places: int, vectors: int, totals: int, out: int) -> None:
@@ -157,7 +152,7 @@ class LoweredCross(LoweredProjection):
         yield Instruction(_SHIFTS_BACK, *self._sizes, self._width, shift_grads, *self._params, *grads)
 
 
-@Routine
+@partial(Routine, inlines=[sequences.__file__])
 def mix_experts(rows: int, count: int, width: int, experts: int, shares: int, gate: int, out: int) -> None:
     """Set `shares` to the softmax of `gate`, and `out` to the experts' mean by them. `experts` has addresses."""
     for row in range(rows):
@@ -167,7 +162,7 @@ def mix_experts(rows: int, count: int, width: int, experts: int, shares: int, ga
             highest = max(highest, float_at(gate, i))
         total = 0.0
         for i in range(first, first + count):
-            set_float(shares, i, math.exp(max(float_at(gate, i) - highest, _LEAST_EXPONENT)))
+            set_float(shares, i, math.exp(max(float_at(gate, i) - highest, LEAST_EXPONENT)))
             total += float_at(shares, i)
         clear_row(out + 4 * width * row, width)
         for number in range(count):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,12 @@ from ...tables.kernels.program import Instruction, Operand
 from ...tables.kernels.routines import Routine, call, float_at, int32_at, int64_at, set_float, set_int32, set_int64
 from ...tables.kernels.simd import Lanes, add_row, clear_row, copy_row, dot_rows, operation, spans
 from ..blob import aligned
+from ..kernels import sequences
+from ..kernels.sequences import LEAST_EXPONENT
 from .linear import sum_rows
 from .lowering import Instructions, LoweredLayer, Matrix, Values, require
 
 _INT = types.int64
-_LEAST_EXPONENT = -40.0  # lower ones would give denormal gradients
 
 
 @dataclass(kw_only=True)
@@ -82,7 +84,7 @@ class LoweredSequence(LoweredLayer):
         yield Instruction(find_items, *cells, items.length, items.starts, items.sources)
 
 
-@Routine
+@partial(Routine, inlines=[sequences.__file__])
 def pool_items(
     rows: int, starts: int, sources: int, table: int, step: int, dim: int,
     age_bias: int, shares: int, has_scores: int, out: int,
@@ -98,7 +100,7 @@ def pool_items(
             highest = max(highest, score)
         total = np.float32(0)
         for item in range(first, stop):
-            set_float(shares, item, math.exp(max(float_at(shares, item) - highest, np.float32(_LEAST_EXPONENT))))
+            set_float(shares, item, math.exp(max(float_at(shares, item) - highest, np.float32(LEAST_EXPONENT))))
             total += float_at(shares, item)
         clear_row(out + 4 * dim * row, dim)
         for item in range(first, stop):

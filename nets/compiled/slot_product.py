@@ -16,10 +16,10 @@ from numba import types
 from numba.core import cgutils
 
 from ...tables.kernels.jit import inline
-from ...tables.kernels.routines import Routine, call, int64_at, set_int64
+from ...tables.kernels.routines import Routine, call, emit_int32_at, int64_at, set_int64
 from ...tables.kernels.simd import clear_row, operation
 from ..kernels import wide_vectors
-from ..kernels.wide_vectors import I32, I64, LANES, VECTOR, VectorBuilder
+from ..kernels.wide_vectors import I64, LANES, VECTOR, VectorBuilder, round_up
 
 PANEL = 64
 GROUP_VECTORS = 640
@@ -34,13 +34,13 @@ def _emit_rows(code: VectorBuilder, vectors: int, back: bool, arguments: Any) ->
     totals = [cgutils.alloca_once(builder, VECTOR) for _ in offsets]
     with cgutils.for_range(builder, rows) as row:
         own = builder.add(matrix, builder.mul(row.index, row_step))
-        own_places = builder.gep(code.pointer(places, 0, I32), [builder.mul(row.index, slots)])
+        first_place = builder.mul(row.index, slots)
         for total, offset, mask in zip(totals, offsets, masks, strict=True):
             builder.store(code.load(own, offset, mask), total)
         with cgutils.for_range(builder, stop, start=first) as slot:
             base = builder.load(builder.gep(code.pointer(bases, 0, I64), [slot.index]))
             with code.when(base):
-                place = builder.sext(builder.load(builder.gep(own_places, [slot.index])), I64)
+                place = emit_int32_at(builder, places, builder.add(first_place, slot.index))
                 shared = builder.add(base, builder.mul(place, I64(4 * LANES * vectors)))
                 for total, offset in zip(totals, offsets, strict=True):
                     added = builder.fadd(builder.load(total), code.load(shared, offset))
@@ -72,7 +72,7 @@ _add_to_products = _add_by_places(back=True)
 @inline
 def _step_of(columns: int) -> int:
     """Return the bytes from one product to the next, which are whole registers."""
-    return 4 * ((columns + LANES - 1) & -LANES)
+    return 4 * round_up(columns, LANES)
 
 
 @inline

@@ -15,7 +15,7 @@ from numba import types
 from ...tables.kernels.jit import inline, kernel
 from ...tables.kernels.simd import add_row, address_of, clear_row, copy_row, dot_rows, operation, spans
 
-_LEAST_EXPONENT = -40.0  # lower ones would give denormal gradients
+LEAST_EXPONENT = -40.0  # of a softmax: lower ones would give denormal gradients
 
 
 @inline
@@ -75,7 +75,7 @@ def pool(items: Any, lengths: Any, age_bias: Any, scores: Any, out: Any) -> None
             highest = max(highest, scores[first + place])
         total = 0.0
         for place in range(length):
-            scores[first + place] = math.exp(max(scores[first + place] - highest, _LEAST_EXPONENT))
+            scores[first + place] = math.exp(max(scores[first + place] - highest, LEAST_EXPONENT))
             total += scores[first + place]
         clear_row(_at(out, row), dim)
         for place in range(length):

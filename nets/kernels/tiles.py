@@ -21,7 +21,7 @@ from ...tables.kernels.jit import inline
 from ...tables.kernels.routines import Routine
 from ...tables.kernels.simd import operation, prefetch, splat
 from . import wide_vectors
-from .wide_vectors import I64, LANES, VECTOR, WORDS, ZEROS, VectorBuilder, transpose
+from .wide_vectors import I64, LANES, VECTOR, WORDS, ZEROS, VectorBuilder, round_up, transpose
 
 
 class Tiling(NamedTuple):
@@ -226,12 +226,6 @@ def _fold_lanes(builder: Any, target: Any, low: Any, low_count: Any, high: Any, 
 
 
 @inline
-def _whole(count: int, unit: int) -> int:
-    """Round `count` up to a multiple of `unit`."""
-    return (count + unit - 1) // unit * unit
-
-
-@inline
 def _fold(target: int, matrix: Any, count: int, depth: int) -> Any:
     """Round a matrix to bfloat16 at `target`, at half its depth. Returns the new matrix, and the address after it.
 
@@ -241,7 +235,7 @@ def _fold(target: int, matrix: Any, count: int, depth: int) -> Any:
     half = (depth + 1) // 2
     along = depth_step == 4
     runs, length, step = (count, half, line_step) if along else (half, count, depth_step)
-    pitch = 4 * _whole(length, LANES)
+    pitch = 4 * round_up(length, LANES)
     for run in range(runs):
         high_length = depth - half if along else length * (run + half < depth)
         for i in range(0, length, LANES):
@@ -257,13 +251,13 @@ def _pack(target: int, room: int, right: Any, width: int, depth: int, panel: int
     if column_step == 4:
         for k in range(depth):
             for j in range(0, width, LANES):
-                pitch = 4 * min(panel, _whole(width - (j & -panel), LANES))
+                pitch = 4 * min(panel, round_up(width - (j & -panel), LANES))
                 place = target + j // panel * room + k * pitch + 4 * (j & (panel - 1))
                 prefetch(source + (k + _AHEAD) * depth_step + 4 * j)
                 _copy_lanes(place, source + k * depth_step + 4 * j, width - j)
     else:
         for j in range(0, width, LANES):
-            pitch = 4 * min(panel, _whole(width - (j & -panel), LANES))
+            pitch = 4 * min(panel, round_up(width - (j & -panel), LANES))
             place = target + j // panel * room + 4 * (j & (panel - 1))
             transpose(place, pitch, source + j * column_step, column_step, min(LANES, width - j), depth, False)
 
@@ -296,7 +290,7 @@ def _product(
     # A copy is not repaid by a few rows, or if the right matrix stays in the nearest cache as it is.
     is_near = rows <= _BAND or depth * right[2] <= _NEAR_BYTES
     in_place = is_near and right[1] == 4 and width % LANES == 0 and not few_rows
-    block_depth = _whole(-(-depth // -(-depth // (_SQUARE_DEPTH if few_rows else _BLOCK_DEPTH))), LANES)
+    block_depth = round_up(-(-depth // -(-depth // (_SQUARE_DEPTH if few_rows else _BLOCK_DEPTH))), LANES)
     room = 4 * _PANEL * block_depth
     block_width = _BLOCK_FLOATS // (_PANEL * block_depth) * _PANEL
     for first in range(0, width, block_width):

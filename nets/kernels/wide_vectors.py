@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from ...tables.kernels.jit import kernel
+from ...tables.kernels.jit import inline, kernel
 from ...tables.kernels.simd import call_llvm, operation, splat
 
 LANES = 16
@@ -23,6 +23,12 @@ ZEROS = VECTOR(None)
 def vector_kernel(function: Callable[..., Any], variant: str = "", **bindings: Any) -> Any:
     """Declare a kernel that inlines from this file, and so must be compiled again when this file changes."""
     return kernel(function, variant=variant, inlines=[__file__], **bindings)
+
+
+@inline
+def round_up(count: int, unit: int) -> int:
+    """Round `count` up to a multiple of `unit`."""
+    return (count + unit - 1) // unit * unit
 
 
 class VectorBuilder:

@@ -79,9 +79,14 @@ def _element(builder: Any, address: Any, index: Any, kind: Any) -> Any:
 # Unlike an array's, these accesses spend nothing on negative indices.
 
 
+def emit_int32_at(builder: Any, address: Any, index: Any) -> Any:
+    """Do as `int32_at` does, inside another operation."""
+    return builder.sext(builder.load(_element(builder, address, index, _I32)), _I64)
+
+
 @operation(_INT, _INT, _INT)
 def int32_at(builder: Any, address: Any, index: Any) -> Any:
-    return builder.sext(builder.load(_element(builder, address, index, _I32)), _I64)
+    return emit_int32_at(builder, address, index)
 
 
 @operation(types.void, _INT, _INT, types.int32)

@@ -7,6 +7,7 @@ from ...protos import net_pb2
 from ...tables.kernels.lookup import Lookup
 from ...tables.kernels.unique import UniqueKeys
 from ...tables.optim.schedules import Timestep
+from ...tables.storage.admission import has_admission
 from ...tables.storage.warmup import dense_scratch, warm_sparse
 from ..spec import JobSpec
 
@@ -16,7 +17,9 @@ def warm_up(spec: JobSpec, *, updates_rows: bool) -> None:
     if updates_rows or spec.sync.hot_key_count:
         for table in spec.trained_tables:
             warm_sparse(table)
-    UniqueKeys.of(np.arange(2, dtype=np.uint64), 2).counts()
+    distinct = UniqueKeys.of(np.arange(2, dtype=np.uint64), 2)
+    if spec.sync.hot_key_count or any(map(has_admission, spec.trained_tables)):
+        distinct.counts()
     scratch = dense_scratch(spec.dense_table)
     scratch.step_in_place(np.zeros_like(scratch.pull()), Timestep())
     if schema := spec.model.schema:

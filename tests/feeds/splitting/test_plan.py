@@ -76,6 +76,15 @@ def test_rows_that_need_no_mixing_are_read_by_as_many_trainers_as_there_are_part
     assert plan_of(written(tmp_path, np.zeros(80), 8, 0)).choose_cut(12, mixed=False).streams == 8
 
 
+@pytest.mark.parametrize(("groups", "split_rows"), [(2, 2000), (3, 1000)])
+def test_splits_are_doubled_only_where_each_group_has_many(tmp_path, monkeypatch, groups, split_rows):
+    monkeypatch.setattr(plan, "_DOUBLING_ROWS", ROWS // 2)
+    (path := tmp_path / "rows.csv").write_text("click,id\n" + "1,00000\n" * ROWS)
+    cutting = plan_of([str(path)])
+    sizes = [sum(block.size for block in split.blocks) // 8 for split in cutting.splits(cutting.choose_cut(groups))]
+    assert np.median(sizes) == pytest.approx(split_rows, 0.02)
+
+
 @pytest.mark.parametrize("decoded_bytes", [0, 1 << 21])
 def test_a_parquet_block_travels_with_its_own_rows_alone(tmp_path, decoded_bytes):
     cutting = plan_of(written(tmp_path, np.arange(ROWS), 1, 2))

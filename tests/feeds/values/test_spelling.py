@@ -64,6 +64,14 @@ def test_the_spellings_of_a_value_share_a_key_that_no_other_value_has():
     assert len(set.union(*keys)) == len(SPELLINGS)
 
 
+def test_a_short_value_has_the_key_that_it_has_after_a_blank():
+    """The blank keeps a value from the short cut for plain words."""
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice(list("019aeNPT-.:_"), size)) for size in rng.integers(0, 11, 3000)]
+    texts += ["true", "TRUE", "False", "nan", "NaN", "NaT", "<NA>", "P1D", "9:30"]
+    assert keys_of(COLUMN, pa.array(texts)).tolist() == keys_of(COLUMN, pa.array([f" {t}" for t in texts])).tolist()
+
+
 def test_the_earlier_rule_still_makes_its_own_keys(key):
     texts = ["True", "1", "1e+05", "2024-01-31 00:00:00", "nan"]
     assert keys_of(Column(name="c"), pa.array(texts)).tolist() == [key("c", text) for text in texts]
