@@ -5,7 +5,8 @@ import sys
 
 from ..protos.system import postpone_full_collections
 
-# Ray imports an actor's module, and all that it needs, before any of the actor's code runs.
+# Tune the process if it is about to become one of these actors. A constructor would be too late, since Ray first
+# imports all that the actor needs. Unless Ray is wholly imported, this is no actor.
 if hasattr(sys.modules.get("ray"), "is_initialized"):
     from .runtime.ray_internals import running_function
 

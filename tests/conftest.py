@@ -16,6 +16,14 @@ gc.set_threshold(100_000)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def _interrupt_handler():
+    """Ray Train leaves its handler of SIGINT in place, which would swallow the interrupts of later tests."""
+    handler = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _logger():
     """`caplog` hears a logger that does not propagate only if that exists before the test begins."""

@@ -123,7 +123,8 @@ def _hash_short_words(text: Any, edges: Any, salts: Any, words: Any, keys: Any) 
     for i in range(_CATEGORIES):  # with the loads apart, this loop runs in vector registers
         size = edges[_NUMBERS + 2 + i] - edges[_NUMBERS + 1 + i] - 1
         unusual |= (np.uint64(size) > np.uint64(8)) | (size >> 1 == 2)  # 4 or 5 bytes could spell true or false
-        keys[i] = tokens.word_key(salts[i], tokens.first_bytes(words[i], size & 15), size)
+        word = tokens.first_bytes(words[i], size & 15)  # an unusual size must still give a defined shift
+        keys[i] = tokens.word_key(salts[i], word, size)
     return not unusual
 
 

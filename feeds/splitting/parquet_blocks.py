@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -26,17 +25,11 @@ _ROWS_WEIGHED = 256
 _STORED_BYTES_AT_ONCE = 1 << 20  # Arrow keeps buffers for all the columns of one call, several times their stored size
 
 
-@dataclass(frozen=True)
 class _ParquetBlock(Block):
     """A slice of decoded rows. It is serialised only if it leaves the process, since a pickled slice is its whole."""
 
-    row_bytes: float = 0  # the mean of the rows that were decoded with it, or 0
-
     @property
     def carried_bytes(self) -> int:
-        """A cut with no `decoded_bytes` counts its splits by the exact size, which is slow to measure."""
-        if self.row_bytes:
-            return round(self.row_bytes * self.size)
         batch_bytes: int = sum(map(pa.ipc.get_record_batch_size, self.table.to_batches()))
         return len(self.table.schema.serialize()) + batch_bytes
 
@@ -77,10 +70,9 @@ def stream_parquet(
                 blocks = min(max(int(decoded_bytes / row_bytes / most), blocks), _MOST_DECODED)
             start = starts[group]
             for table in map(without_dictionaries, _decoded(file, group, names, most * blocks)):
-                mean_bytes = max(table.nbytes / len(table), 1) if decoded_bytes else 0
                 for first in range(0, len(table), most):
                     part = table.slice(first, most)
-                    yield _ParquetBlock(file_format, start, start + len(part), table=part, row_bytes=mean_bytes)
+                    yield _ParquetBlock(file_format, start, start + len(part), table=part)
                     start += len(part)
 
 
@@ -111,6 +103,8 @@ def _whole(file: pq.ParquetFile, group: int, names: list[str]) -> pa.Table:
 def _few_at_a_time(file: pq.ParquetFile, group: int, names: list[str]) -> list[list[str]]:
     """Divide the columns into those that are decoded together."""
     names = list(dict.fromkeys(names))  # a name brings all the columns that have it
+    if any(name[:at] in names for name in names for at, letter in enumerate(name) if letter == "."):
+        return [names]  # "a.b" also brings the field b of a column a, which must not come twice
     metadata = file.metadata.row_group(group)
     step = max(_STORED_BYTES_AT_ONCE * metadata.num_columns // max(metadata.total_byte_size, 1), 1)
     return [names[first : first + step] for first in range(0, len(names), step)]

@@ -155,7 +155,8 @@ class Plan:
         dataset_bytes = sum(table.nbytes for table in self._tables if len(table.parts) > 1)
         lists_ranges = self.is_seekable and (in_order or dataset_bytes <= KEPT_BYTES)
         streams = 0 if lists_ranges else self._count_streams(groups, mixed)
-        least_scale = 2 if self._rows >= groups * _DOUBLING_ROWS else 1
+        # Held-out rows follow from the splits, and should not depend on the number of groups.
+        least_scale = 2 if self._rows >= groups * _DOUBLING_ROWS and not self._spec.holdout else 1
         scale = min(max(self._rows // _SCALING_ROWS, least_scale), _LARGEST_SCALE)
         _, block_rows = self._split_shape(streams, scale)
         fitting = [int(BLOCK_BYTES * table.shape[0] // max(table.nbytes, 1)) for table in self._tables]

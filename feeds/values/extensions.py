@@ -22,7 +22,7 @@ def plain_cells(
     if isinstance(cells, pa.ChunkedArray):
         if isinstance(cells.type, pa.BaseExtensionType):
             cells = pa.chunked_array([chunk.storage for chunk in cells.chunks], cells.type.storage_type)
-        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()  # which would copy a lone one
+        cells = cells.combine_chunks()  # also of one chunk: Arrow cannot cast a slice that lies past 2 GiB of text
     elif isinstance(cells.type, pa.BaseExtensionType):
         cells = cells.storage
     name, settings = _extension_of(field)

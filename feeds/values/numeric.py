@@ -49,7 +49,7 @@ class NumericTransform:
         """
         raw = np.ascontiguousarray(raw, np.float64)
         dense, keys = results = self._new_results(len(raw))
-        if raw.size:
+        if self.width:
             self._compute(raw, _look_up(raw, *self._tabulated, dense, keys), results)
         batch = Batch(
             dense, batch.keys, batch.slots, batch.offsets, batch.values, batch.labels, batch.weights, batch.groups
@@ -61,7 +61,7 @@ class NumericTransform:
 
     def _compute(self, raw: NDArray[np.float64], cells: NDArray[np.int64], results: _Results) -> None:
         """Fill in the results of some cells, each numbered `row * width + column`."""
-        if len(cells):
+        if self.width:
             _transform(raw, cells, self._scalings, self._terms, self._edges, self._first_edges, self._salts, *results)
 
 
@@ -107,6 +107,7 @@ def _look_up(raw: Any, known_dense: Any, known_keys: Any, dense: Any, keys: Any)
     for cell in range(raw.size):
         count = np.int32(np.fmin(np.fmax(values[cell], 0.0), last))
         is_known = (count == values[cell]) & (count < last)
+        # This is `count` if that is known, `last` if the number is missing, and otherwise -1.
         places[cell] = is_known * (count + 1) + np.isnan(values[cell]) * (last + 1) - 1
     others = np.empty(raw.size, np.int64)
     found = 0

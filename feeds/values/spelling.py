@@ -90,7 +90,7 @@ def is_plain_word(word: Any, size: Any) -> Any:
 
 @text_inline
 def _marks(word: Any, size: Any) -> Any:
-    """Mark the bytes that no plain word or integer starts with: those before "0", and a colon."""
+    """Mark the bytes that no plain word or integer has: those before "0", and a colon."""
     colons = word ^ _COLONS
     return tokens.below_zero(word, size) | ((colons - _ONES) & ~colons & tokens.HIGH_BITS)
 

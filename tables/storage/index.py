@@ -114,14 +114,14 @@ def _search(base: Any, top_level: Any, key: Any) -> Any:
 
 
 @inline
-def _read_levels(base: Any, levels: Any) -> bool:
-    """Bring a copy of the segments' levels up to date, and return whether it was."""
-    was_current = True
+def _update_levels(base: Any, levels: Any) -> bool:
+    """Bring a copy of the segments' levels up to date, and return whether any has changed."""
+    has_changed = False
     for segment in range(SEGMENTS):
         level = _level(base, segment)
-        was_current &= levels[segment] == level
+        has_changed |= levels[segment] != level
         levels[segment] = level
-    return was_current
+    return has_changed
 
 
 @inline
@@ -154,11 +154,11 @@ def _find(base: int, top_level: int, keys: Any, rows: Any) -> bool:
     at_once = min(len(keys), _KEYS_AT_ONCE)
     lines = np.full(at_once + _FAR_AHEAD, base, np.int64)
     unsettled = np.empty(at_once, np.int64)
-    _read_levels(base, levels)
+    _update_levels(base, levels)
     start = 0
     while start < len(keys):
         run = keys[start : start + at_once]
-        found = rows[start : start + at_once]
+        run_rows = rows[start : start + at_once]
         for level in levels:
             if level > top_level:
                 return False
@@ -166,15 +166,15 @@ def _find(base: int, top_level: int, keys: Any, rows: Any) -> bool:
             hashed = mix(run[i])
             level = levels[np.uint64(_segment_of(hashed))]
             lines[i] = _line(base, _segment_of(hashed), level, _home(hashed, level))
-        count = _settle_at_home(run, lines, found, unsettled)
+        count = _settle_at_home(run, lines, run_rows, unsettled)
         finish_reads()
-        if not _read_levels(base, levels):  # a segment has moved meanwhile, so any of the lines may be another's
+        if _update_levels(base, levels):  # a segment has moved meanwhile, so any of the lines may be another's
             count = len(run)
             for i in range(count):
                 unsettled[i] = i
         for i in unsettled[:count]:
-            found[i] = _search(base, top_level, run[i])
-            if found[i] == _NOT_MAPPED:
+            run_rows[i] = _search(base, top_level, run[i])
+            if run_rows[i] == _NOT_MAPPED:
                 return False
         start += at_once
     return True

@@ -222,11 +222,11 @@ class WorkerGroup:
             self._outlive(lost)
 
     def _outlive(self, lost: ActorLostError) -> None:
-        """Go on without the nodes that have died. Raises `lost` if none has, or if their rows have gone with them."""
+        """Go on without the nodes that have died. Raises if none has, or if their rows have gone with them."""
         cluster = self._launcher.cluster()
         dead = [node for node in self.nodes if node.node not in cluster.live]
         if not (self.spec.trainers_can_move and (dead or self.shards.nodes() - cluster.live)):
-            raise lost
+            raise self._naming_a_shard(lost, cluster.live)
         for trainer, (number, _) in zip(self.trainers, self._contexts, strict=True):
             if self.nodes[number].node not in cluster.live:
                 self._launcher.stop(trainer.name)  # one that was restarted too soon may be waiting for that node
@@ -234,7 +234,7 @@ class WorkerGroup:
         try:
             self.shards.mend()
         except ActorLostError:
-            raise lost from None
+            raise self._naming_a_shard(lost, cluster.live) from None
         self._log(f"{str(lost).rstrip('.')}. The job goes on from where it is.")
         hosts = [node.node for node in self.nodes if node.node in cluster.usable] or [self.node]
         for node, host in zip(dead, cycle(hosts), strict=False):
@@ -247,6 +247,14 @@ class WorkerGroup:
             worker = self._pull_dense[node.number]
             worker.load().result()
             worker.start().result()
+
+    def _naming_a_shard(self, lost: ActorLostError, live: frozenset[str]) -> ActorLostError:
+        """Return an error that names a shard if one has died with its node, whichever actor was missed first."""
+        gone = [(name, each.node) for name, each in self.shards.published.processes().items() if each.node not in live]
+        if not gone or any(name in str(lost) for name, _ in gone):
+            return lost
+        name, node = gone[0]
+        return ActorLostError(name, f"its node, {node[:12]}, has died")
 
     def _warm_up_shards(self) -> list[Future[None]]:
         """Have the shards load their kernels, unless every trainer will map them and so call none."""

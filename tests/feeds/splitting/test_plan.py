@@ -76,11 +76,11 @@ def test_rows_that_need_no_mixing_are_read_by_as_many_trainers_as_there_are_part
     assert plan_of(written(tmp_path, np.zeros(80), 8, 0)).choose_cut(12, mixed=False).streams == 8
 
 
-@pytest.mark.parametrize(("groups", "split_rows"), [(2, 2000), (3, 1000)])
-def test_splits_are_doubled_only_where_each_group_has_many(tmp_path, monkeypatch, groups, split_rows):
+@pytest.mark.parametrize(("groups", "holdout", "split_rows"), [(2, 0, 2000), (3, 0, 1000), (2, 0.1, 1000)])
+def test_splits_are_doubled_only_where_each_group_has_many(tmp_path, monkeypatch, groups, holdout, split_rows):
     monkeypatch.setattr(plan, "_DOUBLING_ROWS", ROWS // 2)
     (path := tmp_path / "rows.csv").write_text("click,id\n" + "1,00000\n" * ROWS)
-    cutting = plan_of([str(path)])
+    cutting = Plan([(str(path), inspect_file(str(path)))], InputProto(shuffle=True, holdout=holdout))
     sizes = [sum(block.size for block in split.blocks) // 8 for split in cutting.splits(cutting.choose_cut(groups))]
     assert np.median(sizes) == pytest.approx(split_rows, 0.02)
 
@@ -94,9 +94,7 @@ def test_a_parquet_block_travels_with_its_own_rows_alone(tmp_path, decoded_bytes
     for block in blocks:
         sent = pickle.loads(pickle.dumps(block))
         assert pa.ipc.open_stream(sent.data).read_all()["click"].to_pylist() == list(range(block.start, block.stop))
-        assert len(sent.data) < 8 * block.size + 500
-        # Saved positions depend on these sizes.
-        assert block.carried_bytes == (pytest.approx(8 * block.size, 0.02) if decoded_bytes else len(sent.data))
+        assert block.carried_bytes == len(sent.data) < 8 * block.size + 500  # saved positions depend on these sizes
 
 
 def test_a_row_group_that_is_decoded_a_few_columns_at_a_time_comes_whole(tmp_path, monkeypatch):
@@ -111,6 +109,14 @@ def test_a_row_group_that_is_decoded_a_few_columns_at_a_time_comes_whole(tmp_pat
     )
     assert read.equals(table.select([0, 3, 1, 2]))
     assert read.field("day").metadata[b"ARROW:extension:name"] == b"unknown.kind"
+
+
+def test_a_column_that_is_named_like_the_field_of_another_brings_no_second_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_blocks, "_STORED_BYTES_AT_ONCE", 1)
+    table = pa.table({"v": [{"data": 1, "shape": 2}], "v.shape": [3]})
+    pq.write_table(table, path := str(tmp_path / "dotted.parquet"))
+    (block,) = stream_parquet(inspect_file(path), 256, SPEC, None, range(1), 0)
+    assert block.table.equals(table)
 
 
 @pytest.mark.parametrize("kind", ["text", "dictionary", "vector"])
