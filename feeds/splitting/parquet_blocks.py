@@ -102,8 +102,9 @@ def _whole(file: pq.ParquetFile, group: int, names: list[str]) -> pa.Table:
 
 def _few_at_a_time(file: pq.ParquetFile, group: int, names: list[str]) -> list[list[str]]:
     """Divide the columns into those that are decoded together."""
-    names = list(dict.fromkeys(names))  # a name brings all the columns that have it
-    if any(name[:at] in names for name in names for at, letter in enumerate(name) if letter == "."):
+    distinct = dict.fromkeys(names)  # a name brings all the columns that have it
+    names = list(distinct)
+    if any(name[:at] in distinct for name in names for at, letter in enumerate(name) if letter == "."):
         return [names]  # "a.b" also brings the field b of a column a, which must not come twice
     metadata = file.metadata.row_group(group)
     step = max(_STORED_BYTES_AT_ONCE * metadata.num_columns // max(metadata.total_byte_size, 1), 1)

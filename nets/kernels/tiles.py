@@ -306,7 +306,7 @@ def _product(
             ahead_stop = ahead + few_rows * (_LINE + 4 * (block_width if right[1] == 4 else block_depth))
             for top in range(0, rows, band):
                 for j in range(first, stop, _PANEL):
-                    columns = min(_PANEL, (stop - j + LANES - 1) & -LANES)
+                    columns = min(_PANEL, round_up(stop - j, LANES))
                     panel = block + 4 * (j - first) if in_place else scratch + (j - first) // _PANEL * room
                     pitch = right[2] if in_place else 4 * columns
                     finish = add != 0 or k > 0, bias + 4 * j if last and bias else 0, last and rectify != 0
